@@ -1,0 +1,48 @@
+#include "common/base/failure.hpp"
+
+#include <fmt/core.h>
+
+#include <system_error>
+#include <utility>
+
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+
+Error::Error(ErrorCode code, const std::string& message, std::optional<int> rank, std::string task_id, std::string host,
+             std::optional<int> other_rank)
+    : std::runtime_error(message),
+      code_(code),
+      rank_(rank),
+      task_id_(std::move(task_id)),
+      host_(std::move(host)),
+      other_rank_(other_rank) {}
+
+Error::~Error() = default;
+
+std::string describe(const Who& who) {
+  std::string task = who.task_id.empty() ? "" : "task " + in_quotes(who.task_id);
+  if (!who.host.empty()) task += (task.empty() ? "on " : " on ") + printable(who.host);
+  if (!who.rank) return who.task_id.empty() ? std::string(trim("a worker " + task)) : task;
+  return task.empty() ? fmt::format("rank {}", *who.rank) : fmt::format("rank {} ({})", *who.rank, task);
+}
+
+Failure blame(ErrorCode code, const Who& culprit, std::string_view what, std::optional<int> other_rank) {
+  return {code, fmt::format("{} {}", describe(culprit), what), culprit.rank, culprit.task_id, culprit.host, other_rank};
+}
+
+Failure to_failure(const Error& error) {
+  return {error.code(), error.what(), error.rank(), error.task_id(), error.host(), error.other_rank()};
+}
+
+void raise(const Failure& failure) {
+  throw Error(failure.code, failure.message, failure.rank, failure.task_id, failure.host, failure.other_rank);
+}
+
+void raise_system(std::string_view what, int error_number) {
+  throw Error(ErrorCode::system, fmt::format("{}: {}", what, system_message(error_number)));
+}
+
+std::string system_message(int error_number) { return std::generic_category().message(error_number); }
+
+}  // namespace rallypoint

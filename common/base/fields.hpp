@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+#include <tuple>
+
+/// Lists the members of a struct that travel as JSON, under their own names (see common/protocol/json_fields.hpp).
+#define RP_FIELDS(...)                                          \
+  static constexpr std::string_view field_names = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }               \
+  auto fields() const { return std::tie(__VA_ARGS__); }

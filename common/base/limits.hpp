@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+/// Every bound on what others can make us hold. docs/security.md states them.
+namespace rallypoint::limits {
+
+inline constexpr std::size_t frame_bytes = 1U << 20U;
+/// A stranger gets less room, so that `pending_handshakes` of them cannot fill the memory.
+inline constexpr std::size_t handshake_frame_bytes = 16U << 10U;
+inline constexpr int json_nesting = 16;
+inline constexpr std::size_t task_id_bytes = 1024;
+inline constexpr std::size_t label_bytes = 256;
+/// Of a `print` or an `abort`.
+inline constexpr std::size_t message_bytes = 64U << 10U;
+/// Beyond this many connections that have not proved the token, plus one for each worker, the oldest is closed.
+inline constexpr std::size_t pending_handshakes = 1024;
+inline constexpr std::chrono::seconds handshake_time{10};
+/// A connection whose reader falls further behind than this is closed.
+inline constexpr std::size_t queued_output_bytes = 8U << 20U;
+inline constexpr int workers = 1 << 20;
+
+}  // namespace rallypoint::limits

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "common/base/failure.hpp"
+
+namespace rallypoint {
+
+/// What each rank brings to a meeting before NCCL is initialised.
+struct DeviceOffer {
+  /// Hex; only rank 0 fills it in.
+  std::string nccl_id{};
+  int nccl_version = 0;
+  /// Equal only for ranks that NCCL would take to share a GPU; empty where no GPU is involved.
+  std::string gpu{};
+
+  RP_FIELDS(nccl_id, nccl_version, gpu)
+};
+
+/// Names the rank with the odd version, or the pair that shares a GPU. Both lists are in rank order.
+std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const Who> ranks);
+
+}  // namespace rallypoint

@@ -1,0 +1,8 @@
+subdir('base')
+subdir('settings')
+subdir('protocol')
+subdir('topology')
+subdir('reduce')
+subdir('net')
+subdir('api')
+subdir('device')

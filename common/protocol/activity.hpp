@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/base/fields.hpp"
+#include "common/base/time.hpp"
+#include "common/protocol/call.hpp"
+
+namespace rallypoint {
+
+/// One TCP link's counters in this generation, headers included, as one end sees them.
+struct LinkTraffic {
+  int peer = 0;
+  /// Handed to the kernel.
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  /// This end is asleep until more arrives on this link.
+  bool awaited = false;
+
+  RP_FIELDS(peer, sent, received, awaited)
+};
+
+/// What a worker is doing, as it tells the tracker.
+struct Activity {
+  /// The last few calls entered in this generation, oldest first.
+  std::vector<Call> recent{};
+  /// Whether the last of them has yet to return.
+  bool in_call = false;
+  std::vector<LinkTraffic> links{};
+  // These are totals since `join`.
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  Duration time_waiting{};
+  std::uint64_t device_calls_enqueued = 0;
+  std::uint64_t device_calls_completed = 0;
+
+  RP_FIELDS(recent, in_call, links, bytes_sent, bytes_received, time_waiting, device_calls_enqueued,
+            device_calls_completed)
+
+  [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
+  [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,55 @@
+#include "common/protocol/call.hpp"
+
+#include <fmt/core.h>
+
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+namespace {
+
+std::string describe_arguments(const Call& call) {
+  const std::string elements =
+      fmt::format("{} {}", call.count, call.type == DataType::uint8 ? "bytes" : to_string(call.type));
+  const std::string reduction = fmt::format("{} {}, {}", call.count, to_string(call.type), to_string(call.op));
+  switch (call.kind) {
+    case CallKind::barrier:
+      return "barrier";
+    case CallKind::allreduce:
+      return fmt::format("allreduce({})", reduction);
+    case CallKind::broadcast:
+      return fmt::format("broadcast({}, root {})", elements, call.root);
+    case CallKind::allgather:
+      return fmt::format("allgather({})", elements);
+    case CallKind::allgatherv:
+      return "allgatherv";
+    case CallKind::reduce_scatter:
+      return fmt::format("reduce_scatter({})", reduction);
+    case CallKind::allreducev:
+      return "allreducev";
+    case CallKind::synchronize:
+      return "synchronize";
+    case CallKind::device_setup:
+      return "device set-up";
+    case CallKind::finish:
+      return "finish";
+  }
+  return "a call of a later release";
+}
+
+}  // namespace
+
+std::uint64_t signature(const Call& call) {
+  const std::uint64_t small_fields = static_cast<std::uint64_t>(call.root) << 24U |
+                                     static_cast<std::uint64_t>(call.kind) << 16U |
+                                     static_cast<std::uint64_t>(call.type) << 8U | static_cast<std::uint64_t>(call.op);
+  std::uint64_t hash = mix(mix(mix(1, call.number), call.count), small_fields);
+  if (call.shape != 0 || call.device_history != 0) hash = mix(mix(hash, call.shape), call.device_history);
+  for (const char character : call.label) hash = mix(hash, 0x100U | static_cast<unsigned char>(character));
+  return hash;
+}
+
+std::string describe(const Call& call) {
+  return call.label.empty() ? describe_arguments(call) : describe_arguments(call) + ' ' + in_quotes(call.label);
+}
+
+}  // namespace rallypoint

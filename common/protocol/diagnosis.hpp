@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/base/failure.hpp"
+#include "common/protocol/activity.hpp"
+
+/// Explains why a collective does not complete, from what each rank is doing.
+namespace rallypoint {
+
+/// One rank. Lists of them are in rank order.
+struct Witness {
+  Who who{};
+  Activity activity{};
+  bool has_left = false;
+};
+
+/// `mismatch` if two ranks made different calls under one number, blaming the rarer call, or if a rank left before a
+/// call that another has entered.
+std::optional<Failure> find_mismatch(std::span<const Witness> ranks);
+
+/// The ranks that have not entered the newest call.
+std::vector<int> find_stragglers(std::span<const Witness> ranks);
+
+/// `timeout`, for a call that rank `waiter` gave up after `limit`, blaming a rank that has not entered it.
+Failure explain_timeout(std::span<const Witness> ranks, int waiter, Duration limit);
+
+}  // namespace rallypoint

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <rallypoint/types.hpp>
+
+#include <cstddef>
+
+namespace rallypoint {
+
+/// out[i] = left[i] op right[i] for `count` elements. `out` may be `left` or `right`, and nothing needs alignment.
+using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count);
+
+/// The fastest kernel that this CPU runs; all give the same bits. For `mean` it sums. Needs `applies_to(op, type)`.
+ReduceKernel reduce_kernel(DataType type, Op op);
+
+/// Turns sums into means.
+void divide(std::byte* values, std::size_t count, DataType type, int divisor);
+
+}  // namespace rallypoint

@@ -1,0 +1,3 @@
+subdir('histogram')
+subdir('cuda')
+subdir('federated')

@@ -1,0 +1,46 @@
+project('rallypoint', 'cpp', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=release', 'warning_level=2'])
+
+cpp = meson.get_compiler('cpp')
+
+# Debian's Asio has no pkg-config file, and a plain dependency() would go for the download.
+asio = dependency('asio', required: false, allow_fallback: false)
+if not asio.found()
+  asio = cpp.has_header('asio.hpp') ? declare_dependency() : dependency('asio')
+endif
+fmt = dependency('fmt')
+json = dependency('nlohmann_json')
+sodium = dependency('libsodium')
+threads = dependency('threads')
+
+public_includes = include_directories('common/include', 'tracker/include', 'worker/include')
+private_includes = [include_directories('.'), public_includes]
+library_dependencies = [asio, fmt, json, sodium, threads, cpp.find_library('dl', required: false)]
+library_sources = []
+
+subdir('common')
+subdir('tracker')
+subdir('worker')
+
+libraries = both_libraries('rallypoint', library_sources,
+  include_directories: private_includes,
+  dependencies: library_dependencies,
+  cpp_args: '-DRALLYPOINT_VERSION="@0@"'.format(meson.project_version()),
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  install: true)
+
+rallypoint = declare_dependency(include_directories: public_includes, link_with: libraries.get_shared_lib())
+rallypoint_static = declare_dependency(include_directories: public_includes, link_with: libraries.get_static_lib())
+rallypoint_internals = declare_dependency(
+  include_directories: private_includes,
+  link_with: libraries.get_static_lib(),
+  dependencies: library_dependencies)
+
+subdir('tools')
+subdir('examples')
+if get_option('tests')
+  subdir('tests')
+endif

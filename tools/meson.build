@@ -1,0 +1,4 @@
+subdir('cli')
+subdir('python')
+subdir('jvm')
+subdir('bench')

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/failure.hpp"
+#include "common/base/time.hpp"
+#include "common/protocol/activity.hpp"
+
+namespace rallypoint {
+
+enum class Phase {
+  /// Waiting for the first group's workers.
+  gathering,
+  /// Ranks are assigned, and the workers are connecting to each other.
+  linking,
+  running,
+  /// A generation has ended; waiting for survivors and replacements.
+  regrouping,
+  /// A replacement tracker is waiting to hear from the workers.
+  resuming,
+  /// An attempt has failed; waiting for the scheduler to start the next.
+  retrying,
+  succeeded,
+  failed,
+};
+
+enum class WorkerState {
+  /// Admitted, and waiting for a generation to form.
+  joined,
+  linking,
+  /// In a live generation; the activity says whether it is in a call.
+  running,
+  /// Its generation has ended, and it has not called `rejoin`.
+  interrupted,
+  left,
+  lost,
+};
+
+struct WorkerStatus {
+  Who who{};
+  int pid = 0;
+  WorkerState state = WorkerState::joined;
+  /// Unset where the protocol has no heartbeats.
+  std::optional<Duration> since_heartbeat{};
+  /// How long it is known to have been in its current call.
+  Duration in_call_for{};
+  Activity activity{};
+  /// How many times this task has been replaced.
+  int restarts = 0;
+};
+
+struct EndedGeneration {
+  int generation = 0;
+  Failure cause{};
+};
+
+/// A snapshot of a job, under any protocol.
+struct JobStatus {
+  Phase phase = Phase::gathering;
+  /// How many workers the job started with, or is waiting for.
+  int expected = 0;
+  int generation = 0;
+  int attempt = 0;
+  int restarts = 0;
+  Duration uptime{};
+  /// Ranked workers in rank order, then the others by task id.
+  std::vector<WorkerStatus> workers{};
+  /// The task ids that have yet to join, where the ids are numbered.
+  std::vector<int> missing{};
+  /// The ranks that have not entered a call that others are waiting in.
+  std::vector<int> awaited{};
+  /// The last few, oldest first.
+  std::vector<EndedGeneration> ended_generations{};
+  std::optional<Failure> failure{};
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <rallypoint/error.hpp>
+#include <rallypoint/log.hpp>
+#include <rallypoint/tracker_settings.hpp>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace rallypoint {
+
+/// Serves one job from a thread of its own. Every member function is safe from any thread.
+class RP_API Tracker {
+ public:
+  /// Is listening on return.
+  explicit Tracker(const TrackerSettings& settings);
+  Tracker(Tracker&&) noexcept;
+  Tracker& operator=(Tracker&&) noexcept;
+  ~Tracker();
+
+  /// `host:port` or `[v6]:port`, as workers should dial it.
+  std::string address() const;
+  /// The variables that a worker needs. They include the token.
+  std::map<std::string, std::string> worker_env() const;
+  /// The same as a JSON object, for `WorkerSettings::from_json` or `rp_join`.
+  std::string worker_args() const;
+  /// The JSON that `/status` serves.
+  std::string status() const;
+  /// The status page's address, with its viewing key; empty if no page is served.
+  std::string status_url() const;
+
+  /// Returns when the job has succeeded, and throws its first cause when it has failed.
+  void wait() const;
+  /// As `wait()`, but returns false if the job is still going after `limit`. Zero polls.
+  [[nodiscard]] bool wait(Seconds limit) const;
+
+  /// For launchers: this task's process has ended for good, as `how` says ("exited with status 3"). Unless it had
+  /// left cleanly, the job fails or shrinks at once, without waiting for it to come.
+  void report_exit(std::string_view task_id, std::string_view how);
+  /// Sends `cancelled`, with `reason`, to all workers unless the job has ended, and stops listening. The destructor
+  /// does the same.
+  void stop(std::string_view reason = {}) noexcept;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+/// A launcher's or viewer's handle on a tracker in another process. Each call makes one connection.
+class RP_API RemoteTracker {
+ public:
+  /// `address` is `host:port`, or a `status_url()`, which needs no token for `status`. Of `settings`, only the token
+  /// counts, found as a tracker would find it.
+  explicit RemoteTracker(std::string_view address, const TrackerSettings& settings = {});
+
+  /// As the tracker's own. They throw `tracker_lost` if it does not answer within `limit`.
+  std::string status(Seconds limit = Seconds(5)) const;
+  void report_exit(std::string_view task_id, std::string_view how, Seconds limit = Seconds(5)) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace rallypoint

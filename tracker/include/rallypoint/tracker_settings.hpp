@@ -1,0 +1,43 @@
+#pragma once
+
+#include <rallypoint/types.hpp>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rallypoint {
+
+/// Only `workers` is required. docs/settings.md describes each one.
+struct RP_API TrackerSettings {
+  std::optional<int> workers;
+  std::optional<std::string> host;
+  std::optional<int> port;
+  std::optional<std::string> advertise;
+  std::optional<std::string> sort_by;
+  std::optional<std::string> log_level;
+  std::optional<std::string> token;
+  std::optional<std::string> token_file;
+  std::optional<bool> no_token;
+  std::optional<Seconds> join_timeout;
+  std::optional<Seconds> heartbeat_timeout;
+  std::optional<int> max_attempts;
+  std::optional<int> max_restarts;
+  std::optional<int> min_workers;
+  std::optional<Seconds> rejoin_timeout;
+  std::optional<bool> resume;
+  std::optional<std::string> protocol;
+  std::optional<bool> end_workers;
+  std::optional<std::string> server_cert_path;
+  std::optional<std::string> server_key_path;
+  std::optional<std::string> client_cert_path;
+  std::optional<bool> plaintext;
+  std::optional<std::vector<std::string>> rank_names;
+  std::optional<int> status_port;
+
+  /// Reads a JSON object whose keys are the names above.
+  static TrackerSettings from_json(std::string_view json);
+};
+
+}  // namespace rallypoint

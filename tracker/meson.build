@@ -1,0 +1,7 @@
+subdir('settings')
+subdir('core')
+subdir('server')
+subdir('status')
+subdir('xgboost')
+subdir('api')
+subdir('federated')

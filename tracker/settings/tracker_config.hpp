@@ -1,0 +1,58 @@
+#pragma once
+
+#include <rallypoint/tracker_settings.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/address.hpp"
+#include "common/base/logger.hpp"
+#include "common/base/time.hpp"
+
+namespace rallypoint {
+
+enum class Protocol { native, xgboost, federated };
+enum class SortBy { task, host };
+
+struct FederatedServerConfig {
+  std::string server_cert_path{};
+  std::string server_key_path{};
+  std::string client_cert_path{};
+  bool plaintext = false;
+  /// Empty, or one certificate name for each rank.
+  std::vector<std::string> rank_names{};
+  std::optional<int> status_port{};
+};
+
+/// A tracker's settings, with the defaults filled in, and checked.
+struct TrackerConfig {
+  int workers = 1;
+  /// A name, address, interface or CIDR; empty means loopback and the default route's interface.
+  std::string host{};
+  int port = 0;
+  std::optional<Advertised> advertise{};
+  SortBy sort_by = SortBy::task;
+  Logger log{};
+  /// Given or generated; empty only under `no_token` and the protocols that have none.
+  std::string token{};
+  Duration join_timeout = std::chrono::seconds(1800);
+  Duration heartbeat_timeout = std::chrono::seconds(30);
+  int max_attempts = 1;
+  int max_restarts = 0;
+  int min_workers = 1;
+  Duration rejoin_timeout = std::chrono::seconds(60);
+  bool resume = false;
+  Protocol protocol = Protocol::native;
+  bool end_workers = false;
+  FederatedServerConfig federated{};
+
+  [[nodiscard]] bool recovers() const { return max_restarts > 0 || min_workers < workers; }
+};
+
+TrackerConfig resolve(const TrackerSettings& settings);
+
+/// The token from `token`, `token_file` or the environment; empty if none is given.
+std::string given_token(const TrackerSettings& settings);
+
+}  // namespace rallypoint

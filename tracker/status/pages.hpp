@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tracker/core/job_status.hpp"
+
+namespace rallypoint {
+
+/// The body of `/status`.
+std::string to_json_text(const JobStatus& status);
+
+/// The whole HTTP response to what a client has sent so far, or nothing if more must come. Past the limit on a
+/// request's size it answers with an error. `key` is empty where the pages are open. The connection then closes.
+std::optional<std::string> answer_http(std::string_view received, std::string_view key,
+                                       const std::function<JobStatus()>& status);
+
+}  // namespace rallypoint

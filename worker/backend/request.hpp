@@ -1,0 +1,36 @@
+#pragma once
+
+#include <rallypoint/worker.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "common/base/time.hpp"
+#include "common/protocol/call.hpp"
+
+namespace rallypoint {
+
+/// One host collective, with arguments that have been checked.
+///
+///   allreduce, broadcast   in place on `output`
+///   allgather              `input`, which may be this rank's part of `output`, to `output`
+///   allgatherv             `input` to what `allocate` returns; fills `sizes`
+///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
+///   allreducev             in place on `value`, by `merge`
+///   any other kind         a barrier
+struct Request {
+  /// The backend sets the number.
+  Call call{};
+  Duration timeout = forever;
+  std::span<const std::byte> input{};
+  std::span<std::byte> output{};
+  std::span<const std::size_t> counts{};
+  const std::function<void*(std::size_t)>* allocate = nullptr;
+  std::vector<std::size_t>* sizes = nullptr;
+  Bytes* value = nullptr;
+  const Merge* merge = nullptr;
+};
+
+}  // namespace rallypoint

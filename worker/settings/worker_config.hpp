@@ -1,0 +1,71 @@
+#pragma once
+
+#include <rallypoint/worker_settings.hpp>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/address.hpp"
+#include "common/base/logger.hpp"
+#include "common/base/time.hpp"
+
+namespace rallypoint {
+
+enum class BackendKind { tracker, solo, in_memory, in_memory_nccl, federated };
+
+struct TaskIdCandidate {
+  std::string task_id{};
+  /// The setting or variable it came from.
+  std::string source{};
+  /// A scheduler's own size variable. If it differs from the job's size, the id belongs to an outer job.
+  std::optional<int> job_size{};
+};
+
+struct InMemoryConfig {
+  int world_size = 1;
+  int rank = 0;
+  std::string group{};
+};
+
+struct FederatedConfig {
+  Address server{};
+  int world_size = 1;
+  int rank = 0;
+  std::string server_cert_path{};
+  std::string client_key_path{};
+  std::string client_cert_path{};
+  bool plaintext = false;
+};
+
+/// A worker's settings, merged with the environment and the defaults, and checked.
+struct WorkerConfig {
+  BackendKind backend = BackendKind::solo;
+  Address tracker{};
+  /// Empty for none.
+  std::string token{};
+  /// Best first. If none fits, the worker makes up a unique id.
+  std::vector<TaskIdCandidate> task_ids{};
+  int attempt = 0;
+  Duration timeout = std::chrono::seconds(1800);
+  Duration join_timeout = std::chrono::seconds(1800);
+  /// Connection attempts in all; unset means until the deadline.
+  std::optional<int> retry{};
+  bool shared_memory = true;
+  bool staged = false;
+  /// An address, interface or CIDR to listen on; empty means by route.
+  std::string host{};
+  PortRange ports{};
+  std::optional<Advertised> advertise{};
+  std::string nccl_path{};
+  Logger log{};
+  InMemoryConfig in_memory{};
+  FederatedConfig federated{};
+  /// May be empty.
+  std::function<bool()> interrupted{};
+};
+
+WorkerConfig resolve(const WorkerSettings& settings);
+
+}  // namespace rallypoint

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/descriptor.hpp"
+#include "common/base/failure.hpp"
+#include "common/base/logger.hpp"
+#include "common/protocol/activity.hpp"
+#include "common/topology/topology.hpp"
+#include "worker/backend/request.hpp"
+
+namespace rallypoint {
+
+inline constexpr std::chrono::milliseconds wait_slice{50};
+
+/// Called on the caller's thread once per `wait_slice` while a call lasts, moving or not, and soon after
+/// `Engine::interrupt`. It ends the call by throwing. Deadlines are its business, so a short call reads no clock.
+using Watch = std::function<void()>;
+
+/// What an engine throws when a peer lets it down. It is an observation: the backend decides who is to blame.
+struct PeerFault : std::exception {
+  enum class Kind {
+    /// The link closed or failed, as `detail` says.
+    broken,
+    /// The peer is in a different call.
+    disagreed,
+    /// The peer passed on `cause`.
+    passed_on,
+  };
+
+  PeerFault(Kind kind, int peer, std::string detail = {}, std::optional<Failure> cause = {})
+      : kind(kind), peer(peer), detail(std::move(detail)), cause(std::move(cause)) {}
+
+  Kind kind;
+  int peer;
+  std::string detail;
+  std::optional<Failure> cause;
+};
+
+/// The data plane of one rank in one generation. After any exception it is only fit for `close`.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  /// A collective, before all others: finds the ranks that it can share memory with.
+  virtual void start() = 0;
+  /// Returns only when every rank is known to have entered a call with the same `signature(request.call)`.
+  virtual void perform(const Request& request) = 0;
+  /// Tells the peers, as far as that needs no waiting, that we left cleanly or why we failed, and closes the links.
+  virtual void close(const std::optional<Failure>& cause) noexcept = 0;
+
+  // These two are safe from any thread.
+  virtual void interrupt() noexcept = 0;
+  /// Sets the links, and adds to the bytes and the time spent waiting.
+  virtual void add_traffic(Activity& activity) const = 0;
+};
+
+/// A connected, authenticated, non-blocking socket with TCP_NODELAY.
+struct PeerSocket {
+  int rank = 0;
+  Descriptor socket{};
+};
+
+/// `sockets` has one entry for each of `Topology::peers`.
+std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch,
+                                           Logger log);
+
+/// What the threads of one in-memory group share.
+class ThreadGroup;
+std::shared_ptr<ThreadGroup> make_thread_group(int world_size);
+std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, int rank, Watch watch);
+
+/// How many CPUs this process may use, by its affinity and its cgroup's limit.
+int cpu_allowance();
+
+}  // namespace rallypoint
