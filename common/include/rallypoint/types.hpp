@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <string_view>
+#include <type_traits>
 
 namespace rallypoint {
 
@@ -22,6 +23,22 @@ enum class DataType {
   uint32 = 10,
   uint64 = 11,
   bfloat16 = 12,
+};
+
+/// `DataTypeOf<T>::value` is the DataType of a built-in number. Specialise it for a 16-bit float type of your own.
+template <class T, class = void>
+struct DataTypeOf {};
+template <>
+struct DataTypeOf<float> : std::integral_constant<DataType, DataType::float32> {};
+template <>
+struct DataTypeOf<double> : std::integral_constant<DataType, DataType::float64> {};
+template <>
+struct DataTypeOf<long double> : std::integral_constant<DataType, DataType::long_double> {};
+template <class T>
+struct DataTypeOf<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8>> {
+  // Each run of enumerators goes 8, 16, 32, 64 bits.
+  static constexpr DataType value = static_cast<DataType>(
+      static_cast<int>(std::is_signed_v<T> ? DataType::int8 : DataType::uint8) + (sizeof(T) == 8 ? 3 : sizeof(T) / 2));
 };
 
 /// Reductions. The bitwise ones take integers, and mean takes floats. The numbers are fixed.

@@ -8,10 +8,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace rallypoint {
@@ -46,7 +49,34 @@ struct Stats {
   std::uint64_t device_calls_completed = 0;
 };
 
+/// One of the arrays in an allreduce of several.
+struct Buffer {
+  void* data = nullptr;
+  std::size_t count = 0;
+  DataType type = DataType::float32;
+};
+
+/// Every rank's elements in rank order, and how many each rank gave.
+template <class T>
+struct Gathered {
+  std::vector<T> data;
+  std::vector<std::size_t> sizes;
+};
+
+namespace detail {
+
+/// The element type of a contiguous range; for anything else, a substitution failure.
+template <class Range>
+using Element = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>>;
+template <class T>
+using IfNumber = decltype(DataTypeOf<T>::value);
+template <class T>
+using IfPlain = std::enable_if_t<std::is_trivially_copyable_v<T>>;
+
+}  // namespace detail
+
 /// One rank's membership of a group. One thread uses it at a time; `abort` is safe from any thread.
+/// A bad argument is refused before anything is sent, and leaves the group as it was. Any other error sticks.
 class RP_API Communicator {
  public:
   /// Returns once the whole group has formed.
@@ -67,7 +97,11 @@ class RP_API Communicator {
   std::string processor_name() const;
   Stats stats() const;
 
+  // Collectives on untyped memory. A `size` is in bytes, and a `count` in elements of `type`.
+
   void allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options = {});
+  /// Reduces all of `buffers` in one call, or in one for each type among them. Their counts are compared too.
+  void allreduce(const std::vector<Buffer>& buffers, Op op = Op::sum, const CallOptions& options = {});
   void broadcast(void* data, std::size_t size, int root, const CallOptions& options = {});
   /// `all` holds world_size × `size` bytes, and `mine` may be this rank's part of it.
   void allgather(const void* mine, std::size_t size, void* all, const CallOptions& options = {});
@@ -84,6 +118,71 @@ class RP_API Communicator {
   /// Replaces `value` with the merge of all ranks' values.
   void allreducev(Bytes& value, const Merge& merge, const CallOptions& options = {});
   void barrier(const CallOptions& options = {});
+
+  // The same on any contiguous range, or on a typed pointer and a count of its elements.
+
+  template <class T, class = detail::IfNumber<T>>
+  void allreduce(T* data, std::size_t count, Op op = Op::sum, const CallOptions& options = {}) {
+    allreduce(data, count, DataTypeOf<T>::value, op, options);
+  }
+  template <class Range, class = detail::IfNumber<detail::Element<Range>>>
+  void allreduce(Range&& values, Op op = Op::sum, const CallOptions& options = {}) {
+    allreduce(std::data(values), std::size(values), op, options);
+  }
+
+  template <class T, class = detail::IfPlain<T>>
+  void broadcast(T* data, std::size_t count, int root, const CallOptions& options = {}) {
+    broadcast(static_cast<void*>(data), size_in_bytes(count, sizeof(T)), root, options);
+  }
+  template <class Range, class = detail::IfPlain<detail::Element<Range>>>
+  void broadcast(Range&& values, int root, const CallOptions& options = {}) {
+    broadcast(std::data(values), std::size(values), root, options);
+  }
+
+  template <class T, class = detail::IfPlain<T>>
+  void allgather(const T* mine, std::size_t count, T* all, const CallOptions& options = {}) {
+    allgather(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), static_cast<void*>(all), options);
+  }
+  /// Returns every rank's elements in rank order, on the host.
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  std::vector<T> allgather(const Range& mine, const CallOptions& options = {}) {
+    expect_host(options);
+    std::vector<T> all(std::size(mine) * static_cast<std::size_t>(world_size()));
+    allgather(std::data(mine), std::size(mine), all.data(), options);
+    return all;
+  }
+
+  template <class T, class = detail::IfPlain<T>>
+  Gathered<T> allgatherv(const T* mine, std::size_t count, const CallOptions& options = {}) {
+    expect_host(options);
+    Gathered<T> all;
+    const auto allocate = [&all](std::size_t total) -> void* {
+      all.data.resize((total + sizeof(T) - 1) / sizeof(T));
+      return all.data.data();
+    };
+    all.sizes = allgatherv(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), allocate, options);
+    to_counts(all.sizes, sizeof(T));
+    return all;
+  }
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  Gathered<T> allgatherv(const Range& mine, const CallOptions& options = {}) {
+    return allgatherv(std::data(mine), std::size(mine), options);
+  }
+
+  /// `input` holds world_size blocks of the size of `output`.
+  template <class Input, class Output, class T = detail::Element<Output>, class = detail::IfNumber<T>>
+  void reduce_scatter(const Input& input, Output&& output, Op op = Op::sum, const CallOptions& options = {}) {
+    const T* const elements = std::data(input);
+    expect_blocks(std::size(input), std::size(output), nullptr);
+    reduce_scatter(elements, std::data(output), std::size(output), DataTypeOf<T>::value, op, options);
+  }
+  template <class Input, class Output, class T = detail::Element<Output>, class = detail::IfNumber<T>>
+  void reduce_scatter(const Input& input, Output&& output, const std::vector<std::size_t>& counts, Op op = Op::sum,
+                      const CallOptions& options = {}) {
+    const T* const elements = std::data(input);
+    expect_blocks(std::size(input), std::size(output), &counts);
+    reduce_scatter(elements, std::data(output), counts, DataTypeOf<T>::value, op, options);
+  }
 
   /// Checks that all ranks enqueued the same device calls, and waits for them. Only then is their output valid.
   void synchronize(const CallOptions& options = {});
@@ -105,7 +204,8 @@ class RP_API Communicator {
 
   /// Shows a line at the tracker, or in the log without one.
   void print(std::string_view text);
-  /// Ends the job: every rank gets `aborted` with this text.
+  /// Ends the job: every rank gets `aborted` with this text, and a call that is waiting here returns with it. Any
+  /// thread may call it for as long as this object exists. After `leave`, or in a forked child, it does nothing.
   void abort(std::string_view message) noexcept;
   /// Ends this rank's part without waiting for the others. Leaving twice does nothing.
   void leave();
@@ -113,6 +213,14 @@ class RP_API Communicator {
  private:
   class State;
   explicit Communicator(std::unique_ptr<State> state);
+  State& state() const;
+
+  // The templates' checks, which throw.
+  static std::size_t size_in_bytes(std::size_t count, std::size_t element_size);
+  static void expect_host(const CallOptions& options);
+  void expect_blocks(std::size_t input_count, std::size_t output_count, const std::vector<std::size_t>* counts) const;
+  void to_counts(std::vector<std::size_t>& sizes, std::size_t element_size);
+
   std::unique_ptr<State> state_;
 };
 
@@ -120,5 +228,9 @@ class RP_API Communicator {
 RP_API void init(const WorkerSettings& settings = {});
 RP_API Communicator& current();
 RP_API void finalize();
+
+/// What this build and this host offer, as a JSON object: `version`, `features`, `interfaces` and `nccl`. Of
+/// `settings`, only `nccl_path` counts.
+RP_API std::string info(const WorkerSettings& settings = {});
 
 }  // namespace rallypoint
