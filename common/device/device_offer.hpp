@@ -19,6 +19,9 @@ struct DeviceOffer {
   RP_FIELDS(nccl_id, nccl_version, gpu)
 };
 
+/// "2.28.9" for 22809.
+std::string describe_nccl_version(int code);
+
 /// Names the rank with the odd version, or the pair that shares a GPU. Both lists are in rank order.
 std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const Who> ranks);
 

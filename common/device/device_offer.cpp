@@ -1,0 +1,56 @@
+#include "common/device/device_offer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+
+namespace rallypoint {
+namespace {
+
+std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
+  std::map<int, int> users;
+  for (const DeviceOffer& offer : offers) ++users[offer.nccl_version];
+  if (users.size() < 2) return {};
+  const auto usual =
+      std::ranges::max_element(offers, {}, [&](const DeviceOffer& offer) { return users[offer.nccl_version]; });
+  const auto odd =
+      std::ranges::find_if(offers, [&](const DeviceOffer& offer) { return offer.nccl_version != usual->nccl_version; });
+  const Who& other = ranks[usual - offers.begin()];
+  return blame(ErrorCode::mismatch, ranks[odd - offers.begin()],
+               fmt::format("has NCCL {}, but {} has {}; install one release everywhere, or point nccl_path at it",
+                           describe_nccl_version(odd->nccl_version), describe(other),
+                           describe_nccl_version(usual->nccl_version)),
+               other.rank);
+}
+
+std::optional<Failure> find_shared_gpu(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
+  std::map<std::string_view, const Who*> owners;
+  for (std::size_t rank = 0; rank < offers.size(); ++rank) {
+    if (offers[rank].gpu.empty()) continue;
+    const auto [owner, is_first] = owners.emplace(offers[rank].gpu, &ranks[rank]);
+    if (is_first) continue;
+    return blame(ErrorCode::device, ranks[rank],
+                 fmt::format("uses the same GPU as {}, which NCCL does not allow; pick the GPU by local_rank, or set "
+                             "device_transport=staged on every rank",
+                             describe(*owner->second)),
+                 owner->second->rank);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string describe_nccl_version(int code) {
+  // NCCL gave the minor number a second digit in 2.9.
+  const int major_unit = code < 10000 ? 1000 : 10000;
+  return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
+}
+
+std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
+  if (std::optional<Failure> odd = find_odd_version(offers, ranks)) return odd;
+  return find_shared_gpu(offers, ranks);
+}
+
+}  // namespace rallypoint

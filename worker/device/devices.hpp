@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/backend/backend.hpp"
+
+namespace rallypoint {
+
+/// One rank's work on CUDA devices. Nothing is loaded or started before the first device call.
+///
+/// A call that throws `invalid_argument` has changed nothing. Any other error has already been made the group's.
+class Devices {
+ public:
+  /// Both must outlive this.
+  Devices(Backend& backend, const WorkerConfig& config);
+  Devices(const Devices&) = delete;
+  Devices& operator=(const Devices&) = delete;
+  /// Aborts what `leave` has not ended.
+  ~Devices();
+
+  /// Enqueues an allreduce, broadcast, allgather, allgatherv or reduce_scatter whose buffers are on a device.
+  void perform(Request& request, const Cuda& where);
+  // These are collectives that read only the label and the timeout of `request`.
+  /// Also waits for the stream in `where`, if one is given.
+  void synchronize(const Request& request, const std::optional<Cuda>& where);
+  void* nccl_communicator(const Request& request, int device);
+  Bytes nccl_unique_id(const Request& request);
+
+  /// What every host call carries in Call::device_history.
+  [[nodiscard]] std::uint64_t history() const { return history_; }
+  [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
+
+  /// Aborts NCCL, within two seconds, and forgets this generation. Call it when a host call has ended with the group's
+  /// failure, and before Backend::rejoin. It is for the communicator's own thread: after Backend::fail from another,
+  /// this class stops its work by itself.
+  void reset() noexcept;
+  /// Synchronizes if need be, and shuts NCCL down. Call it before Backend::leave.
+  void leave();
+
+ private:
+  class Session;
+  template <class Body>
+  auto in_session(const Body& body);
+
+  Backend& backend_;
+  const WorkerConfig& config_;
+  std::unique_ptr<Session> session_;
+  std::uint64_t history_ = 0;
+  bool unsynchronized_ = false;
+};
+
+/// What this machine offers. Each `problem` is empty, or says why the fields before it are.
+struct DeviceSupport {
+  /// The build option: "dlopen", "link" or "disabled".
+  std::string nccl_mode{};
+  std::string nccl_path{};
+  /// Such as "2.28.9".
+  std::string nccl_version{};
+  std::string nccl_problem{};
+  /// The name of each GPU, by ordinal.
+  std::vector<std::string> gpus{};
+  std::string cuda_problem{};
+};
+
+/// Loads NCCL, from `nccl_path` unless that is empty, and the CUDA driver.
+DeviceSupport find_device_support(const std::string& nccl_path);
+
+}  // namespace rallypoint
