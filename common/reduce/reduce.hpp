@@ -9,7 +9,8 @@ namespace rallypoint {
 /// out[i] = left[i] op right[i] for `count` elements. `out` may be `left` or `right`, and nothing needs alignment.
 using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count);
 
-/// The fastest kernel that this CPU runs; all give the same bits. For `mean` it sums. Needs `applies_to(op, type)`.
+/// The fastest kernel that this CPU runs. All give the same bits, in whichever order they get the operands: every NaN
+/// that comes out is the same one, and -0 is less than +0. For `mean` it sums. Needs `applies_to(op, type)`.
 ReduceKernel reduce_kernel(DataType type, Op op);
 
 /// Turns sums into means.

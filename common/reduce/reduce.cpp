@@ -1,0 +1,72 @@
+#include "common/reduce/reduce.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "common/reduce/kernels.hpp"
+
+namespace rallypoint {
+namespace {
+
+long double load_long_double(const std::byte* values, std::size_t index) {
+  long double value = 0;
+  std::memcpy(&value, values + (index * sizeof value), sizeof value);
+  return value;
+}
+
+/// The x87 format fills 10 of its 16 bytes. The rest would hold whatever this rank had on its stack.
+void store_long_double(std::byte* values, std::size_t index, long double value) {
+  constexpr std::size_t used = std::numeric_limits<long double>::digits == 64 ? 10 : sizeof value;
+  if (std::isnan(value)) value = std::numeric_limits<long double>::quiet_NaN();
+  std::byte* const place = values + (index * sizeof value);
+  std::memset(place, 0, sizeof value);
+  std::memcpy(place, &value, used);
+}
+
+template <Op Operator>
+long double combine_long_doubles(long double left, long double right) {
+  if (Operator == Op::sum || std::isunordered(left, right)) return left + right;
+  const bool left_is_less = left < right || (left == right && std::signbit(left));
+  return left_is_less == (Operator == Op::min) ? left : right;
+}
+
+template <Op Operator>
+void reduce_long_doubles(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    store_long_double(out, i, combine_long_doubles<Operator>(load_long_double(left, i), load_long_double(right, i)));
+  }
+}
+
+const KernelSet& fastest_kernels() {
+  static const KernelSet& fastest = *runnable_kernel_sets().back();
+  return fastest;
+}
+
+}  // namespace
+
+std::vector<const KernelSet*> runnable_kernel_sets() {
+  std::vector sets{&baseline_kernels};
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("f16c")) return sets;
+  sets.push_back(&avx2_kernels);
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    sets.push_back(&avx512_kernels);
+  }
+#endif
+  return sets;
+}
+
+ReduceKernel reduce_kernel(DataType type, Op op) {
+  if (type != DataType::long_double) return fastest_kernels().reducer(type, op);
+  if (op == Op::max) return reduce_long_doubles<Op::max>;
+  return op == Op::min ? reduce_long_doubles<Op::min> : reduce_long_doubles<Op::sum>;
+}
+
+void divide(std::byte* values, std::size_t count, DataType type, int divisor) {
+  if (type != DataType::long_double) return fastest_kernels().divider(type)(values, count, divisor);
+  for (std::size_t i = 0; i < count; ++i) store_long_double(values, i, load_long_double(values, i) / divisor);
+}
+
+}  // namespace rallypoint
