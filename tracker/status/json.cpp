@@ -1,0 +1,90 @@
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "common/base/text.hpp"
+#include "tracker/status/pages.hpp"
+#include "tracker/status/summary.hpp"
+
+// This format is public, so it is spelled out here and not derived from the structs. Workers' text is made printable,
+// because readers such as `jq -r` pass it straight to a terminal.
+namespace rallypoint {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(Duration duration) { return std::round(Seconds(duration).count() * 1000) / 1000; }
+Json json_of(int number) { return number; }
+Json json_of(const Failure& failure);
+
+template <class T>
+Json json_of(const std::optional<T>& value) {
+  return value ? json_of(*value) : Json();
+}
+
+Json json_of(const Failure& failure) {
+  return {{"code", to_string(failure.code)}, {"message", printable_lines(failure.message)},
+          {"rank", json_of(failure.rank)},   {"task_id", printable(failure.task_id)},
+          {"host", printable(failure.host)}, {"other_rank", json_of(failure.other_rank)}};
+}
+
+Json current_call_of(const WorkerStatus& worker) {
+  const Call* call = worker.activity.current_call();
+  if (call == nullptr) return nullptr;
+  return {{"number", call->number},
+          {"label", printable(call->label)},
+          {"description", describe(*call)},
+          {"elapsed", json_of(worker.in_call_for)}};
+}
+
+Json json_of(const WorkerStatus& worker) {
+  const Activity& activity = worker.activity;
+  return {{"rank", json_of(worker.who.rank)},
+          {"task_id", printable(worker.who.task_id)},
+          {"host", printable(worker.who.host)},
+          {"pid", worker.pid == 0 ? Json() : Json(worker.pid)},
+          {"state", to_string(worker.state)},
+          {"restarts", worker.restarts},
+          {"since_heartbeat", json_of(worker.since_heartbeat)},
+          {"calls", activity.calls_entered()},
+          {"call", current_call_of(worker)},
+          {"bytes_sent", activity.bytes_sent},
+          {"bytes_received", activity.bytes_received},
+          {"time_waiting", json_of(activity.time_waiting)},
+          {"device_calls_enqueued", activity.device_calls_enqueued},
+          {"device_calls_completed", activity.device_calls_completed}};
+}
+
+Json json_of(const EndedGeneration& ended) {
+  return {{"generation", ended.generation}, {"cause", json_of(ended.cause)}};
+}
+
+template <class T>
+Json json_of(const std::vector<T>& values) {
+  Json array = Json::array();
+  for (const T& value : values) array.push_back(json_of(value));
+  return array;
+}
+
+}  // namespace
+
+std::string to_json_text(const JobStatus& status) {
+  Json missing = Json::array();
+  for (const int task : status.missing) missing.push_back(std::to_string(task));
+  const Json json{{"version", version()},
+                  {"phase", to_string(status.phase)},
+                  {"summary", summarize(status)},
+                  {"expected", status.expected},
+                  {"generation", status.generation},
+                  {"attempt", status.attempt},
+                  {"restarts", status.restarts},
+                  {"uptime", json_of(status.uptime)},
+                  {"missing", missing},
+                  {"awaited", json_of(status.awaited)},
+                  {"failure", json_of(status.failure)},
+                  {"ended_generations", json_of(status.ended_generations)},
+                  {"workers", json_of(status.workers)}};
+  return json.dump();
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,139 @@
+#include "tracker/status/summary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+namespace {
+
+using Workers = std::vector<const WorkerStatus*>;
+
+template <class Predicate>
+Workers workers_where(const JobStatus& status, Predicate predicate) {
+  Workers chosen;
+  for (const WorkerStatus& worker : status.workers) {
+    if (predicate(worker)) chosen.push_back(&worker);
+  }
+  return chosen;
+}
+
+Workers workers_in(const JobStatus& status, WorkerState state) {
+  return workers_where(status, [state](const WorkerStatus& worker) { return worker.state == state; });
+}
+
+std::string counted(std::ptrdiff_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// One worker in full, several by rank. A host that they all share is named, as it is the likely cause.
+std::string name_workers(const Workers& workers) {
+  if (workers.size() == 1) return describe(workers.front()->who);
+  std::vector<int> ranks;
+  for (const WorkerStatus* worker : workers) {
+    if (worker->who.rank) ranks.push_back(*worker->who.rank);
+  }
+  if (ranks.size() < workers.size()) return counted(std::ssize(workers), "worker");
+  const std::string& host = workers.front()->who.host;
+  const bool one_host = !host.empty() && std::ranges::all_of(workers, [&](auto* one) { return one->who.host == host; });
+  return fmt::format("ranks {}{}", describe_numbers(ranks), one_host ? fmt::format(" (on {})", printable(host)) : "");
+}
+
+/// "3 of 4 workers have `verb`; waiting for ...".
+std::string summarize_arrivals(const JobStatus& status, std::string_view verb) {
+  const std::size_t arrived = workers_in(status, WorkerState::joined).size();
+  const std::string text =
+      fmt::format("{} of {} {} {}", arrived, counted(status.expected, "worker"), arrived == 1 ? "has" : "have", verb);
+  const Workers survivors = workers_in(status, WorkerState::interrupted);
+  std::string awaited = survivors.empty() ? "" : name_workers(survivors);
+  if (!status.missing.empty()) {
+    awaited += fmt::format("{}task{} {}", awaited.empty() ? "" : " and ", status.missing.size() == 1 ? "" : "s",
+                           describe_numbers(status.missing));
+  }
+  return awaited.empty() ? text : fmt::format("{}; waiting for {}", text, awaited);
+}
+
+std::string summarize_linking(const JobStatus& status) {
+  const Workers linking = workers_in(status, WorkerState::linking);
+  return linking.empty() ? "The workers are connecting to each other"
+                         : fmt::format("Waiting for {} to finish connecting", name_workers(linking));
+}
+
+std::string summarize_running(const JobStatus& status) {
+  const auto is_awaited = [&](const WorkerStatus& worker) {
+    return worker.who.rank && std::ranges::binary_search(status.awaited, *worker.who.rank);
+  };
+  const Workers awaited = workers_where(status, is_awaited);
+  const Workers waiting = workers_where(status, [&](const WorkerStatus& worker) {
+    return worker.state == WorkerState::running && worker.activity.current_call() != nullptr && !is_awaited(worker);
+  });
+  if (waiting.empty()) {
+    const auto running = std::ssize(workers_in(status, WorkerState::running));
+    return fmt::format("{} {} running, and none is known to be waiting", counted(running, "rank"),
+                       running == 1 ? "is" : "are");
+  }
+  const WorkerStatus& longest = **std::ranges::max_element(waiting, {}, &WorkerStatus::in_call_for);
+  const Call& call = longest.activity.recent.back();
+  const std::string subject = counted(std::ssize(waiting), "rank") + (waiting.size() == 1 ? " has" : " have");
+  if (awaited.empty()) {
+    return fmt::format("{} been in call {}, {}, for {}", subject, call.number, describe(call),
+                       describe(longest.in_call_for));
+  }
+  return fmt::format("{} waited {} for {} to enter call {}, {}", subject, describe(longest.in_call_for),
+                     name_workers(awaited), call.number, describe(call));
+}
+
+/// The first line of a failure's message, after a colon.
+std::string cause_of(const std::optional<Failure>& failure) {
+  if (!failure) return "";
+  constexpr std::size_t most_bytes = 400;
+  return ": " + printable(shortened(trim(failure->message.substr(0, failure->message.find('\n'))), most_bytes));
+}
+
+std::string summarize_phase(const JobStatus& status) {
+  switch (status.phase) {
+    case Phase::gathering:
+      return summarize_arrivals(status, "joined");
+    case Phase::linking:
+      return summarize_linking(status);
+    case Phase::running:
+      return summarize_running(status);
+    case Phase::regrouping:
+      return summarize_arrivals(status, "regrouped");
+    case Phase::resuming:
+      return summarize_arrivals(status, "reconnected to this new tracker");
+    case Phase::retrying:
+      return "Waiting for the scheduler to start the job again" + cause_of(status.failure);
+    case Phase::succeeded:
+      return "The job has succeeded";
+    case Phase::failed:
+      return "The job has failed" + cause_of(status.failure);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string_view to_string(Phase phase) {
+  constexpr std::array names{"gathering", "linking",  "running",   "regrouping",
+                             "resuming",  "retrying", "succeeded", "failed"};
+  static_assert(names.size() == static_cast<std::size_t>(Phase::failed) + 1);
+  return names[static_cast<std::size_t>(phase)];
+}
+
+std::string_view to_string(WorkerState state) {
+  constexpr std::array names{"joined", "linking", "running", "interrupted", "left", "lost"};
+  static_assert(names.size() == static_cast<std::size_t>(WorkerState::lost) + 1);
+  return names[static_cast<std::size_t>(state)];
+}
+
+std::string summarize(const JobStatus& status) {
+  const std::string sentence = summarize_phase(status);
+  return sentence.ends_with('.') || sentence.ends_with('?') ? sentence : sentence + '.';
+}
+
+}  // namespace rallypoint
