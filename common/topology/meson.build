@@ -1,0 +1,1 @@
+library_sources += files('team_shape.cpp', 'topology.cpp')

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/base/fields.hpp"
+#include "common/topology/team_shape.hpp"
 
 namespace rallypoint {
 
@@ -15,6 +16,18 @@ struct Site {
   /// How many CPUs it may use.
   int cpus = 1;
   bool allows_shared_memory = true;
+  /// The lowest of those CPUs. It tells ranks pinned to a core each from ranks confined to one core together.
+  int first_cpu = 0;
+};
+
+/// One rank's place in a team.
+struct Seat {
+  TeamShape shape{};
+  int member = 0;
+  /// The ranks of `shape.neighbours(member)`, in that order.
+  std::vector<int> neighbour_ranks{};
+
+  RP_FIELDS(shape, member, neighbour_ranks)
 };
 
 /// All that one rank needs to know of the group's layout. Its size is O(log N).
@@ -23,8 +36,18 @@ struct Placement {
   int world_size = 1;
   /// Ranks on this host.
   int local_world_size = 1;
+  /// Positions number the ranks host by host.
+  int position = 0;
+  /// Whether every rank's position is its rank.
+  bool in_rank_order = true;
+  /// Whether all ranks of this host are willing to share memory.
+  bool shared_memory = false;
+  /// Among the ranks of this host. Member 0 is the host's leader.
+  Seat local{};
+  /// This host's seat among the hosts. Only its leader has neighbours there.
+  Seat hosts{};
 
-  RP_FIELDS(rank, world_size, local_world_size)
+  RP_FIELDS(rank, world_size, local_world_size, position, in_rank_order, shared_memory, local, hosts)
 };
 
 /// Lays a group out by host, and says who links to whom.
@@ -36,6 +59,24 @@ class Topology {
   [[nodiscard]] Placement placement(int rank) const;
   /// The ranks that `rank` has TCP links to. The relation is symmetric.
   [[nodiscard]] std::vector<int> peers(int rank) const;
+
+ private:
+  struct Host {
+    std::vector<int> ranks{};
+    int first_position = 0;
+    int cpus = 0;
+    bool shared_memory = true;
+  };
+  struct Home {
+    int host = 0;
+    int member = 0;
+  };
+
+  /// In the order of their lowest ranks.
+  std::vector<Host> hosts_;
+  /// By rank.
+  std::vector<Home> homes_;
+  bool in_rank_order_ = true;
 };
 
 }  // namespace rallypoint

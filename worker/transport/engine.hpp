@@ -78,5 +78,7 @@ std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, i
 
 /// How many CPUs this process may use, by its affinity and its cgroup's limit.
 int cpu_allowance();
+/// The lowest CPU that this process may run on, for `Site::first_cpu`.
+int first_cpu();
 
 }  // namespace rallypoint
