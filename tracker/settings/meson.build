@@ -1,0 +1,1 @@
+library_sources += files('tracker_config.cpp', 'tracker_table.cpp')

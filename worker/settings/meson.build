@@ -1,0 +1,1 @@
+library_sources += files('worker_config.cpp', 'worker_table.cpp')
