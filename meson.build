@@ -14,10 +14,11 @@ fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 sodium = dependency('libsodium')
 threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
 
 public_includes = include_directories('common/include', 'tracker/include', 'worker/include')
 private_includes = [include_directories('.'), public_includes]
-library_dependencies = [asio, fmt, json, sodium, threads, cpp.find_library('dl', required: false)]
+library_dependencies = [asio, fmt, json, sodium, threads, dl]
 library_sources = []
 
 subdir('common')

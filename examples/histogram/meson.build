@@ -1,0 +1,1 @@
+histogram = executable('histogram', 'histogram.cpp', dependencies: rallypoint)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "environment.hpp"
+#include "posix.hpp"
+
+namespace rallypoint::cli {
+
+struct Launch {
+  std::vector<std::string> command;
+  Environment environment;
+  int input = 0;
+  int output = 1;
+  int errors = 2;
+  /// In a process group of its own, signals reach its descendants too, but it cannot read the terminal.
+  bool own_group = true;
+  /// What the kernel sends it if the launcher dies.
+  int orphan_signal = SIGKILL;
+};
+
+/// How a process ended.
+struct Exit {
+  /// As a shell would report it: 128 plus the number of a fatal signal, or 126 or 127 if it never started.
+  int status = 0;
+  /// Such as "exited with status 3".
+  std::string how;
+};
+
+/// The launcher's processes. None of them, or of their descendants, outlives it, even if it is killed.
+/// Make it before any thread: it forks the guardian that sees to that.
+class Children {
+ public:
+  Children();
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+  ~Children();
+
+  /// Throws `std::system_error` if the program cannot be run; `exit_of_failed_start` describes that.
+  pid_t start(const Launch& launch);
+  /// The children that have ended since the last call, without waiting.
+  std::vector<std::pair<pid_t, Exit>> reap();
+
+  void signal(pid_t child, int number) const;
+  void signal_all(int number) const;
+  /// Ctrl-Z: stops the children and this process, and returns once all go on again.
+  void suspend() const;
+
+ private:
+  void forget_ended_groups();
+  void tell_guardian(pid_t target, bool alive) const;
+
+  File guardian_;
+  rlimit inherited_file_limit_{};
+  /// Each running child, and what to give `kill` to reach it: its pid, or minus its process group.
+  std::map<pid_t, pid_t> targets_;
+  /// The targets of ended children, while descendants remain in their groups.
+  std::set<pid_t> leftovers_;
+};
+
+Exit exit_of_failed_start(const std::system_error& error);
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,178 @@
+#include <CLI/CLI.hpp>
+
+#include <array>
+#include <span>
+
+#include "commands.hpp"
+#include "console.hpp"
+
+namespace rallypoint::cli {
+namespace {
+
+using Action = std::function<int()>;
+
+struct SettingFlag {
+  const char* group;
+  const char* name;
+  /// What the help calls its value; null for a switch.
+  const char* value;
+  const char* help;
+};
+
+constexpr std::array<SettingFlag, 22> setting_flags{{
+    {"Tracker", "host", "ADDRESS", "Address to listen on"},
+    {"Tracker", "port", "PORT", "Port to listen on (default: any free one)"},
+    {"Tracker", "advertise", "HOST[:PORT]", "What workers should dial, if not where it listens"},
+    {"Tracker", "token_file", "FILE", "File that holds the job's secret (default: RALLYPOINT_TOKEN, or a new one)"},
+    {"Tracker", "no_token", nullptr, "Admit anyone who can reach the port"},
+    {"Tracker", "sort_by", "task|host", "What ranks follow (default: task)"},
+    {"Tracker", "join_timeout", "SECONDS", "Time for all workers to arrive (default: 1800)"},
+    {"Tracker", "heartbeat_timeout", "SECONDS", "Silence after which a worker is lost (default: 30)"},
+    {"Tracker", "log_level", "LEVEL", "debug, info, warning, error or off"},
+    {"Recovery", "max_restarts", "K", "Lost workers that may be replaced, in the whole job (default: 0)"},
+    {"Recovery", "min_workers", "M", "Size that the group may shrink to (default: N)"},
+    {"Recovery", "rejoin_timeout", "SECONDS", "Time for a replacement to arrive (default: 60)"},
+    {"Recovery", "max_attempts", "A", "Times that a scheduler may start the whole job (default: 1)"},
+    {"Recovery", "resume", nullptr, "Take over the workers of a tracker that died at this address"},
+    {"Other protocols", "protocol", "NAME", "native (default), xgboost or federated"},
+    {"Other protocols", "end_workers", nullptr, "xgboost: end the surviving workers' processes on a failure"},
+    {"Other protocols", "server_cert_path", "FILE", "federated: the server's certificate"},
+    {"Other protocols", "server_key_path", "FILE", "federated: the server's private key"},
+    {"Other protocols", "client_cert_path", "FILE", "federated: what the parties' certificates are checked against"},
+    {"Other protocols", "plaintext", nullptr, "federated: do without TLS"},
+    {"Other protocols", "rank_names", "A,B,...", "federated: the certificate name of each rank"},
+    {"Other protocols", "status_port", "PORT", "federated: port of the status page"},
+}};
+
+void add_setting(CLI::App& app, const SettingFlag& setting, SettingTexts& texts, const std::string& short_flag = {}) {
+  std::string flag = short_flag + "--" + setting.name;
+  std::ranges::replace(flag, '_', '-');
+  const auto store = [&texts, name = setting.name](const std::string& text) { texts[name] = text; };
+  CLI::Option* const option =
+      setting.value == nullptr
+          ? app.add_flag_callback(
+                flag, [store] { store("true"); }, setting.help)
+          : app.add_option_function<std::string>(flag, store, setting.help)->type_name(setting.value);
+  option->group(setting.group);
+}
+
+void add_launch_options(CLI::App& app, LaunchOptions& options, std::span<const std::string_view> left_out = {}) {
+  add_setting(app, {"Options", "workers", "N", "Workers in the whole job"}, options.settings, "-n,");
+  app.add_option("--grace", options.grace_seconds, "Time from SIGTERM to SIGKILL (default: 5)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 86400.0).description(""));
+  for (const SettingFlag& setting : setting_flags) {
+    if (std::ranges::count(left_out, setting.name) == 0) add_setting(app, setting, options.settings);
+  }
+  // From the program's name on, nothing is ours, whether or not `--` came first.
+  app.add_option("command", options.command, "The program and its arguments, after --")->type_name("");
+  app.positionals_at_end();
+}
+
+template <typename Options>
+Options& add_options(CLI::App& app, Action& chosen, int (*command)(const Options&)) {
+  const auto options = std::make_shared<Options>();
+  app.callback([options, command, &chosen] { chosen = [options, command] { return command(*options); }; });
+  return *options;
+}
+
+void add_run(CLI::App& parent, Action& chosen) {
+  CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
+  RunOptions& options = add_options(app, chosen, run);
+  constexpr std::array<std::string_view, 2> not_for_run{"resume", "max_attempts"};
+  add_launch_options(app, options, not_for_run);
+  app.add_flag("--no-prefix", options.no_prefix, "Do not put the worker's number before each line of output");
+  const std::string group = "Several nodes (defaults come from Slurm, Indexed Jobs and Kubeflow)";
+  app.add_option("--nodes", options.nodes, "Machines that share the N workers")->type_name("M")->group(group);
+  app.add_option("--node-rank", options.node_rank, "Which one this is, from 0")->type_name("I")->group(group);
+  app.add_option("--tracker", options.tracker, "Where node 0 hosts the tracker")->type_name("HOST:PORT")->group(group);
+  app.footer(
+      "Examples:\n"
+      "  rallypoint run -n 4 -- ./train\n"
+      "  rallypoint run -n 16 --nodes 2 --node-rank 1 --tracker node0:29500 --token-file job.token -- ./train");
+}
+
+void add_tracker(CLI::App& parent, Action& chosen) {
+  CLI::App& app = *parent.add_subcommand("tracker", "Serve one job whose workers something else starts");
+  TrackerOptions& options = add_options(app, chosen, serve_tracker);
+  add_launch_options(app, options);
+  CLI::Option* const json = app.add_flag("--json", options.json, "Print the workers' environment as one JSON line");
+  app.add_option("--env-file", options.env_file, "Write the workers' environment to a file that only you can read")
+      ->type_name("FILE")
+      ->excludes(json);
+  app.footer(
+      "Examples:\n"
+      "  rallypoint tracker -n 64 -- srun ./train\n"
+      "  rallypoint tracker -n 64 --env-file job.env");
+}
+
+void add_status(CLI::App& parent, Action& chosen) {
+  CLI::App& app = *parent.add_subcommand("status", "Show what a job's workers are doing");
+  StatusOptions& options = add_options(app, chosen, show_status);
+  app.add_option("address", options.address, "HOST:PORT, or the status page's URL (default: RALLYPOINT_TRACKER)")
+      ->type_name("");
+  app.add_option("--token-file", options.token_file, "File that holds the job's secret (default: RALLYPOINT_TOKEN)")
+      ->type_name("FILE");
+  app.add_flag("--json", options.json, "Print the status as one JSON line");
+  app.add_flag("--watch", options.watch, "Show it again every second, until the job ends");
+}
+
+void add_bench(CLI::App& parent, Action& chosen) {
+  CLI::App& app = *parent.add_subcommand("bench", "Measure the group this is started in, or start one");
+  BenchOptions& options = add_options(app, chosen, bench);
+  app.add_option("-n,--workers", options.workers, "Start a group of N on this machine (default outside a job: 4)")
+      ->type_name("N");
+  app.add_option("--collective", options.collective, "What to measure (default: allreduce)")
+      ->type_name("NAME")
+      ->transform(CLI::IsMember({"allreduce", "allgather", "broadcast", "reduce_scatter"}, CLI::ignore_case));
+  app.add_option("--device", options.device, "Where the buffers live (default: host)")
+      ->type_name("NAME")
+      ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
+  app.add_option("--sizes", options.sizes, "Buffer sizes (default: 8,1K,64K,1M,16M)")
+      ->type_name("BYTES,...")
+      ->delimiter(',')
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+  app.add_option("--seconds", options.seconds_per_size, "Time to spend on each size (default: 0.3)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 3600.0).description(""));
+  app.add_flag("--json", options.json, "Print the results as one JSON line");
+}
+
+void add_info(CLI::App& parent, Action& chosen) {
+  CLI::App& app = *parent.add_subcommand("info", "Show the version, features, network interfaces and NCCL");
+  const CLI::Option* const json = app.add_flag("--json")->description("Print it as one JSON line");
+  app.callback([json, &chosen] { chosen = [as_json = json->count() > 0] { return show_info(as_json); }; });
+}
+
+}  // namespace
+
+Action parse_command_line(int argc, const char* const* argv) {
+  CLI::App app("Rallypoint turns N processes into a group that runs collectives.", "rallypoint");
+  app.set_version_flag("--version", "rallypoint " + std::string(version()));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(32);
+  app.footer("Exit status: 0 success, 1 the job failed, 2 wrong usage; run passes on the first failed worker's.");
+  Action chosen;
+  for (const auto add : {add_run, add_tracker, add_status, add_bench, add_info}) add(app, chosen);
+
+  const std::span words(argv + 1, argv + argc);
+  const auto ours = std::ranges::find(words, std::string_view("--"));
+  if (std::any_of(words.begin(), ours,
+                  [](std::string_view word) { return word == "--token" || word.starts_with("--token="); })) {
+    throw UsageError("other users can read a command line, so give the token by --token-file or RALLYPOINT_TOKEN");
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return [] { return exit_success; };
+  } catch (const CLI::ParseError& error) {
+    const auto commands = app.get_subcommands();
+    const std::string name = commands.empty() ? "" : commands.front()->get_name() + " ";
+    throw UsageError(harmless(error.what()) + "; see rallypoint " + name + "--help");
+  }
+  if (!chosen) throw UsageError("a command is needed\n" + app.help());
+  return chosen;
+}
+
+}  // namespace rallypoint::cli

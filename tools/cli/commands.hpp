@@ -1,0 +1,62 @@
+#pragma once
+
+#include <rallypoint/types.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rallypoint::cli {
+
+/// Tracker settings by name, as they were typed. The library parses and checks them.
+using SettingTexts = std::map<std::string, std::string>;
+
+struct LaunchOptions {
+  SettingTexts settings;
+  std::vector<std::string> command;
+  /// From SIGTERM to SIGKILL.
+  double grace_seconds = 5;
+};
+
+struct RunOptions : LaunchOptions {
+  std::optional<int> nodes;
+  std::optional<int> node_rank;
+  std::optional<std::string> tracker;
+  bool no_prefix = false;
+};
+
+struct TrackerOptions : LaunchOptions {
+  bool json = false;
+  std::optional<std::string> env_file;
+};
+
+struct StatusOptions {
+  std::optional<std::string> address;
+  std::optional<std::string> token_file;
+  bool json = false;
+  bool watch = false;
+};
+
+struct BenchOptions {
+  std::optional<int> workers;
+  std::string collective = "allreduce";
+  std::string device = "host";
+  std::vector<std::size_t> sizes = {8, 1 << 10, 64 << 10, 1 << 20, 16 << 20};
+  double seconds_per_size = 0.3;
+  bool json = false;
+};
+
+// Each returns the process's exit status.
+int run(const RunOptions& options);
+int serve_tracker(const TrackerOptions& options);
+int show_status(const StatusOptions& options);
+int bench(const BenchOptions& options);
+int show_info(bool json);
+
+/// The command that the arguments ask for, ready to be carried out.
+std::function<int()> parse_command_line(int argc, const char* const* argv);
+
+}  // namespace rallypoint::cli

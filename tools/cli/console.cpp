@@ -1,0 +1,42 @@
+#include "console.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "posix.hpp"
+
+namespace rallypoint::cli {
+
+void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("rallypoint: {}\n", message)); }
+
+void show(std::string_view text) {
+  if (!write_all(STDOUT_FILENO, text)) throw_errno("cannot write to standard output");
+}
+
+std::string harmless(std::string_view text) {
+  std::string result;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    // UTF-8 spells the second block of control characters C2 80 to C2 9F.
+    const bool high_control = byte == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
+    if (high_control) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[++i]));
+    } else if (byte < 0x20 || byte == 0x7f) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+std::string describe_size(std::uint64_t bytes) {
+  auto amount = static_cast<double>(bytes);
+  for (const char* unit : {"B", "KiB", "MiB", "GiB"}) {
+    if (amount < 1024) return fmt::format("{:.4g} {}", amount, unit);
+    amount /= 1024;
+  }
+  return fmt::format("{:.4g} TiB", amount);
+}
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <rallypoint/tracker_settings.hpp>
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace rallypoint::cli {
+
+using Environment = std::map<std::string, std::string>;
+
+/// This process's variable, without surrounding white space. An empty one counts as unset.
+std::optional<std::string> variable(const char* name);
+/// The same for a count or an index; anything else in it is a usage error.
+std::optional<int> number_variable(const char* name);
+
+/// Whether the user chose the job's token, rather than leaving it to the tracker.
+bool token_is_given(const TrackerSettings& settings);
+
+/// This process's environment plus `job`, without what tells of an outer job's tracker, size or task.
+Environment environment_for_children(const Environment& job);
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,115 @@
+#include "json.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <sstream>
+
+#include "console.hpp"
+
+namespace rallypoint::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string text_at(const Json& object, const char* key) { return harmless(object.at(key).get<std::string>()); }
+
+template <typename Number>
+std::optional<Number> number_or_null_at(const Json& object, const char* key) {
+  if (object.at(key).is_null()) return {};
+  return object.at(key).get<Number>();
+}
+
+WorkerView parse_worker(const Json& worker) {
+  const Json& call = worker.at("call");
+  return {.rank = number_or_null_at<int>(worker, "rank"),
+          .task_id = text_at(worker, "task_id"),
+          .host = text_at(worker, "host"),
+          .pid = number_or_null_at<int>(worker, "pid"),
+          .state = text_at(worker, "state"),
+          .since_heartbeat = number_or_null_at<double>(worker, "since_heartbeat"),
+          .calls = worker.at("calls"),
+          .bytes_sent = worker.at("bytes_sent"),
+          .bytes_received = worker.at("bytes_received"),
+          .time_waiting = worker.at("time_waiting"),
+          .call = call.is_null() ? "" : text_at(call, "description"),
+          .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>()};
+}
+
+/// A failure's message may have several lines.
+std::string message_of(const Json& failure) {
+  std::istringstream lines(failure.at("message").get<std::string>());
+  std::string message;
+  for (std::string line; std::getline(lines, line);) message += (message.empty() ? "" : "\n") + harmless(line);
+  return message;
+}
+
+std::string on_one_line(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  if (value.empty()) return "none";
+  if (value.is_primitive()) return value.dump();
+  std::string line;
+  for (const Json& item : value) line += (line.empty() ? "" : ", ") + on_one_line(item);
+  return line;
+}
+
+std::string outline(const Json& object, const std::string& indent) {
+  std::string lines;
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_object() && !value.empty()) {
+      lines += fmt::format("{}{}:\n{}", indent, name, outline(value, indent + "  "));
+    } else if (value.is_array() && !value.empty() && value.front().is_object()) {
+      lines += fmt::format("{}{}:\n", indent, name);
+      for (const Json& item : value) lines += fmt::format("{}  {}\n", indent, on_one_line(item));
+    } else {
+      lines += fmt::format("{}{}: {}\n", indent, name, on_one_line(value));
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+
+JobView parse_status(const std::string& text) try {
+  const Json status = Json::parse(text);
+  JobView job;
+  job.phase = text_at(status, "phase");
+  job.summary = text_at(status, "summary");
+  job.expected = status.at("expected");
+  job.generation = status.at("generation");
+  job.restarts = status.at("restarts");
+  job.uptime = status.at("uptime");
+  for (const Json& worker : status.at("workers")) job.workers.push_back(parse_worker(worker));
+  for (const Json& ended : status.at("ended_generations")) {
+    job.ended_generations.emplace_back(ended.at("generation"), message_of(ended.at("cause")));
+  }
+  if (const Json& failure = status.at("failure"); !failure.is_null()) {
+    job.failure = message_of(failure);
+    if (failure.at("task_id").is_string()) job.culprit = text_at(failure, "task_id");
+  }
+  return job;
+} catch (const Json::exception& error) {
+  throw std::runtime_error("the answer is not a Rallypoint tracker's status: " + harmless(error.what()));
+}
+
+TrackerSettings parse_settings(const SettingTexts& texts) try {
+  Json settings = Json::object();
+  for (const auto& [name, text] : texts) {
+    if (name == "rank_names") {
+      std::istringstream names(text);
+      for (std::string one; std::getline(names, one, ',');) settings[name].push_back(one);
+    } else {
+      settings[name] = text;
+    }
+  }
+  return TrackerSettings::from_json(settings.dump());
+} catch (const Json::type_error&) {
+  throw UsageError("a flag's value is not UTF-8");
+}
+
+std::string to_json(const Environment& environment) { return Json(environment).dump(); }
+
+std::string to_outline(const std::string& text) { return outline(Json::parse(text), ""); }
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+// Everything that reads or writes JSON, so that one file pays for compiling the parser.
+
+#include <rallypoint/tracker_settings.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands.hpp"
+#include "environment.hpp"
+
+namespace rallypoint::cli {
+
+struct WorkerView {
+  std::optional<int> rank;
+  std::string task_id;
+  std::string host;
+  std::optional<int> pid;
+  std::string state;
+  std::optional<double> since_heartbeat;
+  std::uint64_t calls = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  double time_waiting = 0;
+  /// Empty outside a call.
+  std::string call;
+  double time_in_call = 0;
+};
+
+/// What the commands use of a tracker's status.
+struct JobView {
+  std::string phase;
+  std::string summary;
+  int expected = 0;
+  int generation = 0;
+  int restarts = 0;
+  double uptime = 0;
+  std::vector<WorkerView> workers;
+  std::vector<std::pair<int, std::string>> ended_generations;
+  /// The first cause and the task that it blames, if any, once the job has failed.
+  std::string failure;
+  std::string culprit;
+
+  [[nodiscard]] bool succeeded() const { return phase == "succeeded"; }
+  [[nodiscard]] bool failed() const { return phase == "failed"; }
+  [[nodiscard]] bool ended() const { return succeeded() || failed(); }
+};
+
+JobView parse_status(const std::string& text);
+TrackerSettings parse_settings(const SettingTexts& texts);
+std::string to_json(const Environment& environment);
+/// Any JSON object, as indented lines of `name: value`.
+std::string to_outline(const std::string& text);
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "commands.hpp"
+
+namespace rallypoint::cli {
+
+struct HostAndPort {
+  std::string host;
+  int port = 0;
+
+  /// `host:port` or `[v6]:port`.
+  [[nodiscard]] std::string text() const;
+};
+
+/// This node's part in a job.
+struct Placement {
+  int workers = 0;
+  int nodes = 1;
+  int node_rank = 0;
+  /// Always known with several nodes.
+  std::optional<HostAndPort> tracker;
+  /// What gave the number of nodes: a flag, or a scheduler's variable.
+  std::string nodes_from = "--nodes";
+
+  /// Tasks are dealt out in runs, and the first nodes take one more where they do not divide evenly.
+  [[nodiscard]] int first_task() const;
+  [[nodiscard]] int local_workers() const;
+};
+
+/// Takes what the flags leave open from Slurm, Kubeflow or an Indexed Job, and checks the result.
+Placement place(const RunOptions& options, std::optional<int> workers);
+
+/// What node 0 listens on so that the others reach it at `host`.
+std::string address_to_bind(const std::string& host);
+
+}  // namespace rallypoint::cli

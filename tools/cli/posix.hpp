@@ -1,0 +1,75 @@
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rallypoint::cli {
+
+using Clock = std::chrono::steady_clock;
+using Deadline = std::optional<Clock::time_point>;
+
+Clock::time_point after(std::chrono::duration<double> delay);
+bool has_passed(Deadline deadline);
+Deadline earlier(Deadline one, Deadline other);
+
+[[noreturn]] void throw_errno(const std::string& what);
+/// Returns false, with errno set, if the descriptor does not take all of `text`.
+bool write_all(int descriptor, std::string_view text);
+/// Such as "SIGTERM".
+std::string signal_name(int number);
+
+class File {
+ public:
+  File() = default;
+  /// Owns the result of a system call, or throws `what` with errno if that call failed.
+  File(int descriptor, const std::string& what);
+  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File();
+
+  [[nodiscard]] int get() const { return descriptor_; }
+
+ private:
+  int descriptor_ = -1;
+};
+
+struct Pipe {
+  File read_end;
+  File write_end;
+
+  static Pipe open();
+};
+
+/// The one place where a launcher sleeps: until a signal comes, another thread calls `wake`, or time is up.
+/// Make it before any thread, so that they all inherit its signal mask.
+class Events {
+ public:
+  Events();
+  Events(const Events&) = delete;
+  Events& operator=(const Events&) = delete;
+
+  struct Signal {
+    int number = 0;
+    /// The terminal sends its signals to the whole foreground process group.
+    bool from_terminal = false;
+
+    /// Whether the sender wants this process to end, as with SIGINT and SIGTERM.
+    [[nodiscard]] bool asks_to_end() const;
+  };
+
+  std::optional<Signal> wait(Deadline deadline);
+  void wake();
+
+ private:
+  File signals_;
+  File wakeups_;
+};
+
+}  // namespace rallypoint::cli

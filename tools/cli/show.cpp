@@ -1,0 +1,84 @@
+#include <fmt/core.h>
+#include <unistd.h>
+#include <rallypoint/tracker.hpp>
+#include <rallypoint/worker.hpp>
+
+#include <algorithm>
+#include <thread>
+
+#include "console.hpp"
+#include "json.hpp"
+
+namespace rallypoint::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using Row = std::vector<std::string>;
+
+std::string as_table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string table;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
+    table += row.back() + "\n";
+  }
+  return table;
+}
+
+std::string number_or_dash(std::optional<int> number) { return number ? std::to_string(*number) : "-"; }
+
+Row row_of(const WorkerView& worker) {
+  return {number_or_dash(worker.rank),
+          worker.task_id,
+          worker.host,
+          number_or_dash(worker.pid),
+          worker.state,
+          worker.since_heartbeat ? fmt::format("{:.1f} s ago", *worker.since_heartbeat) : "-",
+          std::to_string(worker.calls),
+          describe_size(worker.bytes_sent),
+          describe_size(worker.bytes_received),
+          fmt::format("{:.1f} s", worker.time_waiting),
+          worker.call.empty() ? "-" : fmt::format("{} for {:.1f} s", worker.call, worker.time_in_call)};
+}
+
+std::string describe(const JobView& job) {
+  std::string text = fmt::format("{}\nphase {}, generation {}, restarts {}, up {:.0f} s\n", job.summary, job.phase,
+                                 job.generation, job.restarts, job.uptime);
+  for (const auto& [generation, cause] : job.ended_generations) {
+    text += fmt::format("generation {} ended: {}\n", generation, cause);
+  }
+  if (job.workers.empty()) return text;
+  std::vector<Row> rows{
+      {"RANK", "TASK", "HOST", "PID", "STATE", "HEARD", "CALLS", "SENT", "RECEIVED", "WAITED", "IN CALL"}};
+  for (const WorkerView& worker : job.workers) rows.push_back(row_of(worker));
+  return text + "\n" + as_table(rows);
+}
+
+}  // namespace
+
+int show_status(const StatusOptions& options) {
+  const auto address = options.address ? options.address : variable("RALLYPOINT_TRACKER");
+  if (!address) throw UsageError("say which tracker: give its HOST:PORT or status URL, or set RALLYPOINT_TRACKER");
+  TrackerSettings settings;
+  settings.token_file = options.token_file;
+  const RemoteTracker tracker(*address, settings);
+
+  const char* const between_views = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n";
+  for (;; std::this_thread::sleep_for(1s)) {
+    std::string status = tracker.status();
+    const JobView job = parse_status(status);
+    if (!status.ends_with('\n')) status += '\n';
+    show(options.json ? status : (options.watch ? between_views : "") + describe(job));
+    if (job.ended() || !options.watch) return job.failed() ? exit_job_failed : exit_success;
+  }
+}
+
+int show_info(bool json) {
+  show(json ? info() + "\n" : to_outline(info()));
+  return exit_success;
+}
+
+}  // namespace rallypoint::cli
