@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "tracker/core/job_status.hpp"
+#include "tracker/settings/tracker_config.hpp"
+#include "tracker/xgboost/wire.hpp"
+
+namespace rallypoint::xgboost {
+
+/// Numbers an incoming connection. A worker goes by the number of the connection that brought its start.
+using Caller = std::uint64_t;
+
+struct Reply {
+  Caller caller = 0;
+  std::string bytes{};
+};
+/// Closes a connection. A worker that is waiting for its rank raises an error.
+struct Dismiss {
+  Caller caller = 0;
+};
+/// Connects to a worker's error port and holds the connection in silence. XGBoost has no heartbeats, so the end of
+/// that connection is the only sign of its death. It must stay open until the worker has finalized, or that fails.
+struct Watch {
+  Caller worker = 0;
+  Address address{};
+};
+/// Sends one of wire.hpp's signals on that connection, and closes it.
+struct Unwatch {
+  Caller worker = 0;
+  std::string_view signal = release_signal;
+};
+/// Comes once, with nothing if the job has succeeded.
+struct Verdict {
+  std::optional<Failure> failure{};
+};
+using Action = std::variant<Reply, Dismiss, Watch, Unwatch, Verdict>;
+
+/// Decides everything about a job of stock XGBoost workers, without I/O: events and the time go in, and actions come
+/// out of `take_actions`. Each attempt is one round of `workers` starts.
+class Job {
+ public:
+  /// A process's exit can overtake its shutdown command, which travels on another connection. This is how long an
+  /// unfinished command from its host can put off the judgement.
+  static constexpr std::chrono::seconds overtaking_time{2};
+
+  Job(TrackerConfig config, Instant now);
+
+  void on_call(Caller caller, std::string host);
+  void on_request(Caller caller, const Request& request, Instant now);
+  /// The connection has closed, other than by a Dismiss.
+  void on_hangup(Caller caller, Instant now);
+  void on_watch_failed(Caller worker, std::string_view why);
+  void on_watch_ended(Caller worker, std::string_view why, Instant now);
+  void on_exit_reported(std::string_view task_id, std::string_view how, Instant now);
+  void on_tick(Instant now);
+  void cancel(const Failure& cancellation);
+
+  [[nodiscard]] std::vector<Action> take_actions();
+  [[nodiscard]] JobStatus status(Instant now) const;
+
+ private:
+  struct Member {
+    Caller caller = 0;
+    Who who{};
+    int port = 0;
+    WorkerState state = WorkerState::joined;
+    /// The connection that brought its shutdown. It stays open until the worker has no more use for its error port.
+    Caller farewell = 0;
+  };
+
+  /// A worker whose process has ended before its shutdown was read.
+  struct Vanished {
+    Caller worker = 0;
+    std::string how{};
+    Instant since{};
+  };
+
+  struct OpenCall {
+    std::string host{};
+    bool has_spoken = false;
+  };
+
+  void admit(Caller caller, const Request& start, Instant now);
+  void form_group(Instant now);
+  void obey(Caller caller, const Request& request, Instant now);
+  void withdraw(Caller worker);
+  void judge(Instant now);
+  [[nodiscard]] Failure explain_deadline() const;
+  /// Ends the job too, unless another attempt may come.
+  void fail_attempt(const Failure& cause, Instant now);
+  void fail_job(const Failure& cause);
+  void interrupt_members(const Failure& cause);
+  void dismiss(Caller caller);
+
+  [[nodiscard]] Member* find_member(Caller caller);
+  [[nodiscard]] std::vector<int> missing_tasks() const;
+  [[nodiscard]] bool has_group() const { return phase_ == Phase::linking || phase_ == Phase::running; }
+  [[nodiscard]] bool has_ended() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
+  [[nodiscard]] bool may_retry() const { return attempt_ + 1 < config_.max_attempts; }
+
+  TrackerConfig config_;
+  Instant started_;
+  Phase phase_ = Phase::gathering;
+  int attempt_ = 0;
+  int generation_ = 0;
+  /// In order of arrival, and then of rank.
+  std::vector<Member> members_;
+  std::map<Caller, OpenCall> open_calls_;
+  /// Earliest first: the later ones may only be its victims.
+  std::vector<Vanished> vanished_;
+  /// For all to arrive, to link up or to follow the first that left, or for the next attempt to begin.
+  std::optional<Instant> deadline_;
+  std::vector<EndedGeneration> ended_generations_;
+  std::optional<Failure> failure_;
+  bool has_refused_ = false;
+  std::vector<Action> actions_;
+};
+
+}  // namespace rallypoint::xgboost
