@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "tracker/core/job_status.hpp"
+
+/// Snapshots of made-up jobs, for the tests of what is made from a snapshot.
+namespace rallypoint::samples {
+
+using namespace std::chrono_literals;
+
+inline WorkerStatus worker(int number, WorkerState state) {
+  return {.who = {state == WorkerState::joined ? std::nullopt : std::optional(number), std::to_string(number),
+                  "node" + std::to_string(number / 8)},
+          .pid = 4000 + number,
+          .state = state,
+          .since_heartbeat = 250ms};
+}
+
+/// All but task 2 have joined.
+inline JobStatus gathering(int workers) {
+  JobStatus status{.expected = workers, .uptime = 3s, .missing = {2}};
+  for (int task = 0; task < workers; ++task) {
+    if (task != 2) status.workers.push_back(worker(task, WorkerState::joined));
+  }
+  return status;
+}
+
+/// All but the `awaited` ranks are in call 7.
+inline JobStatus running(int workers, const std::vector<int>& awaited) {
+  JobStatus status{.phase = Phase::running, .expected = workers, .generation = 1, .uptime = 754s, .awaited = awaited};
+  const Call call{
+      .number = 7, .kind = CallKind::allreduce, .count = 1024, .type = DataType::float32, .label = "gradient"};
+  for (int rank = 0; rank < workers; ++rank) {
+    WorkerStatus& added = status.workers.emplace_back(worker(rank, WorkerState::running));
+    added.in_call_for = 12s;
+    added.activity = {.recent = {call},
+                      .in_call = true,
+                      .bytes_sent = std::uint64_t{5} << 30U,
+                      .bytes_received = 3U << 20U,
+                      .time_waiting = 14500ms};
+  }
+  for (const int rank : awaited) {
+    Activity& activity = status.workers[static_cast<std::size_t>(rank)].activity;
+    activity.recent.back().number = 6;
+    activity.in_call = false;
+  }
+  return status;
+}
+
+/// Rank 1 was lost for the second time.
+inline JobStatus failed(int workers) {
+  JobStatus status = running(workers, {});
+  for (WorkerStatus& survivor : status.workers) {
+    survivor.state = WorkerState::interrupted;
+    survivor.activity.in_call = false;
+  }
+  WorkerStatus& lost = status.workers[1];
+  lost.state = WorkerState::lost;
+  lost.restarts = status.restarts = 1;
+  status.phase = Phase::failed;
+  status.generation = 2;
+  status.ended_generations = {{1, blame(ErrorCode::peer_lost, lost.who, "closed its connection; see its output")}};
+  status.failure = blame(ErrorCode::peer_lost, lost.who, "sent no heartbeat for 30 s; check its host");
+  return status;
+}
+
+/// Has `text` wherever a worker can put some.
+inline JobStatus with_text(const std::string& text) {
+  JobStatus status = running(2, {1});
+  for (WorkerStatus& one : status.workers) one.who.task_id = one.who.host = one.activity.recent.back().label = text;
+  status.failure = blame(ErrorCode::aborted, status.workers[0].who, text);
+  status.ended_generations = {{1, *status.failure}};
+  return status;
+}
+
+}  // namespace rallypoint::samples

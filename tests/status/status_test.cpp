@@ -1,0 +1,124 @@
+#include <doctest/doctest.h>
+
+#include <string>
+
+#include "tests/status/sample_jobs.hpp"
+#include "tracker/status/http_request.hpp"
+#include "tracker/status/pages.hpp"
+#include "tracker/status/summary.hpp"
+
+namespace rallypoint {
+namespace {
+
+std::optional<std::string> answer(std::string_view request, std::string_view key = "sesame") {
+  return answer_http(request, key, [] { return samples::gathering(4); });
+}
+
+/// The status code of the answer, or 0 if the server waits for more.
+int code_of(std::string_view request, std::string_view key = "sesame") {
+  const auto response = answer(request, key);
+  return response ? std::stoi(response->substr(std::string_view("HTTP/1.1").size())) : 0;
+}
+
+std::string get(const std::string& target, const std::string& headers = "") {
+  return "GET " + target + " HTTP/1.1\r\nHost: tracker\r\n" + headers + "\r\n";
+}
+
+TEST_CASE("the summary names who has not joined") {
+  JobStatus status = samples::gathering(4);
+  CHECK(summarize(status) == "3 of 4 workers have joined; waiting for task 2.");
+  status.workers.resize(1);
+  status.missing = {1, 2, 3};
+  CHECK(summarize(status) == "1 of 4 workers has joined; waiting for tasks 1-3.");
+  status.missing.clear();
+  CHECK(summarize(status) == "1 of 4 workers has joined.");
+}
+
+TEST_CASE("the summary names who everyone is waiting for") {
+  const std::string call = R"(call 7, allreduce(1024 float32, sum) "gradient")";
+  CHECK(summarize(samples::running(4, {2})) ==
+        R"(3 ranks have waited 12 s for rank 2 (task "2" on node0) to enter )" + call + ".");
+  CHECK(summarize(samples::running(16, {8, 9, 10})) ==
+        "13 ranks have waited 12 s for ranks 8-10 (on node1) to enter " + call + ".");
+  CHECK(summarize(samples::running(16, {7, 8})) == "14 ranks have waited 12 s for ranks 7-8 to enter " + call + ".");
+  CHECK(summarize(samples::running(4, {})) == "4 ranks have been in " + call + ", for 12 s.");
+}
+
+TEST_CASE("the summary follows a job through its other phases") {
+  JobStatus status = samples::running(3, {0, 1, 2});
+  CHECK(summarize(status) == "3 ranks are running, and none is known to be waiting.");
+  status.phase = Phase::linking;
+  status.workers[1].state = WorkerState::linking;
+  CHECK(summarize(status) == R"(Waiting for rank 1 (task "1" on node0) to finish connecting.)");
+  status.phase = Phase::regrouping;
+  status.workers[0].state = WorkerState::joined;
+  status.workers[1].state = WorkerState::lost;
+  status.workers[2].state = WorkerState::interrupted;
+  status.missing = {1};
+  CHECK(summarize(status) == R"(1 of 3 workers has regrouped; waiting for rank 2 (task "2" on node0) and task 1.)");
+  status.phase = Phase::failed;
+  status.failure = Failure{ErrorCode::aborted, "out of \x1b[31mmemory\n  and a long trace"};
+  CHECK(summarize(status) == R"(The job has failed: out of \x1b[31mmemory.)");
+}
+
+TEST_CASE("every page but the health check needs the viewing key") {
+  CHECK(code_of(get("/healthz")) == 200);
+  for (const std::string path : {"/", "/status", "/metrics"}) {
+    CAPTURE(path);
+    CHECK(code_of(get(path + "?key=sesame")) == 200);
+    CHECK(code_of(get(path + "?a=b&key=sesame&c")) == 200);
+    CHECK(code_of(get(path, "Authorization: Bearer sesame\r\n")) == 200);
+    CHECK(code_of(get(path, "authorization:bearer  sesame \r\n")) == 200);
+    CHECK(code_of(get(path + "?key=sesame", "Authorization: Bearer of-a-proxy\r\n")) == 200);
+    CHECK(code_of(get(path), "") == 200);
+
+    for (const char* query : {"", "?key=", "?key=sesam", "?key=sesame2", "?key=SESAME", "?monkey=sesame"}) {
+      CHECK(code_of(get(path + query)) == 401);
+    }
+    CHECK(code_of(get(path, "Authorization: Basic sesame\r\n")) == 401);
+    CHECK(code_of(get(path, "X-Authorization: Bearer sesame\r\n")) == 401);
+  }
+}
+
+TEST_CASE("a stranger cannot make the tracker take a snapshot") {
+  int snapshots = 0;
+  for (const char* target : {"/healthz", "/status", "/metrics", "/elsewhere", "/status?key=sesame"}) {
+    answer_http(get(target), "sesame", [&] { return JobStatus{.restarts = ++snapshots}; });
+  }
+  CHECK(snapshots == 1);
+}
+
+TEST_CASE("a request is answered when its head is whole, however it is cut up") {
+  const std::string request = get("/status?key=sesame");
+  for (std::size_t length = 0; length < request.size(); ++length) CHECK(code_of(request.substr(0, length)) == 0);
+  CHECK(code_of(request) == 200);
+  CHECK(code_of("GET /healthz HTTP/1.0\n\n") == 200);
+}
+
+TEST_CASE("HEAD gets the headers of GET, whose length is that of the body") {
+  const std::string head = answer("HEAD /status?key=sesame HTTP/1.1\r\n\r\n").value_or("");
+  const std::string body = to_json_text(samples::gathering(4));
+  CHECK(answer(get("/status?key=sesame")) == head + body);
+  CHECK(head.find("\r\nContent-Length: " + std::to_string(body.size()) + "\r\n") != std::string::npos);
+}
+
+TEST_CASE("a request that cannot be served gets the status that says why") {
+  CHECK(code_of(get("/../status?key=sesame")) == 404);
+  CHECK(code_of("POST /status?key=sesame HTTP/1.1\r\n\r\n") == 405);
+  for (const char* start : {"\r\n", "GET\r\n", "GET /\r\n", "PRI * HTTP/2.0\r\n", "GET / HTTP/1.1\r\nno colon\r\n"}) {
+    CHECK(code_of(start) == 400);
+  }
+}
+
+TEST_CASE("a request may reach the limit on its size, but not pass it") {
+  const auto request_of = [](std::size_t size) {
+    return get("/healthz", "Cookie: " + std::string(size - get("/healthz", "Cookie: \r\n").size(), 'x') + "\r\n");
+  };
+  CHECK(code_of(request_of(HttpRequest::most_bytes)) == 200);
+  CHECK(code_of(request_of(HttpRequest::most_bytes + 1)) == 431);
+  CHECK(code_of(std::string(HttpRequest::most_bytes - 1, 'G')) == 0);
+  CHECK(code_of(std::string(HttpRequest::most_bytes, 'G')) == 431);
+}
+
+}  // namespace
+}  // namespace rallypoint

@@ -1,0 +1,211 @@
+"""The JSON, the metrics and the page, for sample jobs of any state and size."""
+
+import contextlib
+import json
+import socketserver
+import subprocess
+import threading
+import urllib.request
+
+import pytest
+from browser import Browser
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import DEADLINE, built
+
+KEY = "0123456789abcdef"
+MARKUP = """</script><img src=x onerror="document.title='obeyed'">\\"}"""
+CONTROLS = b"\x1b[2J\r\n\xff\xe2\x80\xae\xc3\xa9"
+CONTROLS_SHOWN = r"\x1b[2J\x0d\x0a\xff\xe2\x80\xaeé"
+
+
+class SampleTracker(socketserver.ThreadingTCPServer):
+    """Hands each connection to the tracker's HTTP code, with the sample that `job` names; None hangs up."""
+
+    daemon_threads = True
+    job = None
+
+    def finish_request(self, request, _):
+        if job := self.job:
+            subprocess.run([built("tests/status/answer_sample"), *job, KEY], stdin=request, stdout=request, check=False)
+
+    def url(self, path="/"):
+        return f"http://127.0.0.1:{self.server_address[1]}{path}?key={KEY}"
+
+    def get(self, path, *job):
+        self.job = job
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(self.url(path), timeout=DEADLINE) as response:
+            return response.read().decode()
+
+    def metrics(self, *job):
+        """{name: {label values: value}}, by Prometheus's parser."""
+        series = {}
+        for family in text_string_to_metric_families(self.get("/metrics", *job)):
+            assert family.documentation
+            assert family.type in ("gauge", "counter")
+            for sample in family.samples:
+                values = series.setdefault(sample.name.removeprefix("rallypoint_"), {})
+                assert tuple(sample.labels.values()) not in values
+                values[tuple(sample.labels.values())] = sample.value
+        return series
+
+
+@pytest.fixture
+def tracker():
+    with SampleTracker(("127.0.0.1", 0), None) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def browser(processes, tmp_path):
+    with contextlib.closing(Browser(processes, tmp_path)) as tab:
+        yield tab
+        tab.save_screenshot(tmp_path / "page.png")
+
+
+def test_the_json_has_its_documented_shape(tracker):
+    status = json.loads(tracker.get("/status", "running", "4"))
+    workers = status.pop("workers")
+    assert status.pop("version")
+    assert status.pop("summary").startswith('3 ranks have waited 12 s for rank 2 (task "2" on node0)')
+    assert status == {
+        "phase": "running",
+        "expected": 4,
+        "generation": 1,
+        "attempt": 0,
+        "restarts": 0,
+        "uptime": 754,
+        "missing": [],
+        "awaited": [2],
+        "failure": None,
+        "ended_generations": [],
+    }
+    assert workers[1] == {
+        "rank": 1,
+        "task_id": "1",
+        "host": "node0",
+        "pid": 4001,
+        "state": "running",
+        "restarts": 0,
+        "since_heartbeat": 0.25,
+        "calls": 7,
+        "call": {
+            "number": 7,
+            "label": "gradient",
+            "description": 'allreduce(1024 float32, sum) "gradient"',
+            "elapsed": 12,
+        },
+        "bytes_sent": 5 << 30,
+        "bytes_received": 3 << 20,
+        "time_waiting": 14.5,
+        "device_calls_enqueued": 0,
+        "device_calls_completed": 0,
+    }
+    assert (workers[2]["calls"], workers[2]["call"]) == (6, None)
+
+
+def test_the_json_shows_who_is_missing_and_why_generations_ended(tracker):
+    status = json.loads(tracker.get("/status", "gathering", "4"))
+    assert status["missing"] == ["2"]
+    assert [(one["rank"], one["task_id"]) for one in status["workers"]] == [(None, "0"), (None, "1"), (None, "3")]
+
+    status = json.loads(tracker.get("/status", "failed", "4"))
+    assert status["failure"].pop("message") in status["summary"]
+    assert status["failure"] == {"code": "peer_lost", "rank": 1, "task_id": "1", "host": "node0", "other_rank": None}
+    assert [(one["generation"], one["cause"]["rank"]) for one in status["ended_generations"]] == [(1, 1)]
+    assert status["restarts"] == status["workers"][1]["restarts"] == 1
+
+
+def test_prometheus_reads_the_metrics(tracker):
+    series = tracker.metrics("running", "1024")
+    assert [phase for (phase,), value in series["phase"].items() if value] == ["running"]
+    assert series["workers"]["running",] == series["expected_workers"][()] == len(series["rank_info"]) == 1024
+    assert [rank for (rank,), value in series["rank_awaited"].items() if value] == ["682"]
+    assert series["rank_info"]["9", "9", "node1", "4009"] == 1
+    assert {name: values["9",] for name, values in series.items() if ("9",) in values} == {
+        "rank_awaited": 0,
+        "rank_heartbeat_age_seconds": 0.25,
+        "rank_current_call_seconds": 12,
+        "rank_calls_total": 7,
+        "rank_sent_bytes_total": 5 << 30,
+        "rank_received_bytes_total": 3 << 20,
+        "rank_waiting_seconds_total": 14.5,
+        "rank_restarts_total": 0,
+    }
+    assert tracker.metrics("gathering", "4")["workers"]["joined",] == 3
+    assert tracker.metrics("failed", "4")["failure_info"] == {("peer_lost",): 1}
+
+
+@pytest.mark.parametrize(("text", "shown"), [(MARKUP, MARKUP), (CONTROLS, CONTROLS_SHOWN)], ids=["markup", "controls"])
+def test_text_from_workers_stays_text_in_the_json_and_in_labels(tracker, text, shown):
+    assert list(tracker.metrics("text", text)["rank_info"]) == [
+        ("0", shown, shown, "4000"),
+        ("1", shown, shown, "4001"),
+    ]
+
+    status = json.loads(tracker.get("/status", "text", text))
+    worker = status["workers"][0]
+    assert worker["task_id"] == worker["host"] == worker["call"]["label"] == status["failure"]["task_id"] == shown
+    assert status["summary"].isprintable()
+    assert all(line.isprintable() for line in status["failure"]["message"].split("\n"))
+
+
+@pytest.mark.ci
+def test_the_page_follows_a_job_by_itself(tracker, browser):
+    def looks():
+        return browser.each("#grid button", "element.dataset.look")
+
+    tracker.job = ("gathering", "4")
+    browser.open(tracker.url())
+    assert browser.each("#summary") == ["3 of 4 workers have joined; waiting for task 2."]
+    assert looks() == ["joined", "joined", "missing", "joined"]
+
+    tracker.job = ("running", "4")
+    browser.wait_for("#phase[data-look=running]")
+    assert looks() == ["in a call", "in a call", "awaited", "in a call"]
+    assert len(set(browser.each("#grid button", "getComputedStyle(element).backgroundColor"))) == 2
+    call = '#7 allreduce(1024 float32, sum) "gradient"'
+    row = ["1", "in a call", "1", "node0", "4001", call, "12.0 s", "0.3 s", "5.0 GiB", "3.0 MiB", "14.5 s", "0"]
+    assert browser.each("#workers tr:nth-child(2) td") == row
+
+    tracker.job = ("failed", "4")
+    assert "sent no heartbeat" in browser.wait_for("#failure:not([hidden])")[0]
+    assert "closed its connection" in browser.wait_for("#generations:not([hidden])")[0]
+
+    tracker.job = None
+    assert "No status from the tracker" in browser.wait_for("#offline:not([hidden])")[0]
+    assert looks() == ["interrupted", "lost", "interrupted", "interrupted"]
+
+    tracker.job = ("failed", "4")
+    browser.wait_for("#offline[hidden]")
+
+
+@pytest.mark.ci
+def test_a_thousand_ranks_fit_one_screen_and_the_straggler_stands_out(tracker, browser):
+    tracker.job = ("running", "1024")
+    browser.open(tracker.url())
+    fits = "element.getBoundingClientRect().bottom < innerHeight && element.scrollWidth <= element.clientWidth"
+    assert browser.each("#grid button", fits) == [True] * 1024
+    assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert browser.each("#legend span") == ["1 awaited", "1023 in a call"]
+    assert browser.each("#workers td:first-child")[:3] == ["682", "0", "1"]
+
+    browser.evaluate("document.querySelector('#grid').children[900].click()")
+    assert browser.each("#workers td:first-child") == ["900"]
+
+
+@pytest.mark.ci
+def test_text_from_workers_stays_text_in_the_page(tracker, browser):
+    tracker.job = ("text", MARKUP)
+    browser.open(tracker.url())
+    for selector in ("#summary", "#cause", "#generations", "#workers td:nth-child(3)", "#workers td:nth-child(4)"):
+        assert MARKUP in browser.each(selector)[0]
+    assert browser.each("img") == []
+    assert browser.evaluate("document.title") == "running · Rallypoint"
+    # It is one file: all that it ever fetches is the status.
+    assert set(browser.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)")) == {
+        tracker.url("/status")
+    }
