@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "common/base/time.hpp"
+#include "common/protocol/call.hpp"
+
+namespace rallypoint {
+
+/// A collective on device buffers, all of whose sizes are known. It holds nothing of the caller's stack, so a thread
+/// that is stuck with it may be left behind.
+struct DeviceCall {
+  Call call{};
+  Duration timeout = forever;
+  void* stream = nullptr;
+  /// Empty for allreduce and broadcast, which work in place on `output`.
+  std::span<const std::byte> input{};
+  std::span<std::byte> output{};
+  /// Bytes of each rank's block, where they may differ: of an allgatherv's output, or a reduce_scatter's input.
+  std::vector<std::size_t> block_sizes{};
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,90 @@
+#include "worker/device/gpu.hpp"
+
+#include <fmt/core.h>
+#include <rallypoint/error.hpp>
+
+#include <array>
+#include <cstdint>
+
+#include "common/base/secrets.hpp"
+#include "worker/device/cuda_driver.hpp"
+
+namespace rallypoint {
+
+Gpu::Current::Current(const Gpu& gpu) { cuda_driver().check(cuda_driver().push_context(gpu.context_), "select a GPU"); }
+
+Gpu::Current::~Current() {
+  void* context = nullptr;
+  cuda_driver().pop_context(&context);
+}
+
+Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
+  const CudaDriver& cuda = cuda_driver();
+  if (const int count = cuda.count_devices(); ordinal < 0 || ordinal >= count) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("there is no GPU {}, as this process sees {}; check the device's ordinal and "
+                            "CUDA_VISIBLE_DEVICES",
+                            ordinal, count));
+  }
+  cuda.check(cuda.device(&device_, ordinal), "find the GPU");
+  cuda.check(cuda.retain_primary_context(&context_, device_), "open the GPU");
+}
+
+std::string Gpu::uuid() const {
+  std::array<std::byte, 16> uuid{};
+  cuda_driver().check(cuda_driver().device_uuid(&uuid, device_), "identify the GPU");
+  return to_hex(uuid);
+}
+
+std::optional<std::string> Gpu::find_fault(std::span<const std::byte> buffer) const {
+  if (buffer.empty()) return {};
+  for (const std::byte* end : {&buffer.front(), &buffer.back()}) {
+    unsigned type = 0;
+    unsigned is_managed = 0;
+    int owner = 0;
+    std::array attributes{CudaDriver::pointer_memory_type, CudaDriver::pointer_is_managed, CudaDriver::pointer_device};
+    std::array<void*, 3> values{&type, &is_managed, &owner};
+    cuda_driver().check(cuda_driver().pointer_attributes(attributes.size(), attributes.data(), values.data(), end),
+                        "look up a buffer");
+    if (type == 0 && end == buffer.data()) return "is not in CUDA's memory; leave out the device for a host buffer";
+    if (type == 0) return fmt::format("ends before its {} bytes do; check the count and the type", buffer.size());
+    if (type == CudaDriver::device_memory && is_managed == 0 && owner != ordinal_) {
+      return fmt::format("is on GPU {}, but the call names GPU {}; name the GPU that holds it", owner, ordinal_);
+    }
+  }
+  return {};
+}
+
+void check_stream(void* stream) {
+  if (reinterpret_cast<std::uintptr_t>(stream) == CudaDriver::per_thread_stream) {
+    throw Error(ErrorCode::invalid_argument,
+                "cudaStreamPerThread would mean another stream on the thread that launches the call; create a stream");
+  }
+  int capturing = 0;
+  cuda_driver().check(cuda_driver().is_capturing(stream, &capturing), "look up the stream");
+  if (capturing != 0) {
+    throw Error(ErrorCode::invalid_argument,
+                "the stream is being captured, and a graph's replays could not be checked; make this call outside it");
+  }
+}
+
+StreamMark::StreamMark() {
+  void* event = nullptr;
+  cuda_driver().check(cuda_driver().create_event(&event, CudaDriver::event_without_timing), "create an event");
+  event_.reset(event);
+}
+
+void StreamMark::place(void* stream) {
+  cuda_driver().check(cuda_driver().record_event(event_.get(), stream), "record an event on the stream");
+}
+
+bool StreamMark::reached() const {
+  const CudaDriver::Result state = cuda_driver().query_event(event_.get());
+  if (state == CudaDriver::not_ready) return false;
+  cuda_driver().check(state, "finish the work on a stream");
+  return true;
+}
+
+void StreamMark::Destroy::operator()(void* event) const { cuda_driver().destroy_event(event); }
+
+}  // namespace rallypoint

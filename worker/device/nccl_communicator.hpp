@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "worker/device/nccl_owner.hpp"
+#include "worker/device/patience.hpp"
+
+namespace rallypoint {
+
+/// A non-blocking NCCL communicator, as the user's thread sees it: every call returns in time, whatever NCCL does.
+/// After an error, only destroy it.
+class NcclCommunicator {
+ public:
+  NcclCommunicator(const Caller& caller, const NcclLibrary& nccl, const Gpu& gpu);
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  /// Aborts unless finalized. If the abort hangs, its thread is left behind.
+  ~NcclCommunicator();
+
+  [[nodiscard]] int device() const { return device_; }
+
+  void init(const NcclLibrary::UniqueId& id, Duration timeout);
+  /// Returns once the call is on its stream.
+  void enqueue(DeviceCall work);
+  /// Waits for all that was enqueued, and for `stream` if there is one.
+  void drain(std::optional<void*> stream, Duration timeout);
+  /// The ncclComm_t, for the user's own calls.
+  void* lend(Duration timeout);
+  /// For a drained communicator. Gives up after a short while, as other ranks may have hours of work left.
+  void finalize(Duration timeout);
+
+ private:
+  [[nodiscard]] bool complete(NcclOwner::Task task, Duration timeout);
+  [[nodiscard]] bool ends_within(Duration limit) const;
+
+  Caller caller_;
+  int device_;
+  std::shared_ptr<NcclOwner> owner_;
+  std::thread thread_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,118 @@
+#include "worker/device/nccl_loader.hpp"
+
+#include <fmt/core.h>
+#include <link.h>
+#include <rallypoint/error.hpp>
+
+#include <cstdlib>
+#include <filesystem>
+#include <sstream>
+#include <vector>
+
+#include "common/base/text.hpp"
+#include "worker/device/nccl_option.hpp"
+#include "worker/device/symbols.hpp"
+
+extern "C" int ncclGetVersion(int* version);  // NOLINT(readability-identifier-naming)
+
+namespace rallypoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view nccl_option = RALLYPOINT_NCCL;
+constexpr const char* nccl_soname = "libnccl.so.2";
+
+OpenedNccl with_path(void* handle) {
+  link_map* map = nullptr;
+  dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  return {handle, map->l_name};
+}
+
+fs::path file_holding(void* function) {
+  Dl_info info{};
+  return dladdr(function, &info) != 0 ? info.dli_fname : "";
+}
+
+std::string variable_or_empty(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+void add_packages_under(const fs::path& prefix, std::vector<fs::path>& directories) {
+  if (!prefix.is_absolute()) return;
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(prefix / "lib", missing)) {
+    if (!entry.path().filename().string().starts_with("python3")) continue;
+    directories.push_back(entry.path() / "site-packages");
+    directories.push_back(entry.path() / "dist-packages");
+  }
+}
+
+/// Where Python packages may be, nearest first. There may be no interpreter in this process to ask.
+std::vector<fs::path> python_package_directories() {
+  std::vector<fs::path> directories;
+  for (fs::path above = file_holding(reinterpret_cast<void*>(&nccl_mode)); above.has_relative_path();
+       above = above.parent_path()) {
+    if (above.string().ends_with("-packages")) directories.push_back(above);
+  }
+  std::istringstream python_path(variable_or_empty("PYTHONPATH"));
+  for (std::string entry; std::getline(python_path, entry, ':');) {
+    if (!entry.empty()) directories.emplace_back(entry);
+  }
+  add_packages_under(variable_or_empty("VIRTUAL_ENV"), directories);
+  add_packages_under(variable_or_empty("CONDA_PREFIX"), directories);
+  add_packages_under(fs::path(variable_or_empty("HOME")) / ".local", directories);
+  add_packages_under("/usr/local", directories);
+  return directories;
+}
+
+[[noreturn]] void report_missing(std::string_view tried) {
+  throw Error(ErrorCode::device, fmt::format("cannot load NCCL: tried {}; {}", printable(tried), how_to_install_nccl));
+}
+
+OpenedNccl open_named(fs::path path) {
+  if (std::error_code missing; fs::is_directory(path, missing)) path /= nccl_soname;
+  void* handle = open_library(path);
+  if (handle == nullptr) report_missing(fmt::format("nccl_path ({})", loader_error()));
+  return with_path(handle);
+}
+
+OpenedNccl search() {
+  // A second copy beside PyTorch's could end up calling into it.
+  if (void* handle = open_library(nccl_soname, RTLD_NOLOAD)) return with_path(handle);
+  std::string places;
+  for (const fs::path& directory : python_package_directories()) {
+    std::error_code missing;
+    if (!fs::is_directory(directory, missing)) continue;
+    std::string outcome = directory;
+    if (const fs::path file = directory / "nvidia/nccl/lib" / nccl_soname; fs::exists(file, missing)) {
+      if (void* handle = open_library(file)) return with_path(handle);
+      outcome = loader_error();
+    }
+    places += (places.empty() ? "" : ", ") + outcome;
+  }
+  if (void* handle = open_library(nccl_soname)) return with_path(handle);
+  report_missing(fmt::format("a copy already loaded, PyPI's nvidia-nccl package ({}) and the system ({})",
+                             places.empty() ? "no Python packages found" : places, loader_error()));
+}
+
+}  // namespace
+
+std::string_view nccl_mode() { return nccl_option; }
+
+OpenedNccl open_nccl(const std::string& nccl_path) {
+  if constexpr (nccl_option == "disabled") {
+    throw Error(ErrorCode::unsupported,
+                "this build has no NCCL; rebuild with -Dnccl=dlopen, or set device_transport=staged on every rank");
+  }
+  if (!nccl_path.empty()) return open_named(nccl_path);
+  if constexpr (nccl_option == "link") {
+    // Without a reference to it, the linker would drop the library.
+    int version = 0;
+    ncclGetVersion(&version);
+  }
+  return search();
+}
+
+}  // namespace rallypoint

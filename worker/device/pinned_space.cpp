@@ -1,0 +1,56 @@
+#include "worker/device/pinned_space.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "worker/device/cuda_driver.hpp"
+
+namespace rallypoint {
+
+struct PinnedSpace::Area {
+  int device = 0;
+  std::array<Slot, 2> slots{};
+  std::atomic<bool> borrowed = true;
+
+  /// A call that failed may have left copies on its stream.
+  [[nodiscard]] bool is_free() const {
+    return !borrowed && std::ranges::all_of(slots, [](const Slot& slot) { return slot.copied.reached(); });
+  }
+};
+
+PinnedSpace::PinnedSpace(const Gpu& gpu) {
+  static std::mutex mutex;
+  // Never destroyed: at exit the driver may be gone first.
+  static auto& pool = *new std::list<std::unique_ptr<Area>>;
+  std::unique_lock lock(mutex);
+  for (const std::unique_ptr<Area>& area : pool) {
+    if (area->device != gpu.ordinal() || !area->is_free()) continue;
+    area_ = area.get();
+    area_->borrowed = true;
+    return;
+  }
+  lock.unlock();
+
+  auto area = std::make_unique<Area>();
+  area->device = gpu.ordinal();
+  void* memory = nullptr;
+  cuda_driver().check(cuda_driver().allocate_pinned(&memory, area->slots.size() * 2 * chunk_bytes, 0),
+                      "pin host memory for staging");
+  for (auto* next = static_cast<std::byte*>(memory); Slot & slot : area->slots) {
+    slot.input = next;
+    slot.output = next + chunk_bytes;
+    next += 2 * chunk_bytes;
+  }
+  lock.lock();
+  area_ = pool.emplace_back(std::move(area)).get();
+}
+
+PinnedSpace::~PinnedSpace() { area_->borrowed = false; }
+
+PinnedSpace::Slot& PinnedSpace::slot_for(std::size_t chunk) { return area_->slots[chunk % area_->slots.size()]; }
+
+}  // namespace rallypoint

@@ -1,0 +1,162 @@
+#include "worker/device/staging.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "common/base/data_type.hpp"
+#include "common/base/limits.hpp"
+#include "common/base/text.hpp"
+#include "worker/device/cuda_driver.hpp"
+#include "worker/device/pinned_space.hpp"
+
+namespace rallypoint {
+namespace {
+
+void wait_for_mark(const Caller& caller, const StreamMark& mark, Duration timeout) {
+  if (caller.wait(timeout, [&] { return mark.reached(); })) return;
+  const std::string what = fmt::format(
+      "waited {} for its own CUDA stream; look for a kernel that does not end, or raise timeout", describe(timeout));
+  raise(caller.backend.fail(blame(ErrorCode::timeout, caller.backend.membership().who(), what)));
+}
+
+template <class Byte>
+std::vector<std::span<Byte>> split_by_rank(std::span<Byte> whole, const DeviceCall& work, std::size_t world_size) {
+  std::vector<std::span<Byte>> blocks;
+  for (std::size_t rank = 0, offset = 0; rank < world_size; offset += blocks[rank++].size()) {
+    blocks.push_back(
+        whole.subspan(offset, work.block_sizes.empty() ? whole.size() / world_size : work.block_sizes[rank]));
+  }
+  return blocks;
+}
+
+/// Every collective reads some blocks of device memory and writes some. Chunk k is the same collective on the k-th
+/// piece of each block, packed together, so that all ranks have their share of work in every chunk.
+class StagedCall {
+ public:
+  StagedCall(const Caller& caller, const Gpu& gpu, const DeviceCall& work) : caller_(caller), work_(work), space_(gpu) {
+    const Membership& self = caller.backend.membership();
+    if (work.call.kind == CallKind::reduce_scatter) {
+      sources_ = split_by_rank(work.input, work, self.world_size);
+      targets_ = {work.output};
+    } else if (!in_place()) {
+      sources_ = {work.input};
+      targets_ = split_by_rank(work.output, work, self.world_size);
+    } else {
+      const bool is_root = work.call.root == self.rank;
+      if (work.call.kind == CallKind::allreduce || is_root) sources_ = {work.output};
+      if (work.call.kind == CallKind::allreduce || !is_root) targets_ = {work.output};
+    }
+    const std::size_t width = size_of(work.call.type);
+    piece_bytes_ = PinnedSpace::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
+    if (piece_bytes_ == 0) throw Error(ErrorCode::unsupported, "the group is too large for staging; use NCCL");
+    const auto cover = [&](std::size_t size) { chunks_ = std::max(chunks_, (size + piece_bytes_ - 1) / piece_bytes_); };
+    for (const auto& block : sources_) cover(block.size());
+    for (const auto& block : targets_) cover(block.size());
+  }
+
+  void run() {
+    download(0);
+    for (std::size_t chunk = 0; chunk < chunks_; ++chunk) {
+      // The stream puts this after the upload of the previous chunk, which used the same slot.
+      if (chunk + 1 < chunks_) download(chunk + 1);
+      wait_for_mark(caller_, space_.slot_for(chunk).copied, work_.timeout);
+      exchange(chunk);
+      upload(chunk);
+    }
+    wait_for_mark(caller_, space_.slot_for(chunks_ - 1).copied, work_.timeout);
+  }
+
+ private:
+  [[nodiscard]] bool in_place() const {
+    return work_.call.kind == CallKind::allreduce || work_.call.kind == CallKind::broadcast;
+  }
+
+  template <class Byte>
+  [[nodiscard]] std::span<Byte> piece(std::span<Byte> block, std::size_t chunk) const {
+    const std::size_t start = std::min(block.size(), chunk * piece_bytes_);
+    return block.subspan(start, std::min(block.size() - start, piece_bytes_));
+  }
+
+  template <class Byte>
+  [[nodiscard]] std::size_t packed_size(const std::vector<std::span<Byte>>& blocks, std::size_t chunk) const {
+    std::size_t size = 0;
+    for (const std::span<Byte> block : blocks) size += piece(block, chunk).size();
+    return size;
+  }
+
+  void download(std::size_t chunk) {
+    PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    std::byte* next = in_place() ? slot.output : slot.input;
+    for (const std::span<const std::byte> block : sources_) {
+      const std::span from = piece(block, chunk);
+      if (from.empty()) continue;
+      cuda_.check(cuda_.download(next, from.data(), from.size(), work_.stream), "copy from the GPU");
+      next += from.size();
+    }
+    slot.copied.place(work_.stream);
+  }
+
+  void upload(std::size_t chunk) {
+    PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    const std::byte* next = slot.output;
+    for (const std::span<std::byte> block : targets_) {
+      const std::span to = piece(block, chunk);
+      if (to.empty()) continue;
+      cuda_.check(cuda_.upload(to.data(), next, to.size(), work_.stream), "copy to the GPU");
+      next += to.size();
+    }
+    slot.copied.place(work_.stream);
+  }
+
+  void exchange(std::size_t chunk) {
+    const PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    Request request{.call = work_.call, .timeout = work_.timeout};
+    if (!in_place()) request.input = {slot.input, packed_size(sources_, chunk)};
+    request.output = {slot.output, in_place() ? piece(work_.output, chunk).size() : packed_size(targets_, chunk)};
+
+    const std::size_t width = size_of(work_.call.type);
+    std::vector<std::size_t> counts;
+    const std::function<void*(std::size_t)> allocate = [&](std::size_t) { return slot.output; };
+    if (work_.call.kind == CallKind::allgatherv) {
+      request.allocate = &allocate;
+      request.sizes = &counts;
+    } else {
+      request.call.count = (in_place() ? request.output.size() : request.input.size()) / width;
+      if (!work_.block_sizes.empty()) {
+        for (const std::span<const std::byte> block : sources_) counts.push_back(piece(block, chunk).size() / width);
+        request.counts = counts;
+      }
+    }
+    // Calls of different sizes would otherwise agree until the shorter one ran out.
+    if (chunks_ > 1) {
+      request.call.shape = signature(work_.call);
+      request.call.label = shortened("part of " + describe(work_.call), limits::label_bytes);
+    }
+    caller_.backend.perform(request);
+  }
+
+  const CudaDriver& cuda_ = cuda_driver();
+  const Caller& caller_;
+  const DeviceCall& work_;
+  PinnedSpace space_;
+  std::vector<std::span<const std::byte>> sources_;
+  std::vector<std::span<std::byte>> targets_;
+  std::size_t piece_bytes_ = 0;
+  std::size_t chunks_ = 1;
+};
+
+}  // namespace
+
+void perform_staged(const Caller& caller, const Gpu& gpu, const DeviceCall& work) {
+  StagedCall(caller, gpu, work).run();
+}
+
+void wait_for_stream(const Caller& caller, void* stream, Duration timeout) {
+  StreamMark end;
+  end.place(stream);
+  wait_for_mark(caller, end, timeout);
+}
+
+}  // namespace rallypoint
