@@ -1,0 +1,314 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/base/limits.hpp"
+#include "tracker/xgboost/job.hpp"
+
+namespace rallypoint::xgboost {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A Job on a made-up clock, and all that it has asked for.
+class Scene {
+ public:
+  explicit Scene(TrackerConfig config) : workers_(config.workers), job_(silenced(std::move(config)), now_) {}
+
+  /// Opens a connection and says nothing yet.
+  Caller call(const std::string& host = "10.0.0.1") {
+    job_.on_call(++last_caller_, host);
+    return last_caller_;
+  }
+
+  Caller start(const std::string& task_id, const std::string& host = "10.0.0.1") {
+    const Caller caller = call(host);
+    job_.on_request(caller, {.task_id = task_id, .port = port_of(caller), .error_port = 1}, now_);
+    return caller;
+  }
+
+  /// Starts tasks 0 to N - 1 and lets them link up.
+  std::vector<Caller> start_group() {
+    std::vector<Caller> group(static_cast<std::size_t>(workers_));
+    for (int task = 0; Caller & caller : group) caller = start(std::to_string(task++));
+    for (const Caller caller : group) hang_up(caller);
+    return group;
+  }
+
+  Caller say(Command command, int rank, Caller caller) {
+    job_.on_request(caller, {command, rank, std::to_string(rank), workers_, 0, 0, "out of memory"}, now_);
+    return caller;
+  }
+  void finalize(int rank) { hang_up(say(Command::shutdown, rank, call())); }
+  void hang_up(Caller caller) { job_.on_hangup(caller, now_); }
+  void kill(Caller worker) { job_.on_watch_ended(worker, "its connection closed", now_); }
+  void report_exit(std::string_view task_id) { job_.on_exit_reported(task_id, "exited with status 3", now_); }
+  void cancel() { job_.cancel({ErrorCode::cancelled, "stopped"}); }
+  void advance(Duration time) { job_.on_tick(now_ += time); }
+
+  static int port_of(Caller worker) { return 9000 + static_cast<int>(worker); }
+  [[nodiscard]] JobStatus status() const { return job_.status(now_); }
+  [[nodiscard]] Failure failure() const { return status().failure.value_or(Failure{}); }
+
+  template <class Kind>
+  std::vector<Kind> all() {
+    for (Action& action : job_.take_actions()) actions_.push_back(std::move(action));
+    std::vector<Kind> found;
+    for (const Action& action : actions_) {
+      if (const Kind* one = std::get_if<Kind>(&action)) found.push_back(*one);
+    }
+    return found;
+  }
+
+  std::string heard_by(Caller caller) {
+    std::string bytes;
+    for (const Reply& reply : all<Reply>()) bytes += reply.caller == caller ? reply.bytes : "";
+    return bytes;
+  }
+  bool was_dismissed(Caller caller) { return std::ranges::count(all<Dismiss>(), caller, &Dismiss::caller) == 1; }
+  std::set<Caller> signalled(std::string_view signal) {
+    std::set<Caller> workers;
+    for (const Unwatch& unwatch : all<Unwatch>()) {
+      if (unwatch.signal == signal) workers.insert(unwatch.worker);
+    }
+    return workers;
+  }
+
+  /// "none", "success" or the failure's code.
+  std::string verdict() {
+    const std::vector<Verdict> verdicts = all<Verdict>();
+    REQUIRE(verdicts.size() <= 1);
+    if (verdicts.empty()) return "none";
+    const std::optional<Failure>& cause = verdicts.front().failure;
+    return std::string(cause ? to_string(cause->code) : "success");
+  }
+
+ private:
+  static TrackerConfig silenced(TrackerConfig config) {
+    config.log.threshold = LogLevel::off;
+    return config;
+  }
+
+  int workers_;
+  Instant now_{};
+  Job job_;
+  Caller last_caller_ = 0;
+  std::vector<Action> actions_;
+};
+
+bool mentions(const Failure& failure, std::string_view text) { return failure.message.find(text) != std::string::npos; }
+
+std::string framed(const std::string& json) {
+  const auto length = static_cast<std::uint32_t>(json.size());
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
+}
+
+std::string request_of(const std::string& command, const std::string& task_id = "7") {
+  return std::string(greeting) + framed(R"({"rank":0,"task_id":")" + task_id + R"(","world_size":-1})") +
+         framed(command);
+}
+
+TEST_CASE("a request is read when all of it has come") {
+  const std::string bytes = request_of(R"({"cmd":1, "error_port":81, "port":80, "of_a_later_release":[]})");
+  for (std::size_t length = 0; length < bytes.size(); ++length) CHECK_FALSE(parse_request(bytes.substr(0, length)));
+  const Request request = parse_request(bytes).value_or(Request{});
+  CHECK(request.task_id == "7");
+  CHECK(request.port == 80);
+  CHECK(request.error_port == 81);
+}
+
+TEST_CASE("what cannot be a request is rejected") {
+  CHECK_THROWS(parse_request("G"));
+  CHECK_THROWS(parse_request(std::string(greeting) + "\xff\xff\xff\xff"));
+  CHECK_THROWS(parse_request(request_of(R"({"cmd":2})", std::string(limits::task_id_bytes + 1, 'x'))));
+  CHECK_THROWS(parse_request(request_of(R"({"cmd":2,"x":)" + std::string(99, '[') + std::string(99, ']') + "}")));
+  CHECK_THROWS(parse_request(request_of(std::string(limits::message_bytes + 1, ' ')).substr(0, 100)));
+  for (const char* command : {"", "{", "[]", "{}", R"({"cmd":0})", R"({"cmd":5})", R"({"cmd":"2"})", R"({"cmd":1})",
+                              R"({"cmd":4,"msg":1})", R"({"cmd":1,"error_port":1,"port":65536})"}) {
+    CAPTURE(command);
+    CHECK_THROWS(parse_request(request_of(command)));
+  }
+}
+
+TEST_CASE("ranks follow XGBoost's order of bytes, and each worker hears of the next") {
+  Scene scene({.workers = 3});
+  const Caller two = scene.start("2", "10.0.0.1");
+  const Caller ten = scene.start("10", "10.0.0.3");
+  CHECK(scene.heard_by(two) == world_size_frame(3));
+  const Caller one = scene.start("1", "10.0.0.2");
+  CHECK(scene.heard_by(one) == world_size_frame(3) + next_worker_frame({"10.0.0.3", Scene::port_of(ten)}, 1));
+  CHECK(scene.heard_by(ten) == world_size_frame(3) + next_worker_frame({"10.0.0.1", Scene::port_of(two)}, 2));
+  CHECK(scene.heard_by(two) == world_size_frame(3) + next_worker_frame({"10.0.0.2", Scene::port_of(one)}, 0));
+}
+
+TEST_CASE("sorting by host comes before the task id") {
+  Scene scene({.workers = 3, .sort_by = SortBy::host});
+  scene.start("a", "10.0.0.9");
+  scene.start("c", "10.0.0.10");
+  scene.start("b", "10.0.0.10");
+  std::string order;
+  for (const WorkerStatus& worker : scene.status().workers) order += worker.who.task_id;
+  CHECK(order == "bca");
+}
+
+TEST_CASE("the job succeeds, and the error ports are released, only when every rank has finished finalizing") {
+  Scene scene({.workers = 2});
+  const auto group = scene.start_group();
+  scene.advance(24h);
+  scene.finalize(0);
+  scene.finalize(0);
+  scene.kill(group[0]);
+  scene.hang_up(scene.say(Command::shutdown, 1, scene.call("10.9.9.9")));
+  const Caller farewell = scene.say(Command::shutdown, 1, scene.call());
+  CHECK(scene.verdict() == "none");
+  CHECK(scene.signalled(release_signal).empty());
+  scene.hang_up(farewell);
+  CHECK(scene.verdict() == "success");
+  CHECK(scene.signalled(release_signal).contains(group[1]));
+  scene.cancel();
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("a worker that never comes is named, and the others are sent away") {
+  Scene scene({.workers = 3, .join_timeout = 10s});
+  scene.advance(1h);
+  const Caller waiting = scene.start("0");
+  scene.start("2");
+  scene.advance(9s);
+  CHECK(scene.status().missing == std::vector{1});
+  CHECK(scene.verdict() == "none");
+  scene.advance(1s);
+  CHECK(scene.verdict() == "timeout");
+  CHECK(mentions(scene.failure(), "only 2 of 3 workers joined within 10 s (missing: task 1)"));
+  CHECK(scene.was_dismissed(waiting));
+}
+
+TEST_CASE("without numbered ids, the timeout lists who came") {
+  Scene scene({.workers = 2, .join_timeout = 10s});
+  scene.start("first");
+  scene.advance(10s);
+  CHECK(mentions(scene.failure(), R"(present: task "first" on 10.0.0.1)"));
+}
+
+TEST_CASE("a worker that dies while the group gathers leaves its place open") {
+  Scene scene({.workers = 2});
+  scene.kill(scene.start("0"));
+  scene.hang_up(scene.start("0"));
+  CHECK(scene.status().workers.empty());
+  scene.start_group();
+  CHECK(scene.status().phase == Phase::running);
+}
+
+TEST_CASE("a launcher's report ends the wait for a worker that cannot come") {
+  Scene scene({.workers = 2, .max_attempts = 2});
+  scene.report_exit("1");
+  CHECK(scene.verdict() == "peer_lost");
+  CHECK(mentions(scene.failure(), R"(task "1" exited with status 3)"));
+}
+
+TEST_CASE("a dead worker is named at once, and the survivors are ended only on request") {
+  for (const bool end_workers : {false, true}) {
+    Scene scene({.workers = 4, .end_workers = end_workers});
+    const auto group = scene.start_group();
+    scene.finalize(3);
+    scene.kill(group[1]);
+    CHECK(scene.verdict() == "peer_lost");
+    CHECK(scene.failure().rank == 1);
+    CHECK(scene.signalled(exit_signal) == (end_workers ? std::set{group[0], group[2]} : std::set<Caller>{}));
+  }
+}
+
+TEST_CASE("an exit that overtakes its shutdown is no failure") {
+  Scene scene({.workers = 1});
+  const auto group = scene.start_group();
+  const Caller late = scene.call();
+  scene.kill(group[0]);
+  scene.report_exit("0");
+  scene.advance(Job::overtaking_time - 1ms);
+  scene.hang_up(scene.say(Command::shutdown, 0, late));
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("a silent connection only delays the verdict, which blames the first to go") {
+  Scene scene({.workers = 2});
+  const auto group = scene.start_group();
+  scene.call();
+  scene.kill(group[1]);
+  scene.kill(group[0]);
+  scene.advance(Job::overtaking_time);
+  CHECK(scene.verdict() == "peer_lost");
+  CHECK(scene.failure().rank == 1);
+}
+
+TEST_CASE("a reported error fails the job, although all shut down afterwards") {
+  Scene scene({.workers = 1});
+  scene.start_group();
+  scene.say(Command::error, 0, scene.call());
+  scene.finalize(0);
+  CHECK(scene.verdict() == "aborted");
+  CHECK(mentions(scene.failure(), "out of memory"));
+}
+
+TEST_CASE("a worker that does not link up, or does not follow the others out, is named") {
+  Scene scene({.workers = 2, .join_timeout = 10s});
+  SUBCASE("linking") {
+    const Caller linked = scene.start("0");
+    scene.start("1");
+    scene.hang_up(linked);
+  }
+  SUBCASE("leaving") {
+    scene.start_group();
+    scene.finalize(0);
+  }
+  scene.advance(9s);
+  CHECK(scene.verdict() == "none");
+  scene.advance(1s);
+  CHECK(scene.verdict() == "timeout");
+  CHECK(scene.failure().rank == 1);
+}
+
+TEST_CASE("one worker too many is sent away alone") {
+  Scene scene({.workers = 1});
+  scene.start_group();
+  CHECK(scene.was_dismissed(scene.start("1")));
+  scene.finalize(0);
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("a retried stage opens a new round, which the old workers cannot disturb") {
+  Scene scene({.workers = 2, .max_attempts = 2});
+  const auto old = scene.start_group();
+  SUBCASE("after a death") { scene.kill(old[1]); }
+  SUBCASE("while the old round seems alive") {}
+  const Caller first = scene.start("0");
+  scene.finalize(0);
+  const Caller second = scene.start("1");
+  scene.finalize(1);
+  scene.kill(old[0]);
+  scene.hang_up(first);
+  scene.hang_up(second);
+  const JobStatus status = scene.status();
+  CHECK(std::ranges::count(status.workers, WorkerState::running, &WorkerStatus::state) == 2);
+  CHECK(status.attempt == 1);
+  CHECK(status.ended_generations.size() == 1);
+  scene.finalize(0);
+  scene.finalize(1);
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("the wait for a retry ends with the first cause") {
+  Scene scene({.workers = 2, .max_attempts = 2, .rejoin_timeout = 5s});
+  scene.kill(scene.start_group()[1]);
+  scene.advance(4s);
+  CHECK(scene.verdict() == "none");
+  SUBCASE("at its limit") { scene.advance(1s); }
+  SUBCASE("when the tracker is stopped") { scene.cancel(); }
+  CHECK(scene.verdict() == "peer_lost");
+  CHECK(scene.was_dismissed(scene.start("0")));
+}
+
+}  // namespace
+}  // namespace rallypoint::xgboost
