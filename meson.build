@@ -25,11 +25,14 @@ subdir('common')
 subdir('tracker')
 subdir('worker')
 
+exports = meson.current_source_dir() / 'tools/packaging/exports.map'
 libraries = both_libraries('rallypoint', library_sources,
   include_directories: private_includes,
   dependencies: library_dependencies,
   cpp_args: '-DRALLYPOINT_VERSION="@0@"'.format(meson.project_version()),
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
   version: meson.project_version(),
   install: true)
 

@@ -110,7 +110,7 @@ pid_t Children::start(const Launch& launch) {
 
   // Unlike posix_spawn, vfork lets the child ask for the parent-death signal; unlike fork, it copies nothing.
   volatile int exec_error = 0;
-  const pid_t child = vfork();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (child == 0) {
     prepare_child(launch, launcher, inherited_file_limit_);
     execvpe(arguments.front(), arguments.data(), environment.data());
