@@ -43,6 +43,14 @@ rallypoint_internals = declare_dependency(
   link_with: libraries.get_static_lib(),
   dependencies: library_dependencies)
 
+if is_variable('federated_sources')
+  federated_plugin = shared_module('rallypoint_federated-' + meson.project_version(), federated_sources,
+    include_directories: private_includes,
+    dependencies: federated_dependencies,
+    gnu_symbol_visibility: 'inlineshidden',
+    install: true)
+endif
+
 subdir('tools')
 subdir('examples')
 if get_option('tests')

@@ -1,0 +1,1 @@
+library_sources += files('backend.cpp', 'server_link.cpp')

@@ -1,0 +1,69 @@
+#include "common/federated/loader.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "common/base/failure.hpp"
+#include "common/base/text.hpp"
+
+namespace rallypoint::federated {
+namespace {
+
+// gRPC has one log for the process, so its messages are shown once anyone has asked for that much detail.
+std::atomic<bool> shows_grpc_log{false};
+
+std::string plugin_path() {
+  const char* const chosen = std::getenv("RALLYPOINT_FEDERATED_PLUGIN");  // NOLINT(concurrency-mt-unsafe)
+  if (chosen != nullptr && !trim(chosen).empty()) return std::string(trim(chosen));
+  Dl_info library{};
+  dladdr(&shows_grpc_log, &library);
+  const std::string_view path = library.dli_fname;
+  return fmt::format("{}librallypoint_federated-{}.so", path.substr(0, path.rfind('/') + 1), version());
+}
+
+const rpc::Plugin& load_plugin(Logger log) {
+  // Never closed: gRPC's threads outlive its objects.
+  void* const handle = dlopen(plugin_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto* const plugin = handle ? static_cast<const rpc::Plugin*>(dlsym(handle, rpc::plugin_symbol)) : nullptr;
+  if (plugin == nullptr) {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("federated mode needs a plug-in, which could not be loaded: {}; install gRPC (on Debian: "
+                            "libgrpc++-dev libssl-dev protobuf-compiler), then build Rallypoint with `meson setup "
+                            "-Dfederated=enabled`, or for Python run `pip install --force-reinstall --no-cache-dir "
+                            "-Csetup-args=-Dfederated=enabled .` in its source directory. RALLYPOINT_FEDERATED_PLUGIN "
+                            "names the file if it is elsewhere",
+                            printable(dlerror())));  // NOLINT(concurrency-mt-unsafe): glibc's is per thread.
+  }
+  if (log.threshold == LogLevel::debug) shows_grpc_log = true;
+  plugin->set_log([](const char* text) {
+    if (shows_grpc_log) Logger{LogLevel::debug}.debug(fmt::format("gRPC: {}", text));
+  });
+  return *plugin;
+}
+
+[[noreturn]] void raise_bad_certificate(const std::invalid_argument& error) {
+  throw Error(ErrorCode::invalid_argument, printable(error.what()));
+}
+
+}  // namespace
+
+bool has_plugin() { return access(plugin_path().c_str(), R_OK) == 0; }
+
+std::unique_ptr<rpc::Client> dial(const std::string& address, const rpc::Options& options, Logger log) try {
+  return load_plugin(log).dial(address, options);
+} catch (const std::invalid_argument& error) {
+  raise_bad_certificate(error);
+}
+
+std::unique_ptr<rpc::Server> serve(const rpc::ServerOptions& options, Logger log) try {
+  return load_plugin(log).serve(options);
+} catch (const std::invalid_argument& error) {
+  raise_bad_certificate(error);
+}
+
+}  // namespace rallypoint::federated

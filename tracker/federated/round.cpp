@@ -1,0 +1,117 @@
+#include "tracker/federated/round.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "common/base/data_type.hpp"
+#include "common/federated/notes.hpp"
+#include "common/reduce/reduce.hpp"
+
+namespace rallypoint::federated {
+namespace {
+
+using rpc::Method;
+
+bool agree(const Contribution& one, const Contribution& other) {
+  const auto shape = [](const rpc::Message& message) {
+    const bool has_equal_parts = message.method == Method::allreduce || message.method == Method::allgather;
+    return std::tuple(message.method, message.data_type, message.operation, message.root,
+                      has_equal_parts ? message.payload.size() : 0);
+  };
+  return one.call == other.call && shape(one.message) == shape(other.message);
+}
+
+std::string combine(Round& round) {
+  rpc::Message& first = round.contributions.begin()->second.message;
+  if (first.method == Method::broadcast) return std::move(round.contributions.at(first.root).message.payload);
+  if (first.method != Method::allreduce) first.payload.reserve(round.result_bytes());
+  for (auto& [rank, contribution] : round.contributions) {
+    if (rank == 0) continue;
+    const std::string part = std::move(contribution.message.payload);
+    if (first.method == Method::allreduce) {
+      const auto type = static_cast<DataType>(first.data_type);
+      auto* const total = reinterpret_cast<std::byte*>(first.payload.data());
+      reduce_kernel(type, static_cast<Op>(first.operation))(
+          total, total, reinterpret_cast<const std::byte*>(part.data()), part.size() / size_of(type));
+    } else {
+      first.payload += part;
+    }
+  }
+  return std::move(first.payload);
+}
+
+}  // namespace
+
+std::optional<std::string> find_flaw(const rpc::Message& message, int world_size) {
+  if (message.payload.size() > max_payload_bytes) {
+    return fmt::format("sent {} bytes at once; the limit is {}", message.payload.size(), max_payload_bytes);
+  }
+  if (message.method == Method::broadcast && (message.root < 0 || message.root >= world_size)) {
+    return fmt::format("sent a broadcast from root {}; the ranks are 0 to {}", message.root, world_size - 1);
+  }
+  if (message.method != Method::allreduce) return {};
+  const auto type = static_cast<DataType>(message.data_type);
+  const auto op = static_cast<Op>(message.operation);
+  if (!is_valid(type) || !is_valid(op) || op == Op::mean || !applies_to(op, type)) {
+    return fmt::format(
+        "sent an allreduce of data_type {} with reduce_operation {}; the types are 0 to 12, the operations are 0 to 5, "
+        "and the bitwise ones take integers",
+        message.data_type, message.operation);
+  }
+  if (message.payload.size() % size_of(type) != 0) {
+    return fmt::format("sent {} bytes as {}; send whole elements", message.payload.size(), to_string(type));
+  }
+  return {};
+}
+
+Call implied_call(const rpc::Message& message) {
+  Call call{.number = message.sequence + 1, .kind = CallKind::allgatherv};
+  if (message.method == Method::allreduce) {
+    call.kind = CallKind::allreduce;
+    call.type = static_cast<DataType>(message.data_type);
+    call.op = static_cast<Op>(message.operation);
+    call.count = message.payload.size() / size_of(call.type);
+  } else if (message.method == Method::allgather) {
+    call.kind = CallKind::allgather;
+    call.count = message.payload.size();
+  } else if (message.method == Method::broadcast) {
+    call.kind = CallKind::broadcast;  // Without a count, which only the root reveals.
+    call.root = message.root;
+  }
+  return call;
+}
+
+void Round::add(Contribution contribution, Instant now) {
+  if (!disagrees_since && !contributions.empty() && !agree(contribution, contributions.begin()->second)) {
+    disagrees_since = now;
+  }
+  const int rank = contribution.message.rank;
+  contributions.emplace(rank, std::move(contribution));
+}
+
+std::size_t Round::result_bytes() const {
+  const rpc::Message& first = contributions.begin()->second.message;
+  if (first.method == Method::allreduce) return first.payload.size();
+  if (first.method == Method::broadcast) return contributions.at(first.root).message.payload.size();
+  std::size_t total = 0;
+  for (const auto& [rank, contribution] : contributions) total += contribution.message.payload.size();
+  return total;
+}
+
+void Round::complete() {
+  rpc::Answer answer;
+  try {
+    answer.payload = std::make_shared<const std::string>(combine(*this));
+  } catch (const std::bad_alloc&) {
+    answer = {.status = rpc::Answer::Status::failed, .reason = "the server is out of memory"};
+  }
+  for (const auto& [rank, contribution] : contributions) {
+    const rpc::Message& message = contribution.message;
+    // Unlike a stock client, our own root does not expect its bytes back.
+    const bool has_it = message.method == Method::broadcast && rank == message.root && !message.details.empty();
+    contribution.respond(has_it && answer.payload ? rpc::Answer{} : answer);
+  }
+}
+
+}  // namespace rallypoint::federated

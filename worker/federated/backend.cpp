@@ -1,0 +1,215 @@
+#include "worker/backend/backend.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <numeric>
+
+#include "common/base/data_type.hpp"
+#include "common/reduce/reduce.hpp"
+#include "worker/federated/server_link.hpp"
+
+namespace rallypoint {
+namespace federated {
+namespace {
+
+/// Every collective is one long result that arrives in pieces, to which this party sends a part and of which it keeps
+/// a part. Each part is a buffer and the offset in the result at which it lies.
+struct Transfer {
+  /// The method and its arguments.
+  rpc::Message header{};
+  std::size_t total = 0;
+  std::span<const std::byte> sent{};
+  std::size_t sent_at = 0;
+  std::span<std::byte> kept{};
+  std::size_t kept_at = 0;
+};
+
+/// The part of `buffer`, which lies at `offset`, that falls in [begin, end).
+template <class Byte>
+std::span<Byte> overlap(std::span<Byte> buffer, std::size_t offset, std::size_t begin, std::size_t end) {
+  const auto clip = [&](std::size_t position) { return std::clamp(position, offset, offset + buffer.size()) - offset; };
+  return buffer.subspan(clip(begin), clip(end) - clip(begin));
+}
+
+class FederatedBackend final : public Backend {
+ public:
+  FederatedBackend(const WorkerConfig& config, Countdown joining)
+      : membership_(make_membership(config)), link_(config, membership_.who(), joining) {
+    link_.wait_for_group(joining);
+  }
+
+  [[nodiscard]] const Membership& membership() const override { return membership_; }
+
+  [[nodiscard]] Activity activity() const override {
+    Activity activity = calls_.activity();
+    activity.bytes_sent = bytes_sent_;
+    activity.bytes_received = bytes_received_;
+    activity.time_waiting = time_waiting_;
+    return activity;
+  }
+
+  void perform(Request& request) override {
+    link_.raise_any_failure();
+    calls_.enter(request.call);
+    details_ = to_text(Note{.call = request.call});
+    countdown_ = Countdown(request.timeout);
+    dispatch(request);
+    calls_.complete();
+  }
+
+  void print(std::string_view text) override { link_.print(text); }
+  void leave() override { link_.leave(); }
+  Failure fail(const Failure& failure) noexcept override { return link_.fail({.failure = failure}, failure); }
+  [[nodiscard]] std::optional<Failure> failure() const override { return link_.failure(); }
+
+ private:
+  static Membership make_membership(const WorkerConfig& config) {
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    return {.rank = config.federated.rank,
+            .world_size = config.federated.world_size,
+            .task_id = std::to_string(config.federated.rank),
+            .host = host.data()};
+  }
+
+  [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(membership_.rank); }
+  [[nodiscard]] std::size_t world_size() const { return static_cast<std::size_t>(membership_.world_size); }
+
+  void dispatch(const Request& request) {
+    switch (request.call.kind) {
+      case CallKind::allreduce:
+        return reduce(request.call, request.output, request.output, 0);
+      case CallKind::reduce_scatter:
+        return reduce(request.call, request.input, request.output, own_block(request));
+      case CallKind::broadcast:
+        return broadcast(request.output, request.call.root);
+      case CallKind::allgather:
+        return gather(request.input, rank() * request.input.size(), request.output);
+      case CallKind::allgatherv:
+        *request.sizes = gather_uneven(request.input, *request.allocate);
+        return;
+      case CallKind::allreducev:
+        return merge(*request.value, *request.merge);
+      default:
+        return gather({}, 0, {});
+    }
+  }
+
+  [[nodiscard]] std::size_t own_block(const Request& request) const {
+    if (request.counts.empty()) return rank() * request.output.size();
+    const auto earlier = request.counts.first(rank());
+    return std::reduce(earlier.begin(), earlier.end()) * size_of(request.call.type);
+  }
+
+  void reduce(const Call& call, std::span<const std::byte> input, std::span<std::byte> output, std::size_t output_at) {
+    const rpc::Message header{.method = rpc::Method::allreduce,
+                              .data_type = static_cast<int>(call.type),
+                              .operation = static_cast<int>(call.op == Op::mean ? Op::sum : call.op)};
+    transfer({header, input.size(), input, 0, output, output_at});
+    if (call.op == Op::mean)
+      divide(output.data(), output.size() / size_of(call.type), call.type, membership_.world_size);
+  }
+
+  void broadcast(std::span<std::byte> buffer, int root) {
+    const rpc::Message header{.method = rpc::Method::broadcast, .root = root};
+    if (root == membership_.rank) return transfer({.header = header, .total = buffer.size(), .sent = buffer});
+    transfer({.header = header, .total = buffer.size(), .kept = buffer});
+  }
+
+  void gather(std::span<const std::byte> mine, std::size_t offset, std::span<std::byte> all) {
+    transfer({{.method = rpc::Method::allgather_v}, all.size(), mine, offset, all});
+  }
+
+  std::vector<std::size_t> gather_uneven(std::span<const std::byte> mine,
+                                         const std::function<void*(std::size_t)>& allocate) {
+    std::vector sizes(world_size(), mine.size());
+    gather(std::as_bytes(std::span(sizes).first(1)), rank() * sizeof sizes[0],
+           std::as_writable_bytes(std::span(sizes)));
+    std::size_t total = 0;
+    for (const std::size_t size : sizes) {
+      if (__builtin_add_overflow(total, size, &total) || sizes[rank()] != mine.size()) reject_answer();
+    }
+    auto* const all = static_cast<std::byte*>(allocate(total));
+    gather(mine, std::reduce(sizes.begin(), sizes.begin() + membership_.rank), {all, total});
+    return sizes;
+  }
+
+  /// The server cannot run the caller's function, so each party merges all the values.
+  void merge(Bytes& value, const Merge& merge_next) {
+    Bytes all;
+    const std::vector<std::size_t> sizes = gather_uneven(value, [&](std::size_t total) {
+      all.resize(total);
+      return all.data();
+    });
+    const std::byte* next = all.data() + sizes.front();
+    value.assign(std::as_const(all).data(), next);
+    for (const std::size_t size : std::span(sizes).subspan(1)) {
+      merge_next(value, Bytes(next, next + size));
+      next += size;
+    }
+  }
+
+  /// Keeps several pieces in flight. Even an empty transfer takes a round, in which the server compares the calls.
+  void transfer(const Transfer& whole) {
+    const std::size_t pieces = std::max<std::size_t>(1, (whole.total + piece_bytes - 1) / piece_bytes);
+    std::deque<std::unique_ptr<rpc::PendingCall>> in_flight;
+    for (std::size_t piece = 0; piece < pieces; ++piece) {
+      while (in_flight.size() < max_rounds_in_flight && piece + in_flight.size() < pieces) {
+        in_flight.push_back(send_piece(whole, (piece + in_flight.size()) * piece_bytes));
+      }
+      receive_piece(whole, piece * piece_bytes, *in_flight.front());
+      in_flight.pop_front();
+      if (!in_flight.empty()) link_.watch(countdown_);
+    }
+  }
+
+  std::unique_ptr<rpc::PendingCall> send_piece(const Transfer& whole, std::size_t begin) {
+    const auto part = overlap(whole.sent, whole.sent_at, begin, begin + piece_bytes);
+    rpc::Message message = whole.header;
+    message.sequence = rounds_++;
+    message.payload.assign(reinterpret_cast<const char*>(part.data()), part.size());
+    message.details = details_;
+    bytes_sent_ += part.size();
+    return link_.start(std::move(message));
+  }
+
+  void receive_piece(const Transfer& whole, std::size_t begin, rpc::PendingCall& call) {
+    const Instant started = std::chrono::steady_clock::now();
+    const std::shared_ptr<const std::string> piece = link_.await(call, countdown_);
+    time_waiting_ += std::chrono::steady_clock::now() - started;
+    bytes_received_ += piece->size();
+    const auto part = overlap(whole.kept, whole.kept_at, begin, begin + piece_bytes);
+    if (part.empty()) return;
+    if (piece->size() != std::min(piece_bytes, whole.total - begin)) reject_answer();
+    const auto source = std::as_bytes(std::span(*piece)).subspan(std::max(begin, whole.kept_at) - begin, part.size());
+    std::ranges::copy(source, part.begin());
+  }
+
+  [[noreturn]] void reject_answer() {
+    raise(fail(blame(ErrorCode::mismatch, membership_.who(),
+                     "received a result of the wrong size; check that the server and all parties run one release")));
+  }
+
+  Membership membership_;
+  ServerLink link_;
+  std::uint64_t rounds_ = 0;
+  std::uint64_t bytes_sent_ = 0;
+  std::uint64_t bytes_received_ = 0;
+  Duration time_waiting_{};
+  // Of the current call.
+  std::string details_;
+  Countdown countdown_{forever};
+};
+
+}  // namespace
+}  // namespace federated
+
+std::unique_ptr<Backend> join_federated(const WorkerConfig& config) {
+  return std::make_unique<federated::FederatedBackend>(config, federated::Countdown(config.join_timeout));
+}
+
+}  // namespace rallypoint
