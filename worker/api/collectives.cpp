@@ -1,0 +1,285 @@
+#include <fmt/core.h>
+#include <rallypoint/worker.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "common/base/data_type.hpp"
+#include "worker/api/state.hpp"
+
+namespace rallypoint {
+namespace {
+
+using Counts = std::span<const std::size_t>;
+
+[[noreturn]] void reject_reduction(DataType type, Op op) {
+  if (!is_valid(type)) {
+    reject_argument(fmt::format(
+        "type is {}; expected one of float16, bfloat16, float32, float64, long_double, int8 to int64, uint8 to uint64",
+        static_cast<int>(type)));
+  }
+  const std::string given = is_valid(op) ? std::string(to_string(op)) : std::to_string(static_cast<int>(op));
+  reject_argument(fmt::format("operator is {}; for {} expected one of max, min, sum, {}", given, to_string(type),
+                              is_float(type) ? "mean" : "bit_and, bit_or, bit_xor"));
+}
+
+void expect_reduction(DataType type, Op op) {
+  if (!is_valid(type) || !is_valid(op) || !applies_to(op, type)) reject_reduction(type, op);
+}
+
+std::size_t checked_product(std::size_t count, std::size_t size) {
+  std::size_t product = 0;
+  if (__builtin_mul_overflow(count, size, &product)) {
+    reject_argument(fmt::format("count is {}, which no memory holds; is it negative?", count));
+  }
+  return product;
+}
+
+std::size_t checked_sum(Counts counts) {
+  std::size_t sum = 0;
+  for (const std::size_t count : counts) {
+    if (__builtin_add_overflow(sum, count, &sum)) reject_argument("the counts add up to more than any memory holds");
+  }
+  return sum;
+}
+
+std::span<const std::byte> readable(const void* data, std::size_t size, std::string_view name) {
+  expect_memory(data, size, name);
+  return {static_cast<const std::byte*>(data), size};
+}
+
+std::span<std::byte> writable(void* data, std::size_t size, std::string_view name) {
+  expect_memory(data, size, name);
+  return {static_cast<std::byte*>(data), size};
+}
+
+std::span<std::byte> bytes_of(const Buffer& buffer) {
+  return writable(buffer.data, checked_product(buffer.count, size_of(buffer.type)), "the buffer");
+}
+
+bool overlap(std::span<const std::byte> one, std::span<const std::byte> other) {
+  const std::less<> before;
+  return !one.empty() && !other.empty() && before(one.data(), other.data() + other.size()) &&
+         before(other.data(), one.data() + one.size());
+}
+
+void describe_allreduce(Request& request, const Buffer& buffer, Op op) {
+  request.output = bytes_of(buffer);
+  request.call.count = buffer.count;
+  request.call.type = buffer.type;
+  request.call.op = op;
+}
+
+/// Checks the list, and hashes it.
+std::uint64_t shape_of(const std::vector<Buffer>& buffers, Op op) {
+  std::uint64_t shape = 1;
+  for (const Buffer& buffer : buffers) {
+    expect_reduction(buffer.type, op);
+    shape = mix(mix(shape, bytes_of(buffer).size()), static_cast<std::uint64_t>(buffer.type));
+  }
+  return shape;
+}
+
+// Device buffers are reduced one after another, so shared elements would be reduced twice.
+void expect_disjoint(const std::vector<Buffer>& buffers) {
+  std::vector<std::span<const std::byte>> spans;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.count != 0) spans.emplace_back(bytes_of(buffer));
+  }
+  std::ranges::sort(spans, {}, [](std::span<const std::byte> span) { return span.data(); });
+  if (std::ranges::adjacent_find(spans, overlap) != spans.end()) {
+    reject_argument("two device buffers in the list overlap; give each element once");
+  }
+}
+
+/// Calls `visit(bytes, offset)` for each buffer of `type`, as if they lay end to end. Returns their total size.
+std::size_t for_each_packed(const std::vector<Buffer>& buffers, DataType type, const auto& visit) {
+  std::size_t offset = 0;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.type != type) continue;
+    const std::span<std::byte> bytes = bytes_of(buffer);
+    visit(bytes, offset);
+    offset = checked_sum(std::array{offset, bytes.size()});
+  }
+  return offset;
+}
+
+void expect_one_count_per_rank(Counts counts, std::size_t ranks) {
+  if (counts.size() != ranks) {
+    reject_argument(fmt::format("counts has {} entries; expected {}, one for each rank", counts.size(), ranks));
+  }
+}
+
+}  // namespace
+
+void Communicator::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options) {
+  const State::Turn self(state());
+  expect_reduction(type, op);
+  describe_allreduce(self->start(CallKind::allreduce, options), {data, count, type}, op);
+  self->perform(options.cuda);
+}
+
+void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const CallOptions& options) {
+  const State::Turn self(state());
+  const std::uint64_t shape = shape_of(buffers, op);
+  const auto reduce = [&](const Buffer& buffer) {
+    expect_reduction(buffer.type, op);
+    Request& request = self->start(CallKind::allreduce, options);
+    describe_allreduce(request, buffer, op);
+    request.call.shape = shape;
+    self->perform(options.cuda);
+  };
+  if (buffers.empty()) return reduce({.type = is_bitwise(op) ? DataType::uint8 : DataType::float32});
+  if (options.cuda) expect_disjoint(buffers);
+  if (options.cuda || buffers.size() == 1) return static_cast<void>(std::ranges::for_each(buffers, reduce));
+
+  unsigned types = 0;
+  for (const Buffer& buffer : buffers) types |= 1U << static_cast<unsigned>(buffer.type);
+  for (; types != 0; types &= types - 1) {
+    const auto type = static_cast<DataType>(std::countr_zero(types));
+    const std::size_t size = for_each_packed(buffers, type, [](auto, auto) {});
+    std::byte* const packed = self->staging(size);
+    for_each_packed(buffers, type, [&](auto bytes, auto at) { std::copy_n(bytes.data(), bytes.size(), packed + at); });
+    reduce({packed, size / size_of(type), type});
+    for_each_packed(buffers, type, [&](auto bytes, auto at) { std::copy_n(packed + at, bytes.size(), bytes.data()); });
+  }
+}
+
+void Communicator::broadcast(void* data, std::size_t size, int root, const CallOptions& options) {
+  const State::Turn self(state());
+  const int last_rank = self->membership().world_size - 1;
+  if (root < 0 || root > last_rank) {
+    reject_argument(fmt::format("root is {}; expected a rank from 0 to {}", root, last_rank));
+  }
+  Request& request = self->start(CallKind::broadcast, options);
+  request.output = writable(data, size, "the buffer");
+  request.call.count = size;
+  request.call.root = root;
+  self->perform(options.cuda);
+}
+
+void Communicator::allgather(const void* mine, std::size_t size, void* all, const CallOptions& options) {
+  const State::Turn self(state());
+  Request& request = self->start(CallKind::allgather, options);
+  request.input = readable(mine, size, "the input");
+  request.output = writable(all, checked_product(size, self->ranks()), "the output");
+  if (overlap(request.input, request.output) && mine != request.output.data() + self->rank() * size) {
+    reject_argument(
+        "the input overlaps the output; expected separate memory, or exactly this rank's part of the output");
+  }
+  request.call.count = size;
+  self->perform(options.cuda);
+}
+
+std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t size,
+                                                  const std::function<void*(std::size_t)>& allocate,
+                                                  const CallOptions& options) {
+  const State::Turn self(state());
+  if (!allocate) reject_argument("allocate is empty; expected a function that returns room for the result");
+  const std::function<void*(std::size_t)> checked_allocate = [&allocate](std::size_t total) {
+    void* const room = allocate(total);
+    if (room == nullptr && total != 0) throw Error(ErrorCode::system, fmt::format("no memory for {} bytes", total));
+    return room;
+  };
+  std::vector<std::size_t> sizes;
+  Request& request = self->start(CallKind::allgatherv, options);
+  request.input = readable(mine, size, "the input");
+  request.allocate = &checked_allocate;
+  request.sizes = &sizes;
+  self->perform(options.cuda);
+  return sizes;
+}
+
+void Communicator::State::reduce_scatter(const void* input, const Buffer& output, Counts counts, Op op,
+                                         const CallOptions& options) {
+  expect_reduction(output.type, op);
+  Request& request = start(CallKind::reduce_scatter, options);
+  request.call.count = counts.empty() ? checked_product(output.count, ranks()) : checked_sum(counts);
+  request.call.type = output.type;
+  request.call.op = op;
+  for (const std::size_t count : counts) request.call.shape = mix(request.call.shape + 1, count);
+  request.counts = counts;
+  request.input = readable(input, checked_product(request.call.count, size_of(output.type)), "the input");
+  const std::span<std::byte> result = writable(output.data, output.count * size_of(output.type), "the output");
+  request.output = result;
+  if (!overlap(request.input, result)) return perform(options.cuda);
+
+  if (options.cuda) {
+    const std::size_t before = counts.empty() ? rank() * output.count : checked_sum(counts.first(rank()));
+    if (result.data() == request.input.data() + before * size_of(output.type)) return perform(options.cuda);
+    reject_argument("the output overlaps the input; on a device it must be separate, or exactly this rank's block");
+  }
+  // The result would overwrite input that has yet to be sent.
+  request.output = {staging(result.size()), result.size()};
+  perform();
+  std::ranges::copy(request.output, result.begin());
+}
+
+void Communicator::reduce_scatter(const void* input, void* output, std::size_t count, DataType type, Op op,
+                                  const CallOptions& options) {
+  const State::Turn self(state());
+  self->reduce_scatter(input, {output, count, type}, {}, op, options);
+}
+
+void Communicator::reduce_scatter(const void* input, void* output, const std::vector<std::size_t>& counts,
+                                  DataType type, Op op, const CallOptions& options) {
+  const State::Turn self(state());
+  expect_one_count_per_rank(counts, self->ranks());
+  // Equal counts are the same call as equal blocks, whichever way another rank wrote it.
+  const bool are_equal = std::ranges::adjacent_find(counts, std::not_equal_to{}) == counts.end();
+  self->reduce_scatter(input, {output, counts[self->rank()], type}, are_equal ? Counts{} : counts, op, options);
+}
+
+void Communicator::allreducev(Bytes& value, const Merge& merge, const CallOptions& options) {
+  const State::Turn self(state());
+  expect_host(options);
+  if (!merge) reject_argument("merge is empty; expected a function that folds one value into another");
+  Request& request = self->start(CallKind::allreducev, options);
+  request.value = &value;
+  request.merge = &merge;
+  self->perform();
+}
+
+void Communicator::barrier(const CallOptions& options) {
+  const State::Turn self(state());
+  self->start(CallKind::barrier, options);
+  self->perform();
+}
+
+std::size_t Communicator::size_in_bytes(std::size_t count, std::size_t element_size) {
+  return checked_product(count, element_size);
+}
+
+void Communicator::expect_host(const CallOptions& options) {
+  if (options.cuda) reject_argument("this call works on host memory only; leave out its cuda option");
+}
+
+void Communicator::expect_blocks(std::size_t input_count, std::size_t output_count,
+                                 const std::vector<std::size_t>* counts) const {
+  const State& self = state();
+  if (counts != nullptr) expect_one_count_per_rank(*counts, self.ranks());
+  const std::size_t own = counts != nullptr ? (*counts)[self.rank()] : output_count;
+  const std::size_t total = counts != nullptr ? checked_sum(*counts) : checked_product(own, self.ranks());
+  if (input_count != total || output_count != own) {
+    reject_argument(fmt::format("the input has {} elements and the output {}; expected {} and {}, for {} ranks",
+                                input_count, output_count, total, own, self.ranks()));
+  }
+}
+
+void Communicator::to_counts(std::vector<std::size_t>& sizes, std::size_t element_size) {
+  const State::Turn self(state());
+  for (int rank = 0; std::size_t& size : sizes) {
+    if (size % element_size != 0) {
+      self->fail(blame(ErrorCode::mismatch, {rank},
+                       fmt::format("gave allgatherv {} bytes, where rank {} expects elements of {} bytes; every rank "
+                                   "must give the same type",
+                                   size, self->rank(), element_size),
+                       self->membership().rank));
+    }
+    size /= element_size;
+    ++rank;
+  }
+}
+
+}  // namespace rallypoint

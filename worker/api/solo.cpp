@@ -1,0 +1,66 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <mutex>
+
+#include "worker/backend/backend.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// Rank 0 of 1. Every reduction of one contribution, the mean included, is that contribution.
+class Solo final : public Backend {
+ public:
+  explicit Solo(const WorkerConfig& config) : log_(config.log) {
+    std::array<char, HOST_NAME_MAX + 1> host{};
+    ::gethostname(host.data(), HOST_NAME_MAX);
+    membership_.host = host.data();
+    membership_.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id;
+  }
+
+  [[nodiscard]] const Membership& membership() const override { return membership_; }
+  [[nodiscard]] Activity activity() const override { return calls_.activity(); }
+
+  void perform(Request& request) override {
+    if (has_failed_) raise(failure_);
+    calls_.enter(request.call);
+    std::byte* output = request.output.data();
+    if (request.call.kind == CallKind::allgatherv) {
+      *request.sizes = {request.input.size()};
+      output = static_cast<std::byte*>((*request.allocate)(request.input.size()));
+    }
+    if (output != request.input.data()) std::ranges::copy(request.input, output);
+    calls_.complete();
+  }
+
+  void print(std::string_view text) override { log_.print(text); }
+  void leave() override {}
+
+  Failure fail(const Failure& failure) noexcept override {
+    const std::lock_guard lock(mutex_);
+    if (!has_failed_) failure_ = failure;
+    has_failed_ = true;
+    return failure_;
+  }
+
+  [[nodiscard]] std::optional<Failure> failure() const override {
+    return has_failed_ ? std::optional(failure_) : std::nullopt;
+  }
+
+ private:
+  Logger log_;
+  Membership membership_;
+  std::mutex mutex_;
+  /// Once it is set, `failure_` no longer changes.
+  std::atomic<bool> has_failed_ = false;
+  Failure failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> join_solo(const WorkerConfig& config) { return std::make_unique<Solo>(config); }
+
+}  // namespace rallypoint

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <rallypoint/worker.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+
+#include "common/base/descriptor.hpp"
+#include "worker/backend/backend.hpp"
+#include "worker/device/devices.hpp"
+
+namespace rallypoint {
+
+/// What a Communicator holds. It outlives `leave`, so that `abort` from another thread always has something to look at.
+class [[gnu::visibility("hidden")]] Communicator::State {
+ public:
+  /// The calling thread's hold on the communicator. It is refused in a forked child, after `leave`, and during another
+  /// call, where going on would corrupt the group's streams.
+  class Turn {
+   public:
+    explicit Turn(State& state) : state_(state) {
+      if (state.birth.inherited() || state.has_left || state.in_use_.exchange(true, std::memory_order_acquire)) {
+        state.refuse_call();
+      }
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { state_.in_use_.store(false, std::memory_order_release); }
+
+    State* operator->() const { return &state_; }
+
+   private:
+    State& state_;
+  };
+
+  struct Checkpoint {
+    /// Zero for none.
+    std::uint64_t version = 0;
+    Bytes state{};
+  };
+
+  explicit State(const WorkerSettings& settings);
+
+  /// Checks `options` and returns the one request, emptied, for the caller to fill in.
+  Request& start(CallKind kind, const CallOptions& options);
+  /// Performs the request, on the host unless `cuda` is given.
+  void perform(const std::optional<Cuda>& cuda = {});
+  /// Makes `failure` the group's, and throws the group's first cause.
+  [[noreturn]] void fail(const Failure& failure);
+  void throw_if_failed();
+  /// `counts` is empty for equal blocks.
+  void reduce_scatter(const void* input, const Buffer& output, std::span<const std::size_t> counts, Op op,
+                      const CallOptions& options);
+
+  [[nodiscard]] const Membership& membership() const { return backend->membership(); }
+  [[nodiscard]] std::size_t ranks() const { return static_cast<std::size_t>(membership().world_size); }
+  [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(membership().rank); }
+  [[nodiscard]] Stats stats() const;
+  /// Room that is kept for the next call, since fresh pages cost more than the copy into them.
+  std::byte* staging(std::size_t size);
+
+  void abort(std::string_view message) noexcept;
+  void rejoin();
+  void leave();
+  /// What the destructor does.
+  void end() noexcept;
+
+  [[noreturn]] void refuse_call() const;
+
+  const Birthplace birth;
+  const WorkerConfig config;
+  const std::unique_ptr<Backend> backend;
+  Devices devices;
+  Checkpoint checkpoint;
+  std::atomic<bool> has_left = false;
+
+ private:
+  void fail_after_exception() noexcept;
+
+  std::atomic<bool> in_use_ = false;
+  // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
+  std::mutex who_mutex_;
+  Who who_ = membership().who();
+  Request request_;
+  Bytes staging_;
+  const int exceptions_at_join_ = std::uncaught_exceptions();
+};
+
+/// Throws `invalid_argument`.
+[[noreturn]] void reject_argument(const std::string& message);
+/// Checks that `size` bytes may be read at `data`, as far as that can be known.
+void expect_memory(const void* data, std::size_t size, std::string_view name);
+
+}  // namespace rallypoint
