@@ -1,0 +1,82 @@
+#include "worker/algorithms/choice.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace rallypoint {
+namespace {
+
+using Condition = bool (*)(const TeamShape&);
+
+bool any_team(const TeamShape& /*team*/) { return true; }
+bool sparse_team(const TeamShape& team) { return team.sparse(); }
+bool crowded_team(const TeamShape& team) { return team.crowded(); }
+bool cube_team(const TeamShape& team) { return std::has_single_bit(static_cast<unsigned>(team.size)); }
+
+/// A number of bytes that may grow with the team.
+struct Amount {
+  std::size_t fixed = 0;
+  std::size_t per_member = 0;
+
+  [[nodiscard]] std::size_t in(const TeamShape& team) const { return fixed + per_member * team.size; }
+};
+
+constexpr Amount kib(std::size_t count) { return {.fixed = count * kibibyte}; }
+constexpr Amount kib_each(std::size_t count) { return {.per_member = count * kibibyte}; }
+constexpr Amount any_size{.fixed = SIZE_MAX};
+
+struct Rule {
+  Pattern pattern;
+  Condition fits;
+  Amount up_to;
+  Algorithm algorithm;
+  Amount block = any_size;
+};
+
+// The first rule that fits wins. Trees send the fewest messages, which is what counts when members share CPUs;
+// doubling takes the fewest rounds; halving and rings move the fewest bytes through any one member.
+// clang-format off
+constexpr std::array rules{
+    Rule{Pattern::allreduce,      sparse_team,  any_size,     tree_allreduce,             kib(256)},
+    Rule{Pattern::allreduce,      crowded_team, kib(128),     tree_allreduce},
+    Rule{Pattern::allreduce,      any_team,     kib(64),      doubling_allreduce},
+    Rule{Pattern::allreduce,      cube_team,    any_size,     halving_doubling_allreduce, kib_each(256)},
+    Rule{Pattern::allreduce,      any_team,     kib_each(32), halving_doubling_allreduce},
+    Rule{Pattern::allreduce,      any_team,     any_size,     ring_allreduce,             kib_each(512)},
+
+    Rule{Pattern::reduce,         any_team,     any_size,     tree_reduce,                kib(256)},
+
+    Rule{Pattern::broadcast,      crowded_team, any_size,     tree_broadcast},
+    Rule{Pattern::broadcast,      any_team,     any_size,     doubling_broadcast},
+
+    Rule{Pattern::spread,         crowded_team, any_size,     tree_spread,                kib(256)},
+    Rule{Pattern::spread,         any_team,     kib_each(64), tree_spread,                kib(256)},
+    Rule{Pattern::spread,         any_team,     any_size,     chain_spread,               kib(256)},
+
+    Rule{Pattern::allgather,      sparse_team,  any_size,     tree_allgather},
+    Rule{Pattern::allgather,      crowded_team, kib(64),      tree_allgather},
+    Rule{Pattern::allgather,      cube_team,    any_size,     doubling_allgather},
+    Rule{Pattern::allgather,      any_team,     kib_each(8),  tree_allgather},
+    Rule{Pattern::allgather,      any_team,     any_size,     ring_allgather},
+
+    Rule{Pattern::reduce_scatter, sparse_team,  any_size,     tree_allreduce},
+    Rule{Pattern::reduce_scatter, crowded_team, kib(64),      tree_allreduce},
+    Rule{Pattern::reduce_scatter, cube_team,    any_size,     halving_reduce_scatter},
+    Rule{Pattern::reduce_scatter, any_team,     kib(64),      doubling_allreduce},
+    Rule{Pattern::reduce_scatter, any_team,     kib_each(8),  tree_allreduce},
+    Rule{Pattern::reduce_scatter, any_team,     any_size,     ring_reduce_scatter},
+};
+// clang-format on
+
+}  // namespace
+
+Choice choose(Pattern pattern, const TeamShape& team, std::size_t bytes) {
+  const Rule& rule = *std::ranges::find_if(rules, [&](const Rule& candidate) {
+    return candidate.pattern == pattern && bytes <= candidate.up_to.in(team) && candidate.fits(team);
+  });
+  return {.algorithm = rule.algorithm, .block_bytes = rule.block.in(team)};
+}
+
+}  // namespace rallypoint

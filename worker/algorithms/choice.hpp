@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "worker/algorithms/schedule.hpp"
+
+namespace rallypoint {
+
+inline constexpr std::size_t kibibyte = 1024;
+inline constexpr std::size_t mebibyte = 1024 * kibibyte;
+
+/// What arrives is reduced in chunks of this size, while it is still in the cache. A step that reduces into the very
+/// parts that it sends must fit in one chunk.
+inline constexpr std::size_t chunk_bytes = 256 * kibibyte;
+
+enum class Pattern { allreduce, reduce, broadcast, spread, allgather, reduce_scatter };
+
+struct Choice {
+  Algorithm algorithm = nullptr;
+  /// The algorithm is run on one block of this size after another. Allgathers and reduce-scatters take no blocks.
+  std::size_t block_bytes = 0;
+};
+
+/// Depends only on what all members know, so all choose alike. `bytes` is the size of the whole buffer.
+Choice choose(Pattern pattern, const TeamShape& team, std::size_t bytes);
+
+}  // namespace rallypoint

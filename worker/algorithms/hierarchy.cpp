@@ -1,0 +1,252 @@
+#include "worker/algorithms/hierarchy.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <utility>
+
+#include "common/base/data_type.hpp"
+#include "worker/algorithms/choice.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// Beyond this, a broadcast first agrees and then streams, so that its blocks need not wait for answers.
+constexpr std::size_t short_broadcast_bytes = 128 * kibibyte;
+constexpr std::size_t window_bytes = 2 * mebibyte;
+
+Reduction reduction_of(DataType type, Op op) { return {reduce_kernel(type, op), size_of(type)}; }
+
+void finish_mean(const Request& request, int world_size) {
+  if (request.call.op != Op::mean) return;
+  divide(request.output.data(), request.output.size() / size_of(request.call.type), request.call.type, world_size);
+}
+
+bool covers(const Level& level, int position) {
+  return level.starts.front() <= position && position < level.starts.back();
+}
+
+int member_for(const Level& level, int position) {
+  return static_cast<int>(std::ranges::upper_bound(level.starts, position) - level.starts.begin()) - 1;
+}
+
+/// The bytes of one rank's share that travel in one window.
+struct Slice {
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+
+}  // namespace
+
+Hierarchy::Hierarchy(Placement placement, std::vector<Level> levels)
+    : placement_(std::move(placement)), levels_(std::move(levels)) {}
+
+void Hierarchy::climb(const auto& up, const auto& across, const auto& down) {
+  std::size_t height = 0;
+  for (; height < levels_.size() && !levels_[height].is_top; ++height) up(levels_[height]);
+  if (height < levels_.size()) across(levels_[height]);
+  while (height > 0) down(levels_[--height]);
+}
+
+// Levels take turns on blocks, so that the network drains one while the host works on the next.
+std::size_t Hierarchy::block_bytes() const {
+  if (placement_.hosts.shape.size == 1) return SIZE_MAX;
+  return std::max(2 * mebibyte, 256 * kibibyte * placement_.hosts.shape.size);
+}
+
+void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
+  for_each_block(data, block_bytes(), [&](ByteSpan block) {
+    climb([&](Level& level) { level.team->reduce(block, reduction); },
+          [&](Level& level) { level.team->allreduce(block, reduction); },
+          [&](Level& level) { level.team->spread(block, 0); });
+  });
+}
+
+// Telling every rank the whole map at the start would cost the tracker N squared.
+void Hierarchy::learn_positions() {
+  if (!positions_.empty()) return;
+  const int world_size = placement_.world_size;
+  const int host_count = placement_.hosts.shape.size;
+  std::vector<int> map(world_size + host_count);
+  const std::span host_starts = std::span(map).subspan(world_size);
+  if (host_count == 1) {
+    std::iota(map.begin(), map.begin() + world_size, 0);
+  } else {
+    map[placement_.rank] = placement_.position;
+    if (placement_.local.member == 0) host_starts[placement_.hosts.member] = placement_.position;
+    allreduce(std::as_writable_bytes(std::span(map)), reduction_of(DataType::int32, Op::sum));
+  }
+  if (!levels_.empty() && levels_.back().starts.empty()) {
+    levels_.back().starts.assign(host_starts.begin(), host_starts.end());
+    levels_.back().starts.push_back(world_size);
+  }
+  map.resize(world_size);
+  positions_ = std::move(map);
+}
+
+void Hierarchy::broadcast(ByteSpan data, int root) {
+  learn_positions();
+  const int source = positions_[root];
+  const ByteSpan short_data = data.size() <= short_broadcast_bytes ? data : ByteSpan{};
+  const auto agree = [&](Level& level) {
+    if (covers(level, source)) {
+      level.team->broadcast(short_data, member_for(level, source));
+    } else {
+      level.team->reduce({}, {});
+    }
+  };
+  climb(agree, agree, [&](Level& level) { level.team->spread(covers(level, source) ? ByteSpan{} : short_data, 0); });
+  if (short_data.size() == data.size()) return;
+
+  for_each_block(data, block_bytes(), [&](ByteSpan block) {
+    const auto from_source = [&](Level& level) {
+      if (covers(level, source)) level.team->spread(block, member_for(level, source));
+    };
+    climb(from_source, from_source, [&](Level& level) {
+      if (!covers(level, source)) level.team->spread(block, 0);
+    });
+  });
+}
+
+void Hierarchy::allreducev(Bytes& value, const Merge& merge) {
+  const auto up = [&](Level& level) { level.team->merge(value, merge); };
+  const auto down = [&](Level& level) {
+    std::uint64_t size = value.size();
+    level.team->spread(bytes_of(size), 0);
+    value.resize(size);
+    level.team->spread(value, 0);
+  };
+  const auto across = [&](Level& level) {
+    up(level);
+    down(level);
+  };
+  climb(up, across, down);
+}
+
+void Hierarchy::share_out(const auto& size_of_rank) {
+  rank_offsets_.resize(placement_.world_size + 1);
+  for (int rank = 0; rank < placement_.world_size; ++rank) {
+    rank_offsets_[rank + 1] = rank_offsets_[rank] + size_of_rank(rank);
+  }
+}
+
+// A window holds a slice of every rank's share, in the order of positions. It lets teams work on consecutive bytes
+// wherever the ranks are, and in bounded memory. `visit` gets the function that gives a rank's slice.
+void Hierarchy::for_each_window(std::size_t element_size, const auto& visit) {
+  const std::size_t windows = std::max<std::size_t>(1, (rank_offsets_.back() + window_bytes - 1) / window_bytes);
+  for (std::size_t window = 0; window < windows; ++window) {
+    const auto slice_of = [&](int rank) {
+      const std::size_t share = rank_offsets_[rank + 1] - rank_offsets_[rank];
+      const std::size_t stride = (share / element_size + windows - 1) / windows * element_size;
+      const std::size_t offset = std::min(share, window * stride);
+      return Slice{.offset = offset, .size = std::min(stride, share - offset)};
+    };
+    window_offsets_.assign(rank_offsets_.size(), 0);
+    for (int rank = 0; rank < placement_.world_size; ++rank)
+      window_offsets_[positions_[rank] + 1] = slice_of(rank).size;
+    std::partial_sum(window_offsets_.begin(), window_offsets_.end(), window_offsets_.begin());
+    if (window_.size() < window_offsets_.back()) window_ = Bytes(window_offsets_.back());
+    visit(ByteSpan(window_).first(window_offsets_.back()), slice_of);
+  }
+}
+
+Bounds Hierarchy::bounds_in(const Level& level, Bounds by_position) {
+  bounds_.clear();
+  for (const int position : level.starts) bounds_.push_back(by_position[position]);
+  return bounds_;
+}
+
+void Hierarchy::allgather_by_position(ByteSpan data, Bounds by_position) {
+  const auto gather = [&](Level& level) { level.team->allgather(data, bounds_in(level, by_position)); };
+  climb(gather, gather, [&](Level& level) {
+    level.team->spread(data.first(by_position[level.starts.front()]), 0);
+    level.team->spread(data.subspan(by_position[level.starts.back()]), 0);
+  });
+}
+
+void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction) {
+  climb([&](Level& level) { level.team->reduce(data, reduction); },
+        [&](Level& level) { level.team->reduce_scatter(data, bounds_in(level, by_position), reduction); },
+        [&](Level& level) {
+          level.team->spread(between(data, by_position[level.starts.front()], by_position[level.starts.back()]), 0);
+        });
+}
+
+void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
+  learn_positions();
+  std::byte* const my_share = all.data() + rank_offsets_[placement_.rank];
+  copy_bytes(my_share, mine.data(), mine.size());
+  if (placement_.in_rank_order) {
+    allgather_by_position(all, rank_offsets_);
+    return;
+  }
+  for_each_window(1, [&](ByteSpan window, const auto& slice_of) {
+    const Slice own = slice_of(placement_.rank);
+    copy_bytes(window.data() + window_offsets_[placement_.position], my_share + own.offset, own.size);
+    allgather_by_position(window, window_offsets_);
+    for (int rank = 0; rank < placement_.world_size; ++rank) {
+      const Slice slice = slice_of(rank);
+      copy_bytes(all.data() + rank_offsets_[rank] + slice.offset, window.data() + window_offsets_[positions_[rank]],
+                 slice.size);
+    }
+  });
+}
+
+void Hierarchy::allgatherv(const Request& request) {
+  static_assert(sizeof(std::size_t) == sizeof(std::uint64_t));
+  std::vector<std::size_t>& sizes = *request.sizes;
+  sizes.assign(placement_.world_size, 0);
+  sizes[placement_.rank] = request.input.size();
+  allreduce(std::as_writable_bytes(std::span(sizes)), reduction_of(DataType::uint64, Op::sum));
+  share_out([&](int rank) { return sizes[rank]; });
+  const std::size_t total = rank_offsets_.back();
+  allgather(request.input, {static_cast<std::byte*>((*request.allocate)(total)), total});
+}
+
+void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction) {
+  learn_positions();
+  for_each_window(reduction.element_size, [&](ByteSpan window, const auto& slice_of) {
+    for (int rank = 0; rank < placement_.world_size; ++rank) {
+      const Slice slice = slice_of(rank);
+      copy_bytes(window.data() + window_offsets_[positions_[rank]], all.data() + rank_offsets_[rank] + slice.offset,
+                 slice.size);
+    }
+    reduce_scatter_by_position(window, window_offsets_, reduction);
+    const Slice own = slice_of(placement_.rank);
+    copy_bytes(mine.data() + own.offset, window.data() + window_offsets_[placement_.position], own.size);
+  });
+}
+
+void Hierarchy::perform(const Request& request) {
+  const Call& call = request.call;
+  switch (call.kind) {
+    case CallKind::allreduce:
+      allreduce(request.output, reduction_of(call.type, call.op));
+      finish_mean(request, placement_.world_size);
+      break;
+    case CallKind::broadcast:
+      broadcast(request.output, call.root);
+      break;
+    case CallKind::allgather:
+      share_out([&](int /*rank*/) { return request.input.size(); });
+      allgather(request.input, request.output);
+      break;
+    case CallKind::allgatherv:
+      allgatherv(request);
+      break;
+    case CallKind::reduce_scatter:
+      share_out([&](int rank) {
+        return request.counts.empty() ? request.output.size() : request.counts[rank] * size_of(call.type);
+      });
+      reduce_scatter(request.input, request.output, reduction_of(call.type, call.op));
+      finish_mean(request, placement_.world_size);
+      break;
+    case CallKind::allreducev:
+      allreducev(*request.value, *request.merge);
+      break;
+    default:
+      allreduce({}, {});
+  }
+}
+
+}  // namespace rallypoint

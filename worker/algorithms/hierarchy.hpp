@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "common/topology/topology.hpp"
+#include "worker/algorithms/team.hpp"
+#include "worker/backend/request.hpp"
+
+namespace rallypoint {
+
+/// A team that this rank belongs to. Each member speaks for a run of positions: its own, or a whole team's below.
+struct Level {
+  std::unique_ptr<Team> team{};
+  /// Where each member's run starts, and where the last ends. Left empty for the team of hosts: a rank is not told.
+  std::vector<int> starts{};
+  /// Whether the runs cover the whole group.
+  bool is_top = false;
+};
+
+/// Builds the group's collectives from those of its teams. Each goes up through the teams' first members, across the
+/// top team, and down again, so a payload enters and leaves each host once, and every rank hears every other.
+class Hierarchy {
+ public:
+  /// `levels` runs upwards, as far as this rank goes, and leaves out teams of one.
+  Hierarchy(Placement placement, std::vector<Level> levels);
+
+  void perform(const Request& request);
+
+ private:
+  void climb(const auto& up, const auto& across, const auto& down);
+  [[nodiscard]] std::size_t block_bytes() const;
+  void learn_positions();
+
+  void allreduce(ByteSpan data, Reduction reduction);
+  void broadcast(ByteSpan data, int root);
+  void allreducev(Bytes& value, const Merge& merge);
+  void allgatherv(const Request& request);
+  // These two take each rank's share of the buffer from `rank_offsets_`.
+  void allgather(std::span<const std::byte> mine, ByteSpan all);
+  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction);
+
+  void share_out(const auto& size_of_rank);
+  void for_each_window(std::size_t element_size, const auto& visit);
+  Bounds bounds_in(const Level& level, Bounds by_position);
+  void allgather_by_position(ByteSpan data, Bounds by_position);
+  void reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction);
+
+  Placement placement_;
+  std::vector<Level> levels_;
+  /// By rank. Empty until a collective needs it.
+  std::vector<int> positions_;
+
+  // Kept between calls, so that a call allocates nothing.
+  std::vector<std::size_t> rank_offsets_;
+  std::vector<std::size_t> window_offsets_;
+  std::vector<std::size_t> bounds_;
+  Bytes window_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <vector>
+
+#include "common/topology/team_shape.hpp"
+
+/// The algorithms, as pure functions that say who sends what to whom. They use only the links of `TeamShape`.
+///
+/// A member *hears* another when a chain of messages leads from that one to it. Every message carries its sender's
+/// call, so a member that has heard all others knows that they agree. Empty messages exist only for that.
+namespace rallypoint {
+
+inline constexpr int nobody = -1;
+
+/// A run of the parts that a buffer is cut into.
+struct Parts {
+  int begin = 0;
+  int end = 0;
+
+  bool operator==(const Parts&) const = default;
+};
+
+/// One message out and one in, at the same time. Either may be missing.
+struct Step {
+  enum class Arrival { replace, reduce };
+
+  int to = nobody;
+  Parts sent{};
+  int from = nobody;
+  Parts received{};
+  Arrival arrival = Arrival::replace;
+};
+
+/// What one member does, in order.
+struct Schedule {
+  int parts = 1;
+  std::vector<Step> steps{};
+};
+
+/// Only broadcasts and spreads look at `root`.
+struct Role {
+  TeamShape team{};
+  int self = 0;
+  int root = 0;
+};
+
+using Algorithm = Schedule (*)(const Role&);
+
+// In these, everyone hears everyone. In an allgather or a reduce-scatter, part i is member i's.
+Schedule tree_allreduce(const Role& role);
+Schedule doubling_allreduce(const Role& role);
+Schedule halving_doubling_allreduce(const Role& role);
+Schedule ring_allreduce(const Role& role);
+
+Schedule tree_broadcast(const Role& role);
+Schedule doubling_broadcast(const Role& role);
+
+Schedule tree_allgather(const Role& role);
+/// For a power of two.
+Schedule doubling_allgather(const Role& role);
+Schedule ring_allgather(const Role& role);
+
+/// For a power of two.
+Schedule halving_reduce_scatter(const Role& role);
+Schedule ring_reduce_scatter(const Role& role);
+
+/// Member 0 gets the result, and hears everyone.
+Schedule tree_reduce(const Role& role);
+
+// A spread is a broadcast in which members hear only the root.
+Schedule tree_spread(const Role& role);
+Schedule chain_spread(const Role& role);
+
+}  // namespace rallypoint

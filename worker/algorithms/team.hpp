@@ -1,0 +1,78 @@
+#pragma once
+
+#include <rallypoint/worker.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+#include "common/reduce/reduce.hpp"
+
+namespace rallypoint {
+
+using ByteSpan = std::span<std::byte>;
+/// Member i's part of a buffer runs from offset `bounds[i]` to `bounds[i + 1]`.
+using Bounds = std::span<const std::size_t>;
+
+struct Reduction {
+  ReduceKernel kernel = nullptr;
+  std::size_t element_size = 1;
+
+  void operator()(std::byte* out, const std::byte* left, const std::byte* right, std::size_t bytes) const {
+    if (bytes != 0) kernel(out, left, right, bytes / element_size);
+  }
+  /// Where part `part` begins when `bytes` are cut, between elements, into `parts` nearly equal parts.
+  [[nodiscard]] std::size_t cut(std::size_t bytes, int part, int parts) const {
+    return bytes / element_size * part / parts * element_size;
+  }
+};
+
+/// The collectives of one team, over one transport. All work in place. Unless noted, a member returns only when it has
+/// heard all others (see schedule.hpp).
+class Team {
+ public:
+  virtual ~Team() = default;
+
+  virtual void allreduce(ByteSpan data, Reduction reduction) = 0;
+  virtual void broadcast(ByteSpan data, int root) = 0;
+  virtual void allgather(ByteSpan data, Bounds bounds) = 0;
+  /// Leaves the result in each member's own part.
+  virtual void reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) = 0;
+
+  // Only member 0 is sure to get the result of these two, and to hear all others.
+  virtual void reduce(ByteSpan data, Reduction reduction) = 0;
+  virtual void merge(Bytes& value, const Merge& merge) = 0;
+
+  /// Members are sure to hear only the root.
+  virtual void spread(ByteSpan data, int root) = 0;
+};
+
+/// Unlike memmove, this takes the null pointers of empty buffers.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
+  if (size != 0 && to != from) std::memmove(to, from, size);
+}
+
+/// What lies of `data` within `size` bytes from `offset`, which may be nothing.
+inline ByteSpan clip(ByteSpan data, std::size_t offset, std::size_t size) {
+  offset = std::min(offset, data.size());
+  return data.subspan(offset, std::min(size, data.size() - offset));
+}
+
+inline ByteSpan between(ByteSpan data, std::size_t begin, std::size_t end) { return data.subspan(begin, end - begin); }
+
+template <class T>
+ByteSpan bytes_of(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+/// An empty buffer counts as one block, because its call must still be agreed on.
+void for_each_block(ByteSpan data, std::size_t block_bytes, const auto& visit) {
+  do {
+    const ByteSpan block = clip(data, 0, block_bytes);
+    visit(block);
+    data = data.subspan(block.size());
+  } while (!data.empty());
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "worker/algorithms/choice.hpp"
+#include "worker/transport/waiter.hpp"
+
+namespace rallypoint {
+
+/// The memory that one team shares, as one member sees it. Members go through *rounds* together: each fills its slot,
+/// calls `meet`, and may then read everyone's. Two sets of slots take turns, so a round needs no second meeting:
+/// whoever refills a set has since met all the others, who had finished reading it.
+class Board {
+ public:
+  /// Every member reads from every other, which pays only in small teams.
+  static constexpr int most_members = 16;
+  /// Up to this size, a slot's first bytes share a cache line with the flag that announces them.
+  static constexpr std::size_t note_bytes = 8 * kibibyte;
+  static constexpr std::size_t slot_bytes = 128 * kibibyte;
+
+  struct Slots {
+    std::byte* first = nullptr;
+    std::size_t stride = 0;
+
+    std::byte* operator[](int member) const { return first + member * stride; }
+  };
+
+  static std::size_t bytes_for(int members);
+  /// `memory` starts on a page, and is zero until the first member uses it.
+  Board(std::byte* memory, int members, int self, Caller& caller);
+
+  /// The slots for the coming round. Those for more than `note_bytes` lie back to back, and last until the next such.
+  Slots next_slots(std::size_t bytes);
+  /// Waits for all members, and checks that they are in our call.
+  void meet();
+
+  /// Ends the others' waits for us.
+  void leave(const std::optional<Failure>& cause);
+  /// Safe from any thread.
+  void wake_all() const;
+
+ private:
+  struct Note;
+  struct Commons;
+
+  [[nodiscard]] Note& note(std::uint32_t round, int member) const;
+  [[nodiscard]] bool has_come(int member) const;
+  void sleep(Duration limit) const;
+  void check_departures() const;
+
+  Commons* commons_;
+  Note* notes_;
+  std::byte* slots_;
+  int members_;
+  int self_;
+  Caller& caller_;
+  std::uint32_t round_ = 0;
+  bool second_slots_ = false;
+};
+
+}  // namespace rallypoint

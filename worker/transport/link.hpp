@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "worker/transport/engine.hpp"
+#include "worker/transport/waiter.hpp"
+
+namespace rallypoint {
+
+/// Starts every message between peers. Little-endian.
+struct MessageHeader {
+  enum class Type : std::uint32_t {
+    /// Part of the call with this signature.
+    payload = 1,
+    /// The sender has left cleanly.
+    goodbye = 2,
+    /// The sender has failed; the body says why.
+    cause = 3,
+  };
+
+  Type type = Type::payload;
+  std::uint32_t channel = 0;
+  /// Of the body.
+  std::uint64_t length = 0;
+  std::uint64_t signature = 0;
+
+  bool operator==(const MessageHeader&) const = default;
+};
+
+/// Messages to and from one peer. Nothing here waits but `say_goodbye`. Trouble is thrown as a PeerFault.
+class Link {
+ public:
+  explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int socket() const { return socket_.get(); }
+
+  /// `body` must stay as it is until it has been sent.
+  void begin_send(const MessageHeader& header, std::span<const std::byte> body);
+  [[nodiscard]] bool sending() const { return header_unsent_ != 0 || !body_unsent_.empty(); }
+  /// Returns whether anything moved.
+  bool send_some();
+
+  /// Any other header than `expected` is a fault.
+  void begin_receive(const MessageHeader& expected);
+  [[nodiscard]] bool receiving() const { return header_missing_ != 0 || body_missing_ != 0; }
+  /// Moves what has come of the body to the front of `room`, and drops that from `room`, which must not be larger than
+  /// the rest of the body. Returns whether anything moved.
+  bool receive_some(std::span<std::byte>& room);
+  void note_asleep() { awaited_.store(true, std::memory_order_relaxed); }
+
+  /// For a link that the peer has closed: throws unless it said goodbye. What it sent before can still be received.
+  void check_departure();
+  [[nodiscard]] bool has_said_goodbye() const { return has_said_goodbye_; }
+
+  void say_goodbye(Instant deadline);
+  void pass_on(std::string_view encoded_cause);
+  void close() { socket_ = {}; }
+
+  /// Safe from any thread.
+  [[nodiscard]] LinkTraffic traffic() const;
+
+ private:
+  /// Returns the errno value of a failure.
+  int write_some(bool& moved);
+  [[nodiscard]] std::string peek_all() const;
+  /// `stream` starts with a header. Throws if it holds a cause, and returns whether it holds a goodbye.
+  [[nodiscard]] bool find_farewell(std::string_view stream) const;
+  [[nodiscard]] bool find_farewell_ahead() const;
+  [[noreturn]] void reject_header(std::span<const std::byte> body_so_far) const;
+  [[noreturn]] void report_broken(int error_number) const;
+
+  int rank_;
+  Descriptor socket_;
+
+  MessageHeader outgoing_{};
+  std::size_t header_unsent_ = 0;
+  std::span<const std::byte> body_unsent_{};
+
+  MessageHeader expected_{};
+  MessageHeader incoming_{};
+  std::size_t header_missing_ = 0;
+  std::size_t body_missing_ = 0;
+  bool has_said_goodbye_ = false;
+
+  Tally sent_;
+  Tally received_;
+  std::atomic<bool> awaited_{};
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,146 @@
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <deque>
+#include <numeric>
+#include <utility>
+
+#include "worker/algorithms/hierarchy.hpp"
+#include "worker/transport/cause_codec.hpp"
+#include "worker/transport/engine.hpp"
+#include "worker/transport/host_memory.hpp"
+#include "worker/transport/linked_team.hpp"
+#include "worker/transport/shared_team.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// How long a clean close waits for room in full sockets.
+constexpr std::chrono::seconds goodbye_time{1};
+
+class SocketEngine final : public Engine {
+ public:
+  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch, Logger log)
+      : placement_(placement),
+        watch_(std::move(watch)),
+        log_(log),
+        caller_{.rank = placement.rank, .waiter = Waiter([this] { keep_watch(); }, placement.local.shape.crowded())},
+        alarm_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+    if (!alarm_) raise_system("cannot create an eventfd", errno);
+    for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));
+  }
+
+  void start() override {
+    caller_.begin_call(signature(Call{}));
+    std::vector<Level> levels = local_levels();
+    if (placement_.hosts.shape.size > 1 && placement_.local.member == 0) {
+      levels.push_back({.team = linked_team(placement_.hosts), .is_top = true});
+    }
+    hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels));
+  }
+
+  void perform(const Request& request) override {
+    caller_.begin_call(signature(request.call));
+    hierarchy_->perform(request);
+  }
+
+  void close(const std::optional<Failure>& cause) noexcept override {
+    if (std::exchange(closed_, true)) return;
+    if (shared_teams_) shared_teams_->leave(cause);
+    const std::string encoded_cause = cause ? encode_cause(*cause) : "";
+    const Instant deadline = std::chrono::steady_clock::now() + goodbye_time;
+    for (Link& link : links_) {
+      if (cause) {
+        link.pass_on(encoded_cause);
+      } else {
+        link.say_goodbye(deadline);
+      }
+      link.close();
+    }
+  }
+
+  void interrupt() noexcept override {
+    caller_.waiter.interrupt();
+    eventfd_write(alarm_.get(), 1);
+    if (is_sharing_) shared_teams_->wake_all();
+  }
+
+  void add_traffic(Activity& activity) const override {
+    caller_.add_traffic(activity);
+    activity.links.clear();
+    for (const Link& link : links_) {
+      const LinkTraffic& traffic = activity.links.emplace_back(link.traffic());
+      activity.bytes_sent += traffic.sent;
+      activity.bytes_received += traffic.received;
+    }
+  }
+
+ private:
+  std::unique_ptr<Team> linked_team(const Seat& seat) {
+    std::vector<Link*> links;
+    for (const int rank : seat.neighbour_ranks) {
+      const auto link = std::ranges::find(links_, rank, &Link::rank);
+      if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
+      links.push_back(&*link);
+    }
+    return std::make_unique<LinkedTeam>(seat, std::move(links), caller_, alarm_.get());
+  }
+
+  std::vector<Level> local_levels() {
+    const int size = placement_.local_world_size;
+    std::vector<Level> levels;
+    if (size == 1) return levels;
+    std::unique_ptr<Team> host = linked_team(placement_.local);
+    if (placement_.shared_memory) {
+      memory_ = share_host_memory(*host, placement_.local.member == 0, SharedTeams::bytes_for(size), log_);
+    }
+    if (memory_) {
+      log_.debug(fmt::format("sharing memory with the {} ranks of this host", size));
+      shared_teams_ = std::make_unique<SharedTeams>(memory_.get(), placement_, caller_);
+      is_sharing_ = true;
+      return shared_teams_->take_levels();
+    }
+    std::vector<int> starts(size + 1);
+    std::iota(starts.begin(), starts.end(), placement_.position - placement_.local.member);
+    levels.push_back({.team = std::move(host), .starts = std::move(starts), .is_top = size == placement_.world_size});
+    return levels;
+  }
+
+  // The tracker may be dead, and then only the links can tell of a failure, also those that this call does not use.
+  void keep_watch() {
+    watch_();
+    hang_ups_.clear();
+    for (const Link& link : links_) hang_ups_.push_back({link.has_said_goodbye() ? -1 : link.socket(), POLLRDHUP, 0});
+    if (poll(hang_ups_.data(), hang_ups_.size(), 0) <= 0) return;
+    for (std::size_t i = 0; i < links_.size(); ++i) {
+      if (hang_ups_[i].revents != 0) links_[i].check_departure();
+    }
+  }
+
+  Placement placement_;
+  Watch watch_;
+  Logger log_;
+  Caller caller_;
+  Descriptor alarm_;
+  std::deque<Link> links_;
+  std::vector<pollfd> hang_ups_;
+  Mapping memory_;
+  std::unique_ptr<SharedTeams> shared_teams_;
+  /// Tells other threads that `shared_teams_` is set.
+  std::atomic<bool> is_sharing_{};
+  std::unique_ptr<Hierarchy> hierarchy_;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch,
+                                           Logger log) {
+  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(watch), log);
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "common/base/time.hpp"
+#include "worker/transport/engine.hpp"
+#include "worker/transport/patience.hpp"
+
+namespace rallypoint {
+
+/// A total that one thread adds to and any may read.
+class Tally {
+ public:
+  void add(std::uint64_t amount) { total_.store(total() + amount, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t total() const { return total_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::uint64_t> total_{};
+};
+
+/// Does all of one rank's waiting, as its `Patience` advises, and calls its `Watch` on time.
+class Waiter {
+ public:
+  Waiter(Watch watch, bool crowded);
+
+  void begin_call() {
+    next_watch_ = {};
+    bytes_unwatched_ = 0;
+  }
+
+  /// Asks `ready`, which must be cheap, for a few microseconds at most.
+  bool spin_until(const auto& ready) {
+    for (int left = patience_.spins(); !ready(); --left) {
+      if (left == 0) {
+        patience_.spin_failed();
+        return false;
+      }
+      relax_cpu();
+    }
+    patience_.spin_succeeded();
+    return true;
+  }
+
+  /// `sleep(limit)` should return early when `ready` may have changed, or on an interrupt.
+  void wait_until(const auto& ready, const auto& sleep) {
+    if (ready()) return;
+    begin_wait();
+    do {
+      if (!try_yield()) {
+        if (!interrupted_) sleep(next_watch_ - now_);
+        patience_.slept(look_at_clock());
+      }
+      watch_if_due();
+    } while (!ready());
+  }
+
+  /// Keeps the watch going in a long call that never has to wait.
+  void note_progress(std::size_t bytes) {
+    bytes_unwatched_ += bytes;
+    if (bytes_unwatched_ >= bytes_between_looks) watch_while_moving();
+  }
+
+  /// Safe from any thread. The sleeper must be woken after this.
+  void interrupt() noexcept { interrupted_ = true; }
+  [[nodiscard]] bool interrupted() const { return interrupted_; }
+  [[nodiscard]] Duration time_waiting() const { return Duration(nanoseconds_waiting_.total()); }
+
+ private:
+  static constexpr std::size_t bytes_between_looks = 1U << 20U;
+
+  static void relax_cpu() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  void start_clock();
+  void begin_wait();
+  bool try_yield();
+  /// Counts the time since the last look as waiting, and returns it.
+  Duration look_at_clock();
+  void watch_if_due();
+  void watch_while_moving();
+
+  Watch watch_;
+  Patience patience_;
+  Instant now_{};
+  /// Zero until this call has read the clock.
+  Instant next_watch_{};
+  int yields_left_ = 0;
+  std::size_t bytes_unwatched_ = 0;
+  std::atomic<bool> interrupted_{};
+  Tally nanoseconds_waiting_;
+};
+
+/// What the teams of one rank have in common.
+struct Caller {
+  int rank = 0;
+  Waiter waiter;
+  /// Of the call in progress.
+  std::uint64_t signature = 0;
+  // Through shared memory. Links keep their own counts.
+  Tally bytes_sent{};
+  Tally bytes_received{};
+
+  void begin_call(std::uint64_t call_signature) {
+    signature = call_signature;
+    waiter.begin_call();
+  }
+  void add_traffic(Activity& activity) const {
+    activity.bytes_sent += bytes_sent.total();
+    activity.bytes_received += bytes_received.total();
+    activity.time_waiting += waiter.time_waiting();
+  }
+};
+
+}  // namespace rallypoint
