@@ -1,0 +1,1 @@
+executable('scripted_worker', 'scripted_worker.cpp', dependencies: rallypoint)

@@ -1,0 +1,58 @@
+// A worker for the launcher's tests. It sums ones for a few steps, with recovery, and prints the result.
+// With ACTION TASK [MARKER], that task does ACTION at step 2: only if it can create MARKER, when one is given.
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <rallypoint/worker.hpp>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+namespace {
+
+bool is_my_turn(const std::vector<std::string>& words) {
+  const char* const task = std::getenv("RALLYPOINT_TASK_ID");
+  if (words.size() < 2 || task == nullptr || words[1] != task) return false;
+  return words.size() < 3 || open(words[2].c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0;
+}
+
+void misbehave(rallypoint::Communicator& comm, const std::string& action) {
+  if (action == "die") std::raise(SIGKILL);
+  if (action == "exit") _exit(7);
+  if (action == "freeze") std::raise(SIGSTOP);
+  if (action == "abort") comm.abort("the input is corrupt");
+  if (action == "hang") {
+    std::printf("hanging\n");
+    while (true) pause();
+  }
+}
+
+void work(rallypoint::Communicator& comm, int step, const std::vector<std::string>& words) {
+  int sum = 0;
+  for (; step < 4; ++step) {
+    comm.checkpoint(&step, sizeof step);
+    comm.barrier();
+    if (step == 2 && is_my_turn(words)) misbehave(comm, words[0]);
+    sum = 1;
+    comm.allreduce(&sum, 1, rallypoint::DataType::int32, rallypoint::Op::sum);
+  }
+  std::printf("rank %d of %d: sum %d in generation %d\n", comm.rank(), comm.world_size(), sum, comm.generation());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  auto comm = rallypoint::Communicator::join();
+  comm.recover([&](const std::optional<rallypoint::Bytes>& state) {
+    work(comm, state ? *reinterpret_cast<const int*>(state->data()) : 0, words);
+  });
+  comm.leave();
+} catch (const rallypoint::Error& error) {
+  std::printf("%s: %s\n", std::string(to_string(error.code())).c_str(), error.what());
+  return 3;
+}

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.16)
+project(consumer C CXX)
+
+find_package(rallypoint 0.1 REQUIRED)
+
+add_executable(shared_cpp consumer.cpp)
+target_link_libraries(shared_cpp rallypoint::rallypoint)
+
+add_executable(static_c consumer.c)
+target_link_libraries(static_c rallypoint::static)
