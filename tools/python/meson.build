@@ -1,0 +1,16 @@
+python = import('python').find_installation('python3', modules: 'nanobind', pure: false, required: get_option('python'))
+if not python.found()
+  subdir_done()
+endif
+
+nanobind_dir = run_command(python, '-c', 'import nanobind; print(nanobind.__path__[0])', check: true).stdout().strip()
+nanobind_headers = declare_dependency(
+  compile_args: ['-isystem' + nanobind_dir / 'include', '-isystem' + nanobind_dir / 'ext/robin_map/include'],
+  dependencies: python.dependency(include_type: 'system'))
+nanobind = static_library('nanobind', nanobind_dir / 'src/nb_combined.cpp',
+  dependencies: nanobind_headers,
+  cpp_args: ['-fno-strict-aliasing', '-ffunction-sections', '-fdata-sections', '-w'],
+  gnu_symbol_visibility: 'inlineshidden')
+
+binding_sources = files('native/communicator.cpp', 'native/interpreter.cpp', 'native/module.cpp', 'native/view.cpp')
+subdir('rallypoint')

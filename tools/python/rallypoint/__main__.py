@@ -1,0 +1,17 @@
+"""The `rallypoint` command, which is a native program inside the package."""
+
+import os
+import signal
+import sys
+
+
+def main() -> None:
+    # Python ignores these two, and the command's children would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    program = os.path.join(os.path.dirname(__file__), "rallypoint")
+    os.execv(program, [program, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""The package's one exception type."""
+
+import traceback
+
+
+class Error(RuntimeError):
+    """A failure, with its cause and remedy as the text.
+
+    Attributes:
+        code: "invalid_argument", "refused", "timeout", "peer_lost", "aborted", "mismatch", "tracker_lost",
+            "cancelled", "state_lost", "device", "unsupported" or "system". Later releases may add codes.
+        rank, task_id, host: The culprit, where there is one, and otherwise None.
+        other_rank: The other end of a broken link, or the rank that the culprit disagrees with.
+    """
+
+    __module__ = "rallypoint"
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        rank: int | None = None,
+        task_id: str | None = None,
+        host: str | None = None,
+        other_rank: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.rank = rank
+        self.task_id = task_id
+        self.host = host
+        self.other_rank = other_rank
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.code, str(self)), self.__dict__
+
+
+def invalid(message: str) -> Error:
+    return Error("invalid_argument", message)
+
+
+def encodable(text: str) -> str:
+    """File names and the like can hold lone surrogates, which have no UTF-8 form."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe(exception: BaseException) -> str:
+    """The last line of its traceback, such as "ValueError: no rows"."""
+    return encodable("".join(traceback.format_exception_only(exception)).strip())

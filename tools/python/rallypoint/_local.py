@@ -1,0 +1,112 @@
+"""`rallypoint.run`: a job in processes of this host."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, TypeVar
+
+from rallypoint._communicator import to_pickle
+from rallypoint._error import invalid
+from rallypoint._job import Outcome, count_workers, split_settings, supervise
+from rallypoint._tracker import Tracker
+
+T = TypeVar("T")
+
+# A worker imports as this process does, also where a notebook has added to the path.
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from rallypoint._process import main; main()"
+_LONGEST_BACK_OFF = 5.0
+
+
+def run(
+    fn: Callable[..., T],
+    workers: int | None = None,
+    *,
+    args: Sequence[object] = (),
+    per_rank: Sequence[object] | None = None,
+    **settings: object,
+) -> list[T]:
+    """Calls `fn(comm, *args)` in `workers` new processes on this host, and returns the results in rank order.
+
+    With `per_rank`, the call is `fn(comm, per_rank[rank], *args)`, and `workers` may be left out. The function may
+    come from a script or a notebook. The other keywords are settings, the tracker's or the workers'; with
+    `max_restarts`, a process that dies is started again.
+
+    Raises:
+        Error: The job's first cause, with the failing rank's traceback. No process is left behind.
+    """
+    count = count_workers(workers, per_rank)
+    if count is None:
+        raise invalid("say how many processes to start, with workers or per_rank")
+    for_tracker, for_workers = split_settings(settings)
+    with contextlib.ExitStack() as stack:
+        tracker = stack.enter_context(Tracker(count, **{"host": "127.0.0.1", **for_tracker}))
+        restarts = iter(range(int(for_tracker.get("max_restarts") or 0)))
+        work = to_pickle((fn, tuple(args)))
+        processes = []
+        for index in range(count):
+            own = to_pickle(() if per_rank is None else (list(per_rank)[index],))
+            order = stack.enter_context(tempfile.TemporaryFile())
+            pickle.dump((work, own, {**for_workers, **tracker.worker_args(), "task_id": str(index)}), order)
+            order.flush()
+            processes.append(_Process(order, _environment(index, count), restarts))
+            stack.callback(processes[-1].end)
+        return supervise(tracker, processes)
+
+
+def _environment(index: int, count: int) -> dict[str, str]:
+    threads = max(1, len(os.sched_getaffinity(0)) // count)
+    return {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1", **os.environ, "RALLYPOINT_LOCAL_RANK": str(index)}
+
+
+class _Process:
+    """One task. Its order and its outcome travel in files without a name, so neither side ever waits for the other."""
+
+    def __init__(self, order: IO[bytes], environment: dict[str, str], restarts: Iterator[int]) -> None:
+        self._order = order
+        self._environment = environment
+        self._restarts = restarts
+        self._back_off = 0.0
+        self._restart_at: float | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._restart_at = None
+        self._order.seek(0)
+        self._outcome = tempfile.TemporaryFile()  # noqa: SIM115 (`end` closes it)
+        files = (self._order.fileno(), self._outcome.fileno())
+        self._child = subprocess.Popen(
+            [sys.executable, "-c", _BOOTSTRAP, *map(str, (*files, os.getpid(), *sys.path))],
+            stdin=subprocess.DEVNULL,
+            env=self._environment,
+            pass_fds=files,
+        )
+
+    def poll(self) -> Outcome | None:
+        if self._restart_at is not None:
+            if time.monotonic() >= self._restart_at:
+                self._start()
+            return None
+        status = self._child.poll()
+        if status is None:
+            return None
+        self._outcome.seek(0)
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):  # It died before or while writing.
+            return Outcome(*pickle.load(self._outcome))
+        if next(self._restarts, None) is None:
+            how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+            return Outcome(failure=how if status >= 0 else f"{how} ({signal.strsignal(-status)})")
+        self._outcome.close()
+        self._restart_at = time.monotonic() + self._back_off
+        self._back_off = min(2 * self._back_off + 0.1, _LONGEST_BACK_OFF)
+        return None
+
+    def end(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        self._outcome.close()

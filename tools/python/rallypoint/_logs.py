@@ -1,0 +1,69 @@
+"""Carries the library's messages to the logger "rallypoint"."""
+
+import atexit
+import logging
+import os
+import threading
+
+from rallypoint import _core
+
+_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
+_logger = logging.getLogger("rallypoint")
+_queue: _core.LogQueue | None = None
+_lock = threading.RLock()
+
+
+def wanted_level() -> str:
+    """The `log_level` that gives the logger all that it would show."""
+    if _logger.isEnabledFor(logging.DEBUG):
+        return "debug"
+    return "info" if _logger.isEnabledFor(logging.INFO) else "warning"
+
+
+def start() -> None:
+    """Begins to forward, unless this process already does. Importing the package starts no thread."""
+    global _queue  # noqa: PLW0603
+    with _lock:
+        if _queue is None:
+            _queue = _core.LogQueue.install()
+            threading.Thread(target=_forward, args=[_queue], name="rallypoint-logs", daemon=True).start()
+
+
+def flush() -> None:
+    """Returns once everything logged so far has reached the logger."""
+    with _lock:
+        for level, text in _queue.take() if _queue else ():
+            # The library has filtered by `log_level`, which may ask for more than the logger's own level does.
+            if _logger.level == logging.NOTSET or _logger.isEnabledFor(_LEVELS[level]):
+                _emit(_LEVELS[level], text)
+
+
+def _emit(level: int, text: str) -> None:
+    if _logger.manager.disable >= level:
+        return
+    record = _logger.makeRecord(_logger.name, level, "", 0, text, (), None)
+    if _logger.hasHandlers():
+        _logger.handle(record)
+    elif logging.lastResort:
+        logging.lastResort.handle(record)
+
+
+def _forward(queue: _core.LogQueue) -> None:
+    while True:
+        queue.wait()
+        flush()
+
+
+def _forget_parent() -> None:
+    global _queue, _lock  # noqa: PLW0603
+    _queue, _lock = None, threading.RLock()
+
+
+def _stop() -> None:
+    flush()
+    # The lock is kept: a daemon thread caught writing to stderr at shutdown makes the interpreter abort.
+    _lock.acquire()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+atexit.register(_stop)

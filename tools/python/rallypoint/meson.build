@@ -1,0 +1,38 @@
+package_dir = python.get_install_dir() / 'rallypoint'
+package_files = [
+  '__init__.py',
+  '__main__.py',
+  '_arrays.py',
+  '_communicator.py',
+  '_core.pyi',
+  '_error.py',
+  '_job.py',
+  '_joining.py',
+  '_local.py',
+  '_logs.py',
+  '_process.py',
+  '_settings.py',
+  '_tracker.py',
+  'dask.py',
+  'py.typed',
+  'spark.py',
+]
+python.install_sources(package_files, subdir: 'rallypoint')
+
+# The copies make the package importable from the build directory.
+package = []
+foreach name : package_files
+  package += import('fs').copyfile(name)
+endforeach
+
+# Both binaries hold the library, so that the package needs no search path. Its symbols stay hidden, in case another
+# release of it is loaded into the same process.
+package += python.extension_module('_core', binding_sources,
+  dependencies: [nanobind_headers, rallypoint_static],
+  link_with: nanobind,
+  link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'],
+  gnu_symbol_visibility: 'inlineshidden',
+  subdir: 'rallypoint',
+  install: true)
+
+alias_target('python', package)

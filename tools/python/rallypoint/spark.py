@@ -1,0 +1,153 @@
+"""Runs a function in a Spark barrier stage, whose tasks are the ranks of one group."""
+
+import concurrent.futures
+import functools
+import pickle
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pyspark
+
+from rallypoint._communicator import to_pickle
+from rallypoint._error import Error, invalid
+from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, count_workers, run_rank, split_settings
+from rallypoint._tracker import Tracker
+
+__all__ = ["run"]
+
+T = TypeVar("T")
+
+# Spark limits the retries, so the tracker need not.
+_ANY_ATTEMPT = 2**31 - 1
+_EXECUTOR_PATIENCE = 300.0
+
+
+def run(
+    spark: Any,
+    fn: Callable[..., T],
+    workers: int | None = None,
+    *,
+    args: Sequence[object] = (),
+    per_rank: Any = None,
+    **settings: object,
+) -> list[T]:
+    """Calls `fn(comm, *args)` in `workers` tasks, by default one per slot, and returns the results in rank order.
+
+    `spark` is a SparkSession or a SparkContext. With `per_rank`, the call is `fn(comm, per_rank[rank], *args)`; for
+    an RDD, a rank's value is the list of one partition's records. The tracker runs on the driver. When a task fails,
+    Spark runs the whole stage again, as often as it is set to. The other keywords are settings.
+
+    Raises:
+        Error: The first cause, with Spark's account and the failing rank's traceback, or that there are too few slots.
+    """
+    context = getattr(spark, "sparkContext", spark)
+    is_rdd = isinstance(per_rank, pyspark.RDD)
+    wanted = count_workers(workers, range(per_rank.getNumPartitions()) if is_rdd else per_rank)
+    count = _await_slots(context, wanted)
+    if is_rdd:
+        inputs = per_rank.mapPartitions(lambda records: [to_pickle((list(records),))])
+    else:
+        own = [()] * count if per_rank is None else [(value,) for value in per_rank]
+        inputs = context.parallelize(list(map(to_pickle, own)), count)
+
+    for_tracker, for_workers = split_settings(settings)
+    for_tracker = {**_driver_address(context, for_tracker), **for_tracker, "max_attempts": _ANY_ATTEMPT}
+    with Tracker(count, **for_tracker) as tracker:
+        task = functools.partial(_run_task, fn, tuple(args), {**for_workers, **tracker.worker_args()})
+        # Spark retries a barrier stage only if it is not the job's last, hence the shuffle.
+        stage = inputs.barrier().mapPartitions(task).partitionBy(1, lambda _rank: 0)
+        return [pickle.loads(result) for _, result in sorted(_collect(context, stage, tracker))]
+
+
+def _run_task(
+    fn: Callable[..., object], args: Sequence[object], settings: Mapping[str, object], inputs: Iterator[bytes]
+) -> list[tuple[int, bytes]]:
+    task = pyspark.BarrierTaskContext.get()
+    index = task.partitionId()
+    # PySpark hides the stage's attempt number, but task ids rise too, and all tasks agree on the lowest.
+    attempt = min(map(int, task.allGather(str(task.taskAttemptId()))))
+    (own,) = map(pickle.loads, inputs)
+    try:
+        return [(index, run_rank(fn, (*own, *args), {**settings, "task_id": str(index), "attempt": attempt}))]
+    except Error as error:
+        if error.task_id not in (None, str(index)):
+            time.sleep(TRACEBACK_PATIENCE)  # Spark reports the first task to fail, which should be the culprit.
+        raise
+
+
+def _collect(context: Any, stage: Any, tracker: Tracker) -> list[tuple[int, bytes]]:
+    """Runs the stage in a thread, so that Ctrl-C or the tracker's verdict can cancel it."""
+    group = f"rallypoint-{uuid.uuid4()}"
+    collected: concurrent.futures.Future[list[tuple[int, bytes]]] = concurrent.futures.Future()
+
+    def collect() -> None:
+        try:
+            context.setJobGroup(group, "rallypoint.spark.run", interruptOnCancel=True)
+            collected.set_result(stage.collect())
+        except BaseException as exception:
+            collected.set_exception(exception)
+
+    pyspark.InheritableThread(collect, daemon=True).start()
+    try:
+        while not concurrent.futures.wait([collected], POLL_INTERVAL).done:
+            tracker.wait(0)
+    except BaseException:
+        context.cancelJobGroup(group)
+        raise
+    if failure := collected.exception():
+        raise _explain(tracker, failure) from None
+    return collected.result()
+
+
+def _explain(tracker: Tracker, failure: BaseException) -> Error:
+    account = "\n".join(line for line in str(failure).splitlines() if not line.startswith("\t"))  # Java's frames.
+    status = tracker.status()
+    ended = [generation["cause"] for generation in status["ended_generations"]]
+    cause = status["failure"] or (ended[-1] if ended else {"code": "aborted", "message": "the Spark stage failed"})
+    message = f"{cause['message']}\n\nSpark: {account.strip()}"
+    culprit = cause.get("rank"), cause.get("task_id") or None, cause.get("host") or None, cause.get("other_rank")
+    return Error(cause["code"], message, *culprit)
+
+
+def _driver_address(context: Any, settings: Mapping[str, object]) -> dict[str, object]:
+    """Executors reach the tracker as they reach the driver."""
+    if "host" in settings:
+        return {}
+    host = context.getConf().get("spark.driver.host")
+    return {"host": context.getConf().get("spark.driver.bindAddress", host), "advertise": host}
+
+
+def _await_slots(context: Any, wanted: int | None) -> int:
+    """The number of ranks, once that many tasks can run at once. Spark itself would ask again for ten minutes."""
+    promised = _promised_slots(context)
+    count = wanted or max(1, promised, _slots(context))
+    deadline = time.monotonic() + (_EXECUTOR_PATIENCE if count <= promised else 0)
+    while (slots := _slots(context)) < count:
+        if time.monotonic() >= deadline:
+            raise invalid(
+                f"{count} ranks must run at once, but Spark has only {max(slots, promised if count > promised else 0)} "
+                "task slots; add executors, lower spark.task.cpus or ask for fewer ranks"
+            )
+        time.sleep(0.1)
+    return count
+
+
+def _slots(context: Any) -> int:
+    scala = context._jsc.sc()  # PySpark has no public way to ask.
+    return int(scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile()))
+
+
+def _promised_slots(context: Any) -> int:
+    """The slots that the configuration asks for, whose executors may still be starting."""
+    get = context.getConf().get
+    cores_per_task = float(get("spark.task.cpus", "1"))
+    if cluster := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)\s*,.*", context.master):
+        return int(cluster[1]) * int(int(cluster[2]) // cores_per_task)
+    if context.master.startswith("local"):
+        return 0
+    if context.master.startswith("spark:"):
+        return int(int(get("spark.cores.max", "0")) // cores_per_task)
+    return int(get("spark.executor.instances", "0")) * int(int(get("spark.executor.cores", "1")) // cores_per_task)
