@@ -66,14 +66,17 @@ std::optional<DataType> float_type(std::size_t size) {
 }  // namespace
 
 View::View(nb::handle array) {
+  if (std::string_view(Py_TYPE(array.ptr())->tp_name) == "MaskedArray") return;  // Its buffer omits the mask.
   if (PyObject_CheckBuffer(array.ptr()) != 0) {
     if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) describe_buffer();
   } else if (const ExchangeTable* table = pytorch_table_of(array)) {
     dltensor tensor;
     if (table->borrow(array.ptr(), &tensor) == 0 && tensor.device.device_type == nb::device::cpu::value) {
       describe(tensor, 0);
-      // A tensor that PyTorch negates lazily has gaps, except when it has one element; only its strides tell.
-      if (count_ == 1 && (tensor.ndim == 0 || tensor.strides[tensor.ndim - 1] != 1)) dense_ = false;
+      // A tensor that PyTorch negates lazily has gaps, except when it has one element.
+      if (count_ == 1) dense_ = dense_ && !nb::cast<bool>(array.attr("is_neg")());
+      // Complex tensors may be conjugated lazily.
+      if (kind_ == Kind::complex) dense_ = false;
       owner_ = nb::borrow(array);
       writable_ = true;
     }

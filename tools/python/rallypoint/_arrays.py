@@ -74,6 +74,8 @@ class _NumPy(Framework):
         kind = data.dtype
         if kind.hasobject:
             raise invalid(f"{name_of(data)} holds Python objects; use broadcast_object or allgather_object")
+        if hasattr(data, "_mask"):
+            raise invalid(f"{name_of(data)} has a mask, which would be ignored; pass its filled() values")
         if view.is_dense or kind.kind in "biufc" or not (data.flags.c_contiguous and kind.isnative):
             return view
         # Records, text, dates and other packages' types can still be moved, as bytes.
@@ -211,10 +213,12 @@ def is_number(data: object) -> bool:
     return isinstance(data, (int, float, getattr(sys.modules.get("numpy"), "generic", ())))
 
 
-def box(number: Any, op: str | None = None) -> Any:
+def box(number: Any, op: str) -> Any:
     """An array that holds just `number`."""
     if hasattr(number, "dtype"):
-        return sys.modules["numpy"].array([number])
+        kind = number.dtype.kind
+        wider = "float64" if op == "mean" and kind in "biu" else "int64" if op == "sum" and kind == "b" else None
+        return sys.modules["numpy"].array([number], wider)
     if isinstance(number, float) or op == "mean":
         return array.array("d", [number])
     if not -(2**63) <= number < 2**63:

@@ -89,7 +89,7 @@ class Communicator:
         return Stats(*self._native.stats())
 
     def allreduce(self, data: T, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:
-        """Reduces an array, or a list of arrays as one call, in place, and returns it. For a number, returns the result."""
+        """Reduces an array, or a list of arrays as one call, in place, and returns it. A number gives a new one."""
         if data is not None and self._native.try_allreduce(data, op, label, timeout):
             return data
         if is_number(data):
@@ -107,7 +107,8 @@ class Communicator:
         operands = [Operand(item, written=True, op=op) for item in arrays]
         views = [operand.view for operand in operands]
         spans = sorted((view.address, view.size) for view in views if view.size)
-        if any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans)):
+        overlap = any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans))
+        if overlap or len(set(map(id, arrays))) < len(arrays):
             raise invalid("two arrays in the list share memory, which would be reduced twice; list each only once")
         self._native.allreduce_list(views, op, label, timeout)
         for operand in operands:

@@ -55,7 +55,7 @@ def _forward(queue: _core.LogQueue) -> None:
 
 
 def _forget_parent() -> None:
-    global _queue, _lock  # noqa: PLW0603
+    global _queue, _lock
     _queue, _lock = None, threading.RLock()
 
 

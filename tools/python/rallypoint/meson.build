@@ -34,5 +34,23 @@ package += python.extension_module('_core', binding_sources,
   gnu_symbol_visibility: 'inlineshidden',
   subdir: 'rallypoint',
   install: true)
+package += executable('rallypoint',
+  objects: command.extract_all_objects(recursive: false),
+  dependencies: [rallypoint_static, fmt],
+  link_language: 'cpp',
+  install: true,
+  install_dir: package_dir,
+  install_tag: 'python-runtime')
+
+# The library looks for the plug-in beside itself.
+if is_variable('federated_plugin')
+  package += custom_target('python_federated_plugin',
+    input: federated_plugin,
+    output: '@PLAINNAME@',
+    command: ['cp', '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: package_dir,
+    install_tag: 'python-runtime')
+endif
 
 alias_target('python', package)

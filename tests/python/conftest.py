@@ -1,0 +1,37 @@
+"""Makes the built package importable, here and in child processes."""
+
+import concurrent.futures
+import sys
+
+import pytest
+
+from support import BUILD_DIR, DEADLINE
+
+PACKAGE_PATH = str(BUILD_DIR / "tools/python")
+sys.path.insert(0, PACKAGE_PATH)
+
+
+@pytest.fixture(autouse=True)
+def _package_on_path(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", PACKAGE_PATH)
+
+
+@pytest.fixture
+def group():
+    """`group(fn)` calls `fn(comm)` on threads that a real tracker has joined, and gives the results in rank order."""
+    import rallypoint as rp
+
+    def run(fn, workers=3, **settings):
+        def work(rank):
+            with rp.join(**tracker.worker_args(), task_id=rank, timeout=DEADLINE, **settings) as comm:
+                return fn(comm)
+
+        with concurrent.futures.ThreadPoolExecutor(workers) as pool, rp.Tracker(workers, host="127.0.0.1") as tracker:
+            ranks = [pool.submit(work, rank) for rank in range(workers)]
+            failures = [rank.exception() for rank in ranks if rank.exception()]
+        # A failed assertion reaches the other ranks as "aborted", which says less.
+        for failure in sorted(failures, key=lambda failure: getattr(failure, "code", None) == "aborted"):
+            raise failure
+        return [rank.result() for rank in ranks]
+
+    return run

@@ -1,0 +1,69 @@
+"""Run by test_python_peers.py."""
+
+import os
+import sys
+
+import pytest
+from pyspark.sql import SparkSession
+
+import rallypoint as rp
+import rallypoint.spark
+from support import BUILD_DIR
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    import pyspark
+
+    home = tmp_path_factory.mktemp("spark")  # A local cluster writes its executors' files under SPARK_HOME.
+    for part in ("bin", "jars", "python"):
+        (home / part).symlink_to(os.path.join(pyspark.__path__[0], part))
+    (home / "RELEASE").touch()
+    os.environ.update(SPARK_HOME=str(home), SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.stage.maxConsecutiveAttempts": "2",
+        "spark.executorEnv.PYTHONPATH": str(BUILD_DIR / "tools/python"),
+    }
+    with SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate() as session:
+        yield session
+
+
+def test_too_few_slots_are_an_error(spark):
+    with pytest.raises(rp.Error, match="only 2 task slots"):
+        rp.spark.run(spark, print, workers=3)
+
+
+def test_results_come_in_rank_order(spark):
+    assert rp.spark.run(spark, lambda comm, scale: (comm.rank, scale * comm.allreduce(1)), args=[5]) == [
+        (0, 10),
+        (1, 10),
+    ]
+    assert rp.spark.run(spark, lambda comm, mine: comm.allgather_object(mine), per_rank="ab") == [["a", "b"]] * 2
+    records = spark.sparkContext.parallelize(range(6), 2)
+    assert rp.spark.run(spark, lambda comm, rows: comm.allgather(sum(rows)), per_rank=records) == [[3, 12]] * 2
+
+
+@pytest.mark.parametrize("fail", [lambda: os._exit(1), lambda: 1 / 0], ids=["death", "exception"])
+def test_a_retried_stage_succeeds(spark, tmp_path, fail):
+    marker = tmp_path / "failed once"
+
+    def work(comm):
+        comm.barrier()
+        if comm.rank == 1 and not marker.exists():
+            marker.touch()
+            fail()
+        return comm.allreduce(comm.rank + 1)
+
+    assert rp.spark.run(spark, work) == [3, 3]
+    assert marker.exists()
+
+
+def test_the_first_cause_is_raised_when_every_attempt_fails(spark):
+    def divide(comm):
+        return comm.allreduce(1 / (comm.rank - 1))
+
+    with pytest.raises(rp.Error, match=r"(?s)in divide.*ZeroDivisionError") as caught:
+        rp.spark.run(spark, divide)
+    assert (caught.value.code, caught.value.rank) == ("aborted", 1)

@@ -1,0 +1,68 @@
+"""Run by test_python_peers.py."""
+
+import pytest
+import torch
+
+import rallypoint as rp
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.int64, torch.complex64])
+def test_tensors_keep_their_memory_and_their_type(group, dtype):
+    def work(comm):
+        tensor = torch.full((2, 3), comm.rank + 1, dtype=dtype)
+        address = tensor.data_ptr()
+        assert comm.allreduce(tensor).data_ptr() == address
+        assert torch.equal(tensor, torch.full((2, 3), 6, dtype=dtype))
+        stacked = comm.allgather(torch.tensor(comm.rank, dtype=dtype))
+        assert (stacked.dtype, stacked.tolist()) == (dtype, [0, 1, 2])
+        rows, lengths = comm.allgatherv(torch.ones(comm.rank, 2, dtype=dtype))
+        assert (rows.tolist(), lengths) == ([[1, 1]] * 3, [0, 1, 2])
+
+    group(work)
+
+
+def test_parameters_just_work(group):
+    def work(comm):
+        layer = torch.nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last if comm.rank else torch.contiguous_format)
+        pattern = torch.arange(16.0).reshape(2, 2, 2, 2)
+        layer.weight.data.copy_(pattern * comm.rank)
+        comm.broadcast(layer.bias, root=1)
+        before = comm.stats.calls
+        comm.allreduce(list(layer.parameters()), "max")
+        assert comm.stats.calls == before + 1
+        assert torch.equal(layer.weight, 2 * pattern)
+        layer(torch.ones(1, 2, 2, 2)).sum().backward()
+        assert layer.weight.is_leaf
+        assert comm.allreduce(layer.bias.grad).tolist() == [3, 3]
+        return layer.bias.tolist()
+
+    first, *others = group(work)
+    assert others == [first, first]
+
+
+def test_views_whose_memory_is_not_their_values(group):
+    def work(comm):
+        whole = torch.arange(6.0).reshape(2, 3)
+        comm.allreduce(whole[:, 1])
+        assert whole.tolist() == [[0, 3, 2], [3, 12, 5]]
+        conjugate = torch.tensor([1 + 2j, 1j]).conj() if comm.rank == 0 else torch.tensor([1 - 2j, -1j])
+        assert comm.allreduce(conjugate).tolist() == [3 - 6j, -3j]
+        assert comm.allreduce(torch.tensor([1j * (comm.rank + 1)]).conj().imag, "max").tolist() == [-1]
+        assert comm.allreduce(torch.tensor(1j * (comm.rank + 1)).conj().imag, "max").item() == -1
+        assert comm.allreduce(torch.tensor([[1j * (comm.rank + 1)], [0]]).conj().imag, "max").tolist() == [[-1], [0]]
+
+    group(work)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "message"),
+    [
+        (torch.ones(1).expand(3), "repeats elements"),
+        (torch.ones(2).to_sparse(), "sparse_coo"),
+        (torch.ones(2, device="meta"), "on meta"),
+        (torch.zeros(2, dtype=torch.float8_e5m2), "float8_e5m2 cannot be reduced"),
+    ],
+)
+def test_what_cannot_be_reduced_is_explained(tensor, message):
+    with rp.join() as comm, pytest.raises(rp.Error, match=message):
+        comm.allreduce(tensor)

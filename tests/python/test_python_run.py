@@ -1,0 +1,127 @@
+"""`rallypoint.run`, and recovery in Python."""
+
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+import rallypoint as rp
+from support import is_alive, wait_until
+
+
+def test_results_come_in_rank_order():
+    def work(comm, mine, scale):
+        return mine, scale * comm.allreduce(comm.rank), os.getpid()
+
+    letters, sums, ids = zip(*rp.run(work, per_rank="abcd", args=[10], timeout=60, heartbeat_timeout=60), strict=True)
+    assert (letters, sums) == (tuple("abcd"), (60,) * 4)
+    assert len({*ids, os.getpid()}) == 5
+
+
+def test_a_function_from_a_notebook_needs_no_file_and_no_main_guard(processes):
+    cell = (
+        "import rallypoint as rp\n"
+        "class Answer(int): pass\n"
+        "offset = 40\n"
+        "results = rp.run(lambda comm: Answer(offset + comm.allreduce(1)), workers=2)\n"
+        "print(results, type(results[0]) is Answer)"
+    )
+    assert processes.run(sys.executable, "-c", cell, env={"RANK": 5, "WORLD_SIZE": 9}).stdout == "[42, 42] True\n"
+
+
+def test_the_failing_ranks_traceback_is_shown_and_nothing_is_left(tmp_path):
+    def read_rows():
+        raise ValueError("no rows")
+
+    def work(comm):
+        (tmp_path / str(os.getpid())).touch()
+        comm.barrier()
+        read_rows() if comm.rank == 1 else threading.Event().wait()
+
+    with pytest.raises(rp.Error, match=r"(?s)Traceback.*in read_rows.*ValueError: no rows") as caught:
+        rp.run(work, 3)
+    assert (caught.value.code, caught.value.rank) == ("aborted", 1)
+    assert [is_alive(int(file.name)) for file in tmp_path.iterdir()] == [False] * 3
+
+
+def test_a_killed_process_is_named_with_its_signal():
+    with pytest.raises(rp.Error, match="signal 9") as caught:
+        rp.run(lambda comm: os.kill(os.getpid(), signal.SIGKILL) if comm.rank else comm.barrier(), 2)
+    assert (caught.value.code, caught.value.rank) == ("peer_lost", 1)
+
+
+def test_a_task_that_cannot_start_fails_the_job_at_once():
+    class Unloadable:
+        def __reduce__(self):
+            return __import__, ("a_module_that_is_missing",)
+
+    with pytest.raises(rp.Error, match="No module named 'a_module_that_is_missing'") as caught:
+        rp.run(lambda comm, value: None, per_rank=[0, Unloadable()])
+    assert caught.value.task_id == "1"
+
+
+def test_a_result_that_cannot_travel_fails_the_job():
+    with pytest.raises(rp.Error, match="cannot pickle"):
+        rp.run(lambda comm: threading.Lock(), 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "how many processes"),
+        ({"workers": 0}, "1 or more"),
+        ({"workers": 3, "per_rank": [1, 2]}, "each of the 3 workers, not 2"),
+        ({"workers": 1, "task_id": "x"}, "task_id itself"),
+        ({"workers": 1, "timout": 5}, "timeout"),
+    ],
+)
+def test_wrong_arguments_are_explained(arguments, message):
+    with pytest.raises(rp.Error, match=message):
+        rp.run(print, **arguments)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_workers_end_with_their_parent(processes, how):
+    cell = (
+        "import os, time, rallypoint as rp; rp.run(lambda _: [os.write(1, b'%d\\n' % os.getpid()), time.sleep(600)], 2)"
+    )
+    parent = processes.start(sys.executable, "-c", cell)
+    workers = [int(parent.expect(r"^\d+$", count=count)[0]) for count in (1, 2)]
+    parent.signal(how)
+    assert parent.wait() == -how
+    wait_until(lambda: not any(map(is_alive, workers)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [({"max_restarts": 1}, [3, 3, 3, 3, 3, 3]), ({"min_workers": 2}, [3, 3, 3, 2, 2, 2])],
+    ids=["replaced", "shrunk"],
+)
+def test_recover_goes_on_from_the_checkpoint(settings, steps):
+    def work(comm):
+        first = comm.generation
+
+        def count(checkpoint):
+            done = list(checkpoint or b"")
+            while len(done) < 6:
+                done.append(comm.allreduce(1))
+                comm.checkpoint(bytes(done))
+                if len(done) == 3 and checkpoint is None:
+                    comm.barrier()
+                    if comm.rank == 0:
+                        os.kill(os.getpid(), signal.SIGKILL)
+            return done
+
+        return comm.recover(count), comm.rank, comm.generation - first
+
+    results = rp.run(work, 3, **settings)
+    assert [result[:2] for result in results] == [(steps, rank) for rank in range(steps[-1])]
+    assert [result[2] for result in results[-2:]] == [1, 1]
+
+
+def test_recover_does_not_retry_the_programs_own_faults():
+    with pytest.raises(rp.Error, match="ZeroDivisionError") as caught:
+        rp.run(lambda comm: comm.recover(lambda state: 1 / comm.rank), 2, max_restarts=5)
+    assert (caught.value.code, caught.value.rank) == ("aborted", 0)
