@@ -1,0 +1,128 @@
+"""A rank for test_python_device.py. Its arrays have CuPy's interface, over the stand-in for the CUDA driver."""
+
+import ctypes
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+
+import rallypoint as rp
+
+driver = ctypes.CDLL("libcuda.so.1")
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+CAPSULE_NAME = b"dltensor"
+CUDA = 2
+stream = ctypes.c_void_p()
+
+
+def call(function, *arguments):
+    assert getattr(driver, function)(*arguments) == 0, function
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class DeviceArray:
+    """Float32 values that are known only by DLPack, in its first form."""
+
+    def __init__(self, values):
+        values = np.array(values, "float32")
+        self.shape = values.shape
+        self._address = ctypes.c_void_p()
+        call("cuMemAlloc_v2", ctypes.byref(self._address), ctypes.c_size_t(max(1, values.nbytes)))
+        call("cuMemcpyHtoD_v2", self._address, values.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(values.nbytes))
+        self._extents = np.array(self.shape, "int64")
+        self._tensor = Tensor(self._address, (CUDA, ordinal), values.ndim, (2, 32, 1, 0), self._extents.ctypes.data)
+
+    def __dlpack_device__(self):
+        return CUDA, ordinal
+
+    def __dlpack__(self, stream):
+        self.consumer_stream = stream
+        return new_capsule(ctypes.addressof(self._tensor), CAPSULE_NAME, None)
+
+    def tolist(self):
+        values = np.empty(self.shape, "float32")
+        call("cuMemcpyDtoH_v2", values.ctypes.data_as(ctypes.c_void_p), self._address, ctypes.c_size_t(values.nbytes))
+        return values.tolist()
+
+
+class LikeCuPy(DeviceArray):
+    dtype = np.dtype("float32")
+    itemsize = 4
+    device = threading.RLock()  # Any context manager will do.
+
+
+sys.modules["cupy"] = types.SimpleNamespace(
+    ndarray=LikeCuPy,
+    empty=lambda shape, dtype: LikeCuPy(np.zeros(shape)),
+    cuda=types.SimpleNamespace(get_current_stream=lambda: types.SimpleNamespace(ptr=stream.value)),
+)
+
+
+def collectives(comm):
+    total = comm.allreduce(LikeCuPy([comm.rank, 1]))
+    several = comm.allreduce([LikeCuPy([comm.rank]), LikeCuPy([2, -comm.rank])], "max")
+    sent = comm.broadcast(LikeCuPy([comm.rank + 5]), root=1)
+    stacked = comm.allgather(LikeCuPy([comm.rank]))
+    rows, lengths = comm.allgatherv(LikeCuPy([comm.rank] * (comm.rank + 1)))
+    block = comm.reduce_scatter(LikeCuPy([1, 2]), LikeCuPy([0]))
+    unknown = comm.allreduce(DeviceArray([comm.rank + 1]))
+    comm.synchronize()
+    assert total.tolist() == [1, 2]
+    assert [each.tolist() for each in several] == [[1], [2, 0]]
+    assert sent.tolist() == [6]
+    assert (type(stacked), stacked.tolist()) == (LikeCuPy, [[0], [1]])
+    assert (rows.tolist(), lengths) == ([0, 1, 1], [1, 2])
+    assert block.tolist() == [2 * comm.rank + 2]
+    assert (unknown.tolist(), unknown.consumer_stream) == ([3], 1)
+
+
+def stream_order(comm):
+    """The call must return while the current stream is held, and must see what was put on that stream before it."""
+    released = threading.Event()
+    hold = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: released.wait())
+    values = LikeCuPy([0, 0])
+    call("cuLaunchHostFunc", stream, hold, None)
+    call("cuMemsetD32Async", values._address, int(np.float32(4).view("uint32")), ctypes.c_size_t(2), stream)
+    comm.allreduce(values)
+    assert comm.stats.device_calls_completed < comm.stats.device_calls_enqueued
+    released.set()
+    comm.synchronize()
+    assert values.tolist() == [8, 8]
+    assert comm.nccl_communicator(ordinal) != 0
+    assert len(set(comm.allgather_object(comm.nccl_unique_id()))) == 1
+
+
+def refusals(comm):
+    with pytest.raises(rp.Error, match="all be on the host, or all on one device"):
+        comm.allreduce([LikeCuPy([1]), np.ones(1, "float32")])
+    with pytest.raises(rp.Error, match="must be on the host"):
+        comm.checkpoint(LikeCuPy([1]))
+
+
+with rp.join(device_transport=sys.argv[1]) as comm:
+    ordinal = comm.local_rank
+    context = ctypes.c_void_p()
+    call("cuInit", 0)
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), ordinal)
+    call("cuCtxSetCurrent", context)
+    call("cuStreamCreate", ctypes.byref(stream), 1)
+    collectives(comm)
+    refusals(comm)
+    if sys.argv[1] == "nccl":
+        stream_order(comm)
+    print("checked")
