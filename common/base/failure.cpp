@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <system_error>
 #include <utility>
 
@@ -43,6 +44,9 @@ void raise_system(std::string_view what, int error_number) {
   throw Error(ErrorCode::system, fmt::format("{}: {}", what, system_message(error_number)));
 }
 
-std::string system_message(int error_number) { return std::generic_category().message(error_number); }
+std::string system_message(int error_number) {
+  const std::string text = std::generic_category().message(error_number);
+  return error_number == EMFILE ? text + "; this process is out of file descriptors: raise `ulimit -n`" : text;
+}
 
 }  // namespace rallypoint

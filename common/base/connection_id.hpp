@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace rallypoint {
+
+/// Never reused, and larger for a newer connection.
+using ConnectionId = std::uint64_t;
+
+}  // namespace rallypoint

@@ -1,0 +1,68 @@
+#include "common/net/dial.hpp"
+
+#include <cerrno>
+#include <thread>
+#include <utility>
+
+#include "common/base/failure.hpp"
+
+namespace rallypoint {
+
+Dial::Dial(EventLoop& loop, const Address& address, Duration limit, Done done)
+    : loop_(loop), limit_(limit), done_(std::move(done)), untried_(parse_numeric(address)), timer_(loop) {
+  if (untried_.empty()) {
+    resolve_in_background(address);
+  } else {
+    try_next("");
+  }
+}
+
+void Dial::resolve_in_background(const Address& address) {
+  self_ = std::make_shared<Dial*>(this);
+  timer_.after(limit_, [this] { finish({}, "looking up the name took too long"); });
+  std::thread([address, post = loop_.mailbox(), weak = std::weak_ptr(self_)] {
+    std::vector<Endpoint> endpoints;
+    std::string problem;
+    try {
+      endpoints = look_up(address);
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    post([=] {
+      const auto self = weak.lock();
+      if (!self) return;
+      (*self)->untried_ = endpoints;
+      (*self)->try_next(problem);
+    });
+  }).detach();
+}
+
+void Dial::try_next(std::string problem) {
+  watcher_.reset();
+  while (!untried_.empty()) {
+    socket_ = start_connect(untried_.front());
+    if (!socket_) problem = system_message(errno);
+    untried_.erase(untried_.begin());
+    if (!socket_) continue;
+    watcher_.emplace(loop_, socket_.get()).when_writable([this] { on_writable(); });
+    timer_.after(limit_, [this] { try_next("no answer within " + describe(limit_)); });
+    return;
+  }
+  timer_.after({}, [this, problem] { finish({}, problem); });
+}
+
+void Dial::on_writable() {
+  if (const int error = connect_error(socket_); error != 0) return try_next(system_message(error));
+  // TCP lets a socket that dials a closed local port be given that very port, and meet itself.
+  if (local_address(socket_) == remote_address(socket_)) return try_next(system_message(ECONNREFUSED));
+  watcher_.reset();
+  finish(std::move(socket_), "");
+}
+
+void Dial::finish(Descriptor socket, const std::string& problem) {
+  timer_.cancel();
+  self_.reset();
+  std::exchange(done_, {})(std::move(socket), problem);
+}
+
+}  // namespace rallypoint

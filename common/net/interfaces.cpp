@@ -1,0 +1,136 @@
+#include "common/net/interfaces.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "common/base/failure.hpp"
+#include "common/base/secrets.hpp"
+#include "common/base/text.hpp"
+#include "common/net/socket.hpp"
+
+namespace rallypoint {
+namespace {
+
+bool is_v6(const std::string& address) { return address.find(':') != std::string::npos; }
+
+bool is_in_block(const std::string& address, const std::string& block) {
+  const std::string base = block.substr(0, block.find('/'));
+  const int family = is_v6(base) ? AF_INET6 : AF_INET;
+  std::array<unsigned char, 16> ours{};
+  std::array<unsigned char, 16> theirs{};
+  unsigned bits = 0;
+  const char* const end = block.data() + block.size();
+  if (base.size() + 1 >= block.size() || std::from_chars(block.data() + base.size() + 1, end, bits).ptr != end ||
+      bits > (is_v6(base) ? 128U : 32U) || inet_pton(family, base.c_str(), theirs.data()) != 1 ||
+      inet_pton(family, address.c_str(), ours.data()) != 1) {
+    return false;
+  }
+  for (unsigned bit = 0; bit < bits; ++bit) {
+    if (((ours[bit / 8] ^ theirs[bit / 8]) & (0x80U >> bit % 8)) != 0) return false;
+  }
+  return true;
+}
+
+struct RouteTable {
+  const char* path;
+  bool v6;
+  std::size_t interface_column, prefix_column, metric_column;
+};
+
+std::string default_route_interface(const RouteTable& table) {
+  std::ifstream file(table.path);
+  std::string best;
+  unsigned long best_metric = 0;
+  for (std::string line; std::getline(file, line);) {
+    std::istringstream words(line);
+    const std::vector<std::string> columns(std::istream_iterator<std::string>(words), {});
+    if (columns.size() < 10 || columns[table.prefix_column].find_first_not_of('0') != std::string::npos) continue;
+    const unsigned long metric = std::stoul(columns[table.metric_column], nullptr, table.v6 ? 16 : 10);
+    if (columns[table.interface_column] == "lo" || (!best.empty() && metric >= best_metric)) continue;
+    best = columns[table.interface_column];
+    best_metric = metric;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* found = nullptr;
+  if (getifaddrs(&found) != 0) raise_system("cannot list the network interfaces", errno);
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = found; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if ((entry->ifa_flags & IFF_UP) == 0 || (family != AF_INET && family != AF_INET6)) continue;
+    Endpoint endpoint;
+    endpoint.size = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    std::memcpy(&endpoint.storage, entry->ifa_addr, endpoint.size);
+    const std::string address = endpoint.address().host;
+    if (!address.starts_with("fe80:")) interfaces.push_back({entry->ifa_name, address});
+  }
+  freeifaddrs(found);
+  std::ranges::stable_partition(interfaces, [](const Interface& interface) { return !is_v6(interface.address); });
+  return interfaces;
+}
+
+std::string choose_address(const std::string& host) {
+  if (const auto numeric = parse_numeric({host}); !numeric.empty()) return numeric.front().address().host;
+  std::string known;
+  for (const Interface& interface : list_interfaces()) {
+    if (interface.name == host || is_in_block(interface.address, host)) return interface.address;
+    known += fmt::format("{}{} {}", known.empty() ? "" : ", ", interface.name, interface.address);
+  }
+  const std::string complaint = fmt::format(
+      "host is {}, which is no address, interface or CIDR of this machine (it has {})", in_quotes(host), known);
+  if (host.find('/') != std::string::npos) throw Error(ErrorCode::invalid_argument, complaint);
+  try {
+    return look_up({host}).front().address().host;
+  } catch (const Error& error) {
+    throw Error(ErrorCode::invalid_argument, fmt::format("{}, and {}", complaint, error.what()));
+  }
+}
+
+std::optional<std::string> outward_address() {
+  const std::vector<Interface> interfaces = list_interfaces();
+  for (const RouteTable& table : {RouteTable{"/proc/thread-self/net/route", false, 0, 7, 6},
+                                  RouteTable{"/proc/thread-self/net/ipv6_route", true, 9, 1, 5}}) {
+    const std::string name = default_route_interface(table);
+    for (const Interface& interface : interfaces) {
+      if (interface.name == name && is_v6(interface.address) == table.v6) return interface.address;
+    }
+  }
+  for (const Interface& interface : interfaces) {
+    if (interface.name != "lo") return interface.address;
+  }
+  return {};
+}
+
+std::string host_name() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
+}
+
+std::string host_id() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat network{};
+  // Without /proc nothing proves that two processes share a host, so each counts as its own.
+  if (boot.empty() || ::stat("/proc/thread-self/ns/net", &network) != 0) return random_id();
+  return fmt::format("{}/{}", boot, network.st_ino);
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <span>
+#include <unordered_map>
+
+#include "common/base/connection_id.hpp"
+#include "common/net/connection.hpp"
+
+namespace rallypoint {
+
+/// Accepts connections and owns them. Each is a stranger until it is admitted: strangers have
+/// `limits::handshake_time`, and when there are too many, or descriptors run out, the oldest goes.
+/// Calls with an id that is gone do nothing.
+class Switchboard {
+ public:
+  struct Handlers {
+    std::function<void(ConnectionId, std::string_view bytes)> on_data;
+    /// For every connection that ends, other than by `close` or `release`.
+    std::function<void(ConnectionId, const std::string& reason)> on_close;
+  };
+
+  /// The listeners must outlive it.
+  Switchboard(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers, Logger log,
+              Handlers handlers);
+
+  void admit(ConnectionId id) { strangers_.erase(id); }
+  void send(ConnectionId id, std::string_view bytes);
+  /// Closes once all has been sent and the peer has hung up, or a stranger's time has passed.
+  void dismiss(ConnectionId id);
+  void close(ConnectionId id);
+  Descriptor release(ConnectionId id);
+  /// Null if it is gone.
+  Connection* find(ConnectionId id);
+
+ private:
+  struct Door {
+    Door(EventLoop& loop, const Descriptor& listener)
+        : listener(listener), watcher(loop, listener.get()), pause(loop) {}
+    const Descriptor& listener;
+    Watcher watcher;
+    Timer pause;
+  };
+
+  void accept_some(Door& door);
+  void add(Descriptor socket);
+  void drop(ConnectionId id, const std::string& reason);
+  void count_a_second();
+
+  EventLoop& loop_;
+  std::size_t most_strangers_;
+  Logger log_;
+  Handlers handlers_;
+  std::list<Door> doors_;
+  std::unordered_map<ConnectionId, Connection> connections_;
+  /// The seconds that each has had. Counting ticks leaves out the time that this process was suspended.
+  std::map<ConnectionId, int> strangers_;
+  Timer timer_;
+  ConnectionId next_id_ = 1;
+  bool has_complained_ = false;
+};
+
+}  // namespace rallypoint

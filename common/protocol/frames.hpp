@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/protocol/messages.hpp"
+
+/// A frame is a 32-bit big-endian length, then that many bytes of one JSON object with a "type".
+namespace rallypoint::wire {
+
+std::string encode(const Message& message);
+
+/// Cuts a byte stream into messages.
+class FrameReader {
+ public:
+  /// Takes one message, or all there is of one, off the front of `input`. Throws `invalid_argument` for a frame that
+  /// is malformed, too deep, or longer than `limit`; the length is judged before any of the frame is stored.
+  std::optional<Message> take(std::string_view& input, std::size_t limit);
+
+ private:
+  std::string partial_;
+};
+
+}  // namespace rallypoint::wire

@@ -1,0 +1,278 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/base/failure.hpp"
+#include "common/base/fields.hpp"
+#include "common/base/time.hpp"
+#include "common/device/device_offer.hpp"
+#include "common/protocol/activity.hpp"
+#include "common/topology/topology.hpp"
+
+/// The control plane's messages. docs/protocol.md tells in which order they come.
+namespace rallypoint::wire {
+
+inline constexpr int protocol_version = 1;
+inline constexpr int data_plane_version = 1;
+
+// The handshake with the tracker.
+
+struct Hello {
+  static constexpr const char* type = "hello";
+  std::vector<int> protocols{};
+  std::vector<int> data_planes{};
+  std::vector<std::string> features{};
+  std::string nonce{};
+  RP_FIELDS(protocols, data_planes, features, nonce)
+};
+
+struct Challenge {
+  static constexpr const char* type = "challenge";
+  int protocol = 0;
+  int data_plane = 0;
+  std::string nonce{};
+  bool needs_token = false;
+  int workers = 0;
+  RP_FIELDS(protocol, data_plane, nonce, needs_token, workers)
+};
+
+/// What a worker that comes back knows of its job. A replacement tracker learns the group from these.
+struct History {
+  std::string job{};
+  /// The newest generation that it ran in, and its place there; -1 for none.
+  int generation = -1;
+  int rank = 0;
+  int world_size = 0;
+  /// The newest generation that it was assigned to, which may never have started.
+  int assigned = -1;
+  int local_rank = 0;
+  std::string home{};
+  int restarts = 0;
+  bool checkpointed = false;
+  RP_FIELDS(job, generation, rank, world_size, assigned, local_rank, home, restarts, checkpointed)
+};
+
+struct Join {
+  static constexpr const char* type = "join";
+  std::string proof{};
+  std::string task_id{};
+  /// The setting or variable that gave the task id; empty if the worker made it up.
+  std::string task_id_source{};
+  /// Random. It tells a worker that reconnects from another with its task id.
+  std::string instance{};
+  int attempt = 0;
+  std::string host{};
+  std::string host_id{};
+  int pid = 0;
+  /// What its peers dial.
+  std::string address{};
+  int cpus = 1;
+  bool shared_memory = true;
+  Duration timeout = forever;
+  std::optional<History> history{};
+  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, shared_memory,
+            timeout, history)
+};
+
+/// A launcher's answer to the challenge, in place of Join.
+struct Exited {
+  static constexpr const char* type = "exited";
+  std::string proof{};
+  std::string task_id{};
+  std::string how{};
+  RP_FIELDS(proof, task_id, how)
+};
+
+struct Welcome {
+  static constexpr const char* type = "welcome";
+  std::string proof{};
+  std::string job{};
+  Duration heartbeat_period{};
+  Duration heartbeat_timeout{};
+  Duration rejoin_timeout{};
+  bool recovers = false;
+  RP_FIELDS(proof, job, heartbeat_period, heartbeat_timeout, rejoin_timeout, recovers)
+};
+
+/// In place of Challenge or Welcome. It proves nothing, so it never ends a running group.
+struct Refusal {
+  static constexpr const char* type = "refusal";
+  std::string reason{};
+  RP_FIELDS(reason)
+};
+
+// From a worker.
+
+struct Linked {
+  static constexpr const char* type = "linked";
+  int generation = 0;
+  RP_FIELDS(generation)
+};
+
+struct Heartbeat {
+  static constexpr const char* type = "heartbeat";
+  int generation = -1;
+  Activity activity{};
+  /// The current call has stopped moving.
+  bool stalled = false;
+  /// The newest Probe that it has seen.
+  std::uint64_t probe = 0;
+  bool checkpointed = false;
+  RP_FIELDS(generation, activity, stalled, probe, checkpointed)
+};
+
+/// A symptom. The tracker finds the cause.
+struct Trouble {
+  static constexpr const char* type = "trouble";
+  enum class Kind { link_broken = 0, unreachable = 1, disagreement = 2, call_timeout = 3, join_timeout = 4 };
+  int generation = -1;
+  Kind kind = Kind::link_broken;
+  int peer = 0;
+  std::string detail{};
+  Duration limit{};
+  Activity activity{};
+  RP_FIELDS(generation, kind, peer, detail, limit, activity)
+};
+
+/// A cause that the worker knows for itself.
+struct Abort {
+  static constexpr const char* type = "abort";
+  int generation = -1;
+  Failure cause{};
+  RP_FIELDS(generation, cause)
+};
+
+struct Print {
+  static constexpr const char* type = "print";
+  std::string text{};
+  RP_FIELDS(text)
+};
+
+struct Offer {
+  static constexpr const char* type = "offer";
+  int generation = 0;
+  DeviceOffer offer{};
+  Activity activity{};
+  RP_FIELDS(generation, offer, activity)
+};
+
+struct Finish {
+  static constexpr const char* type = "finish";
+  int generation = 0;
+  Activity activity{};
+  RP_FIELDS(generation, activity)
+};
+
+struct Rejoin {
+  static constexpr const char* type = "rejoin";
+  /// The one that has ended.
+  int generation = 0;
+  bool checkpointed = false;
+  RP_FIELDS(generation, checkpointed)
+};
+
+struct Leave {
+  static constexpr const char* type = "leave";
+  int generation = -1;
+  Activity activity{};
+  RP_FIELDS(generation, activity)
+};
+
+// From the tracker.
+
+struct Peer {
+  Who who{};
+  std::string address{};
+  RP_FIELDS(who, address)
+};
+
+struct Assignment {
+  static constexpr const char* type = "assignment";
+  int generation = 0;
+  Placement placement{};
+  std::vector<Peer> peers{};
+  int local_rank = 0;
+  std::string home{};
+  int restarts = 0;
+  bool checkpointed = false;
+  RP_FIELDS(generation, placement, peers, local_rank, home, restarts, checkpointed)
+};
+
+/// Every rank has linked.
+struct Start {
+  static constexpr const char* type = "start";
+  int generation = 0;
+  RP_FIELDS(generation)
+};
+
+/// Answers a heartbeat. With a new `number`, it asks for one at once.
+struct Probe {
+  static constexpr const char* type = "probe";
+  std::uint64_t number = 0;
+  RP_FIELDS(number)
+};
+
+struct NcclId {
+  static constexpr const char* type = "nccl_id";
+  int generation = 0;
+  std::uint64_t call = 0;
+  std::string id{};
+  RP_FIELDS(generation, call, id)
+};
+
+struct Failed {
+  static constexpr const char* type = "failed";
+  int generation = -1;
+  Failure cause{};
+  bool can_rejoin = false;
+  RP_FIELDS(generation, cause, can_rejoin)
+};
+
+/// The tracker needs no more from this worker: it has left, or the job has finished.
+struct Goodbye {
+  static constexpr const char* type = "goodbye";
+  bool finished = false;
+  RP_FIELDS(finished)
+};
+
+// The handshake between peers. The higher rank dials.
+
+struct PeerHello {
+  static constexpr const char* type = "peer_hello";
+  std::string job{};
+  int generation = 0;
+  int from = 0;
+  int to = 0;
+  std::string nonce{};
+  RP_FIELDS(job, generation, from, to, nonce)
+};
+
+struct PeerChallenge {
+  static constexpr const char* type = "peer_challenge";
+  std::string nonce{};
+  std::string proof{};
+  RP_FIELDS(nonce, proof)
+};
+
+struct PeerProof {
+  static constexpr const char* type = "peer_proof";
+  std::string proof{};
+  RP_FIELDS(proof)
+};
+
+/// A message of a later release. It is ignored.
+struct Unknown {
+  static constexpr const char* type = "unknown";
+  std::string name{};
+  RP_FIELDS(name)
+};
+
+using Message = std::variant<Unknown, Hello, Challenge, Join, Exited, Welcome, Refusal, Linked, Heartbeat, Trouble,
+                             Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe, NcclId, Failed,
+                             Goodbye, PeerHello, PeerChallenge, PeerProof>;
+
+}  // namespace rallypoint::wire
