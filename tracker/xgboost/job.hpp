@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -8,14 +7,15 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/connection_id.hpp"
 #include "tracker/core/job_status.hpp"
 #include "tracker/settings/tracker_config.hpp"
 #include "tracker/xgboost/wire.hpp"
 
 namespace rallypoint::xgboost {
 
-/// Numbers an incoming connection. A worker goes by the number of the connection that brought its start.
-using Caller = std::uint64_t;
+/// An incoming connection. A worker goes by the number of the connection that brought its start.
+using Caller = ConnectionId;
 
 struct Reply {
   Caller caller = 0;

@@ -1,1 +1,1 @@
-library_sources += files('job.cpp', 'wire.cpp')
+library_sources += files('error_ports.cpp', 'job.cpp', 'service.cpp', 'wire.cpp')

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/base/address.hpp"
+#include "common/base/time.hpp"
+
+namespace rallypoint {
+
+/// The body of `/status` from the tracker at `address`. Throws `refused` if it wants another viewing key, and
+/// `tracker_lost` if no whole status comes within `limit`.
+std::string fetch_status(const Address& address, std::string_view key, Duration limit);
+
+}  // namespace rallypoint

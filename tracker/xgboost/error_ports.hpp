@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/net/connection.hpp"
+#include "common/net/dial.hpp"
+#include "tracker/xgboost/job.hpp"
+
+namespace rallypoint::xgboost {
+
+/// Holds a silent connection to each worker's error port, and tells when one ends.
+class ErrorPorts {
+ public:
+  struct Handlers {
+    std::function<void(Caller worker, const std::string& why)> on_unreachable;
+    std::function<void(Caller worker, const std::string& why)> on_ended;
+  };
+
+  /// A connection ends when the worker's host has not answered for about `silence_limit`.
+  ErrorPorts(EventLoop& loop, Duration silence_limit, Handlers handlers);
+  /// Releases them all, or a long-lived worker would keep a thread for each job.
+  ~ErrorPorts();
+
+  void watch(Caller worker, const Address& address);
+  void unwatch(Caller worker, std::string_view signal);
+
+ private:
+  struct Port {
+    std::optional<Dial> dial;
+    std::optional<Connection> connection;
+  };
+
+  void hold(Caller worker, Descriptor socket);
+
+  EventLoop& loop_;
+  Duration silence_limit_;
+  Handlers handlers_;
+  std::map<Caller, Port> ports_;
+};
+
+}  // namespace rallypoint::xgboost

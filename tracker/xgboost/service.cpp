@@ -1,0 +1,142 @@
+#include "tracker/server/service.hpp"
+
+#include <exception>
+#include <unordered_map>
+#include <utility>
+
+#include "common/base/text.hpp"
+#include "tracker/server/front_door.hpp"
+#include "tracker/xgboost/error_ports.hpp"
+#include "tracker/xgboost/job.hpp"
+
+namespace rallypoint {
+namespace xgboost {
+namespace {
+
+constexpr std::chrono::milliseconds tick_period{100};
+
+/// Carries events from the network to a Job, and its actions back.
+class XgboostService final : public Service {
+ public:
+  XgboostService(const TrackerConfig& config, OnVerdict on_verdict)
+      : log_(config.log),
+        on_verdict_(std::move(on_verdict)),
+        loop_(config.log),
+        job_(config, clock_.now()),
+        ticks_(loop_) {
+    error_ports_ =
+        std::make_unique<ErrorPorts>(loop_, config.heartbeat_timeout,
+                                     ErrorPorts::Handlers{std::bind_front(&Job::on_watch_failed, &job_),
+                                                          std::bind_front(&XgboostService::on_watch_ended, this)});
+    door_ = std::make_unique<FrontDoor>(
+        loop_, config, [this] { return job_.status(clock_.now()); },
+        Switchboard::Handlers{std::bind_front(&XgboostService::on_data, this),
+                              [this](Caller caller, const std::string& /*reason*/) { on_hangup(caller); }});
+    tick();
+    loop_.start();
+  }
+
+  ~XgboostService() override { loop_.stop(); }
+
+  [[nodiscard]] Address address() const override { return door_->address(); }
+
+  JobStatus status() override {
+    JobStatus status;
+    loop_.call([&] { status = job_.status(clock_.now()); });
+    return status;
+  }
+
+  void report_exit(std::string_view task_id, std::string_view how) override {
+    loop_.call([&] {
+      job_.on_exit_reported(task_id, how, clock_.now());
+      perform_actions();
+    });
+  }
+
+  JobStatus stop(const Failure& cancellation) override {
+    loop_.stop();
+    job_.cancel(cancellation);
+    perform_actions();
+    door_.reset();
+    error_ports_.reset();
+    return job_.status(clock_.now());
+  }
+
+ private:
+  struct Input {
+    std::string bytes{};
+    bool is_complete = false;
+  };
+
+  void tick() {
+    clock_.will_look_within(tick_period);
+    job_.on_tick(clock_.now());
+    perform_actions();
+    ticks_.after(tick_period, [this] { tick(); });
+  }
+
+  void on_data(Caller caller, std::string_view bytes) {
+    const auto [entry, is_new] = inputs_.try_emplace(caller);
+    Input& input = entry->second;
+    if (input.is_complete) return;
+    std::optional<Request> request;
+    try {
+      if (is_new) {
+        job_.on_call(caller, remote_address(door_->connections().find(caller)->socket()).host);
+        door_->connections().send(caller, greeting);
+      }
+      request = parse_request(input.bytes.append(bytes));
+    } catch (const std::exception& error) {
+      log_.debug("closed a connection that does not speak XGBoost's protocol: " + printable(error.what()));
+      door_->close(caller);
+      on_hangup(caller);
+    }
+    if (!request) return;
+    input = {.is_complete = true};
+    if (request->command == Command::start) door_->connections().admit(caller);
+    job_.on_request(caller, *request, clock_.now());
+    perform_actions();
+  }
+
+  void on_hangup(Caller caller) {
+    inputs_.erase(caller);
+    job_.on_hangup(caller, clock_.now());
+    perform_actions();
+  }
+
+  void on_watch_ended(Caller worker, const std::string& why) {
+    job_.on_watch_ended(worker, why, clock_.now());
+    perform_actions();
+  }
+
+  void perform_actions() {
+    for (const Action& action : job_.take_actions()) std::visit([this](const auto& one) { perform(one); }, action);
+  }
+  void perform(const Reply& reply) { door_->connections().send(reply.caller, reply.bytes); }
+  void perform(const Watch& watch) { error_ports_->watch(watch.worker, watch.address); }
+  void perform(const Unwatch& unwatch) { error_ports_->unwatch(unwatch.worker, unwatch.signal); }
+  void perform(const Verdict& verdict) { on_verdict_(verdict.failure); }
+  void perform(const Dismiss& dismiss) {
+    inputs_.erase(dismiss.caller);
+    door_->close(dismiss.caller);
+  }
+
+  Logger log_;
+  OnVerdict on_verdict_;
+  EventLoop loop_;
+  AwakeClock clock_;
+  Job job_;
+  Timer ticks_;
+  std::unique_ptr<ErrorPorts> error_ports_;
+  std::unordered_map<Caller, Input> inputs_;
+  std::unique_ptr<FrontDoor> door_;
+};
+
+}  // namespace
+}  // namespace xgboost
+
+std::unique_ptr<Service> serve_xgboost(const TrackerConfig& config, OnVerdict on_verdict) {
+  return std::make_unique<xgboost::XgboostService>(config, std::move(on_verdict));
+}
+
+}  // namespace rallypoint
