@@ -1,0 +1,242 @@
+// A worker that does as it is told. A command is a JSON object such as {"do": "allreduce", "count": 8}, and the answer
+// to the nth is a line `reply n {...}`. Commands are lines of input; or they are the arguments, and then the first
+// error is the end, with status 1. SIGINT interrupts a call, and SIGUSR1 ends `train` at its next step.
+#include <rallypoint/tracker.hpp>
+#include <rallypoint/worker.hpp>
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "checked_calls.hpp"
+#include "socket_trap.hpp"
+
+namespace puppet {
+namespace {
+
+using Json = nlohmann::json;
+using Clock = std::chrono::steady_clock;
+using rallypoint::Communicator;
+using rallypoint::Seconds;
+
+std::atomic<bool> interrupted{false};
+std::atomic<bool> asked_to_stop{false};
+
+void say(const std::string& topic, Json facts) {
+  facts["time"] = Seconds(Clock::now().time_since_epoch()).count();
+  std::cout << topic + " " + facts.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n" << std::flush;
+}
+
+Json to_json(const rallypoint::Error& error) {
+  const auto or_null = [](std::optional<int> rank) { return rank ? Json(*rank) : Json(); };
+  return {{"code", to_string(error.code())}, {"message", error.what()}, {"rank", or_null(error.rank())},
+          {"task_id", error.task_id()},      {"host", error.host()},    {"other_rank", or_null(error.other_rank())}};
+}
+
+Json place_of(const Communicator& comm) {
+  return {{"rank", comm.rank()}, {"world_size", comm.world_size()}, {"generation", comm.generation()}, {"pid", getpid()}};
+}
+
+Call to_call(const Json& command) {
+  Call call{.kind = command.at("do"), .count = command.value("count", std::size_t{16})};
+  if (command.value("type", "") == "float32") call.type = rallypoint::DataType::float32;
+  if (command.value("op", "") == "max") call.op = rallypoint::Op::max;
+  call.root = command.value("root", 0);
+  if (command.contains("label")) call.options.label = command["label"].get_ref<const std::string&>();
+  if (command.contains("timeout")) call.options.timeout = Seconds(command["timeout"].get<double>());
+  return call;
+}
+
+Seconds duration_of(const Json& command, const char* key) { return Seconds(command.value(key, 0.0)); }
+
+void keep_a_core_busy(Seconds time) {
+  for (const auto end = Clock::now() + time; Clock::now() < end;) continue;
+}
+
+/// A tracker and its workers as threads of this process. With `fails`, one of them aborts.
+void run_job_in_threads(int workers, bool fails) {
+  rallypoint::TrackerSettings job;
+  job.workers = workers;
+  job.host = "127.0.0.1";
+  job.log_level = "off";
+  const rallypoint::Tracker tracker(job);
+  auto settings = rallypoint::WorkerSettings::from_json(tracker.worker_args());
+  settings.log_level = "off";
+  const auto expecting_outcome = [fails](const auto& work) {
+    try {
+      work();
+    } catch (const rallypoint::Error& error) {
+      if (fails && error.code() == rallypoint::ErrorCode::aborted) return;
+      throw;
+    }
+    if (fails) throw std::logic_error("an aborted job succeeded");
+  };
+  const auto work = [&] {
+    auto comm = Communicator::join(settings);
+    call_and_check(comm, {});
+    if (fails && comm.rank() == 0) comm.abort("on purpose");
+    comm.barrier();
+    comm.leave();
+  };
+  std::vector<std::jthread> threads(static_cast<std::size_t>(workers));
+  for (auto& thread : threads) thread = std::jthread([&] { expecting_outcome(work); });
+  expecting_outcome([&] { tracker.wait(); });
+}
+
+class Puppet {
+ public:
+  /// Returns whether the command succeeded.
+  bool obey(const std::string& line) {
+    Json reply = Json::object();
+    try {
+      const Json command = Json::parse(line);
+      const auto special = commands_.find(command.at("do"));
+      if (special == commands_.end()) call_and_check(comm(), to_call(command));
+      if (special != commands_.end()) special->second(command, reply);
+    } catch (const rallypoint::Error& error) {
+      reply["error"] = to_json(error);
+    } catch (const std::exception& error) {
+      reply["error"] = {{"code", "not ours"}, {"message", error.what()}};
+    }
+    say("reply " + std::to_string(++replies_), reply);
+    return !reply.contains("error");
+  }
+
+ private:
+  Communicator& comm() {
+    if (!comm_) throw std::logic_error("has not joined");
+    return *comm_;
+  }
+
+  void join(const Json& command, Json& reply) {
+    auto settings = rallypoint::WorkerSettings::from_json(command.value("settings", Json::object()).dump());
+    settings.interrupted = [] { return interrupted.load(); };
+    comm_.reset();
+    comm_ = Communicator::join(settings);
+    reply = place_of(comm());
+  }
+
+  /// Checked calls of every kind, for `calls` calls or until one fails.
+  void loop(const Json& command) {
+    const std::uint32_t calls = command.value("calls", UINT32_MAX);
+    for (std::uint32_t number = 0; number < calls; ++number) {
+      call_and_check(comm(), varied_call(number, comm().world_size()));
+      if (number == 0) say("looping", Json::object());
+      std::this_thread::sleep_for(duration_of(command, "pause"));
+    }
+  }
+
+  /// Runs under `recover` for `steps` steps, and announces the first step of each generation.
+  void train(const Json& command, Json& reply) {
+    const std::uint64_t steps = command.value("steps", UINT64_MAX);
+    rallypoint::Bytes saved(command.value("checkpoint_bytes", std::size_t{0}));
+    comm().recover([&](const std::optional<rallypoint::Bytes>& checkpoint) {
+      Training training;
+      if (checkpoint) training.load(*checkpoint);
+      for (const std::uint64_t restored = training.steps; !training.done;) {
+        training.step(comm(), asked_to_stop || training.steps + 1 >= steps);
+        Json facts = place_of(comm());
+        facts["restored"] = restored;
+        if (training.steps == restored + 1) say("training", facts);
+        training.save(saved);
+        comm().checkpoint(saved.data(), saved.size());
+        std::this_thread::sleep_for(duration_of(command, "pause"));
+      }
+      reply = {{"steps", training.steps}, {"digest", training.digest}};
+    });
+  }
+
+  /// The child stays until it is killed, or tries the parent's communicator and ends as a program would.
+  void fork_child(bool stays, Json& reply) {
+    const pid_t child = fork();
+    if (child == 0) {
+      while (stays) pause();
+      try {
+        comm().barrier();
+      } catch (const rallypoint::Error& error) {
+        say("child", to_json(error));
+      }
+      comm_.reset();
+      _exit(0);
+    }
+    int status = 0;
+    if (!stays) waitpid(child, &status, 0);
+    reply = {{"pid", child}, {"status", status}};
+  }
+
+  void throw_inside_block(const std::string& text) {
+    const Communicator block = std::move(comm());
+    throw std::runtime_error(text);
+  }
+
+  void restore(Json& reply) {
+    const auto state = comm().restore();
+    reply["text"] = state ? Json(std::string(reinterpret_cast<const char*>(state->data()), state->size())) : Json();
+  }
+
+  void checkpoint(const std::string& text) { comm().checkpoint(text.data(), text.size()); }
+
+  void rejoin(Json& reply) {
+    comm().rejoin();
+    reply = place_of(comm());
+  }
+
+  void start_tracker(const Json& command, Json& reply) {
+    tracker_.emplace(rallypoint::TrackerSettings::from_json(command.at("settings").dump()));
+    reply["settings"] = Json::parse(tracker_->worker_args());
+  }
+
+  void repeat_allreduce(int calls) {
+    float value = 0;
+    for (int call = 0; call < calls; ++call) comm().allreduce(&value, 1, rallypoint::DataType::float32, rallypoint::Op::max);
+  }
+
+  /// Every fourth job fails, since the way out of a failure has its own things to release.
+  static void run_jobs(int count, int workers) {
+    for (int job = 0; job < count; ++job) run_job_in_threads(workers, job % 4 == 3);
+  }
+
+  std::optional<rallypoint::Tracker> tracker_;
+  std::optional<Communicator> comm_;
+  int replies_ = 0;
+  const std::map<std::string, std::function<void(const Json&, Json&)>> commands_{
+      {"join", [this](const Json& command, Json& reply) { join(command, reply); }},
+      {"leave", [this](const Json&, Json&) { comm().leave(); }},
+      {"loop", [this](const Json& command, Json&) { loop(command); }},
+      {"repeat", [this](const Json& command, Json&) { repeat_allreduce(command.at("calls")); }},
+      {"print", [this](const Json& command, Json&) { comm().print(command.value("text", "")); }},
+      {"abort", [this](const Json& command, Json&) { comm().abort(command.value("text", "")); }},
+      {"throw", [this](const Json& command, Json&) { throw_inside_block(command.at("text")); }},
+      {"compute", [](const Json& command, Json&) { keep_a_core_busy(duration_of(command, "seconds")); }},
+      {"fork", [this](const Json& command, Json& reply) { fork_child(command.at("stays"), reply); }},
+      {"set_trap", [](const Json& command, Json&) { set_trap(command.at("socket_call")); }},
+      {"rejoin", [this](const Json&, Json& reply) { rejoin(reply); }},
+      {"checkpoint", [this](const Json& command, Json&) { checkpoint(command.at("text")); }},
+      {"restore", [this](const Json&, Json& reply) { restore(reply); }},
+      {"finish", [this](const Json&, Json&) { comm().finish(); }},
+      {"train", [this](const Json& command, Json& reply) { train(command, reply); }},
+      {"start_tracker", [this](const Json& command, Json& reply) { start_tracker(command, reply); }},
+      {"destroy_tracker", [this](const Json&, Json&) { tracker_.reset(); }},
+      {"run_jobs", [](const Json& command, Json&) { run_jobs(command.at("count"), command.at("workers")); }},
+  };
+};
+
+}  // namespace
+}  // namespace puppet
+
+int main(int argc, char** argv) {
+  static_cast<void>(std::signal(SIGINT, [](int) { puppet::interrupted = true; }));
+  static_cast<void>(std::signal(SIGUSR1, [](int) { puppet::asked_to_stop = true; }));
+  puppet::Puppet worker;
+  for (int index = 1; index < argc; ++index) {
+    if (!worker.obey(argv[index])) return 1;
+  }
+  for (std::string line; argc == 1 && std::getline(std::cin, line);) worker.obey(line);
+  return 0;
+}

@@ -1,0 +1,331 @@
+"""Jobs that outlive their workers and their tracker."""
+
+import signal
+
+import pytest
+from puppets import SHORT, TOKEN, announcement, begin, common_error, freeze, kill, results, together
+
+
+def lose(job, *ranks):
+    """Kills workers, and has the others find out and begin to rejoin. Returns those."""
+    kill(*(job.workers[rank] for rank in ranks))
+    survivors = begin(job.all_but(*ranks), "barrier")
+    error = common_error(survivors)
+    assert error["code"] == "peer_lost" and error["rank"] in ranks
+    return begin(survivors, "rejoin")
+
+
+def places(workers):
+    return [(place["rank"], place["world_size"], place["generation"]) for place in results(workers)]
+
+
+def restored(workers):
+    return [reply["text"] for reply in together(workers, "restore")]
+
+
+def finishes(job, workers):
+    together(workers, "loop", calls=5)
+    together(workers, "finish")
+    together(workers, "leave")
+    assert job.tracker.wait() == 0
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_replacement_gets_the_same_rank_and_the_newest_state(job_on_each_transport, victim):
+    job = job_on_each_transport(4, max_restarts=1)
+    assert restored(job.form()) == [None] * 4
+    together(job.workers, "checkpoint", text="step 1")
+    job.workers[3].do("checkpoint", text="step 2")
+
+    lose(job, victim)
+    job.replace(victim)
+    assert places(job.workers) == [(rank, 4, 2) for rank in range(4)]
+    assert restored(job.workers) == ["step 2"] * 4
+
+    status = job.tracker.status()
+    assert (status["generation"], status["restarts"], status["workers"][victim]["restarts"]) == (2, 1, 1)
+    assert [ended["cause"]["rank"] for ended in status["ended_generations"]] == [victim]
+    finishes(job, job.workers)
+
+
+def test_a_replacement_may_come_before_the_survivors_notice(job_on_each_transport):
+    job = job_on_each_transport(3, max_restarts=1)
+    kill(job.form()[1])
+    job.await_members(*job.all_but(1), job.replace(1))
+    assert common_error(begin(job.all_but(1), "barrier"))["rank"] == 1
+    begin(job.all_but(1), "rejoin")
+    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+    finishes(job, job.workers)
+
+
+def test_the_group_shrinks_in_the_old_order_down_to_min_workers(job_on_each_transport):
+    job = job_on_each_transport(5, min_workers=3)
+    together(job.form(), "checkpoint", text="kept")
+    for victim, generation in [(1, 2), (0, 3)]:
+        job.workers = lose(job, victim)
+        size = len(job.workers)
+        assert places(job.workers) == [(rank, size, generation) for rank in range(size)]
+        assert restored(job.workers) == ["kept"] * size
+        together(job.workers, "loop", calls=5)
+
+    kill(job.workers[2])
+    job.fails(begin(job.all_but(2), "train"), "peer_lost", task_id="4")
+
+
+def test_the_group_shrinks_when_no_replacement_comes_in_time(new_job):
+    job = new_job(3, max_restarts=1, min_workers=2, rejoin_timeout=SHORT)
+    job.form()
+    survivors = lose(job, 0)
+    assert places(survivors) == [(0, 2, 2), (1, 2, 2)]
+    assert job.arrive(0).error()["code"] == "refused"
+    finishes(job, survivors)
+
+
+def test_without_a_replacement_or_leave_to_shrink_the_job_fails_naming_the_dead(new_job):
+    job = new_job(3, max_restarts=1, rejoin_timeout=1)
+    job.form()
+    survivors = lose(job, 1)
+    assert "rejoin_timeout" in job.fails(survivors, "peer_lost", task_id="1")["message"]
+
+
+def test_restarts_stop_at_the_limit(new_job):
+    job = new_job(3, max_restarts=1)
+    job.form()
+    lose(job, 1)
+    job.replace(1)
+    results(job.workers)
+    kill(job.workers[2])
+    job.fails(begin(job.all_but(2), "train"), "peer_lost")
+    assert "max_restarts" in job.tracker.stderr
+
+
+def test_a_survivor_that_is_busy_for_longer_than_rejoin_timeout_is_waited_for(new_job):
+    job = new_job(3, max_restarts=1, min_workers=1, rejoin_timeout=SHORT)
+    quick, busy, victim = job.form()
+    kill(victim)
+    quick.begin("barrier").error()
+    quick.begin("rejoin")
+    job.replace(2)
+    busy.begin("compute", seconds=SHORT + 0.5)
+    busy.begin("barrier").error()
+    busy.begin("rejoin")
+    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+
+
+@pytest.mark.parametrize("replaced", [True, False], ids=["replaced", "dropped"])
+def test_a_worker_given_up_for_dead_is_told_so_and_disturbs_nobody(job_on_each_transport, replaced):
+    job = job_on_each_transport(3, heartbeat_timeout=SHORT, **({"max_restarts": 1} if replaced else {"min_workers": 2}))
+    sleeper = job.form()[1]
+    job.await_blocked([sleeper.begin("allreduce", label="of the old generation")])
+    freeze(sleeper)
+    job.tracker.expect("peer_lost|heartbeat")
+    group = job.all_but(1)
+    assert common_error(begin(group, "barrier"))["rank"] == 1
+    begin(group, "rejoin")
+    if replaced:
+        group.insert(1, job.replace(1))
+    results(group)
+
+    sleeper.signal(signal.SIGCONT)
+    assert sleeper.error()["code"] in ("peer_lost", "refused")
+    assert sleeper.begin("rejoin").error()["code"] == "refused"
+    assert job.tracker.status()["generation"] == 2
+    finishes(job, group)
+
+
+def test_a_reset_link_needs_a_rejoin_and_no_restart(new_job, network):
+    hosts = [network.add_host() for _ in range(3)]
+    job = new_job(3, on=hosts[0], max_restarts=1)
+    together(job.form(hosts), "checkpoint", text="kept")
+    for link in hosts[1].shell(f"ss -Htn state established dst {hosts[2].address}").splitlines():
+        near, far = (end.rpartition(":")[2] for end in link.split()[2:4])
+        hosts[1].filter_input(f"tcp sport {far} tcp dport {near} reject with tcp reset")
+
+    error = common_error(begin(job.workers, "loop"))
+    assert error["code"] == "peer_lost" and {error["rank"], error["other_rank"]} == {1, 2}
+    assert places(begin(job.workers, "rejoin")) == [(rank, 3, 2) for rank in range(3)]
+    assert restored(job.workers) == ["kept"] * 3
+    assert job.tracker.status()["restarts"] == 0
+    finishes(job, job.workers)
+
+
+def test_a_death_during_rejoin_is_absorbed_and_one_during_restore_is_just_another(job_on_each_transport):
+    job = job_on_each_transport(4, max_restarts=3)
+    together(job.form(), "checkpoint", text="kept")
+    lose(job, 0)
+    kill(job.workers[1])
+    job.replace(0)
+    job.replace(1)
+    assert [rank for rank, *_ in places(job.workers)] == [0, 1, 2, 3]
+
+    job.await_blocked(begin(job.all_but(2), "restore"))
+    kill(job.workers[2])
+    assert common_error(job.all_but(2))["rank"] == 2
+    begin(job.all_but(2), "rejoin")
+    job.replace(2)
+    results(job.workers)
+    assert restored(job.workers) == ["kept"] * 4
+    finishes(job, job.workers)
+
+
+def first_error(workers, *commands):
+    """Where a job fails for good, the news may come with any of several calls."""
+    for worker in workers:
+        for command in commands:
+            if "error" in worker.reply():
+                break
+            worker.begin(command)
+    return workers
+
+
+def test_when_every_holder_of_the_state_is_gone_the_job_says_so(job_on_each_transport):
+    job = job_on_each_transport(2, max_restarts=2)
+    together(job.form(), "checkpoint", text="lost")
+    lose(job, 0)
+    job.replace(0)
+    results(job.workers)
+
+    lose(job, 1)
+    job.replace(1)
+    job.fails(first_error(job.workers, "restore"), "state_lost")
+
+
+def test_state_is_not_forgotten_when_all_workers_are_replaced_at_once(new_job):
+    job = new_job(2, max_restarts=2)
+    together(job.form(), "checkpoint", text="lost")
+    together(job.workers, "barrier")
+    kill(*job.workers)
+    wait = [job.replace(rank, join_timeout=SHORT) for rank in range(2)]
+    assert all("error" in worker.reply() for worker in first_error(wait, "restore"))
+    assert job.tracker.wait() == 1 and "state_lost" in job.tracker.stderr
+
+
+def test_holders_of_different_state_under_one_version_get_a_mismatch(new_job):
+    job = new_job(3, max_restarts=1)
+    for rank, worker in enumerate(job.form()):
+        worker.do("checkpoint", text=f"only on rank {rank}")
+    lose(job, 2)
+    job.replace(2)
+    assert "checkpoint" in job.fails(first_error(job.workers, "restore"), "mismatch")["message"]
+
+
+@pytest.mark.parametrize("fault, code", [("abort", "aborted"), ("allreduce", "mismatch")])
+def test_the_programs_own_faults_are_not_retried(new_job, fault, code):
+    job = new_job(3, max_restarts=5, min_workers=1)
+    job.form()[2].begin(fault)
+    job.fails(begin(job.all_but(2), "train"), code, rank=2)
+
+
+def test_a_death_before_the_last_finish_sends_all_round_again(job_on_each_transport):
+    job = job_on_each_transport(3, max_restarts=1)
+    together(job.form(), "checkpoint", text="done")
+    job.await_blocked(begin(job.all_but(2), "finish"))
+    kill(job.workers[2])
+    assert common_error(job.all_but(2))["code"] == "peer_lost"
+
+    begin(job.all_but(2), "rejoin")
+    job.replace(2)
+    results(job.workers)
+    assert restored(job.workers) == ["done"] * 3
+    finishes(job, job.workers)
+
+
+def test_a_death_after_finish_is_ignored(job_on_each_transport):
+    job = job_on_each_transport(3, max_restarts=1)
+    together(job.form(), "finish")
+    kill(job.workers[0])
+    together(job.all_but(0), "leave")
+    assert job.tracker.wait() == 0
+
+
+def test_a_death_at_any_step_of_finish_gives_all_survivors_the_same_answer(job_on_each_transport):
+    outcomes = set()
+    for step in range(1, 20):
+        job = job_on_each_transport(3, min_workers=2)
+        doomed, *survivors = job.form()
+        doomed.do("set_trap", socket_call=step)
+        doomed.signal(signal.SIGUSR2)
+        doomed.expect("trap armed")
+        begin(job.workers, "finish")
+        doomed.begin("leave")
+
+        (failed,) = {"error" in worker.reply() for worker in survivors}
+        outcomes.add(failed)
+        if failed:
+            together(survivors, "rejoin")
+            together(survivors, "finish")
+        together(survivors, "leave")
+        kill(doomed)
+        assert job.tracker.wait() == 0
+        if not failed:
+            break
+    assert outcomes == {True, False}
+
+
+def start_training(workers):
+    for worker in begin(workers, "train", pause=0.002):
+        announcement(worker, "training")
+
+
+def test_a_resumed_tracker_learns_the_group_from_workers_that_never_stopped(job_on_each_transport, isolated):
+    job = job_on_each_transport(4, on=isolated, max_restarts=1, token=TOKEN)
+    start_training(job.form())
+    kill(job.tracker)
+    job.restart_tracker(resume=True)
+    job.await_members(*job.workers)
+    status = job.tracker.wait_for_status(lambda status: status["phase"] == "running")
+    assert status["generation"] == 1 and [worker["rank"] for worker in status["workers"]] == [0, 1, 2, 3]
+
+    kill(job.workers[1])
+    assert announcement(job.replace(1).begin("train"), "training")["restored"] > 0
+    job.workers[0].signal(signal.SIGUSR1)
+    assert len({reply["digest"] for reply in results(job.workers)}) == 1
+    together(job.workers, "leave")
+    assert job.tracker.wait() == 0
+
+
+def test_a_worker_that_died_while_there_was_no_tracker_is_replaced(job_on_each_transport, isolated):
+    job = job_on_each_transport(3, on=isolated, max_restarts=1, token=TOKEN, heartbeat_timeout=SHORT)
+    together(job.form(), "checkpoint", text="kept")
+    kill(job.tracker)
+    kill(job.workers[0])
+    survivors = begin(job.all_but(0), "barrier")
+    assert [worker.error()["code"] for worker in survivors] == ["peer_lost"] * 2
+    begin(survivors, "rejoin")
+    job.replace(0)
+
+    job.restart_tracker(resume=True)
+    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+    assert restored(job.workers) == ["kept"] * 3
+    finishes(job, job.workers)
+
+
+def test_a_resumed_tracker_forms_nothing_from_fresh_workers_alone(new_job):
+    job = new_job(2, resume=True, token=TOKEN, max_restarts=2)
+    workers = [job.arrive(rank, join_timeout=SHORT) for rank in range(2)]
+    assert [worker.error()["code"] for worker in workers] == ["timeout"] * 2
+
+
+def test_a_resumed_tracker_forms_nothing_from_a_minority(new_job, isolated):
+    job = new_job(3, on=isolated, min_workers=1, token=TOKEN, heartbeat_timeout=1, rejoin_timeout=SHORT)
+    alone, *majority = job.form()
+    kill(job.tracker)
+    kill(*majority)
+    assert alone.begin("barrier").error()["code"] == "peer_lost"
+    job.restart_tracker(resume=True)
+    assert "error" in alone.begin("rejoin").reply()
+    assert job.tracker.wait() == 1
+
+
+def test_without_resume_the_old_workers_do_not_capture_a_new_job(new_job, isolated):
+    job = new_job(2, on=isolated, min_workers=1, token=TOKEN)
+    old = job.form()
+    kill(job.tracker)
+    job.restart_tracker()
+    for worker in old:
+        worker.expect("refused|another job")
+    assert job.tracker.status()["workers"] == []
+
+    job.form()
+    together(old, "loop", calls=5)
+    finishes(job, job.workers)
