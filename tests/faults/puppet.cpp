@@ -4,6 +4,7 @@
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
 
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -198,8 +199,10 @@ class Puppet {
   }
 
   /// Every fourth job fails, since the way out of a failure has its own things to release.
-  static void run_jobs(int count, int workers) {
+  static void run_jobs(int count, int workers, Json& reply) {
     for (int job = 0; job < count; ++job) run_job_in_threads(workers, job % 4 == 3);
+    const auto heap = mallinfo2();
+    reply["heap_bytes"] = heap.uordblks + heap.hblkhd;
   }
 
   std::optional<rallypoint::Tracker> tracker_;
@@ -223,7 +226,7 @@ class Puppet {
       {"train", [this](const Json& command, Json& reply) { train(command, reply); }},
       {"start_tracker", [this](const Json& command, Json& reply) { start_tracker(command, reply); }},
       {"destroy_tracker", [this](const Json&, Json&) { tracker_.reset(); }},
-      {"run_jobs", [](const Json& command, Json&) { run_jobs(command.at("count"), command.at("workers")); }},
+      {"run_jobs", [](const Json& command, Json& reply) { run_jobs(command.at("count"), command.at("workers"), reply); }},
   };
 };
 

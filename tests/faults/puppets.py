@@ -70,6 +70,11 @@ def together(workers, command, **arguments):
     return results(begin(workers, command, **arguments))
 
 
+def start_looping(workers):
+    for worker in begin(workers, "loop", pause=0.001):
+        announcement(worker, "looping")
+
+
 def common_error(workers):
     """The error that the latest command gave on all of `workers`, which must be the same in every field."""
     errors = [worker.error() for worker in workers]

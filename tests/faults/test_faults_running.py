@@ -16,16 +16,12 @@ from puppets import (
     kill,
     results,
     script,
+    start_looping,
     together,
 )
 from support import COMMAND, is_alive, wait_until
 
 MIB = 1 << 18  # In the puppet's 4-byte elements.
-
-
-def start_looping(workers):
-    for worker in begin(workers, "loop", pause=0.001):
-        announcement(worker, "looping")
 
 
 @pytest.mark.parametrize("victim", [0, 7])

@@ -10,8 +10,6 @@ import threading
 import time
 from pathlib import Path
 
-import pytest
-
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("RALLYPOINT_BUILD_DIR", SOURCE_DIR / "build")).resolve()
 COMMAND = BUILD_DIR / "tools/cli/rallypoint"
@@ -34,6 +32,8 @@ def built(path):
 
 def unavailable(reason):
     """Skips the test, except in CI, where everything is meant to be available."""
+    import pytest  # Here, so that benchmarks can use this module without it.
+
     if os.environ.get("CI") == "true":
         pytest.fail(reason)
     pytest.skip(reason)
