@@ -181,6 +181,10 @@ class Puppet {
     reply["text"] = state ? Json(std::string(reinterpret_cast<const char*>(state->data()), state->size())) : Json();
   }
 
+  void print(const std::string& text, int times) {
+    for (int time = 0; time < times; ++time) comm().print(text);
+  }
+
   void checkpoint(const std::string& text) { comm().checkpoint(text.data(), text.size()); }
 
   void rejoin(Json& reply) {
@@ -213,7 +217,7 @@ class Puppet {
       {"leave", [this](const Json&, Json&) { comm().leave(); }},
       {"loop", [this](const Json& command, Json&) { loop(command); }},
       {"repeat", [this](const Json& command, Json&) { repeat_allreduce(command.at("calls")); }},
-      {"print", [this](const Json& command, Json&) { comm().print(command.value("text", "")); }},
+      {"print", [this](const Json& command, Json&) { print(command.at("text"), command.value("times", 1)); }},
       {"abort", [this](const Json& command, Json&) { comm().abort(command.value("text", "")); }},
       {"throw", [this](const Json& command, Json&) { throw_inside_block(command.at("text")); }},
       {"compute", [](const Json& command, Json&) { keep_a_core_busy(duration_of(command, "seconds")); }},
