@@ -6,6 +6,7 @@ import signal
 import time
 
 from puppets import SHORT, TOKEN, Job, announcement, begin, freeze, kill, results, together
+
 from support import Host, Processes, is_alive, wait_until
 
 FAULTS = {

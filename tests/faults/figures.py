@@ -11,6 +11,7 @@ import time
 from chaos import compare_with_undisturbed_run, job_with_one_fault
 from puppets import SHORT, Job, Puppet, announcement, begin, resident_mib, script, start_looping, together
 from strangers import silent_connections
+
 from support import COMMAND, Network, Processes
 
 
@@ -86,7 +87,9 @@ def recovery():
         def measure(processes, run, flags=flags, size=size):
             worker = script("join", {"do": "train", "checkpoint_bytes": 1 << 20})
             launcher = processes.start(COMMAND, "run", "-n", 16, *flags, "--", *worker)
-            pids = {first["rank"]: first["pid"] for n in range(16) for first in [announcement(launcher, "training", n + 1)]}
+            pids = {
+                first["rank"]: first["pid"] for n in range(16) for first in [announcement(launcher, "training", n + 1)]
+            }
             time.sleep(0.1)
             start = time.monotonic()
             os.kill(pids[2 * run], signal.SIGKILL)

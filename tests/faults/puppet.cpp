@@ -41,7 +41,8 @@ Json to_json(const rallypoint::Error& error) {
 }
 
 Json place_of(const Communicator& comm) {
-  return {{"rank", comm.rank()}, {"world_size", comm.world_size()}, {"generation", comm.generation()}, {"pid", getpid()}};
+  return {
+      {"rank", comm.rank()}, {"world_size", comm.world_size()}, {"generation", comm.generation()}, {"pid", getpid()}};
 }
 
 Call to_call(const Json& command) {
@@ -199,7 +200,8 @@ class Puppet {
 
   void repeat_allreduce(int calls) {
     float value = 0;
-    for (int call = 0; call < calls; ++call) comm().allreduce(&value, 1, rallypoint::DataType::float32, rallypoint::Op::max);
+    for (int call = 0; call < calls; ++call)
+      comm().allreduce(&value, 1, rallypoint::DataType::float32, rallypoint::Op::max);
   }
 
   /// Every fourth job fails, since the way out of a failure has its own things to release.
@@ -230,7 +232,8 @@ class Puppet {
       {"train", [this](const Json& command, Json& reply) { train(command, reply); }},
       {"start_tracker", [this](const Json& command, Json& reply) { start_tracker(command, reply); }},
       {"destroy_tracker", [this](const Json&, Json&) { tracker_.reset(); }},
-      {"run_jobs", [](const Json& command, Json& reply) { run_jobs(command.at("count"), command.at("workers"), reply); }},
+      {"run_jobs",
+       [](const Json& command, Json& reply) { run_jobs(command.at("count"), command.at("workers"), reply); }},
   };
 };
 

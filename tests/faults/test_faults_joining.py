@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from puppets import SHORT, TOKEN, Puppet, begin, freeze, kill, results
+
 from support import COMMAND, wait_until
 
 

@@ -19,6 +19,7 @@ from puppets import (
     start_looping,
     together,
 )
+
 from support import COMMAND, is_alive, wait_until
 
 MIB = 1 << 18  # In the puppet's 4-byte elements.

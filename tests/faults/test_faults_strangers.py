@@ -8,7 +8,17 @@ import struct
 
 import pytest
 from puppets import begin, freeze, is_sanitized, resident_mib, results, together
-from strangers import HELLO, connect, frame, listening_port, read_frame, read_to_end, send_and_hang_up, silent_connections
+from strangers import (
+    HELLO,
+    connect,
+    frame,
+    listening_port,
+    read_frame,
+    read_to_end,
+    send_and_hang_up,
+    silent_connections,
+)
+
 from support import COMMAND
 
 KIB, MIB = 1 << 10, 1 << 20

@@ -48,7 +48,8 @@ void shake_hands(std::string_view stream, bool dials) {
   wire::PeerHandshake handshake("a token that the fuzzer lacks", {.job = "job", .generation = 1, .from = 1});
   if (dials) handshake.dial(0);
   try {
-    for (wire::FrameReader reader; const auto message = reader.take(stream, stream.size());) handshake.receive(*message);
+    for (wire::FrameReader reader; const auto message = reader.take(stream, stream.size());)
+      handshake.receive(*message);
   } catch (const Error& error) {
     fuzz::require(error.code() == ErrorCode::refused || error.code() == ErrorCode::invalid_argument, "it is refused");
   }
