@@ -28,6 +28,10 @@ struct Advertised {
   PortRange ports{};
 };
 
+inline bool is_loopback(std::string_view numeric_host) {
+  return numeric_host.starts_with("127.") || numeric_host == "::1";
+}
+
 /// `host:port` or `[v6]:port`.
 std::string to_string(const Address& address);
 

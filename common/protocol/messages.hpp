@@ -37,7 +37,9 @@ struct Challenge {
   std::string nonce{};
   bool needs_token = false;
   int workers = 0;
-  RP_FIELDS(protocol, data_plane, nonce, needs_token, workers)
+  /// Where other hosts reach the tracker. A worker that came by loopback listens there, so that they reach it too.
+  std::string outward{};
+  RP_FIELDS(protocol, data_plane, nonce, needs_token, workers, outward)
 };
 
 /// What a worker that comes back knows of its job. A replacement tracker learns the group from these.
@@ -71,10 +73,11 @@ struct Join {
   /// What its peers dial.
   std::string address{};
   int cpus = 1;
+  int first_cpu = 0;
   bool shared_memory = true;
   Duration timeout = forever;
   std::optional<History> history{};
-  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, shared_memory,
+  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, first_cpu, shared_memory,
             timeout, history)
 };
 

@@ -44,6 +44,8 @@ struct WorkerStatus {
   WorkerState state = WorkerState::joined;
   /// Unset where the protocol has no heartbeats.
   std::optional<Duration> since_heartbeat{};
+  /// It has missed two heartbeats.
+  bool silent = false;
   /// How long it is known to have been in its current call.
   Duration in_call_for{};
   Activity activity{};

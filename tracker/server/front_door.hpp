@@ -19,6 +19,7 @@ class FrontDoor {
 
   /// What workers dial.
   [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] const Descriptor& listener() const { return listeners_.front(); }
   Switchboard& connections() { return switchboard_; }
   /// Use this and not the switchboard's own, so that we forget the connection too.
   void close(ConnectionId id);

@@ -1,1 +1,1 @@
-library_sources += files('front_door.cpp')
+library_sources += files('front_door.cpp', 'listeners.cpp')
