@@ -1,11 +1,8 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <climits>
 #include <mutex>
 
+#include "common/net/interfaces.hpp"
 #include "worker/backend/backend.hpp"
 
 namespace rallypoint {
@@ -15,9 +12,7 @@ namespace {
 class Solo final : public Backend {
  public:
   explicit Solo(const WorkerConfig& config) : log_(config.log) {
-    std::array<char, HOST_NAME_MAX + 1> host{};
-    ::gethostname(host.data(), HOST_NAME_MAX);
-    membership_.host = host.data();
+    membership_.host = host_name();
     membership_.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id;
   }
 
