@@ -1,3 +1,4 @@
 subdir('histogram')
 subdir('cuda')
 subdir('federated')
+subdir('java')

@@ -1,0 +1,146 @@
+package org.rallypoint;
+
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+import static org.rallypoint.CallOptions.DEFAULT;
+import static org.rallypoint.Jobs.assertInvalid;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
+import java.nio.IntBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+
+class CollectivesTest {
+  private static ByteBuffer direct(int size) {
+    return ByteBuffer.allocateDirect(size).order(ByteOrder.nativeOrder());
+  }
+
+  @Test
+  void accessorsDescribeTheGroup() {
+    Jobs.succeed(comm -> {
+      assertArrayEquals(new int[] {0, 1}, comm.allgather(new int[] {comm.rank()}));
+      assertEquals(List.of(2, 2, comm.rank(), 0),
+          List.of(comm.worldSize(), comm.localWorldSize(), comm.localRank(), comm.generation()));
+      assertTrue(comm.isDistributed() && !comm.isFederated() && !comm.processorName().isEmpty());
+      comm.allreduce(new byte[1000]);
+      Stats stats = comm.stats();
+      assertEquals(2, stats.calls());
+      assertTrue(stats.bytesSent() >= 500 && stats.bytesReceived() >= 500 && !stats.timeWaiting().isNegative());
+    });
+    try (Communicator alone = Communicator.join(Map.of("backend", "solo", "log_level", "off"))) {
+      assertFalse(alone.isDistributed());
+      alone.print("unseen");
+    }
+  }
+
+  @Test
+  void everyPrimitiveArrayAndOperatorReduces() {
+    Jobs.succeed(comm -> {
+      int mine = comm.rank() == 0 ? 3 : 6;
+      assertArrayEquals(new byte[] {-6}, comm.allreduce(new byte[] {(byte) -mine}, Op.MIN));
+      assertArrayEquals(new short[] {2}, comm.allreduce(new short[] {(short) mine}, Op.BIT_AND));
+      assertArrayEquals(new char[] {60000}, comm.allreduce(new char[] {(char) (10000 * mine)}, Op.MAX));
+      assertArrayEquals(new int[] {7}, comm.allreduce(new int[] {mine}, Op.BIT_OR));
+      assertArrayEquals(new long[] {5L << 40}, comm.allreduce(new long[] {(long) mine << 40}, Op.BIT_XOR));
+      assertArrayEquals(new float[] {4.5f}, comm.allreduce(new float[] {mine}, Op.MEAN));
+      assertArrayEquals(new double[] {9}, comm.allreduce(new double[] {mine}));
+      assertArrayEquals(new double[0], comm.allreduce(new double[0]));
+      short[] halfOne = {0x3c00};
+      assertArrayEquals(new short[] {0x4000}, comm.allreduce(halfOne, Op.SUM, DEFAULT.withType(DataType.FLOAT16)));
+    });
+  }
+
+  @Test
+  void buffersAreUsedFromPositionToLimit() {
+    Jobs.succeed(comm -> {
+      FloatBuffer floats = direct(16).asFloatBuffer().put(new float[] {1, 2, 3, 4}).position(1).limit(3);
+      comm.allreduce(floats);
+      assertEquals(FloatBuffer.wrap(new float[] {4, 6}), floats);
+      assertEquals(FloatBuffer.wrap(new float[] {1, 4, 6, 4}), floats.clear());
+
+      int[] ints = {1, 2, 3, 4};
+      comm.allreduce(IntBuffer.wrap(ints, 1, 2).slice().position(1));
+      assertArrayEquals(new int[] {1, 2, 6, 4}, ints);
+
+      ByteBuffer unaligned = direct(9).putDouble(1, 1.5).position(1);
+      assertEquals(3, comm.allreduce(unaligned, Op.SUM, DEFAULT.withType(DataType.FLOAT64)).getDouble(1));
+    });
+  }
+
+  @Test
+  void aLongListIsOneCall() {
+    Jobs.succeed(comm -> {
+      List<float[]> layers = Stream.generate(() -> new float[] {1, 2}).limit(500).collect(Collectors.toList());
+      comm.allreduce(layers).forEach(layer -> assertArrayEquals(new float[] {2, 4}, layer));
+      assertEquals(1, comm.stats().calls());
+    });
+  }
+
+  @Test
+  void theOtherCollectivesPlaceDataByRank() {
+    Jobs.succeed(comm -> {
+      int rank = comm.rank();
+      assertArrayEquals(new long[] {1, 7}, comm.broadcast(new long[] {rank, 7 * rank}, 1));
+      IntBuffer all = direct(8).asIntBuffer().put(rank, 5 + rank);
+      comm.allgather(all.duplicate().position(rank).limit(rank + 1), all, DEFAULT);
+      assertEquals(IntBuffer.wrap(new int[] {5, 6}), all);
+      double[][] parts = {{}, {1, 2}};
+      assertArrayEquals(parts, comm.allgatherv(parts[rank]).toArray());
+      assertArrayEquals(new int[] {2 + 2 * rank}, comm.reduceScatter(new int[] {1, 2}, new int[1], Op.SUM));
+      int[] counts = {0, 2};
+      assertArrayEquals(parts[rank], comm.reduceScatter(parts[1], new double[2 * rank], counts, Op.MAX, DEFAULT));
+      byte[] merged = comm.allreducev(new byte[] {(byte) rank}, (first, second) -> new byte[] {first[0], 9, second[0]});
+      assertArrayEquals(new byte[] {0, 9, 1}, merged);
+    });
+  }
+
+  @Test
+  void badDataIsRefusedBeforeAnythingIsSent() {
+    Jobs.succeed(comm -> {
+      assertInvalid("null", () -> comm.allreduce(null));
+      assertInvalid("null", () -> comm.allreduce(new int[1], null));
+      assertInvalid("null", () -> comm.barrier(null));
+      assertInvalid("null", () -> comm.print(null));
+      assertInvalid("null", () -> comm.allreducev(null, (first, second) -> first));
+      assertInvalid("Integer[]", () -> comm.allreduce(new Integer[1]));
+      assertInvalid("boolean[]", () -> comm.broadcast(new boolean[1], 0));
+      assertInvalid("read-only", () -> comm.allreduce(direct(4).asReadOnlyBuffer()));
+      assertInvalid("nativeOrder", () -> comm.allreduce(ByteBuffer.allocateDirect(4).asFloatBuffer()));
+      assertInvalid("hides its array",
+          () -> comm.allreduce(ByteBuffer.allocate(4).order(ByteOrder.nativeOrder()).asFloatBuffer()));
+      assertInvalid("FLOAT64", () -> comm.allreduce(new byte[7], Op.SUM, DEFAULT.withType(DataType.FLOAT64)));
+      assertInvalid("FLOAT64", () -> comm.allreduce(new float[2], Op.SUM, DEFAULT.withType(DataType.FLOAT64)));
+      assertInvalid("operator is mean", () -> comm.allreduce(new int[1], Op.MEAN));
+      assertInvalid("root is 2", () -> comm.broadcast(new int[1], 2));
+      assertInvalid("expected 4 INT32", () -> comm.allgather(new int[2], new int[3], DEFAULT));
+      assertInvalid("takes an array", () -> comm.allgatherv(direct(1)));
+      assertInvalid("the input has 3", () -> comm.reduceScatter(new int[3], new int[2], Op.SUM));
+      assertInvalid("the output has", () -> comm.reduceScatter(new long[2], new int[1], Op.SUM));
+      assertInvalid("negative", () -> comm.reduceScatter(new int[1], new int[2], new int[] {2, -1}, Op.SUM, DEFAULT));
+      assertInvalid("timeout is -1", () -> comm.barrier(DEFAULT.withTimeout(Duration.ofSeconds(-1))));
+      assertEquals(0, comm.stats().calls());
+      comm.barrier();
+    });
+  }
+
+  @Test
+  void federatedPartiesUseTheSameClasses() {
+    assumeTrue(Boolean.getBoolean("federated"), "this build has no federated plug-in");
+    try (Tracker server = Jobs.tracker(2, Map.of("protocol", "federated", "plaintext", true))) {
+      Jobs.runWorkers(server, 2, comm -> {
+        assertTrue(comm.isFederated());
+        assertArrayEquals(new int[] {3}, comm.allreduce(new int[] {comm.rank() + 1}));
+      });
+      server.waitFor();
+    }
+  }
+}

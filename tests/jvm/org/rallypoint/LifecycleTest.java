@@ -1,0 +1,188 @@
+package org.rallypoint;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertSame;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.rallypoint.Jobs.assertFails;
+import static org.rallypoint.Jobs.assertInvalid;
+
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.ObjectInputStream;
+import java.io.ObjectOutputStream;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.OptionalInt;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.BiConsumer;
+import org.junit.jupiter.api.Test;
+
+class LifecycleTest {
+  private static Object serializedCopy(Object value) throws IOException, ClassNotFoundException {
+    ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+    try (ObjectOutputStream output = new ObjectOutputStream(bytes)) {
+      output.writeObject(value);
+    }
+    return new ObjectInputStream(new ByteArrayInputStream(bytes.toByteArray())).readObject();
+  }
+
+  /** Rank 0 waits in a barrier that rank 1 never enters, until {@code disturb} ends that with {@code code}. */
+  private static void disturbAWait(ErrorCode code, BiConsumer<Communicator, Thread> disturb) {
+    CompletableFuture<Void> ended = new CompletableFuture<>();
+    Jobs.fail(comm -> {
+      if (comm.rank() == 1) {
+        ended.join();
+        assertFails(ErrorCode.ABORTED, "rank 0", comm::barrier);
+        return;
+      }
+      Thread waiter = Thread.currentThread();
+      CompletableFuture<Void> disturber = Jobs.inThread(() -> {
+        while (comm.stats().calls() == 0) {
+          Thread.yield();
+        }
+        disturb.accept(comm, waiter);
+      });
+      try {
+        assertFails(code, "", comm::barrier);
+        assertEquals(code == ErrorCode.CANCELLED, Thread.interrupted());
+      } finally {
+        ended.complete(null);
+      }
+      disturber.join();
+    });
+  }
+
+  @Test
+  void aTrackerTellsHowToReachIt() throws Exception {
+    String token = "quote\" slash\\ \u00e9 \ud83d\ude80 0123456789";
+    try (Tracker tracker = Jobs.tracker(1, Map.of("token", token, "join_timeout", Duration.ofMinutes(1)))) {
+      assertEquals(Map.of("tracker", tracker.address(), "token", token), serializedCopy(tracker.workerArgs()));
+      assertEquals(token, tracker.workerEnv().get("RALLYPOINT_TOKEN"));
+      assertTrue(tracker.status().contains("gathering") && tracker.statusUrl().contains(tracker.address()));
+      assertFalse(tracker.waitFor(Duration.ZERO));
+      assertFalse(tracker.waitFor(Duration.ofMillis(60)));
+      Jobs.join(tracker, 0).close();
+      assertTrue(tracker.waitFor(Duration.ofMinutes(1)));
+    }
+    try (Tracker tracker = Jobs.tracker(1, Map.of("protocol", "xgboost"))) {
+      assertTrue(tracker.workerArgs().get("dmlc_tracker_port") instanceof Integer);
+    }
+    assertInvalid("nearest is workers", () -> new Tracker(Map.of("n_workers", 2)));
+    assertInvalid("only to protocol federated", () -> new Tracker(Map.of("workers", 1, "rank_names", List.of("a"))));
+  }
+
+  @Test
+  void anErrorKeepsItsFieldsThroughSerialization() throws Exception {
+    RallypointException cause = Jobs.fail(comm -> {
+      CallOptions options = CallOptions.DEFAULT.withLabel("step \ud83d\ude80" + comm.rank());
+      assertFails(ErrorCode.MISMATCH, "step \ud83d\ude801", () -> comm.barrier(options));
+    });
+    RallypointException copy = (RallypointException) serializedCopy(cause);
+    assertEquals(List.of(ErrorCode.MISMATCH, OptionalInt.of(1), OptionalInt.of(0), "1", cause.getMessage()),
+        List.of(copy.code(), copy.rank(), copy.otherRank(), copy.taskId(), copy.getMessage()));
+    assertFalse(copy.host().isEmpty());
+  }
+
+  @Test
+  void anInterruptEndsAWait() {
+    disturbAWait(ErrorCode.CANCELLED, (comm, waiter) -> waiter.interrupt());
+    try (Tracker tracker = Jobs.tracker(2, Map.of("log_level", "off"))) {
+      Thread.currentThread().interrupt();
+      assertFails(ErrorCode.CANCELLED, "interrupted", tracker::waitFor);
+      assertFails(ErrorCode.CANCELLED, "", () -> Jobs.join(tracker, 0));
+      assertTrue(Thread.interrupted());
+    }
+  }
+
+  @Test
+  void anotherThreadMayAbortOrCloseButNotCall() {
+    disturbAWait(ErrorCode.ABORTED, (comm, waiter) -> comm.close());
+    disturbAWait(ErrorCode.ABORTED, (comm, waiter) -> {
+      try {
+        assertInvalid("another call", comm::barrier);
+      } finally {
+        comm.abort("enough");
+      }
+    });
+  }
+
+  @Test
+  void callsAfterCloseAreRefused() {
+    Tracker tracker = Jobs.tracker(1, Map.of());
+    Communicator comm = Jobs.join(tracker, 0);
+    comm.leave();
+    comm.close();
+    comm.abort("too late");
+    assertInvalid("closed", comm::barrier);
+    assertInvalid("closed", comm::stats);
+    tracker.waitFor();
+    tracker.close();
+    tracker.close();
+    tracker.stop("too late");
+    assertInvalid("closed", tracker::workerArgs);
+    assertInvalid("closed", tracker::waitFor);
+  }
+
+  @Test
+  void anExceptionInMergeOrRecoverAbortsTheJobWithItsText() {
+    RallypointException cause = Jobs.fail(comm -> assertThrows(RuntimeException.class,
+        () -> comm.allreducev(new byte[1], (first, second) -> {
+          throw new ArithmeticException("cannot merge");
+        })));
+    assertFails(ErrorCode.ABORTED, "ArithmeticException: cannot merge", () -> {
+      throw cause;
+    });
+    try (Communicator comm = Communicator.join(Map.of("backend", "solo"))) {
+      IOException full = new IOException("disk full");
+      assertSame(full, assertThrows(IOException.class, () -> comm.recover(state -> {
+        throw full;
+      })));
+      assertFails(ErrorCode.ABORTED, "disk full", comm::barrier);
+    }
+  }
+
+  @Test
+  void survivorsGoOnFromTheCheckpoint() throws Exception {
+    try (Tracker tracker = Jobs.tracker(3, Map.of("min_workers", 2, "log_level", "off"))) {
+      String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+      String classPath = System.getProperty("java.class.path");
+      ProcessBuilder victim = new ProcessBuilder(java, "-cp", classPath, Victim.class.getName());
+      victim.inheritIO().environment().putAll(tracker.workerEnv());
+      Process process = victim.start();
+      try {
+        Jobs.runWorkers(tracker, 2, comm -> {
+          byte[] counted = new byte[1];
+          comm.recover(state -> {
+            counted[0] = state.orElse(new byte[1])[0];
+            while (counted[0] < 10) {
+              counted[0] += comm.allreduce(new byte[] {1})[0];
+              comm.checkpoint(counted);
+              comm.barrier();
+            }
+          });
+          // One step of three workers, then four of two. Starting again would have ended at 10.
+          assertEquals(List.of(11, 2, 1), List.of((int) counted[0], comm.worldSize(), comm.generation()));
+        });
+        tracker.waitFor();
+      } finally {
+        process.destroyForcibly();
+      }
+    }
+  }
+
+  /** Dies once the others have made their first checkpoint. */
+  static final class Victim {
+    public static void main(String[] arguments) {
+      Communicator comm = Communicator.join(Map.of("task_id", 2));
+      comm.restore();
+      comm.allreduce(new byte[] {1});
+      comm.barrier();
+      Runtime.getRuntime().halt(1);
+    }
+  }
+}
