@@ -158,7 +158,7 @@ class Puppet {
   void fork_child(bool stays, Json& reply) {
     const pid_t child = fork();
     if (child == 0) {
-      while (stays) pause();
+      if (stays) pause();
       try {
         comm().barrier();
       } catch (const rallypoint::Error& error) {

@@ -12,11 +12,12 @@
 namespace {
 
 std::atomic<int> fatal_call{0};
-std::atomic<int> calls_left{0};
+/// Until the trap is armed, it only goes further below zero.
+std::atomic<long> calls_left{0};
 
 template <typename Result, typename... Arguments>
 Result count_and_call(const char* name, Arguments... arguments) {
-  if (calls_left > 0 && --calls_left == 0) static_cast<void>(std::raise(SIGKILL));
+  if (calls_left.fetch_sub(1) == 1) static_cast<void>(std::raise(SIGKILL));
   return reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(arguments...);
 }
 

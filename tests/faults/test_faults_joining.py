@@ -24,7 +24,8 @@ def use_hosts_file(host, directory, text):
 
 
 def refused_connections(host):
-    names, values = (line.split() for line in Path(f"/proc/{host.pid}/net/snmp").open() if line.startswith("Tcp:"))
+    counters = Path(f"/proc/{host.pid}/net/snmp").read_text().splitlines()
+    names, values = (line.split() for line in counters if line.startswith("Tcp:"))
     return int(values[names.index("AttemptFails")])
 
 

@@ -182,13 +182,13 @@ def test_a_task_id_and_a_label_may_reach_their_limits_and_no_further(new_job):
     job.succeeds(workers)
 
 
-def test_a_long_print_is_refused_and_a_long_abort_is_cut_but_not_lost(new_job):
+def test_a_long_print_or_abort_is_cut_but_not_lost(new_job):
     job = new_job(2)
     speaker, listener = job.form()
     speaker.do("print", text="<" + "x" * (MESSAGE_BYTES - 2) + ">")
     job.tracker.expect(f"<x{{{MESSAGE_BYTES - 2}}}>")
-    error = speaker.begin("print", text="x" * (MESSAGE_BYTES + 1)).error()
-    assert error["code"] == "invalid_argument" and str(MESSAGE_BYTES) in error["message"]
+    speaker.do("print", text="y" * (MESSAGE_BYTES + 1))
+    assert len(job.tracker.expect(r"y+\.\.\.$")[0]) == MESSAGE_BYTES
 
     speaker.do("abort", text="the cause comes first" + "\x01" * 2 * MIB)
     error = listener.begin("barrier").error()
