@@ -1,0 +1,179 @@
+"""How to start a job with each library."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+HERE = Path(__file__).parent
+BUILD = Path(os.environ["RALLYPOINT_BENCH_BUILD"])
+PEERS = Path(os.environ["RALLYPOINT_BENCH_PEERS"])
+COMMAND = str(BUILD / "tools/cli/rallypoint")
+PROGRAMS = BUILD / "tools/bench/speed"
+PEERS_PYTHON = PEERS / "bin/python"
+MPIRUN = str(PEERS / "bin/mpirun") if PEERS_PYTHON.exists() else "mpirun"
+CPUS = len(os.sched_getaffinity(0))
+JOB_TIME_LIMIT = 600
+
+Figures = dict[str, list[float]]
+
+
+@dataclass
+class Launch:
+    """One process to start."""
+
+    command: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def running(
+    launch: Launch, output: int = subprocess.PIPE, keep_open: Sequence[int] = (), stdin: int = subprocess.DEVNULL
+) -> Iterator[subprocess.Popen[str]]:
+    """Whatever of the process's group still runs at the end of the block is killed."""
+    env = {**os.environ, **launch.env}
+    with subprocess.Popen(
+        launch.command, env=env, stdin=stdin, stdout=output, text=True, pass_fds=keep_open, start_new_session=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def first_line(process: subprocess.Popen[str]) -> str:
+    assert process.stdout is not None
+    return process.stdout.readline()
+
+
+class Contender:
+    name: str
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        """Starts whatever the workers meet at, and says how to start them."""
+        raise NotImplementedError
+
+
+@dataclass
+class Rallypoint(Contender):
+    name: str
+    transport: str
+    tracker_host: str = "127.0.0.1"
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        command = [COMMAND, "tracker", "-n", str(count), "--host", self.tracker_host, "--json", "--log-level", "error"]
+        tracker = cleanup.enter_context(running(Launch(command)))
+        env = {name: str(value) for name, value in json.loads(first_line(tracker)).items()}
+        env["RALLYPOINT_TRANSPORT"] = self.transport
+        program = [str(PROGRAMS / "with_rallypoint"), *task]
+        return [Launch(program, {**env, "RALLYPOINT_TASK_ID": str(rank)}) for rank in range(count)]
+
+
+@dataclass
+class OpenMpi(Contender):
+    name: str
+    shared_memory: bool
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        # Open MPI 5 renamed vader to sm, and answers to both.
+        settings = {"pml": "ob1", "btl": "self,vader" if self.shared_memory else "self,tcp", "btl_tcp_if_include": "lo"}
+        if count > CPUS:
+            settings["mpi_yield_when_idle"] = "1"
+        command = [MPIRUN, "--allow-run-as-root", "--oversubscribe", "-n", str(count), str(PROGRAMS / "with_mpi")]
+        return [Launch([*command, *task], {f"OMPI_MCA_{name}": value for name, value in settings.items()})]
+
+
+@dataclass
+class Gloo(Contender):
+    name: str
+    algorithm: str
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        store = cleanup.enter_context(tempfile.TemporaryDirectory())
+        env = {"BENCH_STORE": store, "BENCH_SIZE": str(count), "BENCH_ALGORITHM": self.algorithm}
+        return [Launch([str(PROGRAMS / "with_gloo"), *task], {**env, "BENCH_RANK": str(rank)}) for rank in range(count)]
+
+
+class Xgboost(Contender):
+    name = "XGBoost"
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        launch = Launch([str(PEERS_PYTHON), str(HERE / "xgboost_tracker.py"), str(count)])
+        config = json.loads(first_line(cleanup.enter_context(running(launch, stdin=subprocess.PIPE))))
+        configs = [json.dumps({**config, "dmlc_task_id": f"{rank:06}"}) for rank in range(count)]
+        return [Launch([str(PROGRAMS / "with_xgboost"), *task], {"BENCH_CONFIG": config}) for config in configs]
+
+
+class Torch(Contender):
+    name = "PyTorch, lazy Gloo"
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        env = {"TORCH_GLOO_LAZY_INIT": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        return [Launch([str(PEERS_PYTHON), str(HERE / "with_torch.py"), str(count), *task[1:]], env)]
+
+
+OURS_TCP = Rallypoint("Rallypoint, TCP", "tcp")
+OURS_SHARED = Rallypoint("Rallypoint, shared memory", "auto")
+MPI_TCP = OpenMpi("Open MPI, TCP", shared_memory=False)
+MPI_SHARED = OpenMpi("Open MPI, shared memory", shared_memory=True)
+GLOOS = [Gloo("Gloo", algorithm) for algorithm in ("ring", "bcube", "halving_doubling", "ring_chunked")]
+# These come only with micromamba.
+XGBOOSTS = [Xgboost()] if PEERS_PYTHON.exists() else []
+TORCHES = [Torch()] if PEERS_PYTHON.exists() else []
+
+
+@contextmanager
+def job(launches: Sequence[Launch], keep_open: Sequence[int] = ()) -> Iterator[IO[str]]:
+    """Gives the workers' joint output. At the end of the block they must all succeed."""
+    with ExitStack() as cleanup:
+        reader, writer = os.pipe()
+        output = cleanup.enter_context(open(reader))
+        with open(writer):
+            processes = [cleanup.enter_context(running(launch, writer, keep_open)) for launch in launches]
+        signal.alarm(JOB_TIME_LIMIT)
+        cleanup.callback(signal.alarm, 0)
+        yield output
+        output.read()
+        if failed := [process for process in processes if process.wait() != 0]:
+            raise subprocess.CalledProcessError(failed[0].returncode, failed[0].args)
+
+
+def read_figures(output: IO[str], limit: int | None = None) -> Figures:
+    """Reads the lines that measure.cpp reports, up to `limit` of them."""
+    figures: Figures = defaultdict(list)
+    for line in output:
+        if match := re.search(r"= (\S+) (\S+)$", line):
+            figures[match[1]].append(float(match[2]))
+            if len(figures[match[1]]) == limit:
+                break
+    return dict(figures)
+
+
+def run_task(contender: Contender, count: int, task: Sequence[str]) -> Figures:
+    with ExitStack() as cleanup, job(contender.workers(count, task, cleanup)) as output:
+        return read_figures(output)
+
+
+def time_rendezvous(contender: Contender, count: int) -> float:
+    with ExitStack() as cleanup:
+        gates = [os.pipe(), os.pipe()]
+        start, finish = (cleanup.enter_context(open(writer, "wb")) for _, writer in gates)
+        readers = [cleanup.enter_context(open(reader, "rb")).fileno() for reader, _ in gates]
+        with job(contender.workers(count, ["rendezvous", *map(str, readers)], cleanup), readers) as output:
+            read_figures(output, count)
+            released = time.monotonic()
+            start.close()
+            done = read_figures(output, count).get("done", [])
+            finish.close()
+        return max(done) - released

@@ -1,0 +1,30 @@
+"""Figures as text, and their places in docs/performance.md."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+def size_name(size: int) -> str:
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
+    """Columns after the first `labels` hold numbers."""
+    rule = ["---"] * labels + ["--:"] * (len(header) - labels)
+    return "\n".join("| " + " | ".join(row) + " |" for row in [header, rule, *rows])
+
+
+def replace_section(page: Path, name: str, text: str) -> None:
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    new, count = re.subn(f"{begin}.*?{end}", lambda _: f"{begin}\n{text}\n{end}", page.read_text(), flags=re.DOTALL)
+    if count != 1:
+        raise LookupError(f"{page} needs one section between {begin} and {end}")
+    page.write_text(new)

@@ -1,0 +1,183 @@
+// One rank of the speed benchmark. Its first argument is the task; it prints lines of "= NAME VALUE".
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <ctime>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "library.hpp"
+
+namespace bench {
+namespace {
+
+using Arguments = std::span<const std::string>;
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+void report(const std::string& name, double value) {
+  std::printf("= %s %.15g\n", name.c_str(), value);
+  std::fflush(stdout);
+}
+
+/// Also serves as a barrier.
+float mean_over_ranks(Library& library, double value) {
+  auto total = static_cast<float>(value);
+  library.sum({&total, 1});
+  return total / static_cast<float>(library.size());
+}
+
+/// A collective and a size, such as "allreduce:1024".
+class Cell {
+ public:
+  Cell(Library& library, const std::string& name)
+      : library_(library),
+        collective_(name.substr(0, name.find(':'))),
+        values_(std::stoul(name.substr(name.find(':') + 1)) / sizeof(float)) {
+    if (collective_ == "allreduce") {
+      call_ = library.prepare_sum(values_);
+    } else if (collective_ == "broadcast") {
+      call_ = [this](long round) { library_.broadcast(values_, static_cast<int>(round % library_.size())); };
+    } else if (collective_ == "allgather") {
+      call_ = [this](long /*round*/) { library_.allgather(values_); };
+    } else {
+      throw std::invalid_argument("unknown collective " + collective_);
+    }
+  }
+
+  /// Makes one call on fresh values, and checks every element.
+  void check() {
+    const int size = library_.size();
+    const auto root = static_cast<int>(calls_ % size);
+    const std::size_t share = std::max<std::size_t>(1, values_.size() / size);
+    const auto value = [](std::size_t index, std::size_t rank) { return static_cast<float>(index % 1021 + rank); };
+    const auto expect = [&](const auto& expected) {
+      for (std::size_t i = 0; i < values_.size(); ++i) {
+        if (values_[i] != expected(i)) throw std::runtime_error(collective_ + " gave a wrong result");
+      }
+    };
+    const int rank = library_.rank();
+    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = value(i, rank);
+    call_(calls_++);
+    const int sum_of_ranks = size * (size - 1) / 2;
+    if (collective_ == "allreduce") expect([&](std::size_t i) { return value(i, 0) * size + sum_of_ranks; });
+    if (collective_ == "broadcast") expect([&](std::size_t i) { return value(i, root); });
+    if (collective_ == "allgather") expect([&](std::size_t i) { return value(i, i / share); });
+  }
+
+  /// Seconds per call, in the first batch of calls that lasts `least_seconds`.
+  double time(double least_seconds) {
+    for (long batch = collective_ == "broadcast" ? library_.size() : 2;;) {
+      mean_over_ranks(library_, 0);
+      const double start = now();
+      for (long i = 0; i < batch; ++i) call_(calls_++);
+      const double took = mean_over_ranks(library_, now() - start);
+      if (took >= least_seconds) return took / static_cast<double>(batch);
+      batch *= static_cast<long>(std::clamp(1.5 * least_seconds / took, 2.0, 30.0));
+    }
+  }
+
+  [[nodiscard]] long calls() const { return calls_; }
+
+ private:
+  Library& library_;
+  std::string collective_;
+  std::vector<float> values_;
+  Repeatable call_;
+  long calls_ = 0;
+};
+
+void time_cells(double least_seconds, Arguments names) {
+  const auto library = join();
+  for (const std::string& name : names) {
+    Cell cell(*library, name);
+    cell.check();
+    const double seconds = cell.time(least_seconds);
+    cell.check();
+    mean_over_ranks(*library, 0);
+    if (library->rank() != 0) continue;
+    report(name, seconds);
+    report(name + ":calls", static_cast<double>(cell.calls()));
+  }
+}
+
+double status_bytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field + ':')) return 1024 * std::stod(line.substr(field.size() + 1));
+  }
+  throw std::runtime_error("the kernel does not report " + field);
+}
+
+void weigh(const std::string& name) {
+  const auto library = join();
+  Cell cell(*library, name);
+  const double before = status_bytes("VmRSS");
+  cell.check();
+  report("added", status_bytes("VmHWM") - before);
+  report("shared", status_bytes("RssShmem"));
+}
+
+// Rank 0 comes two seconds late. The others report the share of a core that they use in the second of those.
+void wait_for_straggler() {
+  const auto library = join();
+  mean_over_ranks(*library, 0);
+  const std::jthread meter([is_late = library->rank() == 0] {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    const std::clock_t start = std::clock();
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (!is_late) report("cpu", static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+  });
+  if (library->rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2200));
+  mean_over_ranks(*library, 0);
+}
+
+void wait_until_closed(const std::string& descriptor) {
+  if (char byte = 0; read(std::stoi(descriptor), &byte, 1) != 0) throw std::runtime_error("the gate did not close");
+}
+
+// The second gate keeps early finishers from disturbing the others by exiting.
+void rendezvous(const std::string& start_gate, const std::string& exit_gate) {
+  report("ready", 0);
+  wait_until_closed(start_gate);
+  const auto library = join();
+  if (mean_over_ranks(*library, 1) != 1) throw std::runtime_error("the first allreduce gave a wrong result");
+  report("done", now());
+  wait_until_closed(exit_gate);
+}
+
+void run(const std::vector<std::string>& arguments) {
+  const std::string& task = arguments.at(0);
+  if (task == "time") {
+    time_cells(std::stod(arguments.at(1)), Arguments(arguments).subspan(2));
+  } else if (task == "weigh") {
+    weigh(arguments.at(1));
+  } else if (task == "wait") {
+    wait_for_straggler();
+  } else if (task == "rendezvous") {
+    rendezvous(arguments.at(1), arguments.at(2));
+  } else if (task == "meet") {
+    mean_over_ranks(*join(), 0);
+  } else {
+    throw std::invalid_argument("unknown task " + task);
+  }
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  try {
+    bench::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

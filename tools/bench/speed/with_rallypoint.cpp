@@ -1,0 +1,30 @@
+#include <rallypoint/worker.hpp>
+
+#include "library.hpp"
+
+namespace bench {
+namespace {
+
+class Rallypoint final : public Library {
+ public:
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+  void sum(std::span<float> values) override { communicator_.allreduce(values, rallypoint::Op::sum); }
+  void broadcast(std::span<float> values, int root) override { communicator_.broadcast(values, root); }
+
+  void allgather(std::span<float> all) override {
+    const std::size_t share = all.size() / size_;
+    communicator_.allgather(all.data() + rank_ * share, share, all.data());
+  }
+
+ private:
+  rallypoint::Communicator communicator_ = rallypoint::Communicator::join();
+  int rank_ = communicator_.rank();
+  int size_ = communicator_.world_size();
+};
+
+}  // namespace
+
+std::unique_ptr<Library> join() { return std::make_unique<Rallypoint>(); }
+
+}  // namespace bench
