@@ -32,7 +32,10 @@ def draw_leads(leads: Mapping[str, Mapping[tuple[int, int], float]], ranks: Sequ
         shapes.append(box(LEFT, y_of(2**power), width - LEFT - PANEL_GAP, 1, "#ddd" if power else "#333"))
         shapes.append(text(LEFT - 8, y_of(2**power) + 4, f"{2**power:g}", "end"))
     for index, name in enumerate(leads):
-        shapes += [box(LEFT + 260 * index, 35, 11, 11, COLOURS[index]), text(LEFT + 260 * index + 16, 45, name, "start")]
+        shapes += [
+            box(LEFT + 260 * index, 35, 11, 11, COLOURS[index]),
+            text(LEFT + 260 * index + 16, 45, name, "start"),
+        ]
     for panel, count in enumerate(ranks):
         left = LEFT + panel * (PANEL_WIDTH + PANEL_GAP)
         shapes.append(text(left + PANEL_WIDTH / 2, height - 10, f"{count} ranks", size=13))

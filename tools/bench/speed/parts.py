@@ -55,7 +55,7 @@ def time_cells(
     entries: Sequence[tuple[Contender, Sequence[str]]], ranks: Iterable[int], rounds: int, seconds: float = 0.05
 ) -> Times:
     """The median over the rounds. Where contenders share a name, as Gloo's algorithms do, the fastest counts."""
-    samples = defaultdict(list)
+    samples: dict[tuple[int, int, str], list[float]] = defaultdict(list)
     for _ in each_round(rounds):
         for count in ranks:
             for index, (contender, cells) in enumerate(entries):
@@ -147,7 +147,8 @@ def shaped(rounds: int) -> Section:
     least_bytes = 2 * (host_count - 1) / host_count * size
     bound = least_bytes * 8 / BITS_PER_SECOND
     cell, ours = f"allreduce:{size}", Rallypoint("Rallypoint", "auto", BRIDGE_ADDRESS)
-    seconds, sent = defaultdict(list), defaultdict(list)
+    seconds: dict[int, list[float]] = defaultdict(list)
+    sent = defaultdict(list)
     with shaped_hosts(host_count) as hosts:
         for _ in each_round(min(rounds, 3)):
             for per_host in (1, 2):
@@ -192,7 +193,9 @@ def rendezvous(rounds: int) -> Section:
 
 def launcher(rounds: int) -> Section:
     samples = defaultdict(list)
-    ours = [Launch([COMMAND, "run", "-n", "4", "--log-level", "error", "--", str(PROGRAMS / "with_rallypoint"), "meet"])]
+    ours = [
+        Launch([COMMAND, "run", "-n", "4", "--log-level", "error", "--", str(PROGRAMS / "with_rallypoint"), "meet"])
+    ]
     with ExitStack() as cleanup:
         commands = {"`mpirun -n 4`": MPI_SHARED.workers(4, ["meet"], cleanup), "`rallypoint run -n 4`": ours}
         for _ in each_round(rounds):
