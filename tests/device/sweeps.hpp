@@ -1,0 +1,21 @@
+#pragma once
+
+#include <rallypoint/worker.hpp>
+
+#include "tests/device/driver.hpp"
+
+/// A rank at work on a GPU.
+struct Seat {
+  rallypoint::Communicator& comm;
+  int device = 0;
+  CUstream stream = nullptr;
+
+  [[nodiscard]] rallypoint::CallOptions options() const { return {.cuda = rallypoint::Cuda{device, stream}}; }
+};
+
+// Each throws unless every element is what plain arithmetic says.
+
+/// Allreduce and reduce_scatter, equal and unequal, for every type and operator.
+void sweep_reductions(const Seat& seat);
+/// Every collective, in place and not, where a rank's block has about `count` elements.
+void sweep_collectives(const Seat& seat, std::size_t count);

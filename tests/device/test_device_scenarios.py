@@ -1,0 +1,230 @@
+"""What must hold on any NCCL. run_on_gpu runs this file on real GPUs; everywhere else it runs on the stand-in."""
+
+import json
+import signal
+
+import pytest
+from device_jobs import DEVICES, ON_GPU, SHORT_TIMEOUT, STAGED, WORKER, failure_of, faults, gpu_count, need_gpus, printed_ids
+
+from support import BUILD_DIR, COMMAND, built, unavailable
+
+WORLD = 2 if ON_GPU else 3
+EVERYTHING = "reductions collectives=0 collectives=1 collectives=1001 burst=100"
+CONNECT = "allreduce synchronize"
+BOTH_PATHS = pytest.mark.parametrize("path", [{}, STAGED], ids=["nccl", "staged"])
+
+
+def run_threads(processes, backend, script, status=0):
+    env = DEVICES | {"RALLYPOINT_BACKEND": backend}
+    return processes.run(built(WORKER), *script.split(), env=env, status=status)
+
+
+def run_command(processes, *arguments, path):
+    """Two ranks under the rallypoint command, which cannot give ranks on one GPU different host ids."""
+    if not path:
+        need_gpus(2)
+    return processes.run(COMMAND, *arguments, env=DEVICES | path)
+
+
+def test_one_rank(job):
+    job(EVERYTHING).succeeds()
+
+
+@BOTH_PATHS
+def test_every_collective_type_and_operator(job, path):
+    job(*[EVERYTHING] * WORLD, env=path).succeeds()
+
+
+def test_staging_cuts_large_buffers_into_chunks(job):
+    job(*["collectives=560001"] * 2, env=STAGED).succeeds()
+
+
+def test_staged_ranks_share_a_gpu_and_need_no_nccl(job):
+    job(*["device=0 " + CONNECT] * 3, env=STAGED | {"RALLYPOINT_NCCL_PATH": "/nowhere"}).succeeds()
+
+
+def test_a_program_alone_needs_no_nccl(processes):
+    env = DEVICES | {"RALLYPOINT_NCCL_PATH": "/nowhere"}
+    processes.run(built(WORKER), *EVERYTHING.split(), env=env)
+
+
+def test_threads_stage_through_the_host(processes):
+    assert run_threads(processes, "in-memory", f"threads=3 device=0 {EVERYTHING}").stdout.count("left") == 3
+
+
+def test_threads_with_a_gpu_each_use_nccl(processes):
+    threads = min(gpu_count(), 3)
+    done = run_threads(processes, "in-memory-nccl", f"threads={threads} {EVERYTHING} own_allreduce synchronize_stream")
+    assert done.stdout.count("left") == threads
+
+
+def test_threads_on_one_gpu_are_named(processes):
+    done = run_threads(processes, "in-memory-nccl", "threads=2 device=0 allreduce", status=1)
+    assert done.stdout.count("error device rank=1 other=0") == 2
+
+
+def test_a_call_is_ordered_on_the_stream_and_does_not_block_the_host(job):
+    job(*[f"{CONNECT} behind_a_kernel"] * 2).succeeds()
+
+
+def test_bad_arguments_are_refused_and_leave_the_group_whole(job):
+    ranks = job(f"bad_arguments {CONNECT}", CONNECT)
+    ranks.succeeds()
+    for cause in ("not in CUDA's memory", "ends before", "there is no GPU", "cudaStreamPerThread", "being captured"):
+        assert cause in ranks.workers[0].stdout
+    assert ("but the call names GPU 1" in ranks.workers[0].stdout) == (gpu_count() > 1)
+
+
+def test_users_drive_the_live_communicator(job):
+    job(*[f"own_allreduce synchronize_stream {CONNECT} own_allreduce synchronize_stream"] * 2).succeeds()
+
+
+def test_each_unique_id_is_fresh_and_shared(job):
+    ranks = job(*["unique_id unique_id"] * 3)
+    ranks.succeeds()
+    first, *others = map(printed_ids, ranks.workers)
+    assert len(set(first)) == 2
+    assert others == [first, first]
+
+
+def test_leaving_synchronizes(job):
+    job("allreduce", "allreduce").succeeds()
+
+
+def test_all_ranks_change_their_gpu_with_calls_in_flight(job):
+    need_gpus(2)
+    job(f"device=0 allreduce device=1 {CONNECT}", f"device=1 allreduce device=0 {CONNECT}").succeeds()
+
+
+def test_one_rank_alone_changes_its_gpu(job):
+    need_gpus(2)
+    failure = job(f"{CONNECT} {CONNECT}", f"{CONNECT} device=0 {CONNECT}").fails()
+    assert failure.code == "mismatch"
+    assert "device set-up" in failure.message
+
+
+def test_ranks_on_one_gpu_are_named(job):
+    failure = job(*["device=0 allreduce"] * 2, env={"NCCL_HOSTID": None}).fails()
+    assert (failure.code, failure.rank, failure.other_rank) == ("device", 1, 0)
+    assert "same GPU" in failure.message
+
+
+def test_host_ids_let_ranks_share_a_gpu(job):
+    job(*["device=0 " + CONNECT] * 2, env_of={0: {"NCCL_HOSTID": "a"}, 1: {"NCCL_HOSTID": "b"}}).succeeds()
+
+
+def test_ranks_must_agree_on_the_path(job):
+    failure = job(*["allreduce"] * 3, env_of={1: STAGED}).fails()
+    assert (failure.code, failure.rank) == ("mismatch", 1)
+    assert "device_transport=staged" in failure.message
+    assert "device_transport=nccl" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("check", "outcome"), [("synchronize", "hangs"), ("synchronize", "corrupts"), ("barrier", "hangs"), ("", "corrupts")]
+)
+def test_different_calls_are_never_a_success(job, check, outcome):
+    scripts = [f"{CONNECT} allreduce={count} {check}" for count in (1000, 999)]
+    failure = job(*scripts, env=faults(f"mismatch_{outcome}")).fails()
+    assert failure.code == "mismatch"
+    if check == "synchronize":
+        assert "allreduce(999 int32, sum)" in failure.message
+
+
+def test_staged_calls_that_differ_only_in_their_last_chunk_fail_at_once(job):
+    failure = job("allreduce=1200000", "allreduce=1200001", env=STAGED).fails()
+    assert failure.code == "mismatch"
+    assert "allreduce(1200001 int32, sum)" in failure.message
+
+
+def test_a_rank_that_never_makes_its_first_call_is_named(job):
+    failure = job("allreduce", "wait_for_input", env=SHORT_TIMEOUT).fails(0)
+    assert (failure.code, failure.rank) == ("timeout", 1)
+
+
+def test_a_rank_that_stops_making_calls_is_named(job):
+    failure = job(f"{CONNECT} {CONNECT}", f"{CONNECT} wait_for_input", env=SHORT_TIMEOUT).fails(0)
+    assert (failure.code, failure.rank) == ("timeout", 1)
+
+
+@pytest.mark.parametrize(("victim", "how"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGSTOP)])
+def test_a_lost_rank_frees_a_survivor_that_is_blocked_in_cuda(job, victim, how):
+    scripts = [f"{CONNECT} allreduce wait_for_stream synchronize"] * 2
+    scripts[victim] = f"{CONNECT} wait_for_input"
+    ranks = job(*scripts, heartbeat_timeout=2 if how == signal.SIGSTOP else None)
+    ranks.workers[victim].expect("done synchronize")
+    ranks.workers[1 - victim].expect("done allreduce", count=2)
+    ranks.workers[victim].signal(how)
+    failure = ranks.fails(1 - victim)
+    assert (failure.code, failure.rank) == ("peer_lost", victim)
+
+
+def test_a_lost_rank_ends_the_users_own_nccl_call(job):
+    ranks = job(f"{CONNECT} own_allreduce synchronize_stream", f"{CONNECT} wait_for_input")
+    ranks.workers[1].expect("done synchronize")
+    ranks.workers[0].expect("done own_allreduce")
+    ranks.workers[1].signal(signal.SIGKILL)
+    assert ranks.fails(0).code == "peer_lost"
+
+
+def test_a_staged_call_behind_an_endless_kernel_names_its_own_rank(job):
+    ranks = job(f"{CONNECT} wait_for_input", f"{CONNECT} endless_kernel allreduce", env=STAGED | SHORT_TIMEOUT)
+    failure = failure_of(ranks.workers[1])
+    assert (failure.code, failure.rank) == ("timeout", 1)
+    assert "its own CUDA stream" in failure.message
+
+
+def test_the_status_shows_calls_enqueued_and_completed(job):
+    ranks = job(f"{CONNECT} {CONNECT}", f"{CONNECT} wait_for_input {CONNECT}", heartbeat_timeout=3)
+
+    def counters(status):
+        return [(rank["device_calls_enqueued"], rank["device_calls_completed"]) for rank in status["ranks"]]
+
+    ranks.tracker.wait_for_status(lambda status: counters(status) == [(2, 1), (1, 1)])
+    ranks.workers[1].send("")
+    ranks.succeeds()
+
+
+def test_a_checkpoint_is_refused_until_device_work_is_synchronized(job):
+    ranks = job(f"{CONNECT} checkpoint allreduce checkpoint")
+    assert failure_of(ranks.workers[0]).code == "invalid_argument"
+    assert ranks.workers[0].stdout.count("done checkpoint") == 1
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("replaced", [True, False], ids=["replaced", "shrunk"])
+def test_rejoin_makes_a_new_communicator(job, path, replaced):
+    recovery = {"max_restarts": 1} if replaced else {"min_workers": WORLD - 1}
+    ranks = job(*["recover"] * WORLD, env=path, **recovery)
+    for worker in ranks.workers:
+        worker.expect("in generation 0")
+    ranks.workers.pop(1).signal(signal.SIGKILL)
+    if replaced:
+        ranks.workers.append(ranks.start(1, "recover"))
+    ranks.succeeds()
+    for worker in ranks.workers:
+        assert f"summed over {len(ranks.workers)} in generation 1" in worker.stdout
+
+
+@BOTH_PATHS
+def test_bench_measures_device_buffers(processes, path):
+    done = run_command(processes, "bench", "-n", 2, "--device", "cuda", "--json", "--max-size", "4096", path=path)
+    assert json.loads(done.stdout)
+
+
+@BOTH_PATHS
+def test_the_example_picks_its_gpu_by_local_rank(processes, path):
+    example = BUILD_DIR / "examples/cuda/average_gradients"
+    if not example.exists():
+        unavailable("NOT TESTED: the example needs the CUDA toolkit")
+    done = run_command(processes, "run", "-n", 2, "--", example, path=path)
+    for rank in range(2):
+        assert f"rank {rank} on GPU {rank % gpu_count()}: the mean is 1.5" in done.stdout
+
+
+@pytest.mark.parametrize(("figure", "world"), [("enqueue", 2), ("staging", 1), ("staging", 2)])
+def test_figures(job, figure, world):
+    """Prints them for run_on_gpu. On the stand-in they mean nothing, and only show that the program works."""
+    ranks = job(*[figure] * world, program="tests/device/device_figures")
+    ranks.succeeds()
+    print(ranks.workers[0].expect(rf"^{figure}: .*, ratio \d.*")[0])

@@ -1,0 +1,86 @@
+"""Faults that only the stand-in can inject."""
+
+import signal
+
+import pytest
+from device_jobs import SHORT_TIMEOUT, STAND_IN_DIR, failure_of, faults
+
+CONNECT = "allreduce synchronize"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "culprit", "cause"),
+    [
+        ({"RALLYPOINT_NCCL_PATH": "/nowhere/libnccl.so.2"}, 1, "tried nccl_path (/nowhere/libnccl.so.2"),
+        ({"RALLYPOINT_NCCL_PATH": STAND_IN_DIR / "libincomplete_nccl.so"}, 1, "lacks ncclGetErrorString"),
+        ({"NCCL_COMM_BLOCKING": "1"}, 1, "NCCL_COMM_BLOCKING"),
+        (faults("old_version"), 1, "is NCCL 2.21.5, and 2.26.2 or later is needed; run `pip install nvidia-nccl"),
+        (faults("id_fails"), 0, "NCCL_SOCKET_IFNAME"),
+        (faults("init_fails"), 2, "could not initialise"),
+        (faults("init_fails_late"), 2, "could not initialise"),
+        (faults("remote_error"), 1, "a remote error (result 6)"),
+        (faults("unknown_result"), 1, "unknown result code"),
+    ],
+)
+def test_one_ranks_trouble_reaches_all_without_a_timeout(job, trouble, culprit, cause):
+    failure = job(*[CONNECT] * 3, env_of={culprit: trouble}).fails()
+    assert (failure.code, failure.rank) == ("device", culprit)
+    assert cause in failure.message
+
+
+def test_a_rank_without_a_gpu_is_named(job):
+    failure = job(*["nccl_communicator"] * 2, env_of={1: {"STAND_IN_GPUS": 0}}).fails()
+    assert (failure.code, failure.rank) == ("device", 1)
+    assert "no CUDA-capable device" in failure.message
+
+
+def test_the_rank_with_the_odd_version_is_named(job):
+    failure = job(*[CONNECT] * 3, env_of={0: faults("other_version")}).fails()
+    assert (failure.code, failure.rank) == ("mismatch", 0)
+    assert "has NCCL 2.27.3" in failure.message
+
+
+@pytest.mark.parametrize("fault", ["init_stalls", "launch_stalls"])
+def test_a_stalled_connection_names_the_usual_remedies(job, fault):
+    failure = job(CONNECT, CONNECT, env=faults(fault) | SHORT_TIMEOUT).fails()
+    assert failure.code == "timeout"
+    for remedy in ("NCCL_SOCKET_IFNAME", "net.ipv4.ip_local_port_range", "device_transport=staged"):
+        assert remedy in failure.message
+
+
+@pytest.mark.parametrize("wait", ["synchronize", "wait_for_stream synchronize"])
+def test_a_silent_stall_has_a_deadline_and_blames_no_one(job, wait):
+    failure = job(*[f"allreduce {wait}"] * 2, env=SHORT_TIMEOUT, env_of={1: faults("stall", "abort_is_slow")}).fails()
+    assert (failure.code, failure.rank) == ("timeout", -1)
+    assert "to complete on GPU" in failure.message
+
+
+def test_the_caller_gets_its_error_though_abort_hangs(job):
+    ranks = job(CONNECT, "allreduce wait_for_input", env=faults("stall", "abort_stalls"))
+    for worker in ranks.workers:
+        worker.expect("done allreduce")
+    ranks.workers[1].signal(signal.SIGKILL)
+    assert failure_of(ranks.workers[0]).code == "peer_lost"
+    ranks.workers[0].expect("NCCL has not aborted")
+
+
+def test_a_stuck_finalize_costs_only_a_warning(job):
+    ranks = job(CONNECT, CONNECT, env=faults("finalize_stalls") | SHORT_TIMEOUT)
+    ranks.succeeds()
+    assert "NCCL has not finalized" in ranks.workers[0].stderr
+
+
+def test_a_wait_for_nccl_can_be_interrupted(job):
+    ranks = job("interrupt_in_nccl allreduce", "allreduce", env=faults("init_stalls"))
+    assert ranks.fails(0).code == "cancelled"
+    assert ranks.fails(1).code == "aborted"
+
+
+def test_a_fixed_comm_id_gets_a_warning(job):
+    ranks = job(CONNECT, env={"NCCL_COMM_ID": "127.0.0.1:1"})
+    ranks.succeeds()
+    assert "NCCL_COMM_ID" in ranks.workers[0].stderr
+
+
+def test_more_calls_than_may_be_in_flight(job):
+    job("burst=5000").succeeds()
