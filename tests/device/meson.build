@@ -2,11 +2,15 @@ nvidia_headers = declare_dependency(compile_args: cpp.has_header('nccl.h') ? '-D
 
 subdir('stand_in')
 
-device_program = {'include_directories': include_directories('../..'), 'dependencies': [rallypoint, fmt, threads, nvidia_headers, cpp.find_library('dl', required: false)]}
-executable('device_worker', 'device_worker.cpp', 'sweeps.cpp', kwargs: device_program)
-executable('device_figures', 'device_figures.cpp', kwargs: device_program)
-executable('wrong_caller', 'wrong_caller.cpp',
+gpu_by_name = declare_dependency(
   include_directories: private_includes,
-  dependencies: [threads, nvidia_headers, cpp.find_library('dl', required: false)])
+  dependencies: [nvidia_headers, threads, cpp.find_library('dl', required: false)])
+
+executable('wrong_caller', 'wrong_caller.cpp', dependencies: gpu_by_name)
+
+# What run_on_gpu needs from this directory.
+alias_target('device_programs',
+  executable('device_worker', 'device_worker.cpp', 'sweeps.cpp', dependencies: [gpu_by_name, rallypoint, fmt]),
+  executable('device_figures', 'device_figures.cpp', dependencies: [gpu_by_name, rallypoint, fmt]))
 
 test('device_offer', executable('device_offer_test', 'device_offer_test.cpp', dependencies: unit_test))

@@ -208,7 +208,7 @@ def test_rejoin_makes_a_new_communicator(job, path, replaced):
 
 @BOTH_PATHS
 def test_bench_measures_device_buffers(processes, path):
-    done = run_command(processes, "bench", "-n", 2, "--device", "cuda", "--json", "--max-size", "4096", path=path)
+    done = run_command(processes, "bench", "-n", 2, "--device", "cuda", "--json", "--sizes", "8,64K", "--seconds", 0.02, path=path)
     assert json.loads(done.stdout)
 
 

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from device_jobs import SHORT_TIMEOUT, STAND_IN_DIR, failure_of, faults
+from device_jobs import SHORT_TIMEOUT, STAGED, STAND_IN_DIR, failure_of, faults
 
 CONNECT = "allreduce synchronize"
 
@@ -70,9 +70,9 @@ def test_a_stuck_finalize_costs_only_a_warning(job):
     assert "NCCL has not finalized" in ranks.workers[0].stderr
 
 
-def test_a_wait_for_nccl_can_be_interrupted(job):
-    ranks = job("interrupt_in_nccl allreduce", "allreduce", env=faults("init_stalls"))
-    assert ranks.fails(0).code == "cancelled"
+def test_a_wait_for_the_gpu_can_be_interrupted(job):
+    ranks = job(f"{CONNECT} endless_kernel interrupt allreduce", f"{CONNECT} allreduce", env=STAGED)
+    assert failure_of(ranks.workers[0]).code == "cancelled"
     assert ranks.fails(1).code == "aborted"
 
 
