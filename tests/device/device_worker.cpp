@@ -53,6 +53,10 @@ class Script {
         {"behind_a_kernel", [&] { allreduce_behind_a_kernel(); }},
         {"endless_kernel", [&] { hold_stream(seat().stream, *new std::atomic<bool>); }},
         {"bad_arguments", [&] { pass_bad_arguments(); }},
+        {"gather_into_nothing",
+         [&] { gather_into([]() -> void* { throw rallypoint::Error(ErrorCode::invalid_argument, "no room"); }); }},
+        {"gather_into_host", [&] { gather_into([] { return &interrupt_requested; }); }},
+        {"gather", [&] { gather_into([&] { return new_term(comm_.world_size()).data(); }); }},
         {"own_allreduce", [&] { allreduce_through_nccl(); }},
         {"synchronize_stream", [&] { synchronize(seat().options()); }},
         {"unique_id", [&] { say(fmt::format("id {:02x}", fmt::join(as_numbers(comm_.nccl_unique_id()), ""))); }},
@@ -141,6 +145,10 @@ class Script {
     CUstream captured = use_gpu(here.device);
     CUDA(cuStreamBeginCapture_v2, captured, CU_STREAM_CAPTURE_MODE_RELAXED);
     refuse(array.data(), 8, {here.device, captured});
+  }
+
+  void gather_into(const std::function<void*()>& allocate) {
+    comm_.allgatherv(new_term(1).data(), sizeof(int), [&](std::size_t) { return allocate(); }, seat().options());
   }
 
   void allreduce_through_nccl() {

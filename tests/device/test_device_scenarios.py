@@ -4,7 +4,18 @@ import json
 import signal
 
 import pytest
-from device_jobs import DEVICES, ON_GPU, SHORT_TIMEOUT, STAGED, WORKER, failure_of, faults, gpu_count, need_gpus, printed_ids
+from device_jobs import (
+    DEVICES,
+    ON_GPU,
+    SHORT_TIMEOUT,
+    STAGED,
+    WORKER,
+    failure_of,
+    faults,
+    gpu_count,
+    need_gpus,
+    printed_ids,
+)
 
 from support import BUILD_DIR, COMMAND, built, unavailable
 
@@ -75,6 +86,12 @@ def test_bad_arguments_are_refused_and_leave_the_group_whole(job):
     assert ("but the call names GPU 1" in ranks.workers[0].stdout) == (gpu_count() > 1)
 
 
+@pytest.mark.parametrize(("step", "code"), [("gather_into_nothing", "aborted"), ("gather_into_host", "device")])
+def test_a_rank_with_no_room_for_an_allgatherv_is_named(job, step, code):
+    failure = job("gather synchronize", step).fails()
+    assert (failure.code, failure.rank) == (code, 1)
+
+
 def test_users_drive_the_live_communicator(job):
     job(*[f"own_allreduce synchronize_stream {CONNECT} own_allreduce synchronize_stream"] * 2).succeeds()
 
@@ -121,7 +138,8 @@ def test_ranks_must_agree_on_the_path(job):
 
 
 @pytest.mark.parametrize(
-    ("check", "outcome"), [("synchronize", "hangs"), ("synchronize", "corrupts"), ("barrier", "hangs"), ("", "corrupts")]
+    ("check", "outcome"),
+    [("synchronize", "hangs"), ("synchronize", "corrupts"), ("barrier", "hangs"), ("", "corrupts")],
 )
 def test_different_calls_are_never_a_success(job, check, outcome):
     scripts = [f"{CONNECT} allreduce={count} {check}" for count in (1000, 999)]
@@ -178,7 +196,7 @@ def test_the_status_shows_calls_enqueued_and_completed(job):
     ranks = job(f"{CONNECT} {CONNECT}", f"{CONNECT} wait_for_input {CONNECT}", heartbeat_timeout=3)
 
     def counters(status):
-        return [(rank["device_calls_enqueued"], rank["device_calls_completed"]) for rank in status["ranks"]]
+        return [(rank["device_calls_enqueued"], rank["device_calls_completed"]) for rank in status["workers"]]
 
     ranks.tracker.wait_for_status(lambda status: counters(status) == [(2, 1), (1, 1)])
     ranks.workers[1].send("")
@@ -208,7 +226,9 @@ def test_rejoin_makes_a_new_communicator(job, path, replaced):
 
 @BOTH_PATHS
 def test_bench_measures_device_buffers(processes, path):
-    done = run_command(processes, "bench", "-n", 2, "--device", "cuda", "--json", "--sizes", "8,64K", "--seconds", 0.02, path=path)
+    done = run_command(
+        processes, "bench", "-n", 2, "--device", "cuda", "--json", "--sizes", "8,64K", "--seconds", 0.02, path=path
+    )
     assert json.loads(done.stdout)
 
 

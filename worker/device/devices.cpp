@@ -142,6 +142,17 @@ class Devices::Session {
     communicator_->init(id, timeout);
   }
 
+  /// The other ranks have entered the call by now, so an exception from the user's function ends the job.
+  [[nodiscard]] std::byte* allocate(const Request& request, std::size_t size) const {
+    try {
+      return static_cast<std::byte*>((*request.allocate)(size));
+    } catch (...) {
+      caller_.backend.fail(blame(ErrorCode::aborted, caller_.backend.membership().who(),
+                                 fmt::format("could not allocate {} bytes on its GPU for an allgatherv", size)));
+      throw;
+    }
+  }
+
   /// Finds the sizes that `request` leaves open, which for an allgatherv takes a host collective.
   DeviceCall measure(const Request& request, const Gpu& gpu, void* stream) {
     DeviceCall work{request.call, request.timeout, stream, request.input, request.output};
@@ -158,7 +169,7 @@ class Devices::Session {
     caller_.backend.perform(sizes);
 
     const std::size_t total = std::reduce(work.block_sizes.begin(), work.block_sizes.end());
-    work.output = {static_cast<std::byte*>((*request.allocate)(total)), total};
+    work.output = {allocate(request, total), total};
     check_buffer(gpu, work.output, ErrorCode::device, request.call);
     *request.sizes = work.block_sizes;
     return work;
@@ -194,6 +205,10 @@ auto Devices::in_session(const Body& body) {
     // Before the caller's buffers are freed, which would block behind a stuck kernel.
     reset();
     raise(*cause);
+  } catch (const std::exception& error) {
+    if (!backend_.failure()) report_device_error(backend_, Error(ErrorCode::system, error.what()));
+    reset();
+    throw;
   }
 }
 
