@@ -10,7 +10,7 @@ nccl_stand_in = shared_library('nccl_stand_in', 'communicator.cpp', 'hub.cpp', '
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'nccl.map',
   link_with: cuda_stand_in)
 
-shared_library('incomplete_nccl', 'incomplete_nccl.cpp')
+shared_library('incomplete_nccl', 'incomplete_nccl.c')
 
 stand_in_environment = {
   'LD_LIBRARY_PATH': meson.current_build_dir(),
