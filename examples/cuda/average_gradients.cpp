@@ -50,7 +50,7 @@ int main() try {
   // Runs after the copy, as it is on the same stream. The host does not wait for it.
   rallypoint::CallOptions on_gpu;
   on_gpu.cuda = rallypoint::Cuda{gpu, stream};
-  auto* on_device = reinterpret_cast<float*>(memory);  // NOLINT(performance-no-int-to-ptr)
+  auto* on_device = reinterpret_cast<float*>(memory);
   comm.allreduce(on_device, gradient.size(), rallypoint::Op::mean, on_gpu);
 
   // Unlike cuStreamSynchronize, this has a deadline, and throws if a rank has died or made a different call.

@@ -88,7 +88,7 @@ std::string measure_staging(rallypoint::Communicator& comm, const rallypoint::Cu
 
 }  // namespace
 
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+int main(int argc, char** argv) {
   const bool staging = argc > 1 && std::string(argv[1]) == "staging";
   rallypoint::WorkerSettings settings;
   settings.device_transport = staging ? "staged" : "nccl";

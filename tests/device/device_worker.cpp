@@ -145,6 +145,8 @@ class Script {
     CUstream captured = use_gpu(here.device);
     CUDA(cuStreamBeginCapture_v2, captured, CU_STREAM_CAPTURE_MODE_RELAXED);
     refuse(array.data(), 8, {here.device, captured});
+    CUgraph graph = nullptr;
+    CUDA(cuStreamEndCapture, captured, &graph);
   }
 
   void gather_into(const std::function<void*()>& allocate) {

@@ -62,7 +62,7 @@ class DeviceArray {
   }
 
   [[nodiscard]] CUdeviceptr address() const { return address_; }
-  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(address_); }  // NOLINT(performance-no-int-to-ptr)
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(address_); }
   [[nodiscard]] std::size_t size() const { return size_; }
 
   [[nodiscard]] std::vector<T> read(CUstream stream) const {

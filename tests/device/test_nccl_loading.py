@@ -46,6 +46,14 @@ def test_the_pypi_package_comes_before_the_system(processes, tmp_path, variable,
     assert nccl_info(processes, SEARCH | {variable: tmp_path})["path"] == str(library)
 
 
+def test_a_copy_already_loaded_comes_before_the_package(processes, tmp_path):
+    install_stand_in(tmp_path / "package")
+    loaded = install_stand_in(tmp_path / "loaded")
+    env = SEARCH | {"PYTHONPATH": tmp_path / "package", "LD_PRELOAD": "libnccl.so.2"}
+    env |= {"LD_LIBRARY_PATH": f"{STAND_IN_DIR}:{loaded.parent}", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    assert nccl_info(processes, env)["path"] == str(loaded)
+
+
 def test_nccl_path_may_name_a_directory_and_beats_the_search(processes, tmp_path):
     install_stand_in(tmp_path / "package")
     named = install_stand_in(tmp_path / "named")
@@ -56,13 +64,13 @@ def test_nccl_path_may_name_a_directory_and_beats_the_search(processes, tmp_path
 def test_a_wrong_nccl_path_is_not_passed_over(processes, tmp_path):
     install_stand_in(tmp_path)
     env = SEARCH | {"PYTHONPATH": tmp_path, "RALLYPOINT_NCCL_PATH": STAND_IN_DIR / "libcuda.so.1"}
-    assert "libcuda.so.1 is not NCCL" in str(nccl_info(processes, env))
+    assert "libcuda.so.1 is not NCCL" in nccl_info(processes, env)["problem"]
 
 
 def test_a_failed_search_lists_what_was_tried(processes, tmp_path):
     # The loader stops at a file that it cannot read, which hides any NCCL that this machine has.
     (tmp_path / "libnccl.so.2").write_text("")
-    report = str(nccl_info(processes, NO_HINTS | {"LD_LIBRARY_PATH": tmp_path, "PYTHONPATH": tmp_path}))
+    report = nccl_info(processes, NO_HINTS | {"LD_LIBRARY_PATH": tmp_path, "PYTHONPATH": tmp_path})["problem"]
     for part in ("already loaded", f"nvidia-nccl package ({tmp_path}", "the system", "pip install nvidia-nccl"):
         assert part in report
 
@@ -71,7 +79,7 @@ def test_a_failed_search_lists_what_was_tried(processes, tmp_path):
 def real_nccl(processes):
     """The variables under which the loader finds NVIDIA's library, in this Python's packages or the system's."""
     env = {"RALLYPOINT_NCCL_PATH": None, "LD_LIBRARY_PATH": None, "VIRTUAL_ENV": sys.prefix, "NCCL_SOCKET_IFNAME": "lo"}
-    if not nccl_info(processes, env).get("path"):
+    if not nccl_info(processes, env)["path"]:
         unavailable("NOT TESTED: there is no NCCL; run `pip install nvidia-nccl-cu13`")
     return env
 

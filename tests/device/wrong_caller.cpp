@@ -190,7 +190,7 @@ Mistakes mistakes_at_the_end(Rank& rank) {
 
 }  // namespace
 
-int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
+int main(int /*argc*/, char** argv) {
   const std::string name = argv[1];
   if (name == "unload") return dlclose(dlopen(secure_getenv("RALLYPOINT_NCCL_PATH"), RTLD_NOW));
   if (const Mistakes early = mistakes_in_init(); early.contains(name)) {

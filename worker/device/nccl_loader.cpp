@@ -13,7 +13,7 @@
 #include "worker/device/nccl_option.hpp"
 #include "worker/device/symbols.hpp"
 
-extern "C" int ncclGetVersion(int* version);  // NOLINT(readability-identifier-naming)
+extern "C" int ncclGetVersion(int* version);
 
 namespace rallypoint {
 namespace {

@@ -45,7 +45,7 @@ void NcclOwner::run() noexcept {
   try {
     current.emplace(gpu_);
     serve();
-  } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the cause is known elsewhere.
+  } catch (const Stopped&) {  // The cause is known elsewhere.
   } catch (const Error& error) {
     report(error);
   } catch (const std::exception& error) {
@@ -187,13 +187,13 @@ void NcclOwner::check_deadline() {
 }
 
 void NcclOwner::finalize() {
+  lent_ = false;
   NcclLibrary::Result result = nccl_.finalize(comm_);
   if (result == NcclLibrary::success || result == NcclLibrary::in_progress) {
     poll_until([&] { return (result = state()) != NcclLibrary::in_progress; });
   }
   // Every result is complete by now, so an error here harms nobody, and abort can clean up.
   if (result == NcclLibrary::success) nccl_.destroy(std::exchange(comm_, nullptr));
-  lent_ = false;
   throw Stopped{};
 }
 

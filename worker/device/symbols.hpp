@@ -13,7 +13,7 @@ inline void* open_library(const std::string& name, int flags = 0) {
 
 /// Why `open_library` last failed on this thread.
 inline std::string loader_error() {
-  const char* text = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread.
+  const char* text = dlerror();
   return text != nullptr ? text : "not found";
 }
 

@@ -9,7 +9,6 @@
 using stand_in::require;
 using stand_in::Stream;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 struct CUctx_st {};
 
 struct CUevent_st {
@@ -186,6 +185,11 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode /*mode*/) 
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* /*graph*/) {
+  Stream::touch(stream).capturing = false;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   *status = Stream::touch(stream).capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
@@ -212,4 +216,3 @@ CUresult cuEventDestroy_v2(CUevent event) {
   return CUDA_SUCCESS;
 }
 }
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -81,7 +81,6 @@ bool exiting = false;
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 ncclResult_t ncclGetVersion(int* version) {
@@ -170,4 +169,3 @@ ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDa
   return submit({{count, Operation::Kind::allgather, type}, input, output}, comm, stream);
 }
 }
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

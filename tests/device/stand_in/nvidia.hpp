@@ -12,7 +12,6 @@
 #include <climits>
 #include <cstddef>
 
-// NOLINTBEGIN: the names and types are NVIDIA's.
 extern "C" {
 
 enum CUresult {
@@ -35,6 +34,7 @@ using CUdeviceptr = unsigned long long;
 using CUcontext = struct CUctx_st*;
 using CUstream = struct CUstream_st*;
 using CUevent = struct CUevent_st*;
+using CUgraph = struct CUgraph_st*;
 using CUhostFn = void (*)(void*);
 struct CUuuid {
   char bytes[16];
@@ -58,6 +58,7 @@ CUresult cuStreamCreate(CUstream*, unsigned);
 CUresult cuStreamQuery(CUstream);
 CUresult cuStreamSynchronize(CUstream);
 CUresult cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
+CUresult cuStreamEndCapture(CUstream, CUgraph*);
 
 enum ncclResult_t {
   ncclSuccess = 0,
@@ -108,6 +109,5 @@ ncclResult_t ncclGroupEnd();
 ncclResult_t ncclAllReduce(const void*, void*, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t);
 ncclResult_t ncclAllGather(const void*, void*, size_t, ncclDataType_t, ncclComm_t, cudaStream_t);
 }
-// NOLINTEND
 
 #endif
