@@ -7,10 +7,15 @@ gpu_by_name = declare_dependency(
   dependencies: [nvidia_headers, threads, cpp.find_library('dl', required: false)])
 
 executable('wrong_caller', 'wrong_caller.cpp', dependencies: gpu_by_name)
+executable('device_figures', 'device_figures.cpp', dependencies: [gpu_by_name, rallypoint, fmt])
+device_worker = executable('device_worker', 'device_worker.cpp', 'sweeps.cpp', dependencies: [gpu_by_name, rallypoint, fmt])
 
-# What run_on_gpu needs from this directory.
-alias_target('device_programs',
-  executable('device_worker', 'device_worker.cpp', 'sweeps.cpp', dependencies: [gpu_by_name, rallypoint, fmt]),
-  executable('device_figures', 'device_figures.cpp', dependencies: [gpu_by_name, rallypoint, fmt]))
+foreach backend : ['in-memory', 'in-memory-nccl']
+  test('devices ' + backend, device_worker,
+    args: ['threads=3', 'collectives=100', 'burst=100', 'allreduce'],
+    env: stand_in_environment + {'RALLYPOINT_BACKEND': backend},
+    depends: nccl_stand_in,
+    suite: 'threaded')
+endforeach
 
 test('device_offer', executable('device_offer_test', 'device_offer_test.cpp', dependencies: unit_test))
