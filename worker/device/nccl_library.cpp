@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <rallypoint/error.hpp>
 
+#include <mutex>
+
 #include "common/base/text.hpp"
 #include "common/device/device_offer.hpp"
 #include "worker/device/nccl_loader.hpp"
@@ -18,6 +20,9 @@ namespace {
 }  // namespace
 
 NcclLibrary NcclLibrary::load(const std::string& nccl_path) {
+  // The dynamic linker has a lock of its own, but ThreadSanitizer cannot see it.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   const OpenedNccl opened = open_nccl(nccl_path);
   NcclLibrary nccl{.path = opened.path};
   SymbolBinder bind{opened.handle};
