@@ -119,5 +119,5 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
       .def("wait", &LogQueue::wait)
       .def("take", &LogQueue::take);
   module.def("version", rallypoint::version);
-  module.def("info", rallypoint::info);
+  module.def("info", [] { return binding::to_text(rallypoint::info()); });
 }
