@@ -86,14 +86,31 @@ struct Bfloat16 {
   static constexpr Bits infinity = 0x7f80;
   static constexpr Bits nan = 0x7fc0;
 
+  // g++ 12 splits the portable conversions of an AVX2 register in two, which halves the speed.
+
   template <class V>
-  static auto widen(V bits) {
-    return bits_as<Like<float, V>>(convert<std::uint32_t>(bits) << 16);
+  static Like<float, V> widen(V bits) {
+    using Reals = Like<float, V>;
+#ifdef __AVX2__
+    if constexpr (sizeof(Reals) == 32) {
+      return bits_as<Reals>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits_as<__m128i>(bits)), 16));
+    }
+#endif
+    return bits_as<Reals>(convert<std::uint32_t>(bits) << 16);
   }
+
   template <class V>
-  static auto narrow(V real) {
+  static Like<Bits, V> narrow(V real) {
     const auto bits = bits_as<Like<std::uint32_t, V>>(real);
-    return convert<Bits>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    const auto rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#ifdef __AVX2__
+    if constexpr (sizeof(V) == 32) {
+      const auto words = bits_as<__m256i>(rounded);
+      return bits_as<Like<Bits, V>>(
+          _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+    }
+#endif
+    return convert<Bits>(rounded);
   }
 };
 

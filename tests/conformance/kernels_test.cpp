@@ -12,16 +12,14 @@
 namespace rallypoint {
 namespace {
 
-using reference::Buffer;
-
-void check_every_kernel(const Buffer& left, const Buffer& right, DataType type, Op op) {
+void check_every_kernel(const Bytes& left, const Bytes& right, DataType type, Op op) {
   CAPTURE(to_string(type));
   CAPTURE(to_string(op));
-  const Buffer expected = reference::reduce({left, right}, type, op);
+  const Bytes expected = reference::reduce({left, right}, type, op);
   const std::size_t count = left.size() / size_of(type);
   const auto check = [&](ReduceKernel kernel, const auto& halve) {
-    Buffer forwards = left;
-    Buffer backwards = left;
+    Bytes forwards = left;
+    Bytes backwards = left;
     kernel(forwards.data(), forwards.data(), right.data(), count);
     kernel(backwards.data(), right.data(), backwards.data(), count);
     CHECK((forwards == backwards));
@@ -61,9 +59,9 @@ TEST_CASE("NaN propagates, zeros have an order, and overflow gives infinity") {
 }
 
 TEST_CASE("every 16-bit float is converted and rounded correctly") {
-  Buffer all(2 << 16);
+  Bytes all(2 << 16);
   for (std::size_t bits = 0; bits < all.size() / 2; ++bits) std::memcpy(&all[2 * bits], &bits, 2);
-  Buffer neighbours = all;
+  Bytes neighbours = all;
   std::ranges::rotate(neighbours, neighbours.begin() + 2);
   for (const DataType type : {DataType::float16, DataType::bfloat16}) {
     check_every_kernel(all, neighbours, type, Op::mean);
@@ -75,14 +73,14 @@ TEST_CASE("a kernel needs no alignment and writes only its own elements") {
   for (const auto& [type, op] : reference::reductions()) {
     if (op == Op::mean) continue;
     constexpr std::size_t count = 67;
-    const Buffer elements = reference::exact_elements(type, count, 4);
-    const auto padded = [](Buffer buffer) {
+    const Bytes elements = reference::exact_elements(type, count, 4);
+    const auto padded = [](Bytes buffer) {
       buffer.insert(buffer.begin(), std::byte{0x5a});
       buffer.insert(buffer.end(), 64, std::byte{0x5a});
       return buffer;
     };
-    const Buffer input = padded(elements);
-    Buffer output(input.size(), std::byte{0x5a});
+    const Bytes input = padded(elements);
+    Bytes output(input.size(), std::byte{0x5a});
     reduce_kernel(type, op)(&output[1], &input[1], &input[1], count);
     CHECK((output == padded(reference::reduce({elements, elements}, type, op))));
   }
@@ -90,16 +88,16 @@ TEST_CASE("a kernel needs no alignment and writes only its own elements") {
 
 #ifdef __x86_64__
 TEST_CASE("the padding of a long double does not reach the result") {
-  const Buffer clean = reference::floats(DataType::long_double, {1.5L});
-  Buffer dirty = clean;
+  const Bytes clean = reference::floats(DataType::long_double, {1.5L});
+  Bytes dirty = clean;
   std::fill(dirty.begin() + 10, dirty.end(), std::byte{0xff});
   reduce_kernel(DataType::long_double, Op::max)(dirty.data(), dirty.data(), dirty.data(), 1);
   CHECK((dirty == clean));
 }
 
 TEST_CASE("a process's rounding mode neither changes a sum nor is changed by it") {
-  Buffer sum = reference::floats(DataType::float32, {1});
-  const Buffer tiny = reference::floats(DataType::float32, {0x1p-40L});
+  Bytes sum = reference::floats(DataType::float32, {1});
+  const Bytes tiny = reference::floats(DataType::float32, {0x1p-40L});
   std::fesetround(FE_UPWARD);
   reduce_kernel(DataType::float32, Op::sum)(sum.data(), sum.data(), tiny.data(), 1);
   const volatile float one = 1;

@@ -46,13 +46,13 @@ struct ShortFloat {
 };
 
 template <class T>
-T element(const Buffer& buffer, std::size_t index, std::size_t size = sizeof(T)) {
+T element(const Bytes& buffer, std::size_t index, std::size_t size = sizeof(T)) {
   T value{};
   std::memcpy(&value, buffer.data() + (index * size), size);
   return value;
 }
 
-void set_float(Buffer& buffer, DataType type, std::size_t index, long double value) {
+void set_float(Bytes& buffer, DataType type, std::size_t index, long double value) {
   std::byte* const place = buffer.data() + (index * size_of(type));
   const auto put = [place](auto rounded, std::size_t size) { std::memcpy(place, &rounded, size); };
   std::memset(place, 0, size_of(type));
@@ -82,7 +82,7 @@ std::uint64_t combine_integers(std::uint64_t left, std::uint64_t right, DataType
   return ((left ^ sign) < (right ^ sign)) == (op == Op::min) ? left : right;
 }
 
-void fold(Buffer& total, const Buffer& part, DataType type, Op op) {
+void fold(Bytes& total, const Bytes& part, DataType type, Op op) {
   const std::size_t size = size_of(type);
   for (std::size_t i = 0; i < total.size() / size; ++i) {
     if (is_float(type)) {
@@ -107,8 +107,8 @@ std::vector<std::pair<DataType, Op>> reductions() {
   return all;
 }
 
-Buffer random_bytes(std::size_t size, std::uint64_t seed) {
-  Buffer bytes(size);
+Bytes random_bytes(std::size_t size, std::uint64_t seed) {
+  Bytes bytes(size);
   for (std::size_t offset = 0; offset < size; offset += 8) {
     const std::uint64_t word = mix(mix(1, seed), offset);
     std::memcpy(bytes.data() + offset, &word, std::min<std::size_t>(8, size - offset));
@@ -116,28 +116,28 @@ Buffer random_bytes(std::size_t size, std::uint64_t seed) {
   return bytes;
 }
 
-Buffer floats(DataType type, const std::vector<long double>& values) {
-  Buffer buffer(values.size() * size_of(type));
+Bytes floats(DataType type, const std::vector<long double>& values) {
+  Bytes buffer(values.size() * size_of(type));
   for (std::size_t i = 0; i < values.size(); ++i) set_float(buffer, type, i, values[i]);
   return buffer;
 }
 
-long double float_at(const Buffer& buffer, DataType type, std::size_t index) {
+long double float_at(const Bytes& buffer, DataType type, std::size_t index) {
   if (type == DataType::float32) return element<float>(buffer, index);
   if (type == DataType::float64) return element<double>(buffer, index);
   if (type == DataType::long_double) return element<long double>(buffer, index);
   return ShortFloat(type).decode(element<std::uint16_t>(buffer, index));
 }
 
-Buffer exact_elements(DataType type, std::size_t count, std::uint64_t seed) {
+Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed) {
   if (!is_float(type)) return random_bytes(count * size_of(type), seed);
   std::vector<long double> values(count);
   for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<int>(mix(mix(1, seed), i) % 15) - 7;
   return floats(type, values);
 }
 
-Buffer reduce(const std::vector<Buffer>& parts, DataType type, Op op) {
-  Buffer total = parts.front();
+Bytes reduce(const std::vector<Bytes>& parts, DataType type, Op op) {
+  Bytes total = parts.front();
   for (std::size_t part = 1; part < parts.size(); ++part) fold(total, parts[part], type, op);
   for (std::size_t i = 0; op == Op::mean && i < total.size() / size_of(type); ++i) {
     const long double sum = float_at(total, type, i);

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <rallypoint/tracker.hpp>
+#include <rallypoint/worker.hpp>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+/// Jobs whose ranks are threads, on the backend that the variable CONFORMANCE_BACKEND names: solo, in-memory, tcp,
+/// shared-memory or federated.
+namespace rallypoint::conformance {
+
+const std::string& backend_under_test();
+
+/// Leaves out the sizes that the backend cannot have.
+std::vector<int> worlds(std::vector<int> wanted);
+
+struct Outcome {
+  /// What each rank threw.
+  std::vector<std::optional<Error>> ranks;
+  /// What `Tracker::wait` threw, where there is a tracker.
+  std::optional<Error> verdict;
+  bool had_tracker = false;
+};
+
+using Body = std::function<void(Communicator&)>;
+using Adjust = std::function<void(int rank, WorkerSettings&)>;
+
+/// Each rank joins, runs `body` and leaves.
+Outcome run_job(int world_size, const Body& body, const Adjust& adjust = {});
+
+void expect_success(const Outcome& outcome);
+/// Every rank and the tracker give this code and culprit, and one message, which holds each of `words`.
+void expect_failure(const Outcome& outcome, ErrorCode code, std::optional<int> culprit,
+                    const std::vector<std::string>& words = {});
+
+}  // namespace rallypoint::conformance
