@@ -31,13 +31,15 @@ const rpc::Plugin& load_plugin(Logger log) {
   void* const handle = dlopen(plugin_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto* const plugin = handle ? static_cast<const rpc::Plugin*>(dlsym(handle, rpc::plugin_symbol)) : nullptr;
   if (plugin == nullptr) {
-    throw Error(ErrorCode::unsupported,
-                fmt::format("federated mode needs a plug-in, which could not be loaded: {}; install gRPC (on Debian: "
-                            "libgrpc++-dev libssl-dev protobuf-compiler), then build Rallypoint with `meson setup "
-                            "-Dfederated=enabled`, or for Python run `pip install --force-reinstall --no-cache-dir "
-                            "-Csetup-args=-Dfederated=enabled .` in its source directory. RALLYPOINT_FEDERATED_PLUGIN "
-                            "names the file if it is elsewhere",
-                            printable(dlerror())));  // NOLINT(concurrency-mt-unsafe): glibc's is per thread.
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format(
+            "federated mode needs a plug-in, which could not be loaded: {}; install gRPC (on Debian: "
+            "libgrpc++-dev libssl-dev protobuf-compiler), then build Rallypoint with `meson setup "
+            "-Dfederated=enabled`, or for Python run `pip install --force-reinstall --no-cache-dir "
+            "--config-settings=setup-args=-Dfederated=enabled .` in its source directory. RALLYPOINT_FEDERATED_PLUGIN "
+            "names the file if it is elsewhere",
+            printable(dlerror())));  // NOLINT(concurrency-mt-unsafe): glibc's is per thread.
   }
   if (log.threshold == LogLevel::debug) shows_grpc_log = true;
   plugin->set_log([](const char* text) {

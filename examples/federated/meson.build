@@ -1,0 +1,1 @@
+executable('joint_statistics', 'joint_statistics.cpp', dependencies: rallypoint)

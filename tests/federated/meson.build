@@ -1,0 +1,4 @@
+test('federation', executable('federation_test', 'federation_test.cpp', dependencies: unit_test))
+
+executable('party', 'party.cpp', dependencies: rallypoint)
+executable('c_job', 'c_job.c', dependencies: rallypoint)

@@ -15,8 +15,6 @@ using rpc::Method;
 
 /// How long a disagreement waits for the remaining parties, whose calls show which side is the odd one.
 constexpr Duration majority_wait = 1s;
-/// Between its calls, a stock client's gRPC looks at its connection only every five seconds.
-constexpr Duration stock_client_grace = 10s;
 /// A stock client drops a status whose text, percent-encoded, exceeds 8 KiB.
 constexpr std::size_t reason_bytes = 2000;
 
@@ -83,7 +81,7 @@ std::optional<std::string> Federation::find_objection(const Caller& caller, cons
                        printable(holder->second.who.host));
   }
   if (message.method != Method::join && !is_stock) return "it has not joined on this connection";
-  if (!parties_.empty() && parties_.begin()->second.is_stock != is_stock) {
+  if (!parties_.empty() && serves_stock_clients() != is_stock) {
     return "stock XGBoost clients and Rallypoint workers cannot share a job; use one kind for all parties";
   }
   return {};
@@ -218,7 +216,7 @@ void Federation::on_tick(Instant now) {
     fail(explain_wait(0, config_.join_timeout));
   }
   for (auto& [rank, party] : parties_) {
-    const Duration limit = config_.heartbeat_timeout + (party.is_stock ? stock_client_grace : 0s);
+    const Duration limit = config_.heartbeat_timeout + party.grace();
     if (!has_ended() && party.is_present() && now - party.last_heard >= limit) {
       lose(party, fmt::format("has been silent for {}; check that process and its network; if it only paused, raise "
                               "heartbeat_timeout",

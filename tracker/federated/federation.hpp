@@ -46,6 +46,7 @@ class Federation {
   [[nodiscard]] bool holds_rank(const Address& connection) const;
   /// Whether every party that is still there has been sent the verdict.
   [[nodiscard]] bool has_told_everyone() const;
+  [[nodiscard]] bool serves_stock_clients() const { return !parties_.empty() && parties_.begin()->second.is_stock; }
   [[nodiscard]] Duration heartbeat_period() const;
 
  private:
@@ -64,6 +65,8 @@ class Federation {
     Instant heartbeat_due{};
 
     [[nodiscard]] bool is_present() const { return state != WorkerState::left && state != WorkerState::lost; }
+    /// Between its calls, a stock client's gRPC looks at its connection only every five seconds.
+    [[nodiscard]] Duration grace() const { return std::chrono::seconds(is_stock ? 10 : 0); }
   };
 
   [[nodiscard]] std::optional<std::string> find_objection(const Caller& caller, const rpc::Message& message,

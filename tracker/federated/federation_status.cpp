@@ -13,6 +13,7 @@ JobStatus Federation::status(Instant now) const {
   for (const auto& [rank, party] : parties_) {
     WorkerStatus worker{.who = party.who, .pid = party.pid, .state = party.state, .activity = party.activity};
     if (party.is_present()) worker.since_heartbeat = now - party.last_heard;
+    worker.silent = party.is_present() && now - party.last_heard >= (config_.heartbeat_timeout / 3) + party.grace();
     worker.activity.in_call = is_waiting(rank);
     if (worker.activity.in_call) worker.in_call_for = now - party.entered_call;
     status.workers.push_back(std::move(worker));

@@ -1,1 +1,1 @@
-library_sources += files('federation.cpp', 'federation_status.cpp', 'round.cpp', 'service.cpp')
+library_sources += files('doorway.cpp', 'federation.cpp', 'federation_status.cpp', 'round.cpp', 'service.cpp')

@@ -1,14 +1,13 @@
 #include "worker/backend/backend.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <numeric>
 
 #include "common/base/data_type.hpp"
+#include "common/net/interfaces.hpp"
 #include "common/reduce/reduce.hpp"
 #include "worker/federated/server_link.hpp"
 
@@ -68,12 +67,10 @@ class FederatedBackend final : public Backend {
 
  private:
   static Membership make_membership(const WorkerConfig& config) {
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
     return {.rank = config.federated.rank,
             .world_size = config.federated.world_size,
             .task_id = std::to_string(config.federated.rank),
-            .host = host.data()};
+            .host = host_name()};
   }
 
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(membership_.rank); }

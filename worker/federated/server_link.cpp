@@ -40,7 +40,8 @@ bool hung_up(const rpc::Answer& answer) {
 }
 
 /// What is wrong, where waiting cannot help. gRPC tells the causes of a failed handshake apart only in its text.
-std::optional<std::string> lasting_problem(const FederatedConfig& config, const rpc::Answer& answer, int hang_ups) {
+std::optional<std::string> lasting_problem(const FederatedConfig& config, const rpc::Answer& answer,
+                                           bool keeps_hanging_up) {
   if (answer.status == Status::unknown_method) {
     return "has no service for joining, as XGBoost's own has none; start `rallypoint tracker --protocol federated`";
   }
@@ -59,7 +60,7 @@ std::optional<std::string> lasting_problem(const FederatedConfig& config, const 
   if (mentions(answer, "wrong version number")) {
     return "does not speak TLS; give it certificates, or if both sides mean to do without, set federated_plaintext";
   }
-  if (hang_ups < hang_ups_believed) return {};
+  if (!keeps_hanging_up) return {};
   if (config.plaintext) return "hangs up on a plaintext connection; if it uses TLS, give this party its certificates";
   return fmt::format(
       "hangs up during the TLS handshake; check that it uses TLS, and that its client_cert_path vouches for "
@@ -98,13 +99,12 @@ News ServerLink::join(Countdown& joining) {
     hang_ups = hung_up(answer) ? hang_ups + 1 : 0;
     const bool is_last = (config_.retry && attempt >= *config_.retry) || joining.has_run_out();
     if (const auto problem =
-            lasting_problem(config_.federated, answer, is_last && hang_ups > 0 ? hang_ups_believed : hang_ups)) {
+            lasting_problem(config_.federated, answer, hang_ups >= (is_last ? 1 : hang_ups_believed))) {
       throw Error(ErrorCode::refused, fmt::format("the federated server at {} {}", address_, *problem));
     }
-    for (Countdown pause(back_off(attempt, config_.federated.rank));
-         !is_last && !joining.has_run_out() && !pause.has_run_out();) {
-      check_interruption();
-      std::this_thread::sleep_for(Countdown::slice / 2);
+    if (!is_last) {
+      config_.log.debug(fmt::format("no answer from {} ({}); trying again", address_, answer.reason));
+      pause(back_off(attempt, config_.federated.rank), joining);
     }
     if (is_last || joining.has_run_out()) {
       throw Error(joining.has_run_out() ? ErrorCode::timeout : ErrorCode::tracker_lost,
@@ -112,6 +112,13 @@ News ServerLink::join(Countdown& joining) {
                               "that federated_server_address is right, or raise join_timeout or retry",
                               address_, attempt, printable(answer.reason)));
     }
+  }
+}
+
+void ServerLink::pause(Duration length, Countdown& joining) {
+  for (Countdown rest(length); !rest.has_run_out() && !joining.has_run_out();) {
+    check_interruption();
+    std::this_thread::sleep_for(Countdown::slice / 2);
   }
 }
 

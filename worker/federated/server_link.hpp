@@ -55,6 +55,7 @@ class ServerLink {
  private:
   News join(Countdown& joining);
   rpc::Answer try_to_join(Countdown& joining);
+  void pause(Duration length, Countdown& joining);
   void send_heartbeats() noexcept;
   std::unique_ptr<rpc::PendingCall> start(rpc::Method method, const Note& note);
 

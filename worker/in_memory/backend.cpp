@@ -1,11 +1,9 @@
 #include "worker/backend/backend.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <thread>
 
+#include "common/net/interfaces.hpp"
 #include "worker/in_memory/group.hpp"
 
 namespace rallypoint {
@@ -61,14 +59,12 @@ class InMemoryBackend final : public Backend {
 
  private:
   static Membership make_membership(const InMemoryConfig& config) {
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
     return {.rank = config.rank,
             .world_size = config.world_size,
             .local_rank = config.rank,
             .local_world_size = config.world_size,
             .task_id = std::to_string(config.rank),
-            .host = host.data()};
+            .host = host_name()};
   }
 
   template <class Action>

@@ -161,7 +161,7 @@ class GrpcServer final : public Server {
     [[nodiscard]] Origin origin() const {
       Origin origin{context.peer()};
       for (const char* property : {GRPC_X509_CN_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
-        for (const grpc::string_ref name : context.auth_context()->FindPropertyValues(property)) {
+        for (const grpc::string_ref& name : context.auth_context()->FindPropertyValues(property)) {
           origin.names.emplace_back(name.data(), name.size());
         }
       }

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/base/descriptor.hpp"
+#include "common/federated/rpc.hpp"
+#include "common/net/event_loop.hpp"
+#include "tracker/settings/tracker_config.hpp"
+
+namespace rallypoint::federated {
+
+/// Accepts connections for gRPC, and keeps a duplicate of each socket. gRPC does not say when a connection closes or
+/// falls silent, and of a stock XGBoost client that is between calls, nothing else can be known.
+class Doorway {
+ public:
+  /// What has changed since the last look.
+  struct Changes {
+    std::vector<Address> heard;
+    std::vector<Address> closed;
+  };
+
+  Doorway(EventLoop& loop, const TrackerConfig& config, rpc::Server& server);
+
+  /// What parties dial.
+  [[nodiscard]] const Address& address() const { return address_; }
+
+  // These are safe from any thread.
+  /// The open connection that gRPC calls `peer`.
+  [[nodiscard]] std::optional<Address> find(std::string_view peer) const;
+  /// It holds a rank, so it no longer makes way for newcomers.
+  void keep(const Address& connection);
+  Changes look();
+
+ private:
+  struct Listener {
+    Listener(EventLoop& loop, Descriptor opened)
+        : socket(std::move(opened)), watcher(loop, socket.get()), pause(loop) {}
+    Descriptor socket;
+    Watcher watcher;
+    Timer pause;
+  };
+  struct Link {
+    Address peer;
+    Descriptor socket;
+    bool is_kept = false;
+    std::uint64_t bytes_received = 0;
+  };
+
+  void accept_next(Listener& listener);
+  /// False if descriptors have run out.
+  bool hand_over(Descriptor socket);
+  void evict_a_stranger(std::size_t if_at_least);
+
+  rpc::Server& server_;
+  Logger log_;
+  std::list<Listener> listeners_;
+  Address address_;
+  bool has_complained_ = false;
+  mutable std::mutex mutex_;
+  /// Oldest first.
+  std::vector<Link> links_;
+};
+
+}  // namespace rallypoint::federated
