@@ -1,8 +1,8 @@
 #include "tracker/server/listeners.hpp"
 
 #include <fmt/core.h>
-#include <rallypoint/error.hpp>
 #include <sys/resource.h>
+#include <rallypoint/error.hpp>
 
 #include <algorithm>
 

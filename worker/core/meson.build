@@ -1,0 +1,1 @@
+library_sources += files('session.cpp', 'session_line.cpp')

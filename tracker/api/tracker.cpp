@@ -1,0 +1,167 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+#include <rallypoint/tracker.hpp>
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "common/base/descriptor.hpp"
+#include "common/base/secrets.hpp"
+#include "common/base/text.hpp"
+#include "tracker/server/service.hpp"
+#include "tracker/status/pages.hpp"
+
+namespace rallypoint {
+namespace {
+
+std::unique_ptr<Service> serve(const TrackerConfig& config, OnVerdict on_verdict) {
+  if (config.protocol == Protocol::xgboost) return serve_xgboost(config, std::move(on_verdict));
+  if (config.protocol == Protocol::federated) return serve_federated(config, std::move(on_verdict));
+  return serve_native(config, std::move(on_verdict));
+}
+
+}  // namespace
+
+class Tracker::State {
+ public:
+  explicit State(const TrackerSettings& settings)
+      : config(resolve(settings)),
+        service_(serve(config, [this](const std::optional<Failure>& failure) { record(failure); })) {
+    address = service_->address();
+    if (const std::optional<Address> http = service_->status_address()) {
+      status_url = fmt::format("http://{}/{}", to_string(*http),
+                               config.token.empty() ? "" : "?key=" + viewing_key(config.token));
+      config.log.info(
+          fmt::format("tracker for {} workers at {}; status at {}", config.workers, to_string(address), status_url));
+    }
+  }
+
+  static State& of(const std::unique_ptr<State>& state) {
+    if (!state) throw Error(ErrorCode::invalid_argument, "this Tracker has been moved from");
+    if (state->birthplace.inherited()) {
+      throw Error(ErrorCode::invalid_argument,
+                  "this Tracker belongs to the parent process; a forked child cannot use it");
+    }
+    return *state;
+  }
+
+  bool wait(Duration limit) {
+    std::unique_lock lock(verdict_mutex_);
+    if (!ended_.wait_for(lock, limit, [this] { return has_ended_; })) return false;
+    if (failure_) raise(*failure_);
+    return true;
+  }
+
+  JobStatus status() {
+    const std::lock_guard lock(service_mutex_);
+    return service_ ? service_->status() : last_status_;
+  }
+
+  void report_exit(std::string_view task_id, std::string_view how) {
+    const std::lock_guard lock(service_mutex_);
+    if (service_) service_->report_exit(task_id, how);
+  }
+
+  void stop(std::string_view reason) {
+    const std::lock_guard lock(service_mutex_);
+    if (!service_) return;
+    const Failure cancellation{ErrorCode::cancelled,
+                               "the tracker was stopped" + (reason.empty() ? "" : ": " + printable_lines(reason))};
+    last_status_ = service_->stop(cancellation);
+    service_.reset();
+    record(cancellation);
+  }
+
+  const Birthplace birthplace;
+  const TrackerConfig config;
+  Address address;
+  std::string status_url;
+
+ private:
+  void record(const std::optional<Failure>& failure) {
+    const std::lock_guard lock(verdict_mutex_);
+    if (std::exchange(has_ended_, true)) return;
+    failure_ = failure;
+    ended_.notify_all();
+  }
+
+  std::mutex verdict_mutex_;
+  std::condition_variable ended_;
+  bool has_ended_ = false;
+  std::optional<Failure> failure_;
+
+  std::mutex service_mutex_;
+  JobStatus last_status_;
+  /// Last: its threads give the verdict.
+  std::unique_ptr<Service> service_;
+};
+
+Tracker::Tracker(const TrackerSettings& settings) : state_(std::make_unique<State>(settings)) {}
+Tracker::Tracker(Tracker&&) noexcept = default;
+
+Tracker& Tracker::operator=(Tracker&& other) noexcept {
+  Tracker replaced(std::move(other));
+  state_.swap(replaced.state_);
+  return *this;
+}
+
+Tracker::~Tracker() {
+  stop();
+  if (state_ && state_->birthplace.inherited()) std::ignore = state_.release();
+}
+
+std::string Tracker::address() const { return to_string(State::of(state_).address); }
+std::string Tracker::status() const { return to_json_text(State::of(state_).status()); }
+std::string Tracker::status_url() const { return State::of(state_).status_url; }
+void Tracker::wait() const { State::of(state_).wait(forever); }
+
+bool Tracker::wait(Seconds limit) const {
+  return State::of(state_).wait(limit > Seconds::zero() ? to_limit(limit) : Duration::zero());
+}
+
+void Tracker::report_exit(std::string_view task_id, std::string_view how) {
+  State::of(state_).report_exit(task_id, how);
+}
+
+void Tracker::stop(std::string_view reason) noexcept {
+  if (state_ && !state_->birthplace.inherited()) state_->stop(reason);
+}
+
+std::map<std::string, std::string> Tracker::worker_env() const {
+  const State& state = State::of(state_);
+  const std::string workers = std::to_string(state.config.workers);
+  if (state.config.protocol == Protocol::federated) {
+    std::map<std::string, std::string> variables{{"RALLYPOINT_BACKEND", "federated"},
+                                                 {"FEDERATED_SERVER_ADDRESS", address()},
+                                                 {"FEDERATED_WORLD_SIZE", workers}};
+    if (state.config.federated.plaintext) variables["RALLYPOINT_FEDERATED_PLAINTEXT"] = "1";
+    return variables;
+  }
+  // An empty token is unset, and hides one that the workers might inherit.
+  return {{"RALLYPOINT_TRACKER", address()},
+          {"RALLYPOINT_TOKEN", state.config.token},
+          {"DMLC_TRACKER_URI", state.address.host},
+          {"DMLC_TRACKER_PORT", std::to_string(state.address.port)},
+          {"DMLC_NUM_WORKER", workers}};
+}
+
+std::string Tracker::worker_args() const {
+  const State& state = State::of(state_);
+  const TrackerConfig& config = state.config;
+  nlohmann::json arguments;
+  if (config.protocol == Protocol::xgboost) {
+    arguments = {{"dmlc_tracker_uri", state.address.host}, {"dmlc_tracker_port", state.address.port}};
+  } else if (config.protocol == Protocol::federated) {
+    arguments = {{"dmlc_communicator", "federated"},
+                 {"federated_server_address", address()},
+                 {"federated_world_size", config.workers}};
+    if (config.federated.plaintext) arguments["federated_plaintext"] = true;
+  } else {
+    arguments["tracker"] = address();
+    if (!config.token.empty()) arguments["token"] = config.token;
+  }
+  return arguments.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,67 @@
+#include "tracker/core/admission.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+#include "common/base/secrets.hpp"
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+namespace {
+
+std::optional<std::string> version_conflict(std::string_view what, const std::vector<int>& offered, int ours) {
+  if (std::ranges::count(offered, ours) > 0) return {};
+  return fmt::format(
+      "the worker speaks {} version {}, but this tracker (Rallypoint {}) speaks version {}; use one "
+      "release on both sides",
+      what, offered.empty() ? "none" : std::to_string(offered.front()), version(), ours);
+}
+
+}  // namespace
+
+std::optional<wire::Nonces> Admission::receive(ConnectionId id, const wire::Message& message) {
+  auto nonces = challenged_.extract(id);
+  const auto* hello = std::get_if<wire::Hello>(&message);
+  const auto* join = std::get_if<wire::Join>(&message);
+  const auto* exited = std::get_if<wire::Exited>(&message);
+  if (!nonces && hello != nullptr) {
+    challenge(id, *hello);
+  } else if (!nonces || (join == nullptr && exited == nullptr)) {
+    out_.add(order::Dismiss{id});
+  } else if (!same_secret(join != nullptr ? join->proof : exited->proof,
+                          nonces.mapped().callers_proof(config_.token))) {
+    refuse(id, "the token is not this job's; check `token` or `token_file` (RALLYPOINT_TOKEN), and `tracker`");
+  } else if (join != nullptr && (join->task_id.empty() || join->task_id.size() > limits::task_id_bytes)) {
+    refuse(id, fmt::format("a task id must have 1 to {} bytes, not {}", limits::task_id_bytes, join->task_id.size()));
+  } else {
+    return std::move(nonces.mapped());
+  }
+  return {};
+}
+
+void Admission::challenge(ConnectionId id, const wire::Hello& hello) {
+  if (auto why = version_conflict("protocol", hello.protocols, wire::protocol_version)) return refuse(id, *why);
+  if (auto why = version_conflict("data plane", hello.data_planes, wire::data_plane_version)) return refuse(id, *why);
+  const wire::Nonces& nonces = challenged_[id] = {hello.nonce, random_id()};
+  out_.send(id, wire::Challenge{.protocol = wire::protocol_version,
+                                .data_plane = wire::data_plane_version,
+                                .nonce = nonces.tracker,
+                                .needs_token = !config_.token.empty(),
+                                .workers = config_.workers,
+                                .outward = outward_host_});
+}
+
+void Admission::refuse(ConnectionId id, const std::string& reason) {
+  // Anyone can make us refuse, and must not be able to fill the log that way.
+  constexpr int most_logged = 20;
+  if (refusals_ < most_logged) {
+    const bool last = ++refusals_ == most_logged;
+    out_.log(LogLevel::warning, "refused a worker: " + reason + (last ? " (further refusals are not logged)" : ""));
+  }
+  out_.send(id, wire::Refusal{reason});
+  out_.add(order::Dismiss{id});
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "common/protocol/handshake.hpp"
+#include "tracker/core/outbox.hpp"
+#include "tracker/settings/tracker_config.hpp"
+
+namespace rallypoint {
+
+/// The tracker's side of the handshake: finds out whether a stranger holds the token.
+class Admission {
+ public:
+  Admission(const TrackerConfig& config, std::string outward_host, order::Outbox& out)
+      : config_(config), outward_host_(std::move(outward_host)), out_(out) {}
+
+  /// Gives the connection's nonces when `message` is a Join or an Exited with a good proof.
+  std::optional<wire::Nonces> receive(ConnectionId id, const wire::Message& message);
+  void refuse(ConnectionId id, const std::string& reason);
+  void forget(ConnectionId id) { challenged_.erase(id); }
+
+ private:
+  void challenge(ConnectionId id, const wire::Hello& hello);
+
+  const TrackerConfig& config_;
+  std::string outward_host_;
+  order::Outbox& out_;
+  std::unordered_map<ConnectionId, wire::Nonces> challenged_;
+  int refusals_ = 0;
+};
+
+}  // namespace rallypoint

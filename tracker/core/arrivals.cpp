@@ -1,0 +1,140 @@
+#include <fmt/core.h>
+
+#include "common/base/secrets.hpp"
+#include "tracker/core/coordinator.hpp"
+
+namespace rallypoint {
+
+void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now) {
+  if (join.history && job_.empty()) job_ = join.history->job;
+  if (join.history && join.history->job != job_) {
+    return admission_.refuse(from,
+                             "this tracker serves another job; to take over a running one, start it with `resume`");
+  }
+  // A fresh worker is not welcomed into a job that we cannot name yet. It will call again.
+  if (job_.empty()) return out_.add(order::Dismiss{from});
+
+  if (attempts_opened_ == 0 || (join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over())) {
+    open_attempt(join.attempt, now);
+  }
+  if (join.attempt != attempt_) {
+    return admission_.refuse(
+        from, fmt::format("the worker is of attempt {}, but the job is in attempt {}{}", join.attempt, attempt_,
+                          join.attempt > attempt_ ? "; raise max_attempts" : ""));
+  }
+  out_.add(order::Admit{from});
+  out_.send(from, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
+                                .job = job_,
+                                .heartbeat_period = heartbeat_period(),
+                                .heartbeat_timeout = config_.heartbeat_timeout,
+                                .rejoin_timeout = config_.rejoin_timeout,
+                                .recovers = config_.recovers()});
+  place({from, join}, now);
+}
+
+void Coordinator::open_attempt(int attempt, Instant now) {
+  if (attempts_opened_++ > 0) {
+    const Failure cause{ErrorCode::cancelled, fmt::format("attempt {} was replaced by attempt {}", attempt_, attempt)};
+    out_.log(LogLevel::warning, cause.message);
+    for (const auto& [task_id, member] : roster_) send_away(member.connection, cause);
+    for (const auto& [task_id, rival] : std::exchange(rivals_, {})) send_away(rival.connection, cause);
+    generation_.reset();
+    roster_ = {};
+    cause_.reset();
+    deferred_.clear();
+    generation_number_ = -1;
+    restarts_ = 0;
+    checkpointed_ = false;
+    phase_ = Phase::gathering;
+  }
+  attempt_ = attempt;
+  phase_start_ = now;
+}
+
+void Coordinator::place(Applicant applicant, Instant now) {
+  const wire::Join& join = applicant.join;
+  Member* holder = roster_.find(join.task_id);
+  if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
+  if (holder != nullptr && holder->join.instance == join.instance && holder->state != WorkerState::lost) {
+    return readmit(*holder, applicant.connection, now);
+  }
+  if (phase_ == Phase::succeeded) return turn_down(applicant, "the job has already finished");
+  if (join.history && join.history->assigned >= 0 && phase_ != Phase::resuming) {
+    return turn_down(applicant, "it was given up for lost, and the group went on without it");
+  }
+  if (holder != nullptr && holder->is_present()) {
+    applicant.probe = ++probes_;
+    out_.send(holder->connection, wire::Probe{probes_});
+    rivals_.emplace(holder->join.task_id, std::move(applicant));
+    return;
+  }
+  if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
+
+  Member& member = roster_.seat(std::move(applicant.join), applicant.connection, now);
+  const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
+  if (is_replacement) {
+    ++member.restarts;
+    ++restarts_;
+    if (generation_) member.rank.reset();
+  }
+  out_.log(LogLevel::info,
+           fmt::format("{} joined ({} of {})", describe(member.who()), roster_.size(), config_.workers));
+}
+
+void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) {
+  if (member.connection != 0) out_.add(order::Dismiss{member.connection});
+  roster_.connect(member, connection);
+  member.last_heard = now;
+  if (member.state == WorkerState::left) out_.send(connection, wire::Goodbye{.finished = phase_ == Phase::succeeded});
+  if (member.state == WorkerState::interrupted) out_.send(connection, wire::Failed{generation_number_, *cause_, true});
+  if (is_live(member)) generation_->remind(member);
+}
+
+std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
+  const std::string full =
+      fmt::format("the job already has its {} workers; start fewer, or raise `workers` (-n)", config_.workers);
+  if (phase_ == Phase::gathering) return {};
+  // The places of the lost are not known yet, so there may be a fresh worker for each old one.
+  if (phase_ == Phase::resuming) return roster_.size() < 2 * config_.workers ? std::nullopt : std::optional(full);
+
+  Member* vacancy = roster_.find(join.task_id);
+  if (vacancy != nullptr && vacancy->state == WorkerState::left) return "its task has already done its part and left";
+  if (vacancy == nullptr && roster_.size() >= config_.workers) {
+    // A worker that made up its task id is replaced by whoever comes.
+    for (auto& [task_id, member] : roster_) {
+      if (member.state == WorkerState::lost && member.join.task_id_source.empty()) vacancy = &member;
+    }
+    if (vacancy == nullptr) return full;
+  }
+  if (restarts_ >= config_.max_restarts) {
+    return fmt::format("the job has used its {} restarts; raise max_restarts", config_.max_restarts);
+  }
+  if (vacancy != nullptr && vacancy->join.task_id != join.task_id) roster_.erase(*vacancy);
+  return {};
+}
+
+void Coordinator::turn_down(const Applicant& applicant, const std::string& reason) {
+  const Who who{{}, applicant.join.task_id, applicant.join.host};
+  const Failure refusal = blame(ErrorCode::refused, who, "was refused: " + reason);
+  out_.log(LogLevel::warning, refusal.message);
+  send_away(applicant.connection, refusal);
+}
+
+void Coordinator::settle_rivalry(const Member& holder, std::uint64_t probe_answered) {
+  auto [rival, end] = rivals_.equal_range(holder.join.task_id);
+  while (rival != end && rival->second.probe <= probe_answered) {
+    turn_down(rival->second,
+              fmt::format("its task id, from {}, belongs to a live worker on {} (pid {}); give every "
+                          "worker an id of its own",
+                          printable(rival->second.join.task_id_source), printable(holder.join.host), holder.join.pid));
+    rival = rivals_.erase(rival);
+  }
+}
+
+void Coordinator::place_rivals(const std::string& task_id, Instant now) {
+  std::vector<Applicant> applicants;
+  while (auto rival = rivals_.extract(task_id)) applicants.push_back(std::move(rival.mapped()));
+  for (Applicant& applicant : applicants) place(std::move(applicant), now);
+}
+
+}  // namespace rallypoint

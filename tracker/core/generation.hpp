@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "common/protocol/diagnosis.hpp"
+#include "tracker/core/member.hpp"
+#include "tracker/core/outbox.hpp"
+
+namespace rallypoint {
+
+/// One group with fixed ranks, from linking up to its end. It watches the calls, and turns symptoms into one cause.
+class Generation {
+ public:
+  /// `group` is in rank order. `probes` counts the probes of the whole job.
+  Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
+             order::Outbox& out);
+
+  /// Tells every member its rank and its peers. A generation that was taken over while running does without.
+  void assign(int restarts, bool checkpointed);
+  /// Repeats what a member may have missed while it had no connection.
+  void remind(const Member& member);
+
+  void on(Member& member, const wire::Linked& linked, Instant now);
+  void on(Member& member, const wire::Heartbeat& heartbeat, Instant now);
+  void on(Member& member, const wire::Trouble& trouble, Instant now);
+  void on(Member& member, const wire::Offer& offer, Instant now);
+  void on(Member& member, const wire::Finish& finish, Instant now);
+  void on(Member& member, const wire::Leave& leave, Instant now);
+  void on_tick(Instant now);
+
+  [[nodiscard]] int number() const { return number_; }
+  [[nodiscard]] bool has_started() const { return started_; }
+  [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
+  /// Whether the same workers, linked anew, might get past the failure.
+  [[nodiscard]] bool might_pass() const { return might_pass_; }
+  /// Every rank has left, or every rank has called `finish`, after the same calls.
+  [[nodiscard]] bool has_succeeded() const;
+  /// The ranks that others are known to be waiting for.
+  [[nodiscard]] std::vector<int> awaited() const;
+
+ private:
+  /// A symptom is not judged before those who know more have had a moment to speak, or to be found dead.
+  struct Inquiry {
+    int complainant;
+    wire::Trouble trouble;
+    std::uint64_t probe;
+    Instant deadline;
+    std::set<int> unanswered{};
+  };
+  /// Bytes that were sent on a link and that its other end is waiting for.
+  struct Debt {
+    std::uint64_t received;
+    Instant since;
+  };
+
+  [[nodiscard]] Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] int size() const { return static_cast<int>(group_.size()); }
+  [[nodiscard]] std::vector<Witness> witnesses() const;
+  void send_assignment(const Member& member);
+  void observe(Member& member, const Activity& activity, Instant now);
+  void inquire(int complainant, wire::Trouble trouble, Instant now);
+  void conclude_if_ready(Instant now);
+  [[nodiscard]] Failure explain_link(const Inquiry& inquiry) const;
+  void look_for_silent_links(Instant now);
+  void log_long_wait(Instant now);
+
+  int number_;
+  std::vector<Member*> group_;
+  Duration heartbeat_timeout_;
+  std::uint64_t& probes_;
+  order::Outbox& out_;
+
+  std::optional<Topology> topology_;
+  wire::Assignment common_assignment_;
+  int linked_ = 0;
+  bool started_ = true;
+
+  Call newest_call_;
+  std::optional<std::uint64_t> calls_of_first_to_leave_;
+  int left_ = 0;
+  std::set<int> finished_;
+  std::map<int, DeviceOffer> offers_;
+  std::uint64_t last_relayed_call_ = 0;
+  std::uint64_t last_wait_logged_ = 0;
+  /// By (receiver, sender).
+  std::map<std::pair<int, int>, Debt> debts_;
+
+  std::optional<Inquiry> inquiry_;
+  std::optional<Failure> failure_;
+  bool might_pass_ = false;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <rallypoint/log.hpp>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "common/base/connection_id.hpp"
+#include "common/protocol/messages.hpp"
+
+/// What the tracker's core wants done.
+namespace rallypoint::order {
+
+struct Send {
+  ConnectionId to;
+  wire::Message message;
+};
+/// The connection has proved the token.
+struct Admit {
+  ConnectionId id;
+};
+/// Close the connection once it has heard what was sent.
+struct Dismiss {
+  ConnectionId id;
+};
+struct Log {
+  LogLevel level;
+  std::string text;
+};
+struct Print {
+  std::string text;
+};
+/// Given once. No failure means success.
+struct Verdict {
+  std::optional<Failure> failure;
+};
+
+using Any = std::variant<Send, Admit, Dismiss, Log, Print, Verdict>;
+
+struct Outbox {
+  std::vector<Any> orders;
+
+  void add(Any order) { orders.push_back(std::move(order)); }
+  void send(ConnectionId to, wire::Message message) {
+    if (to != 0) add(Send{to, std::move(message)});
+  }
+  void log(LogLevel level, std::string text) { add(Log{level, std::move(text)}); }
+};
+
+}  // namespace rallypoint::order

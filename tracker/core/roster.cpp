@@ -1,0 +1,114 @@
+#include "tracker/core/roster.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <utility>
+
+namespace rallypoint {
+namespace {
+
+/// A task keeps its local rank, and so its GPU, for as long as nobody on its host has taken it.
+void assign_local_ranks(const std::vector<Member*>& group) {
+  struct Host {
+    std::set<int> taken;
+    int lowest_free = 0;
+  };
+  std::unordered_map<std::string_view, Host> hosts;
+  for (Member* member : group) {
+    if (member->local_rank && !hosts[member->join.host_id].taken.insert(*member->local_rank).second) {
+      member->local_rank.reset();
+    }
+  }
+  for (Member* member : group) {
+    if (member->local_rank) continue;
+    Host& host = hosts[member->join.host_id];
+    while (host.taken.contains(host.lowest_free)) ++host.lowest_free;
+    member->local_rank = host.lowest_free++;
+  }
+}
+
+}  // namespace
+
+Member* Roster::find(const std::string& task_id) {
+  const auto found = members_.find(task_id);
+  return found == members_.end() ? nullptr : &found->second;
+}
+
+Member* Roster::find(ConnectionId connection) {
+  const auto found = by_connection_.find(connection);
+  return found == by_connection_.end() ? nullptr : found->second;
+}
+
+Member& Roster::seat(wire::Join join, ConnectionId connection, Instant now) {
+  Member& member = members_[join.task_id];
+  if (member.home.empty()) member.home = join.host + ' ' + join.host_id;
+  if (member.join.host_id != join.host_id) member.local_rank.reset();
+  member.join = std::move(join);
+  member.state = WorkerState::joined;
+  member.worth_waiting_for = true;
+  member.activity = {};
+  member.last_heard = now;
+  connect(member, connection);
+  return member;
+}
+
+void Roster::connect(Member& member, ConnectionId connection) {
+  by_connection_.erase(std::exchange(member.connection, connection));
+  if (connection != 0) by_connection_[connection] = &member;
+}
+
+void Roster::erase(Member& member) {
+  connect(member, 0);
+  members_.erase(std::string(member.join.task_id));
+}
+
+int Roster::count(WorkerState state) const {
+  return static_cast<int>(std::ranges::count(members_, state, [](const auto& entry) { return entry.second.state; }));
+}
+
+std::vector<Member*> Roster::assign_ranks(SortBy sort_by) {
+  std::vector<Member*> group;
+  for (auto& [task_id, member] : members_) {
+    member.rank.reset();
+    if (member.state == WorkerState::joined) group.push_back(&member);
+  }
+  if (sort_by == SortBy::host) std::ranges::stable_sort(group, NaturalOrder{}, &Member::home);
+  for (int rank = 0; Member * member : group) member->rank = rank++;
+  assign_local_ranks(group);
+  return group;
+}
+
+std::vector<int> Roster::missing(int expected) const {
+  std::vector<bool> came(static_cast<std::size_t>(expected));
+  for (const auto& [task_id, member] : members_) {
+    std::size_t number = came.size();
+    const char* const end = task_id.data() + task_id.size();
+    if (std::from_chars(task_id.data(), end, number).ptr != end || number >= came.size()) return {};
+    came[number] = member.state != WorkerState::lost;
+  }
+  std::vector<int> numbers;
+  for (int number = 0; number < expected; ++number) {
+    if (!came[static_cast<std::size_t>(number)]) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+std::string Roster::describe_attendance(int expected) const {
+  constexpr int most_named = 8;
+  std::string names;
+  int present = 0;
+  for (const auto& [task_id, member] : members_) {
+    if (member.state == WorkerState::lost || ++present > most_named) continue;
+    names += (present == 1 ? ": " : ", ") + describe(Who{{}, shortened(task_id, 80), member.join.host});
+  }
+  if (present > most_named) names += fmt::format(" and {} more", present - most_named);
+  const std::vector<int> absent = missing(expected);
+  if (!absent.empty())
+    names += fmt::format("; missing: task{} {}", absent.size() > 1 ? "s" : "", describe_numbers(absent));
+  return fmt::format("{} of {} workers joined{}", present, expected, names);
+}
+
+}  // namespace rallypoint

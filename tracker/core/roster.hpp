@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "common/base/text.hpp"
+#include "tracker/core/member.hpp"
+#include "tracker/settings/tracker_config.hpp"
+
+namespace rallypoint {
+
+/// The job's members, by task id and by connection. A Member stays where it is until it is erased.
+class Roster {
+ public:
+  Member* find(const std::string& task_id);
+  Member* find(ConnectionId connection);
+  /// Puts a worker in its task's place, which is made if it is new.
+  Member& seat(wire::Join join, ConnectionId connection, Instant now);
+  /// 0 takes the member's connection away.
+  void connect(Member& member, ConnectionId connection);
+  void erase(Member& member);
+
+  auto begin() { return members_.begin(); }
+  auto end() { return members_.end(); }
+  [[nodiscard]] auto begin() const { return members_.begin(); }
+  [[nodiscard]] auto end() const { return members_.end(); }
+  [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int count(WorkerState state) const;
+
+  /// Gives ranks and local ranks to those who are waiting for a group, and returns them in rank order.
+  std::vector<Member*> assign_ranks(SortBy sort_by);
+
+  /// The numbers below `expected` that are nobody's task id, if every task id is such a number.
+  [[nodiscard]] std::vector<int> missing(int expected) const;
+  /// "3 of 4 workers joined (tasks 0-1, 3); missing: task 2".
+  [[nodiscard]] std::string describe_attendance(int expected) const;
+
+ private:
+  struct NaturalOrder {
+    bool operator()(const std::string& left, const std::string& right) const { return natural_less(left, right); }
+  };
+
+  std::map<std::string, Member, NaturalOrder> members_;
+  std::unordered_map<ConnectionId, Member*> by_connection_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,162 @@
+#include <condition_variable>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "common/base/limits.hpp"
+#include "common/base/overloaded.hpp"
+#include "common/protocol/frames.hpp"
+#include "tracker/core/coordinator.hpp"
+#include "tracker/server/front_door.hpp"
+#include "tracker/server/listeners.hpp"
+#include "tracker/server/service.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// Feeds the Coordinator from sockets and a clock, and carries out its orders.
+class NativeService final : public Service {
+ public:
+  NativeService(const TrackerConfig& config, OnVerdict on_verdict)
+      : log_(config.log),
+        on_verdict_(std::move(on_verdict)),
+        loop_(config.log),
+        door_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
+              {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
+               [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
+        coordinator_(config, outward_host(door_.listener())),
+        timer_(loop_) {
+    clock_.will_look_within(Coordinator::tick_period);
+    tick();
+    loop_.start();
+  }
+
+  ~NativeService() override { loop_.stop(); }
+
+  Address address() const override { return door_.address(); }
+
+  JobStatus status() override {
+    JobStatus status;
+    loop_.call([&] { status = coordinator_.status(clock_.now()); });
+    return status;
+  }
+
+  void report_exit(std::string_view task_id, std::string_view how) override {
+    loop_.call([&] {
+      read_pending(coordinator_.connection_of(std::string(task_id)));
+      coordinator_.on_exit(std::string(task_id), std::string(how), clock_.now());
+      obey();
+    });
+  }
+
+  JobStatus stop(const Failure& cancellation) override {
+    loop_.call([&] {
+      stopping_ = true;
+      coordinator_.cancel(cancellation);
+      obey();
+    });
+    std::unique_lock lock(mutex_);
+    // A worker hangs up when it has the verdict. One that is frozen finds it in its socket when it wakes.
+    all_have_heard_.wait_for(lock, std::chrono::milliseconds(500), [this] { return nobody_listens_; });
+    lock.unlock();
+    loop_.stop();
+    return coordinator_.status(clock_.now());
+  }
+
+ private:
+  struct Caller {
+    wire::FrameReader reader;
+    bool is_admitted = false;
+    bool is_dismissed = false;
+  };
+
+  void on_data(ConnectionId id, std::string_view bytes) {
+    Caller& caller = callers_[id];
+    const bool is_stock_xgboost = !caller.is_admitted && bytes.starts_with("\x99\xff");
+    if (is_stock_xgboost && !std::exchange(has_warned_of_xgboost_, true)) {
+      log_.warning("a stock XGBoost worker connected; to serve those, start the tracker with protocol=xgboost");
+    }
+    while (!caller.is_dismissed) {
+      std::optional<wire::Message> message;
+      try {
+        message = caller.reader.take(bytes, caller.is_admitted ? limits::frame_bytes : limits::handshake_frame_bytes);
+      } catch (const Error& error) {
+        door_.close(id);
+        return on_close(id, error.what());
+      }
+      if (!message) return;
+      if (const auto* exited = std::get_if<wire::Exited>(&*message); exited != nullptr && !caller.is_admitted) {
+        read_pending(coordinator_.connection_of(exited->task_id));
+      }
+      coordinator_.on_message(id, *message, clock_.now());
+      obey();
+    }
+  }
+
+  void on_close(ConnectionId id, const std::string& reason) {
+    callers_.erase(id);
+    coordinator_.on_closed(id, reason, clock_.now());
+    obey();
+  }
+
+  /// Nobody is judged while their last words may be lying unread.
+  void read_pending(ConnectionId id) {
+    if (Connection* connection = door_.connections().find(id)) connection->read_now();
+  }
+
+  void tick() {
+    timer_.after(Coordinator::tick_period, [this] { tick(); });
+    const Instant now = clock_.now();
+    for (const ConnectionId id : coordinator_.overdue(now)) read_pending(id);
+    coordinator_.on_tick(now);
+    obey();
+  }
+
+  void obey() {
+    Switchboard& connections = door_.connections();
+    for (const order::Any& each : coordinator_.take_orders()) {
+      std::visit(Overloaded{
+                     [&](const order::Send& send) { connections.send(send.to, wire::encode(send.message)); },
+                     [&](const order::Admit& admit) {
+                       callers_.at(admit.id).is_admitted = true;
+                       connections.admit(admit.id);
+                     },
+                     [&](const order::Dismiss& dismiss) {
+                       if (callers_.contains(dismiss.id)) callers_.at(dismiss.id).is_dismissed = true;
+                       connections.dismiss(dismiss.id);
+                     },
+                     [&](const order::Log& log) { log_.write(log.level, log.text); },
+                     [&](const order::Print& print) { log_.print(print.text); },
+                     [&](const order::Verdict& verdict) { on_verdict_(verdict.failure); },
+                 },
+                 each);
+    }
+    if (!stopping_ || coordinator_.has_listeners()) return;
+    const std::lock_guard lock(mutex_);
+    nobody_listens_ = true;
+    all_have_heard_.notify_all();
+  }
+
+  Logger log_;
+  OnVerdict on_verdict_;
+  EventLoop loop_;
+  AwakeClock clock_;
+  FrontDoor door_;
+  Coordinator coordinator_;
+  Timer timer_;
+  std::unordered_map<ConnectionId, Caller> callers_;
+  bool has_warned_of_xgboost_ = false;
+  bool stopping_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable all_have_heard_;
+  bool nobody_listens_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> serve_native(const TrackerConfig& config, OnVerdict on_verdict) {
+  return std::make_unique<NativeService>(config, std::move(on_verdict));
+}
+
+}  // namespace rallypoint

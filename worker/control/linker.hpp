@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "common/net/dial.hpp"
+#include "common/net/switchboard.hpp"
+#include "common/protocol/frames.hpp"
+#include "common/protocol/handshake.hpp"
+#include "worker/transport/engine.hpp"
+
+namespace rallypoint {
+
+/// Makes one generation's TCP links: dials the lower ranks and accepts the higher. Between generations nobody accepts,
+/// so a peer that is ahead of us simply waits in the listener's backlog.
+class Linker {
+ public:
+  /// Neither may destroy the Linker.
+  struct Handlers {
+    std::function<void(std::vector<PeerSocket>)> on_linked;
+    std::function<void(int peer, const std::string& problem)> on_unreachable;
+  };
+
+  Linker(EventLoop& loop, const Descriptor& listener, const std::string& token, const wire::Welcome& terms,
+         const wire::Assignment& assignment, Logger log, Handlers handlers);
+
+ private:
+  struct Greeting {
+    wire::PeerHandshake handshake;
+    wire::FrameReader reader{};
+
+    /// Answers on `connection`, and returns the peer's rank once it is proven. Throws if it is a stranger.
+    std::optional<int> receive(std::string_view bytes, Connection& connection);
+  };
+
+  struct Outgoing {
+    Outgoing(EventLoop& loop, int peer, std::string address) : peer(peer), address(std::move(address)), timer(loop) {}
+    int peer;
+    std::string address;
+    int attempts = 0;
+    Timer timer;
+    std::optional<Dial> dial;
+    std::optional<Connection> connection;
+    std::optional<Greeting> greeting;
+  };
+
+  void call(Outgoing& link);
+  void greet(Outgoing& link, Descriptor socket);
+  void retry(Outgoing& link, const std::string& problem);
+  void on_incoming(ConnectionId id, std::string_view bytes);
+  void add(int peer, Descriptor socket);
+  void hand_over_if_complete();
+
+  EventLoop& loop_;
+  wire::PeerHandshake fresh_handshake_;
+  Duration attempt_time_;
+  Handlers handlers_;
+  /// Has an entry for every peer from the start.
+  std::map<int, Descriptor> sockets_;
+  std::size_t missing_;
+  std::list<Outgoing> outgoing_;
+  std::unordered_map<ConnectionId, Greeting> incoming_;
+  Switchboard switchboard_;
+};
+
+}  // namespace rallypoint
