@@ -125,7 +125,9 @@ int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, Chi
 }  // namespace
 
 int serve_tracker(const TrackerOptions& options) {
-  const TrackerSettings settings = parse_settings(options.settings);
+  TrackerSettings settings = parse_settings(options.settings);
+  // Arrivals and the status page's address are what one starts a tracker by hand to see.
+  if (!settings.log_level && !variable("RALLYPOINT_LOG_LEVEL")) settings.log_level = "info";
   if (!settings.workers) throw UsageError("say how many workers the job has, as in: rallypoint tracker -n 4");
   Events events;
   std::optional<Children> children;
