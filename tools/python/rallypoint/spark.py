@@ -54,8 +54,8 @@ def run(
         inputs = context.parallelize(list(map(to_pickle, own)), count)
 
     for_tracker, for_workers = split_settings(settings)
-    for_tracker = {**_driver_address(context, for_tracker), **for_tracker, "max_attempts": _ANY_ATTEMPT}
-    with Tracker(count, **for_tracker) as tracker:
+    defaults = {"rejoin_timeout": _EXECUTOR_PATIENCE, **_driver_address(context, for_tracker)}
+    with Tracker(count, max_attempts=_ANY_ATTEMPT, **(defaults | for_tracker)) as tracker:
         task = functools.partial(_run_task, fn, tuple(args), {**for_workers, **tracker.worker_args()})
         # Spark retries a barrier stage only if it is not the job's last, hence the shuffle.
         stage = inputs.barrier().mapPartitions(task).partitionBy(1, lambda _rank: 0)
