@@ -48,10 +48,10 @@ def test_the_pypi_package_comes_before_the_system(processes, tmp_path, variable,
 
 def test_a_copy_already_loaded_comes_before_the_package(processes, tmp_path):
     install_stand_in(tmp_path / "package")
-    loaded = install_stand_in(tmp_path / "loaded")
+    loaded = shutil.copy(STAND_IN_DIR / "libincomplete_nccl.so", tmp_path / "libnccl.so.2")
     env = SEARCH | {"PYTHONPATH": tmp_path / "package", "LD_PRELOAD": "libnccl.so.2"}
-    env |= {"LD_LIBRARY_PATH": f"{STAND_IN_DIR}:{loaded.parent}", "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    assert nccl_info(processes, env)["path"] == str(loaded)
+    env |= {"LD_LIBRARY_PATH": tmp_path, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    assert nccl_info(processes, env)["problem"].startswith(f"{loaded} lacks")
 
 
 def test_nccl_path_may_name_a_directory_and_beats_the_search(processes, tmp_path):
