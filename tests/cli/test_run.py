@@ -42,7 +42,7 @@ def test_workers_get_their_own_identity_and_not_an_outer_jobs(processes):
 
 @pytest.mark.parametrize("separator", [["--"], []])
 def test_the_programs_arguments_stay_its_own(processes, separator):
-    words = ["-n", "--help", "--", "a b", "", "[x,y]", "run", "status", "$HOME"]
+    words = ["-n", "--help", "--", "a b", "", "[x,y]", "run", "--token", "$HOME"]
     job = processes.run(*RUN, "-n", 1, *separator, *then_work('printf "<%s>" "$@"; echo'), *words)
     assert "".join(f"<{word}>" for word in words) in job.stdout
 

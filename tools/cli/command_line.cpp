@@ -10,6 +10,7 @@ namespace rallypoint::cli {
 namespace {
 
 using Action = std::function<int()>;
+using Words = std::vector<std::string>;
 
 struct SettingFlag {
   const char* group;
@@ -64,9 +65,8 @@ void add_launch_options(CLI::App& app, LaunchOptions& options, std::span<const s
   for (const SettingFlag& setting : setting_flags) {
     if (std::ranges::count(left_out, setting.name) == 0) add_setting(app, setting, options.settings);
   }
-  // From the program's name on, nothing is ours, whether or not `--` came first.
-  app.add_option("command", options.command, "The program and its arguments, after --")->type_name("");
-  app.positionals_at_end();
+  // Only for the help; see take_program.
+  app.add_option("command")->description("The program and its arguments, after --")->type_name("");
 }
 
 template <typename Options>
@@ -76,7 +76,7 @@ Options& add_options(CLI::App& app, Action& chosen, int (*command)(const Options
   return *options;
 }
 
-void add_run(CLI::App& parent, Action& chosen) {
+LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
   RunOptions& options = add_options(app, chosen, run);
   constexpr std::array<std::string_view, 2> not_for_run{"resume", "max_attempts"};
@@ -90,9 +90,10 @@ void add_run(CLI::App& parent, Action& chosen) {
       "Examples:\n"
       "  rallypoint run -n 4 -- ./train\n"
       "  rallypoint run -n 16 --nodes 2 --node-rank 1 --tracker node0:29500 --token-file job.token -- ./train");
+  return options;
 }
 
-void add_tracker(CLI::App& parent, Action& chosen) {
+LaunchOptions& add_tracker(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("tracker", "Serve one job whose workers something else starts");
   TrackerOptions& options = add_options(app, chosen, serve_tracker);
   add_launch_options(app, options);
@@ -104,6 +105,7 @@ void add_tracker(CLI::App& parent, Action& chosen) {
       "Examples:\n"
       "  rallypoint tracker -n 64 -- srun ./train\n"
       "  rallypoint tracker -n 64 --env-file job.env");
+  return options;
 }
 
 void add_status(CLI::App& parent, Action& chosen) {
@@ -144,6 +146,21 @@ void add_info(CLI::App& parent, Action& chosen) {
   app.callback([json, &chosen] { chosen = [as_json = json->count() > 0] { return show_info(as_json); }; });
 }
 
+/// Removes the program and its arguments from the end of `words`. CLI11 must not see them: it would take their flags
+/// for ours, and split a word such as "[a,b]".
+Words take_program(const CLI::App& launcher, Words& words) {
+  std::size_t ours = 1;
+  while (ours < words.size() && words[ours].starts_with('-') && words[ours] != "--") {
+    const CLI::Option* const flag = launcher.get_option_no_throw(words[ours]);
+    ours += flag != nullptr && flag->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  if (ours >= words.size()) return {};
+  Words program(std::next(words.begin(), static_cast<std::ptrdiff_t>(words[ours] == "--" ? ours + 1 : ours)),
+                words.end());
+  words.resize(ours);
+  return program;
+}
+
 }  // namespace
 
 Action parse_command_line(int argc, const char* const* argv) {
@@ -153,16 +170,20 @@ Action parse_command_line(int argc, const char* const* argv) {
   app.get_formatter()->column_width(32);
   app.footer("Exit status: 0 success, 1 the job failed, 2 wrong usage; run passes on the first failed worker's.");
   Action chosen;
-  for (const auto add : {add_run, add_tracker, add_status, add_bench, add_info}) add(app, chosen);
+  const std::map<std::string, LaunchOptions*> launchers{{"run", &add_run(app, chosen)},
+                                                        {"tracker", &add_tracker(app, chosen)}};
+  for (const auto add : {add_status, add_bench, add_info}) add(app, chosen);
 
-  const std::span words(argv + 1, argv + argc);
-  const auto ours = std::ranges::find(words, std::string_view("--"));
-  if (std::any_of(words.begin(), ours,
-                  [](std::string_view word) { return word == "--token" || word.starts_with("--token="); })) {
+  Words words(argv + 1, argv + argc);
+  if (!words.empty() && launchers.contains(words.front())) {
+    launchers.at(words.front())->command = take_program(*app.get_subcommand(words.front()), words);
+  }
+  if (std::ranges::any_of(words,
+                          [](const std::string& word) { return word == "--token" || word.starts_with("--token="); })) {
     throw UsageError("other users can read a command line, so give the token by --token-file or RALLYPOINT_TOKEN");
   }
   try {
-    app.parse(argc, argv);
+    app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return [] { return exit_success; };
