@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.16)
 project(consumer C CXX)
+set(CMAKE_CXX_STANDARD 17)
 
 find_package(rallypoint 0.1 REQUIRED)
 
