@@ -58,6 +58,13 @@ def job_with_one_fault(seed):
             begin(job.workers, "loop")
             time.sleep(delay)
             victim.signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
+        elif fault == "interrupt":
+            together(job.workers, "loop", calls=calls)
+            victim.begin("barrier")
+            time.sleep(delay)
+            victim.signal(signal.SIGINT)
+            assert victim.error()["code"] == "cancelled"
+            begin(others, "barrier")
         else:
             begin(others, "loop")
             victim.do("loop", calls=calls)
@@ -75,9 +82,6 @@ def job_with_one_fault(seed):
 def misbehave(victim, fault):
     if fault == "other call":
         victim.begin("allreduce", label="out of turn")
-    elif fault == "interrupt":
-        victim.signal(signal.SIGINT)
-        victim.begin("loop")
     elif fault != "absent":
         victim.begin(fault, text="on purpose")
 
@@ -94,7 +98,7 @@ class ChaosRun:
         self.job = Job(processes, self.SIZE, transport=transport, on=Host(processes), **settings)
         self.counts = collections.Counter()
         begin(self.job.form(), "train", pause=self.PAUSE)
-        self.generation = 0
+        self.generation = -1
         self.await_progress()
 
     def await_progress(self):
@@ -104,13 +108,13 @@ class ChaosRun:
             for worker in self.job.workers:
                 assert worker.returncode is None and '"error"' not in worker.stdout, worker
             newest = {
-                announcement(worker, "training", count)["generation"] if count else 0
+                announcement(worker, "training", count)["generation"] if count else -1
                 for worker in self.job.workers
                 for count in [worker.stdout.count("training {")]
             }
-            return len(newest) == 1 and max(newest) > self.generation and max(newest)
+            return len(newest) == 1 and max(newest) > self.generation and newest
 
-        self.generation = wait_until(agreed_generation, f"a generation after {self.generation}")
+        (self.generation,) = wait_until(agreed_generation, f"a generation after {self.generation}")
 
     def kill_and_replace(self, ranks):
         kill(*(self.job.workers[rank] for rank in ranks))

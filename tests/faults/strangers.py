@@ -1,6 +1,7 @@
 """Plain sockets to a test's own tracker and workers, always on loopback."""
 
 import contextlib
+import hmac
 import json
 import os
 import resource
@@ -30,6 +31,12 @@ def read_frame(connection):
         assert piece, "the connection closed inside a frame"
         body += piece
     return json.loads(body)
+
+
+def proof(token, challenge):
+    """What docs/protocol.md asks of a caller that sent HELLO."""
+    text = "".join(f"{len(part)}:{part}" for part in ("caller", HELLO["nonce"], challenge["nonce"]))
+    return hmac.new(token.encode(), text.encode(), "sha256").hexdigest()
 
 
 def read_to_end(connection):

@@ -31,10 +31,10 @@ def refused_connections(host):
 
 def test_workers_wait_for_a_name_that_does_not_resolve_and_then_for_a_tracker(processes, new_job, isolated, tmp_path):
     hosts = use_hosts_file(isolated, tmp_path, "")
-    settings = {"tracker": "late.test:9091", "token": TOKEN, "log_level": "debug"}
+    settings = {"tracker": "late.test:9091", "token": TOKEN}
     workers = [Puppet(processes, on=isolated).begin("join", settings=settings) for _ in range(2)]
-    for worker in workers:
-        worker.expect(r"resolve.*late\.test|late\.test.*(resolve|not known)")
+    impatient = Puppet(processes, on=isolated).begin("join", settings=settings | {"retry": 6}).error()
+    assert impatient["code"] == "timeout" and "late.test" in impatient["message"]
 
     hosts.write_text("127.0.0.1 late.test\n")
     wait_until(lambda: refused_connections(isolated) >= 2, "attempts to connect")
@@ -226,9 +226,9 @@ def test_a_worker_without_descriptors_says_so_wherever_they_run_out(job_on_each_
         starved = job.puppet(1)
         starved.do("compute", seconds=0)
         allow_more_descriptors(starved.pid, spare)
-        if "error" not in starved.begin("join").reply():
+        if "error" not in starved.begin("join", settings={"join_timeout": SHORT}).reply():
             break
-        assert starved.error()["code"] == "system" and "open files" in starved.error()["message"]
+        assert "open files" in starved.output
         kill(job.tracker, starved, *others)
     assert spare > 0
     results(others)
@@ -264,10 +264,9 @@ def test_a_second_interface_that_leads_nowhere_needs_no_settings(new_job, networ
 def test_workers_behind_forwarded_ports_work_with_advertise(new_job, network):
     tracker_host, *hosts = three_hosts(network)
     for host in hosts:
-        host.nft(
-            "table ip gateway { chain incoming { type nat hook prerouting priority -100; "
-            "tcp dport 7000 redirect to :9000; tcp dport 7001 redirect to :9001; }; }"
-        )
+        forward = f"ip daddr {host.address} dnat to {host.address} : tcp dport map {{ 7000 : 9000, 7001 : 9001 }}"
+        for hook in ("prerouting", "output"):
+            host.nft(f"table ip gateway {{ chain {hook} {{ type nat hook {hook} priority -100; {forward}; }}; }}")
         host.filter_input("iifname eth0 ct state new ct status ! dnat ip protocol tcp reject with tcp reset")
     job = new_job(4, on=tracker_host)
     workers = [

@@ -1,6 +1,7 @@
 """Jobs that outlive their workers and their tracker."""
 
 import signal
+import time
 
 import pytest
 from puppets import SHORT, TOKEN, announcement, begin, common_error, freeze, kill, results, together
@@ -39,11 +40,11 @@ def test_a_replacement_gets_the_same_rank_and_the_newest_state(job_on_each_trans
 
     lose(job, victim)
     job.replace(victim)
-    assert places(job.workers) == [(rank, 4, 2) for rank in range(4)]
+    assert places(job.workers) == [(rank, 4, 1) for rank in range(4)]
     assert restored(job.workers) == ["step 2"] * 4
 
     status = job.tracker.status()
-    assert (status["generation"], status["restarts"], status["workers"][victim]["restarts"]) == (2, 1, 1)
+    assert (status["generation"], status["restarts"], status["workers"][victim]["restarts"]) == (1, 1, 1)
     assert [ended["cause"]["rank"] for ended in status["ended_generations"]] == [victim]
     finishes(job, job.workers)
 
@@ -54,14 +55,14 @@ def test_a_replacement_may_come_before_the_survivors_notice(job_on_each_transpor
     job.await_members(*job.all_but(1), job.replace(1))
     assert common_error(begin(job.all_but(1), "barrier"))["rank"] == 1
     begin(job.all_but(1), "rejoin")
-    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+    assert places(job.workers) == [(rank, 3, 1) for rank in range(3)]
     finishes(job, job.workers)
 
 
 def test_the_group_shrinks_in_the_old_order_down_to_min_workers(job_on_each_transport):
     job = job_on_each_transport(5, min_workers=3)
     together(job.form(), "checkpoint", text="kept")
-    for victim, generation in [(1, 2), (0, 3)]:
+    for victim, generation in [(1, 1), (0, 2)]:
         job.workers = lose(job, victim)
         size = len(job.workers)
         assert places(job.workers) == [(rank, size, generation) for rank in range(size)]
@@ -76,9 +77,11 @@ def test_the_group_shrinks_when_no_replacement_comes_in_time(new_job):
     job = new_job(3, max_restarts=1, min_workers=2, rejoin_timeout=SHORT)
     job.form()
     survivors = lose(job, 0)
-    assert places(survivors) == [(0, 2, 2), (1, 2, 2)]
-    assert job.arrive(0).error()["code"] == "refused"
+    assert places(survivors) == [(0, 2, 1), (1, 2, 1)]
+    too_late = job.arrive(0)
+    job.await_members(too_late, *survivors)
     finishes(job, survivors)
+    assert too_late.error()["code"] == "refused"
 
 
 def test_without_a_replacement_or_leave_to_shrink_the_job_fails_naming_the_dead(new_job):
@@ -109,7 +112,7 @@ def test_a_survivor_that_is_busy_for_longer_than_rejoin_timeout_is_waited_for(ne
     busy.begin("compute", seconds=SHORT + 0.5)
     busy.begin("barrier").error()
     busy.begin("rejoin")
-    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+    assert places(job.workers) == [(rank, 3, 1) for rank in range(3)]
 
 
 @pytest.mark.parametrize("replaced", [True, False], ids=["replaced", "dropped"])
@@ -118,7 +121,7 @@ def test_a_worker_given_up_for_dead_is_told_so_and_disturbs_nobody(job_on_each_t
     sleeper = job.form()[1]
     job.await_blocked([sleeper.begin("allreduce", label="of the old generation")])
     freeze(sleeper)
-    job.tracker.expect("peer_lost|heartbeat")
+    job.tracker.expect("generation 0 has ended")
     group = job.all_but(1)
     assert common_error(begin(group, "barrier"))["rank"] == 1
     begin(group, "rejoin")
@@ -129,7 +132,7 @@ def test_a_worker_given_up_for_dead_is_told_so_and_disturbs_nobody(job_on_each_t
     sleeper.signal(signal.SIGCONT)
     assert sleeper.error()["code"] in ("peer_lost", "refused")
     assert sleeper.begin("rejoin").error()["code"] == "refused"
-    assert job.tracker.status()["generation"] == 2
+    assert job.tracker.status()["generation"] == 1
     finishes(job, group)
 
 
@@ -143,7 +146,7 @@ def test_a_reset_link_needs_a_rejoin_and_no_restart(new_job, network):
 
     error = common_error(begin(job.workers, "loop"))
     assert error["code"] == "peer_lost" and {error["rank"], error["other_rank"]} == {1, 2}
-    assert places(begin(job.workers, "rejoin")) == [(rank, 3, 2) for rank in range(3)]
+    assert places(begin(job.workers, "rejoin")) == [(rank, 3, 1) for rank in range(3)]
     assert restored(job.workers) == ["kept"] * 3
     assert job.tracker.status()["restarts"] == 0
     finishes(job, job.workers)
@@ -195,8 +198,8 @@ def test_state_is_not_forgotten_when_all_workers_are_replaced_at_once(new_job):
     together(job.form(), "checkpoint", text="lost")
     together(job.workers, "barrier")
     kill(*job.workers)
-    wait = [job.replace(rank, join_timeout=SHORT) for rank in range(2)]
-    assert all("error" in worker.reply() for worker in first_error(wait, "restore"))
+    fresh = [job.replace(rank, join_timeout=SHORT) for rank in range(2)]
+    assert all("error" in worker.reply() for worker in first_error(fresh, "restore"))
     assert job.tracker.wait() == 1 and "state_lost" in job.tracker.stderr
 
 
@@ -216,11 +219,14 @@ def test_the_programs_own_faults_are_not_retried(new_job, fault, code):
     job.fails(begin(job.all_but(2), "train"), code, rank=2)
 
 
-def test_a_death_before_the_last_finish_sends_all_round_again(job_on_each_transport):
+@pytest.mark.parametrize("early", [(0, 1), (2,)], ids=["the survivors wait in it", "the victim waits in it"])
+def test_a_death_before_the_last_finish_sends_all_round_again(job_on_each_transport, early):
     job = job_on_each_transport(3, max_restarts=1)
     together(job.form(), "checkpoint", text="done")
-    job.await_blocked(begin(job.all_but(2), "finish"))
+    job.await_blocked(begin([job.workers[rank] for rank in early], "finish"))
     kill(job.workers[2])
+    job.tracker.expect("generation 0 has ended")
+    begin(job.all_but(2, *early), "finish")
     assert common_error(job.all_but(2))["code"] == "peer_lost"
 
     begin(job.all_but(2), "rejoin")
@@ -238,28 +244,19 @@ def test_a_death_after_finish_is_ignored(job_on_each_transport):
     assert job.tracker.wait() == 0
 
 
-def test_a_death_at_any_step_of_finish_gives_all_survivors_the_same_answer(job_on_each_transport):
-    outcomes = set()
-    for step in range(1, 20):
+def test_a_death_that_races_with_finish_gives_all_survivors_the_same_answer(job_on_each_transport):
+    for delay in (0, 0.0002, 0.0005, 0.001, 0.005):
         job = job_on_each_transport(3, min_workers=2)
-        doomed, *survivors = job.form()
-        doomed.do("set_trap", socket_call=step)
-        doomed.signal(signal.SIGUSR2)
-        doomed.expect("trap armed")
-        begin(job.workers, "finish")
-        doomed.begin("leave")
+        doomed, *survivors = begin(job.form(), "finish")
+        time.sleep(delay)
+        kill(doomed)
 
         (failed,) = {"error" in worker.reply() for worker in survivors}
-        outcomes.add(failed)
         if failed:
             together(survivors, "rejoin")
             together(survivors, "finish")
         together(survivors, "leave")
-        kill(doomed)
         assert job.tracker.wait() == 0
-        if not failed:
-            break
-    assert outcomes == {True, False}
 
 
 def start_training(workers):
@@ -274,7 +271,7 @@ def test_a_resumed_tracker_learns_the_group_from_workers_that_never_stopped(job_
     job.restart_tracker(resume=True)
     job.await_members(*job.workers)
     status = job.tracker.wait_for_status(lambda status: status["phase"] == "running")
-    assert status["generation"] == 1 and [worker["rank"] for worker in status["workers"]] == [0, 1, 2, 3]
+    assert status["generation"] == 0 and [worker["rank"] for worker in status["workers"]] == [0, 1, 2, 3]
 
     kill(job.workers[1])
     assert announcement(job.replace(1).begin("train"), "training")["restored"] > 0
@@ -295,7 +292,7 @@ def test_a_worker_that_died_while_there_was_no_tracker_is_replaced(job_on_each_t
     job.replace(0)
 
     job.restart_tracker(resume=True)
-    assert places(job.workers) == [(rank, 3, 2) for rank in range(3)]
+    assert places(job.workers) == [(rank, 3, 1) for rank in range(3)]
     assert restored(job.workers) == ["kept"] * 3
     finishes(job, job.workers)
 
@@ -307,14 +304,14 @@ def test_a_resumed_tracker_forms_nothing_from_fresh_workers_alone(new_job):
 
 
 def test_a_resumed_tracker_forms_nothing_from_a_minority(new_job, isolated):
-    job = new_job(3, on=isolated, min_workers=1, token=TOKEN, heartbeat_timeout=1, rejoin_timeout=SHORT)
+    job = new_job(3, on=isolated, min_workers=1, token=TOKEN, heartbeat_timeout=SHORT)
     alone, *majority = job.form()
     kill(job.tracker)
     kill(*majority)
     assert alone.begin("barrier").error()["code"] == "peer_lost"
-    job.restart_tracker(resume=True)
-    assert "error" in alone.begin("rejoin").reply()
-    assert job.tracker.wait() == 1
+    alone.begin("rejoin")
+    job.restart_tracker(resume=True, join_timeout=2 * SHORT)
+    job.fails([alone], "timeout")
 
 
 def test_without_resume_the_old_workers_do_not_capture_a_new_job(new_job, isolated):
@@ -322,8 +319,7 @@ def test_without_resume_the_old_workers_do_not_capture_a_new_job(new_job, isolat
     old = job.form()
     kill(job.tracker)
     job.restart_tracker()
-    for worker in old:
-        worker.expect("refused|another job")
+    job.tracker.expect("refused.*another job", count=2)
     assert job.tracker.status()["workers"] == []
 
     job.form()

@@ -61,7 +61,7 @@ def test_a_worker_may_compute_for_ten_heartbeat_timeouts_while_64_mib_wait_for_i
     job = job_on_each_transport(2, heartbeat_timeout=1)
     sender, slow = job.form()
     sender.begin("broadcast", count=64 * MIB)
-    assert job.await_blocked([sender])["awaited"] == [1]
+    job.tracker.wait_for_status(lambda status: status["awaited"] == [1])
     time.sleep(10)
     assert sender.is_busy()
     job.tracker.expect(r"wait.*rank 1\b|rank 1\b.*wait")
@@ -292,7 +292,7 @@ def test_misuse_is_an_error_that_leaves_the_process_fit_for_the_next_job(job_on_
     first.succeeds()
     together(workers, "leave")
     error = common_error(begin(workers, "allreduce"))
-    assert error["code"] == "invalid_argument" and "leave" in error["message"]
+    assert error["code"] == "invalid_argument" and "has left" in error["message"]
 
     second = job_on_each_transport(2)
     together(workers, "join", settings={"tracker": second.tracker.address, "token": second.tracker.token})

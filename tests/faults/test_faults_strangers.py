@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 import select
+import signal
 import struct
 
 import pytest
@@ -13,6 +14,7 @@ from strangers import (
     connect,
     frame,
     listening_port,
+    proof,
     read_frame,
     read_to_end,
     send_and_hang_up,
@@ -85,10 +87,25 @@ BAD_FRAMES = {
 }
 
 
+def hold_up_linking(job):
+    """A worker reads from its port only while it awaits a peer. Returns the tracker's port and such a worker's."""
+    dialler = job.arrive(1)
+    job.await_members(dialler)
+    freeze(dialler)
+    job.workers = [job.arrive(0), dialler]
+    job.await_members(*job.workers)
+    return job.tracker.port, listening_port(job.workers[0])
+
+
+def resume_linking(job):
+    job.workers[1].signal(signal.SIGCONT)
+    results(job.workers)
+
+
 def test_a_bad_frame_closes_its_own_connection_without_waiting_for_more(new_job):
     job = new_job(2)
-    job.form()
-    for port in (job.tracker.port, listening_port(job.workers[0])):
+    ports = hold_up_linking(job)
+    for port in ports:
         with connect(port) as idle:
             for name, data in BAD_FRAMES.items():
                 with connect(port) as connection:
@@ -96,6 +113,7 @@ def test_a_bad_frame_closes_its_own_connection_without_waiting_for_more(new_job)
                     assert b"challenge" not in read_to_end(connection), name
             # Had those been closed by the handshake's deadline, this older one would be closed too.
             assert not select.select([idle], [], [], 0)[0]
+    resume_linking(job)
     job.succeeds()
 
 
@@ -132,24 +150,26 @@ def test_a_job_forms_among_5000_idle_connections_and_the_tracker_stays_small(new
 
 def test_a_silent_connection_is_closed_at_the_handshake_deadline(new_job):
     job = new_job(2)
-    job.form()
-    with connect(job.tracker.port) as to_tracker, connect(listening_port(job.workers[0])) as to_worker:
-        assert read_to_end(to_tracker) == read_to_end(to_worker) == b""
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(connect(port)) for port in hold_up_linking(job)]
+        assert [read_to_end(connection) for connection in connections] == [b"", b""]
+    resume_linking(job)
     job.succeeds()
 
 
 @contextlib.contextmanager
 def admitted_socket(job):
-    """A connection that a tracker without a token has admitted as task 0."""
+    """A connection that the tracker has admitted as task 0."""
     with connect(job.tracker.port) as connection:
         join = {"type": "join", "task_id": "0", "instance": "1", "host": "h", "address": "127.0.0.1:1", "pid": 1}
-        connection.sendall(frame(HELLO) + frame(join))
-        assert [read_frame(connection)["type"] for _ in range(2)] == ["challenge", "welcome"]
+        connection.sendall(frame(HELLO))
+        connection.sendall(frame(join | {"proof": proof(job.tracker.token, read_frame(connection))}))
+        assert read_frame(connection)["type"] == "welcome"
         yield connection
 
 
 def test_a_member_that_does_not_read_is_dropped_before_it_fills_the_memory(new_job):
-    job = new_job(2, no_token=True)
+    job = new_job(2)
     with admitted_socket(job) as connection, pytest.raises(ConnectionError):
         for _ in range(2000):
             connection.sendall(frame({"type": "heartbeat"}) * 1000)
@@ -159,7 +179,7 @@ def test_a_member_that_does_not_read_is_dropped_before_it_fills_the_memory(new_j
 
 
 def test_a_members_frame_may_be_long_but_not_longer_than_the_limit(new_job):
-    job = new_job(2, no_token=True)
+    job = new_job(2)
     with admitted_socket(job) as connection:
         connection.sendall(frame(b'{"type": "heartbeat"}'.ljust(FRAME_BYTES)))
         assert read_frame(connection)["type"] == "probe"
@@ -190,7 +210,7 @@ def test_a_long_print_or_abort_is_cut_but_not_lost(new_job):
     speaker.do("print", text="y" * (MESSAGE_BYTES + 1))
     assert len(job.tracker.expect(r"y+\.\.\.$")[0]) == MESSAGE_BYTES
 
-    speaker.do("abort", text="the cause comes first" + "\x01" * 2 * MIB)
+    speaker.do("abort", text="the cause comes first" + "\x01" * 2 * MESSAGE_BYTES)
     error = listener.begin("barrier").error()
     assert error["code"] == "aborted" and "the cause comes first" in error["message"]
     assert len(error["message"]) < 5 * MESSAGE_BYTES
