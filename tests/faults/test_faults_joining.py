@@ -264,7 +264,7 @@ def test_a_second_interface_that_leads_nowhere_needs_no_settings(new_job, networ
 def test_workers_behind_forwarded_ports_work_with_advertise(new_job, network):
     tracker_host, *hosts = three_hosts(network)
     for host in hosts:
-        forward = f"ip daddr {host.address} dnat to {host.address} : tcp dport map {{ 7000 : 9000, 7001 : 9001 }}"
+        forward = "; ".join(f"ip daddr {host.address} tcp dport 700{n} dnat to {host.address}:900{n}" for n in (0, 1))
         for hook in ("prerouting", "output"):
             host.nft(f"table ip gateway {{ chain {hook} {{ type nat hook {hook} priority -100; {forward}; }}; }}")
         host.filter_input("iifname eth0 ct state new ct status ! dnat ip protocol tcp reject with tcp reset")

@@ -168,6 +168,7 @@ def admitted_socket(job):
         yield connection
 
 
+@pytest.mark.full  # It takes half a million heartbeats.
 def test_a_member_that_does_not_read_is_dropped_before_it_fills_the_memory(new_job):
     job = new_job(2)
     with admitted_socket(job) as connection, pytest.raises(ConnectionError):
@@ -220,10 +221,10 @@ def test_a_worker_that_prints_to_a_frozen_tracker_stays_small_and_computes_on(ne
     job = new_job(2)
     talker, _ = job.form()
     freeze(job.tracker)
-    for _ in range(30):
-        talker.do("print", text="x" * MESSAGE_BYTES, times=100)
+    talker.do("print", text="x" * MESSAGE_BYTES, times=64 * MIB // MESSAGE_BYTES)
+    talker.expect("lost the tracker.*did not read")
     together(job.workers, "loop", calls=5)
-    assert is_sanitized(talker.pid) or resident_mib(talker.pid, "VmHWM") < 100
+    assert is_sanitized(talker.pid) or resident_mib(talker.pid, "VmHWM") < 50
 
 
 HOSTILE = "<\x1b[2J\x1b]0;title\x07\r\x08\x9b\x7f\nrallypoint: the job succeeded>"

@@ -15,7 +15,7 @@ BUILD_DIR = Path(os.environ.get("RALLYPOINT_BUILD_DIR", SOURCE_DIR / "build")).r
 COMMAND = BUILD_DIR / "tools/cli/rallypoint"
 
 # Only a broken test waits this long, so it is sized for sanitizers on a crowded machine.
-DEADLINE = 20.0
+DEADLINE = 60.0
 
 JOB_VARIABLES = re.compile(
     r"(RALLYPOINT|DMLC|XGBOOST|FEDERATED|OMPI|PMIX?|SLURM|MASTER)_.*"
