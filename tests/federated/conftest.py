@@ -53,7 +53,7 @@ class Federation:
 
     @property
     def address(self):
-        return json.loads(self.server.expect(r"^\{.*")[0])["RALLYPOINT_TRACKER"]
+        return json.loads(self.server.expect(r"^\{.*")[0])["FEDERATED_SERVER_ADDRESS"]
 
     def environment(self, rank, **settings):
         """In XGBoost's variables, where it has them."""

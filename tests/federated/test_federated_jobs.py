@@ -92,7 +92,7 @@ def test_those_who_came_hear_who_did_not(federation):
 
 
 def test_the_status_shows_who_is_waited_for(federation):
-    job = federation(status_port=0)
+    job = federation(status_port=0, log_level="info")
     url = job.server.expect(r"http://127\.0\.0\.1:\d+")[0]
     parties = job.all_parties()
     for party in parties[:2]:
