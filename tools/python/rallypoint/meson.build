@@ -16,6 +16,7 @@ package_files = [
   'dask.py',
   'py.typed',
   'spark.py',
+  'xgboost.py',
 ]
 python.install_sources(package_files, subdir: 'rallypoint')
 
