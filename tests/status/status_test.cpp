@@ -4,6 +4,7 @@
 
 #include "tests/status/sample_jobs.hpp"
 #include "tracker/status/http_request.hpp"
+#include "tracker/status/metrics.hpp"
 #include "tracker/status/pages.hpp"
 #include "tracker/status/summary.hpp"
 
@@ -42,6 +43,21 @@ TEST_CASE("the summary names who everyone is waiting for") {
         "13 ranks have waited 12 s for ranks 8-10 (on node1) to enter " + call + ".");
   CHECK(summarize(samples::running(16, {7, 8})) == "14 ranks have waited 12 s for ranks 7-8 to enter " + call + ".");
   CHECK(summarize(samples::running(4, {})) == "4 ranks have been in " + call + ", for 12 s.");
+}
+
+TEST_CASE("the summary names a frozen worker, though it seems to be in the call") {
+  JobStatus status = samples::running(4, {});
+  status.workers[3].silent = true;
+  status.workers[3].since_heartbeat = std::chrono::seconds(11);
+  CHECK(summarize(status) == R"(Waiting to hear from rank 3 (task "3" on node0), silent for 11 s.)");
+}
+
+TEST_CASE("a rank that has changed hands has one series, its new holder's") {
+  JobStatus status = samples::failed(3);
+  status.workers[2].who.rank = 1;
+  const std::string metrics = to_metrics_text(status);
+  CHECK(metrics.find(R"(rank="1",task_id="2")") != std::string::npos);
+  CHECK(metrics.find(R"(rank="1",task_id="1")") == std::string::npos);
 }
 
 TEST_CASE("the summary follows a job through its other phases") {

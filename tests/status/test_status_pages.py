@@ -91,6 +91,7 @@ def test_the_json_has_its_documented_shape(tracker):
         "state": "running",
         "restarts": 0,
         "since_heartbeat": 0.25,
+        "silent": False,
         "calls": 7,
         "call": {
             "number": 7,

@@ -46,6 +46,7 @@ Json json_of(const WorkerStatus& worker) {
           {"state", to_string(worker.state)},
           {"restarts", worker.restarts},
           {"since_heartbeat", json_of(worker.since_heartbeat)},
+          {"silent", worker.silent},
           {"calls", activity.calls_entered()},
           {"call", current_call_of(worker)},
           {"bytes_sent", activity.bytes_sent},

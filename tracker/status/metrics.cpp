@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <utility>
-#include <vector>
 
 #include "common/base/text.hpp"
 #include "tracker/status/summary.hpp"
@@ -78,10 +78,12 @@ void write_job(Exposition& out, const JobStatus& status) {
 }
 
 void write_ranks(Exposition& out, const JobStatus& status) {
-  // Only a rank is sure to be unique, and Prometheus rejects a series that appears twice.
-  std::vector<std::pair<std::string, const WorkerStatus*>> ranks;
+  // Prometheus rejects a series that appears twice, and a rank can pass from a lost worker to another.
+  std::map<std::string, const WorkerStatus*> ranks;
   for (const WorkerStatus& worker : status.workers) {
-    if (worker.who.rank) ranks.emplace_back(label("rank", std::to_string(*worker.who.rank)), &worker);
+    if (!worker.who.rank) continue;
+    const WorkerStatus*& holder = ranks[label("rank", std::to_string(*worker.who.rank))];
+    if (holder == nullptr || holder->state == WorkerState::lost) holder = &worker;
   }
   out.family("rank_info", "Who holds each rank.");
   for (const auto& [rank, worker] : ranks) {

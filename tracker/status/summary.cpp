@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "common/base/text.hpp"
@@ -64,6 +65,12 @@ std::string summarize_linking(const JobStatus& status) {
 }
 
 std::string summarize_running(const JobStatus& status) {
+  // What a frozen worker last reported is out of date, and would point to the wrong rank or to none.
+  if (const Workers silent = workers_where(status, std::mem_fn(&WorkerStatus::silent)); !silent.empty()) {
+    const WorkerStatus& latest = **std::ranges::min_element(silent, {}, &WorkerStatus::since_heartbeat);
+    return fmt::format("Waiting to hear from {}, silent for {}", name_workers(silent),
+                       describe(latest.since_heartbeat.value_or(Duration{})));
+  }
   const auto is_awaited = [&](const WorkerStatus& worker) {
     return worker.who.rank && std::ranges::binary_search(status.awaited, *worker.who.rank);
   };

@@ -1,6 +1,7 @@
 #include "tracker/server/service.hpp"
 
 #include <exception>
+#include <functional>
 #include <unordered_map>
 #include <utility>
 
@@ -23,22 +24,20 @@ class XgboostService final : public Service {
         on_verdict_(std::move(on_verdict)),
         loop_(config.log),
         job_(config, clock_.now()),
-        ticks_(loop_) {
-    error_ports_ =
-        std::make_unique<ErrorPorts>(loop_, config.heartbeat_timeout,
-                                     ErrorPorts::Handlers{std::bind_front(&Job::on_watch_failed, &job_),
-                                                          std::bind_front(&XgboostService::on_watch_ended, this)});
-    door_ = std::make_unique<FrontDoor>(
-        loop_, config, [this] { return job_.status(clock_.now()); },
-        Switchboard::Handlers{std::bind_front(&XgboostService::on_data, this),
-                              [this](Caller caller, const std::string& /*reason*/) { on_hangup(caller); }});
+        ticks_(loop_),
+        error_ports_(
+            loop_, config.heartbeat_timeout,
+            {std::bind_front(&Job::on_watch_failed, &job_), std::bind_front(&XgboostService::on_watch_ended, this)}),
+        door_(loop_, config, [this] { return job_.status(clock_.now()); },
+              {std::bind_front(&XgboostService::on_data, this),
+               [this](Caller caller, const std::string& /*reason*/) { on_hangup(caller); }}) {
     tick();
     loop_.start();
   }
 
   ~XgboostService() override { loop_.stop(); }
 
-  [[nodiscard]] Address address() const override { return door_->address(); }
+  [[nodiscard]] Address address() const override { return door_.address(); }
 
   JobStatus status() override {
     JobStatus status;
@@ -57,8 +56,6 @@ class XgboostService final : public Service {
     loop_.stop();
     job_.cancel(cancellation);
     perform_actions();
-    door_.reset();
-    error_ports_.reset();
     return job_.status(clock_.now());
   }
 
@@ -82,18 +79,18 @@ class XgboostService final : public Service {
     std::optional<Request> request;
     try {
       if (is_new) {
-        job_.on_call(caller, remote_address(door_->connections().find(caller)->socket()).host);
-        door_->connections().send(caller, greeting);
+        job_.on_call(caller, remote_address(door_.connections().find(caller)->socket()).host);
+        door_.connections().send(caller, greeting);
       }
       request = parse_request(input.bytes.append(bytes));
     } catch (const std::exception& error) {
       log_.debug("closed a connection that does not speak XGBoost's protocol: " + printable(error.what()));
-      door_->close(caller);
+      door_.close(caller);
       on_hangup(caller);
     }
     if (!request) return;
     input = {.is_complete = true};
-    if (request->command == Command::start) door_->connections().admit(caller);
+    if (request->command == Command::start) door_.connections().admit(caller);
     job_.on_request(caller, *request, clock_.now());
     perform_actions();
   }
@@ -112,13 +109,13 @@ class XgboostService final : public Service {
   void perform_actions() {
     for (const Action& action : job_.take_actions()) std::visit([this](const auto& one) { perform(one); }, action);
   }
-  void perform(const Reply& reply) { door_->connections().send(reply.caller, reply.bytes); }
-  void perform(const Watch& watch) { error_ports_->watch(watch.worker, watch.address); }
-  void perform(const Unwatch& unwatch) { error_ports_->unwatch(unwatch.worker, unwatch.signal); }
+  void perform(const Reply& reply) { door_.connections().send(reply.caller, reply.bytes); }
+  void perform(const Watch& watch) { error_ports_.watch(watch.worker, watch.address); }
+  void perform(const Unwatch& unwatch) { error_ports_.unwatch(unwatch.worker, unwatch.signal); }
   void perform(const Verdict& verdict) { on_verdict_(verdict.failure); }
   void perform(const Dismiss& dismiss) {
     inputs_.erase(dismiss.caller);
-    door_->close(dismiss.caller);
+    door_.close(dismiss.caller);
   }
 
   Logger log_;
@@ -127,9 +124,9 @@ class XgboostService final : public Service {
   AwakeClock clock_;
   Job job_;
   Timer ticks_;
-  std::unique_ptr<ErrorPorts> error_ports_;
+  ErrorPorts error_ports_;
   std::unordered_map<Caller, Input> inputs_;
-  std::unique_ptr<FrontDoor> door_;
+  FrontDoor door_;
 };
 
 }  // namespace

@@ -82,8 +82,7 @@ class RabitTracker:
 
     def worker_args(self) -> dict[str, str | int]:
         """The keywords for `xgboost.collective.CommunicatorContext`."""
-        env = self._tracker.worker_env()
-        return {"dmlc_tracker_uri": env["DMLC_TRACKER_URI"], "dmlc_tracker_port": int(env["DMLC_TRACKER_PORT"])}
+        return self._tracker.worker_args()
 
     def wait_for(self, timeout: float | None = None) -> None:
         """Returns when every worker has finalized. Raises the job's first cause, or after `timeout` seconds."""
