@@ -65,7 +65,7 @@ class RabitTrackerChecks(unittest.TestCase):
             tracker.wait_for(0.01)
         with self.assertRaises(XGBoostError):
             work(tracker.worker_args(), 0)
-        with self.assertRaises(XGBoostError) as caught:
+        with self.assertRaisesRegex(XGBoostError, "missing: task 1") as caught:
             tracker.wait_for()
         self.assertEqual((caught.exception.__cause__.code, caught.exception.__cause__.task_id), ("timeout", "1"))
 

@@ -80,8 +80,9 @@ def test_a_killed_worker_is_named(xgboost_tracker, start_workers, each_xgboost):
     assert tracker.wait() == 1
     assert 'rank 1 (task "1" on 127.0.0.1) was lost' in tracker.stderr
     for survivor in (workers[0], workers[2]):
-        survivor.close_input()
-        assert survivor.wait() == 0
+        survivor.send("allreduce")
+    for survivor in (workers[0], workers[2]):
+        survivor.expect("XGBoostError")
 
 
 def test_end_workers_ends_the_survivors(xgboost_tracker, start_workers, each_xgboost):
@@ -97,14 +98,6 @@ def test_a_signalled_error_fails_the_job(xgboost_tracker, start_workers, newest_
     start_workers(tracker, newest_xgboost, 2)[1].send("signal_error")
     assert tracker.wait() == 1
     assert 'rank 1 (task "1" on 127.0.0.1) reported an error' in tracker.stderr
-
-
-def test_a_missing_worker_is_named_and_the_others_stop_waiting(processes, isolated, xgboost_tracker, each_xgboost):
-    tracker = xgboost_tracker(2, join_timeout=0.5)
-    command = [sys.executable, HERE / "stock_worker.py", tracker.host, tracker.port, 0]
-    assert "XGBoostError" in processes.run(*command, env=each_xgboost, on=isolated, status=1).stderr
-    assert tracker.wait() == 1
-    assert "missing: task 1" in tracker.stderr
 
 
 def test_a_retry_opens_a_new_round_while_an_old_worker_lives(xgboost_tracker, start_workers, each_xgboost):

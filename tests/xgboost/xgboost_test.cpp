@@ -51,6 +51,7 @@ class Scene {
 
   static int port_of(Caller worker) { return 9000 + static_cast<int>(worker); }
   [[nodiscard]] JobStatus status() const { return job_.status(now_); }
+  [[nodiscard]] bool has_survivors() const { return job_.has_survivors(); }
   [[nodiscard]] Failure failure() const { return status().failure.value_or(Failure{}); }
 
   template <class Kind>
@@ -218,6 +219,10 @@ TEST_CASE("a dead worker is named at once, and the survivors are ended only on r
     CHECK(scene.verdict() == "peer_lost");
     CHECK(scene.failure().rank == 1);
     CHECK(scene.signalled(exit_signal) == (end_workers ? std::set{group[0], group[2]} : std::set<Caller>{}));
+    scene.finalize(0);
+    CHECK(scene.has_survivors() == !end_workers);
+    scene.finalize(2);
+    CHECK_FALSE(scene.has_survivors());
   }
 }
 

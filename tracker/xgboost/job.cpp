@@ -101,6 +101,12 @@ JobStatus Job::status(Instant now) const {
   return status;
 }
 
+bool Job::has_survivors() const {
+  return !config_.end_workers && std::ranges::any_of(members_, [this](const Member& member) {
+    return member.state == WorkerState::interrupted || open_calls_.contains(member.farewell);
+  });
+}
+
 void Job::admit(Caller caller, const Request& start, Instant now) {
   const Who who{.task_id = start.task_id, .host = open_calls_.at(caller).host};
   if (has_ended() || (has_group() && !may_retry())) {

@@ -64,6 +64,8 @@ class Job {
 
   [[nodiscard]] std::vector<Action> take_actions();
   [[nodiscard]] JobStatus status(Instant now) const;
+  /// Whether a worker of a failed round may yet call to finalize.
+  [[nodiscard]] bool has_survivors() const;
 
  private:
   struct Member {

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <functional>
+#include <future>
 #include <unordered_map>
 #include <utility>
 
@@ -15,6 +16,8 @@ namespace xgboost {
 namespace {
 
 constexpr std::chrono::milliseconds tick_period{100};
+/// A survivor that finds no tracker when it finalizes retries for seconds, and then hides its real error behind that.
+constexpr std::chrono::milliseconds lingering_time{500};
 
 /// Carries events from the network to a Job, and its actions back.
 class XgboostService final : public Service {
@@ -53,9 +56,14 @@ class XgboostService final : public Service {
   }
 
   JobStatus stop(const Failure& cancellation) override {
+    std::future<void> survivors_gone;
+    loop_.call([&] {
+      survivors_gone = awaiting_survivors_.emplace().get_future();
+      job_.cancel(cancellation);
+      perform_actions();
+    });
+    survivors_gone.wait_for(lingering_time);
     loop_.stop();
-    job_.cancel(cancellation);
-    perform_actions();
     return job_.status(clock_.now());
   }
 
@@ -108,6 +116,10 @@ class XgboostService final : public Service {
 
   void perform_actions() {
     for (const Action& action : job_.take_actions()) std::visit([this](const auto& one) { perform(one); }, action);
+    if (awaiting_survivors_ && !job_.has_survivors()) {
+      awaiting_survivors_->set_value();
+      awaiting_survivors_.reset();
+    }
   }
   void perform(const Reply& reply) { door_.connections().send(reply.caller, reply.bytes); }
   void perform(const Watch& watch) { error_ports_.watch(watch.worker, watch.address); }
@@ -127,6 +139,7 @@ class XgboostService final : public Service {
   ErrorPorts error_ports_;
   std::unordered_map<Caller, Input> inputs_;
   FrontDoor door_;
+  std::optional<std::promise<void>> awaiting_survivors_;
 };
 
 }  // namespace
