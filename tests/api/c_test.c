@@ -148,12 +148,15 @@ typedef struct Worker {
   int rank;
   int size;
   Scenario* scenario;
+  /* A failure that came sooner would end the others' join, and not the call under test. */
+  pthread_barrier_t* all_joined;
 } Worker;
 
 static void* work(void* argument) {
   const Worker* worker = argument;
   rp_comm* comm;
   OK(rp_join(worker->settings, &comm));
+  pthread_barrier_wait(worker->all_joined);
   worker->scenario(comm, worker->rank, worker->size);
   CHECK(rp_leave(comm) == RP_OK || worker->scenario != succeed);
   return NULL;
@@ -161,14 +164,17 @@ static void* work(void* argument) {
 
 static void run_group(const char* settings, int size, Scenario* scenario) {
   Worker workers[GROUP];
+  pthread_barrier_t all_joined;
+  pthread_barrier_init(&all_joined, NULL, (unsigned)size);
   for (int rank = 0; rank < size; ++rank) {
     Worker* worker = &workers[rank];
-    *worker = (Worker){.rank = rank, .size = size, .scenario = scenario};
+    *worker = (Worker){.rank = rank, .size = size, .scenario = scenario, .all_joined = &all_joined};
     snprintf(worker->settings, sizeof worker->settings, "{\"task_id\": %d, \"in_memory_rank\": %d, %s", rank, rank,
              strchr(settings, '{') + 1);
     CHECK(pthread_create(&worker->thread, NULL, work, worker) == 0);
   }
   for (int rank = 0; rank < size; ++rank) pthread_join(workers[rank].thread, NULL);
+  pthread_barrier_destroy(&all_joined);
 }
 
 static rp_tracker* start_tracker(void) {

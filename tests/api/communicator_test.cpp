@@ -2,8 +2,8 @@
 #include <sys/wait.h>
 
 #include <array>
-#include <atomic>
 #include <cmath>
+#include <latch>
 #include <mutex>
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
@@ -28,6 +28,8 @@ std::string in_group(const std::string& backend, int size, const Body& body) {
   if (backend == "tracker") {
     tracker.emplace(TrackerSettings::from_json(fmt::format(R"({{"workers": {}, "host": "127.0.0.1"}})", size)));
   }
+  // A failure that came sooner would end the others' join, and not the call under test.
+  std::latch all_joined(size);
   std::vector<std::jthread> threads(static_cast<std::size_t>(size));
   for (int rank = 0; rank < size; ++rank) {
     WorkerSettings settings = WorkerSettings::from_json(tracker ? tracker->worker_args() : "");
@@ -35,9 +37,10 @@ std::string in_group(const std::string& backend, int size, const Body& body) {
     settings.task_id = std::to_string(rank);
     settings.in_memory_world_size = size;
     settings.in_memory_rank = rank;
-    threads[static_cast<std::size_t>(rank)] = std::jthread([settings, rank, &body] {
+    threads[static_cast<std::size_t>(rank)] = std::jthread([settings, rank, &body, &all_joined] {
       CHECK(error_of([&] {
               Communicator comm = Communicator::join(settings);
+              all_joined.arrive_and_wait();
               body(comm, rank);
             }) == "no error");
     });
@@ -298,7 +301,7 @@ TEST_CASE("restore gives everyone the newest checkpoint, and versions go on from
 TEST_CASE("checkpoints that differ are a mismatch that names the odd rank") {
   in_groups_of_three([](Communicator& comm, int rank) {
     keep(comm, rank == 0 ? "odd" : "one");
-    CHECK_ERROR(comm.restore(), "mismatch: rank 0", "checkpoint 1");
+    CHECK_ERROR(comm.restore(), "mismatch: rank 0 (", "checkpoint 1");
     CHECK_ERROR(keep(comm, "more"), "mismatch");
   });
 }

@@ -36,29 +36,22 @@ std::size_t newest_holder(const std::vector<Holding>& all) {
   return static_cast<std::size_t>(std::ranges::max_element(all, {}, &Holding::version) - all.begin());
 }
 
-std::optional<Failure> find_unusable_state(const std::vector<Holding>& all) {
-  const std::size_t first = newest_holder(all);
-  const Holding& newest = all[first];
-  if (newest.version == 0 && std::ranges::any_of(all, &Holding::state_is_due)) {
-    return Failure{ErrorCode::state_lost,
-                   "every worker that held a checkpoint is gone; start the job again, from state saved on disk"};
-  }
-  const auto differs = [&](const Holding& other) {
-    return other.version == newest.version && !other.same_state(newest);
-  };
-  const auto other = std::ranges::find_if(all, differs);
-  if (other == all.end()) return {};
+struct Disagreement {
+  int odd_rank = 0;
+  int usual_rank = 0;
+};
 
-  int odd = static_cast<int>(other - all.begin());
-  int usual = static_cast<int>(first);
+std::optional<Disagreement> find_disagreement(const std::vector<Holding>& all, std::size_t holder) {
+  const Holding& newest = all[holder];
+  const auto other = std::ranges::find_if(
+      all, [&](const Holding& each) { return each.version == newest.version && !each.same_state(newest); });
+  if (other == all.end()) return {};
   const auto holders = [&](const Holding& holding) {
     return std::ranges::count_if(all, [&](const Holding& each) { return each.same_state(holding); });
   };
-  if (holders(*other) > holders(newest)) std::swap(odd, usual);
-  return blame(ErrorCode::mismatch, {odd},
-               fmt::format("holds other bytes than rank {} as checkpoint {}; every rank must checkpoint the same state",
-                           usual, newest.version),
-               usual);
+  Disagreement ranks{static_cast<int>(other - all.begin()), static_cast<int>(holder)};
+  if (holders(*other) > holders(newest)) std::swap(ranks.odd_rank, ranks.usual_rank);
+  return ranks;
 }
 
 }  // namespace
@@ -96,11 +89,28 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   survey.output = std::as_writable_bytes(std::span(all));
   survey.call.count = sizeof mine;
   self->perform();
-  if (const std::optional<Failure> failure = find_unusable_state(all)) self->fail(*failure);
 
   const std::size_t holder = newest_holder(all);
   const Holding& newest = all[holder];
-  if (newest.version == 0) return {};
+  if (newest.version == 0) {
+    if (std::ranges::none_of(all, &Holding::state_is_due)) return {};
+    self->fail({ErrorCode::state_lost,
+                "every worker that held a checkpoint is gone; start the job again, from state saved on disk"});
+  }
+  if (const std::optional<Disagreement> ranks = find_disagreement(all, holder)) {
+    // Only the odd rank knows its task id and host, so the others wait for its word in a call that it never enters.
+    Who odd = self->membership().who();
+    if (odd.rank != ranks->odd_rank) {
+      self->start(CallKind::barrier, labelled);
+      self->perform();
+      odd = {ranks->odd_rank};
+    }
+    self->fail(
+        blame(ErrorCode::mismatch, odd,
+              fmt::format("holds other bytes than rank {} as checkpoint {}; every rank must checkpoint the same state",
+                          ranks->usual_rank, newest.version),
+              ranks->usual_rank));
+  }
   // A transfer that fails halfway must leave the older checkpoint whole.
   Bytes state = own.version == newest.version ? own.state : Bytes(newest.size);
   if (std::ranges::min(all, {}, &Holding::version).version != newest.version) {

@@ -38,11 +38,11 @@ Request& Communicator::State::start(CallKind kind, const CallOptions& options) {
   if (options.timeout && !(options.timeout->count() >= 0)) {
     reject_argument(fmt::format("timeout is {}; expected seconds, or 0 for no limit", options.timeout->count()));
   }
-  // The label keeps its storage from call to call.
-  std::string label = std::move(request_.call.label);
-  label = options.label;
-  request_ = {.call = {.kind = kind, .label = std::move(label)},
-              .timeout = options.timeout ? to_limit(*options.timeout) : config.timeout};
+  // A copy keeps the label's storage, and is quicker than building a fresh request.
+  request_ = blank_request_;
+  request_.call.kind = kind;
+  if (!options.label.empty()) request_.call.label = options.label;
+  if (options.timeout) request_.timeout = to_limit(*options.timeout);
   return request_;
 }
 

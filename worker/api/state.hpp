@@ -84,6 +84,7 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
   std::mutex who_mutex_;
   Who who_ = membership().who();
+  const Request blank_request_{.timeout = config.timeout};
   Request request_;
   Bytes staging_;
   const int exceptions_at_join_ = std::uncaught_exceptions();

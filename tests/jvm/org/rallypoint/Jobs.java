@@ -9,6 +9,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Phaser;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.function.Executable;
 
@@ -35,10 +36,13 @@ final class Jobs {
 
   static void runWorkers(Tracker tracker, int count, Consumer<Communicator> body) {
     List<CompletableFuture<Void>> workers = new ArrayList<>();
+    // A failure that came sooner would end the others' join, and not the call under test.
+    Phaser allJoined = new Phaser(count);
     for (int index = 0; index < count; index++) {
       int task = index;
       workers.add(inThread(() -> {
         try (Communicator comm = join(tracker, task)) {
+          allJoined.arriveAndAwaitAdvance();
           body.accept(comm);
         }
       }));

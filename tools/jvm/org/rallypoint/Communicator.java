@@ -40,6 +40,7 @@ public final class Communicator implements AutoCloseable {
   private final AtomicBoolean inCall = new AtomicBoolean();
   private final String processorName;
   private volatile long[] membership;
+  private volatile boolean callerKnowsOfFailure;
 
   private Communicator(long comm) {
     handle = new Handle(comm, Native::freeCommunicator, "communicator");
@@ -231,6 +232,7 @@ public final class Communicator implements AutoCloseable {
     run(comm -> {
       try {
         Native.rejoin(comm);
+        callerKnowsOfFailure = false;
       } finally {
         membership = Native.membership(comm);
       }
@@ -290,6 +292,7 @@ public final class Communicator implements AutoCloseable {
 
   /** Ends the job: every rank gets {@link ErrorCode#ABORTED} with this text. After leaving, it does nothing. */
   public void abort(String message) {
+    callerKnowsOfFailure = true;
     handle.runIfOpen(comm -> Native.abort(comm, Native.utf8(String.valueOf(message), "the message")));
   }
 
@@ -298,7 +301,10 @@ public final class Communicator implements AutoCloseable {
     close();
   }
 
-  /** Leaves the group. If another thread is inside a call, it aborts the job instead. Closing twice does nothing. */
+  /**
+   * Leaves the group, and throws its failure if no earlier call has. If another thread is inside a call, it aborts the
+   * job instead. Closing twice does nothing.
+   */
   @Override
   public void close() {
     handle.close(comm -> {
@@ -308,6 +314,10 @@ public final class Communicator implements AutoCloseable {
       }
       try {
         Native.leave(comm);
+      } catch (RallypointException error) {
+        if (!callerKnowsOfFailure) {
+          throw error;
+        }
       } finally {
         inCall.set(false);
       }
@@ -326,6 +336,11 @@ public final class Communicator implements AutoCloseable {
       }
       try {
         return call.apply(comm);
+      } catch (RallypointException error) {
+        if (error.code() != ErrorCode.INVALID_ARGUMENT) {
+          callerKnowsOfFailure = true;
+        }
+        throw error;
       } finally {
         inCall.set(false);
       }
