@@ -79,6 +79,7 @@ class Coordinator {
   void end_generation(const Failure& cause, bool might_pass, Instant now);
   void regroup(Instant now);
   [[nodiscard]] int replacements_to_expect() const;
+  [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
   void replay_deferred(Instant now);
 

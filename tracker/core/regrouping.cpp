@@ -11,6 +11,11 @@ constexpr std::size_t most_generations_remembered = 32;
 // A link that breaks again and again costs no restart, so it needs a limit of its own.
 constexpr int most_link_failures_in_a_row = 20;
 
+Failure with_remark(Failure cause, std::string_view remark) {
+  cause.message += fmt::format(" ({})", remark);
+  return cause;
+}
+
 }  // namespace
 
 void Coordinator::end_generation(const Failure& cause, bool might_pass, Instant now) {
@@ -18,12 +23,14 @@ void Coordinator::end_generation(const Failure& cause, bool might_pass, Instant 
   if (!is_link_failure || now - generation_start_ > config_.rejoin_timeout) link_failures_in_a_row_ = 0;
   link_failures_in_a_row_ += is_link_failure ? 1 : 0;
 
-  const int survivors = roster_.size() - roster_.count(WorkerState::lost);
-  const bool recoverable = might_pass && config_.recovers() && cause.code == ErrorCode::peer_lost &&
-                           roster_.count(WorkerState::left) == 0 &&
-                           survivors + replacements_to_expect() >= config_.min_workers &&
-                           link_failures_in_a_row_ <= most_link_failures_in_a_row;
-  if (!recoverable) return fail(cause, now);
+  if (!might_pass || !config_.recovers() || cause.code != ErrorCode::peer_lost) return fail(cause, now);
+  if (roster_.count(WorkerState::left) > 0) {
+    return fail(with_remark(cause, "others have already left; end with `finish` to recover from this"), now);
+  }
+  if (link_failures_in_a_row_ > most_link_failures_in_a_row) return fail(with_remark(cause, "links keep failing"), now);
+  if (roster_.size() - roster_.count(WorkerState::lost) + replacements_to_expect() < config_.min_workers) {
+    return fail(with_remark(cause, explain_shortage({})), now);
+  }
 
   cause_ = cause;
   generation_.reset();
@@ -46,6 +53,13 @@ int Coordinator::replacements_to_expect() const {
   return std::max(0, std::min(vacancies, config_.max_restarts - restarts_));
 }
 
+std::string Coordinator::explain_shortage(Duration waited) const {
+  if (waited >= config_.rejoin_timeout)
+    return "no replacement came within rejoin_timeout; raise it, or lower min_workers";
+  return fmt::format("no replacement can come after {} of {} restarts; raise max_restarts, or lower min_workers",
+                     restarts_, config_.max_restarts);
+}
+
 void Coordinator::regroup(Instant now) {
   const Duration waited = now - *phase_start_;
   const int ready = roster_.count(WorkerState::joined);
@@ -60,11 +74,7 @@ void Coordinator::regroup(Instant now) {
                 now);
   }
   const int coming = waited < config_.rejoin_timeout ? replacements_to_expect() : 0;
-  if (ready + busy + coming < config_.min_workers) {
-    Failure cause = *cause_;
-    cause.message += fmt::format(" (no replacement came, and {} workers are fewer than min_workers)", ready + busy);
-    return fail(cause, now);
-  }
+  if (ready + busy + coming < config_.min_workers) return fail(with_remark(*cause_, explain_shortage(waited)), now);
   if (busy > 0 || coming > 0) return;
   for (auto& [task_id, member] : roster_) member.worth_waiting_for = member.state != WorkerState::lost;
   generation_start_ = now;

@@ -1,6 +1,7 @@
 #include "worker/control/control_line.hpp"
 
 #include <fmt/core.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +24,14 @@ wire::Join describe_this_process() {
           .pid = getpid(),
           .cpus = cpu_allowance(),
           .first_cpu = first_cpu()};
+}
+
+bool has_spare_descriptors(std::size_t count) {
+  std::vector<Descriptor> spares;
+  while (spares.size() < count) {
+    if (!spares.emplace_back(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); }))) return false;
+  }
+  return true;
 }
 
 Address address_for_peers(const WorkerConfig& config, Address listening, const std::string& routed_host) {
@@ -51,8 +60,12 @@ ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> a
 
 ControlLine::~ControlLine() {
   // The last errands may be the last words to the tracker.
-  loop_.call([this] { run_errands(); });
+  flush();
   loop_.stop();
+}
+
+void ControlLine::flush() {
+  loop_.call([this] { run_errands(); });
 }
 
 void ControlLine::apply(const Command& command) {
@@ -124,7 +137,12 @@ void ControlLine::dial() {
   if (tracker_) parked_ = std::move(tracker_);
   dial_.emplace(loop_, config_.tracker, limits::handshake_time, [this](Descriptor socket, const std::string& problem) {
     if (socket) return on_connected(std::move(socket));
-    handle([&](Session& session, Instant now) { session.on_disconnected(problem, now); });
+    handle([&](Session& session, Instant now) {
+      if (session.stage() == Session::Stage::joining && !has_spare_descriptors(1)) {
+        session.abort({ErrorCode::system, "cannot connect to the tracker: " + system_message(EMFILE)}, now);
+      }
+      session.on_disconnected(problem, now);
+    });
   });
 }
 
@@ -201,6 +219,13 @@ void ControlLine::link_up(const errand::LinkUp& errand) {
       session.complain(trouble, session.guess_at(trouble), now);
     });
   };
+  // Running out halfway would look like a fault of the network.
+  if (const std::size_t links = errand.assignment.peers.size(); !has_spare_descriptors(links)) {
+    return tell([&](Session& session, Instant now) {
+      const std::string what = fmt::format("cannot open its {} links: {}", links, system_message(EMFILE));
+      session.abort(blame(ErrorCode::system, session.who(), what), now);
+    });
+  }
   linker_generation_ = generation;
   linker_.emplace(loop_, listener_, config_.token, errand.terms, errand.assignment, config_.log,
                   Linker::Handlers{on_linked, on_unreachable});

@@ -23,6 +23,8 @@ class ControlLine {
   ~ControlLine();
 
   void tell(const Command& command);
+  /// Returns when what has been told is with the connection, so that a talkative caller cannot outrun it.
+  void flush();
   /// Whether `query` came true within `limit`.
   bool await(const Query& query, Duration limit) const;
   /// Costs one load while there is none.

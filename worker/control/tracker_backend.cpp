@@ -56,6 +56,7 @@ class TrackerBackend final : public Backend {
 
   void print(std::string_view text) override {
     line_.tell([&](Session& session, Instant /*now*/) { session.print(std::string(text)); });
+    line_.flush();
   }
 
   void note_checkpoint() override {

@@ -18,6 +18,7 @@ Session::Session(WorkerConfig config, wire::Join self, std::function<Activity()>
     : config_(std::move(config)),
       self_(std::move(self)),
       activity_(std::move(activity)),
+      needed_since_(now),
       join_deadline_(now + config_.join_timeout) {
   self_.attempt = config_.attempt;
   self_.timeout = config_.timeout;

@@ -107,8 +107,8 @@ void Session::on_welcome(const wire::Welcome& welcome, Instant now) {
   next_heartbeat_ = now + welcome.heartbeat_period;
   dials_ = 0;
   probe_ = 0;
-  if (!is_return) return;
   has_warned_ = false;
+  if (!is_return) return;
   errands_.emplace_back(errand::Log{LogLevel::info, "the tracker is back"});
   if (untold_) send(*untold_);
   if (request_) send(*request_);
@@ -124,6 +124,8 @@ void Session::on_refusal(const std::string& reason) {
          false);
   } else if (request_ || stage_ != Stage::running) {
     fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
+  } else {
+    errands_.emplace_back(errand::Log{LogLevel::info, "going on without a tracker: " + why});
   }
 }
 
@@ -134,6 +136,10 @@ void Session::lose_line(const std::string& reason, Instant now) {
     errands_.emplace_back(errand::Log{
         LogLevel::warning, fmt::format("lost the tracker at {} ({}); collectives go on, but failures may go unnamed",
                                        to_string(config_.tracker), reason)});
+  }
+  if (!terms_ && now - needed_since_ >= 10s && !std::exchange(has_warned_, true)) {
+    errands_.emplace_back(errand::Log{LogLevel::warning, fmt::format("still trying to reach the tracker at {}: {}",
+                                                                     to_string(config_.tracker), reason)});
   }
   line_ = Line::resting;
   line_deadline_ = now + back_off(dials_, std::hash<std::string>{}(self_.instance));

@@ -1,0 +1,257 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tests/sim/cluster.hpp"
+
+namespace rallypoint::sim {
+namespace {
+
+// The order matters: each group of faults is a prefix of the list.
+enum class Fault {
+  // A job must not notice these.
+  stranger,
+  junk,
+  extra_worker,
+  short_pause,
+  tracker_pause,
+  // A job with recovery outlives these.
+  kill,
+  freeze,
+  freeze_and_wake,
+  isolate,
+  silent_link,
+  reset_link,
+  tracker_restart,
+  // These end any job.
+  odd_call,
+  early_leave,
+  abort,
+  hang,
+  absent,
+  count
+};
+
+/// One random job with random faults, and the judgement of how it ended.
+class Scenario {
+ public:
+  explicit Scenario(std::uint64_t seed) : dice_(seed), config_(choose_config()), cluster_(config_, ~seed) {}
+
+  std::vector<std::string> run() {
+    const auto first = static_cast<Fault>(dice_.below(static_cast<int>(Fault::count)));
+    start_workers(first);
+    if (first < Fault::odd_call && !dice_.one_in(12)) {
+      inject(first);
+      // Without recovery the first fault ends the job, and a second would only compete for the blame.
+      const Fault limit = config_.recovers() ? Fault::odd_call : Fault::kill;
+      for (int more = dice_.below(3); more > 0; --more)
+        inject(static_cast<Fault>(dice_.below(static_cast<int>(limit))));
+    }
+    for (int round = 0; round < 1000 && !has_ended(); ++round) pass(100ms);
+    judge();
+    return cluster_.violations;
+  }
+
+  [[nodiscard]] const std::string& transcript() const { return cluster_.transcript; }
+
+ private:
+  TrackerConfig choose_config() {
+    TrackerConfig config{
+        .workers = 2 + dice_.below(6), .join_timeout = 12s, .heartbeat_timeout = 2s, .rejoin_timeout = 5s};
+    const int mode = dice_.below(4);
+    config.min_workers = mode == 0 ? 1 : config.workers;
+    config.max_restarts = mode == 1 ? 10 : 0;
+    config.sort_by = dice_.one_in(4) ? SortBy::host : SortBy::task;
+    return config;
+  }
+
+  void start_workers(Fault fault) {
+    const int odd_one = dice_.below(config_.workers);
+    const int step = dice_.below(Program{}.steps);
+    for (int task = 0; task < config_.workers; ++task) {
+      Program program{.task_id = std::to_string(task)};
+      if (task == odd_one && fault >= Fault::odd_call) {
+        suspects_.insert(program.task_id);
+        must_fail_with_ = fault == Fault::abort  ? ErrorCode::aborted
+                          : fault >= Fault::hang ? ErrorCode::timeout
+                                                 : ErrorCode::mismatch;
+        if (fault == Fault::absent) continue;
+        (fault == Fault::odd_call ? program.makes_odd_call_at
+         : fault == Fault::abort  ? program.aborts_at
+         : fault == Fault::hang   ? program.hangs_at
+                                  : program.steps) = step;
+      }
+      workers_.push_back(&cluster_.start(program));
+      pass(dice_.up_to(40ms));
+    }
+  }
+
+  void inject(Fault fault) {
+    pass(dice_.up_to(dice_.one_in(2) ? 300ms : 1500ms));
+    Process& victim = *workers_[static_cast<std::size_t>(dice_.below(config_.workers))];
+    if (cluster_.verdict || victim.has_exited || victim.is_frozen) return;
+    cluster_.transcript += fmt::format("fault {} at task {}\n", static_cast<int>(fault), victim.program.task_id);
+    const bool has_formed = cluster_.status().phase != Phase::gathering;
+    if (fault >= Fault::kill && fault != Fault::tracker_restart) {
+      suspects_.insert(victim.program.task_id);
+      // A worker that is lost before the group forms is only an absent one, and without a restart nothing is shrunk.
+      may_fail_ = may_fail_ || !config_.recovers() || (config_.max_restarts == 0 && !has_formed);
+    }
+    switch (fault) {
+      case Fault::stranger:
+        strangers_.push_back(&cluster_.start({.task_id = victim.program.task_id, .token = "wrong"}));
+        break;
+      case Fault::junk:
+        cluster_.send_junk(dice_.one_in(2) ? wire::Message(wire::Abort{}) : wire::Join{.task_id = "0"});
+        break;
+      case Fault::extra_worker:
+        if (has_formed && !was_resumed_ && suspects_.empty())
+          strangers_.push_back(&cluster_.start({.task_id = "extra"}));
+        break;
+      case Fault::short_pause:
+        pause(victim.is_frozen, config_.heartbeat_timeout / 3);
+        break;
+      case Fault::tracker_pause:
+        pause_tracker();
+        break;
+      case Fault::kill:
+        lose(victim);
+        cluster_.kill(victim);
+        break;
+      case Fault::freeze:
+        lose(victim);
+        victim.is_frozen = true;
+        break;
+      case Fault::freeze_and_wake:
+        lose(victim);
+        pause(victim.is_frozen, 2 * config_.heartbeat_timeout);
+        break;
+      case Fault::isolate:
+        lose(victim);
+        cluster_.isolate(victim);
+        break;
+      case Fault::tracker_restart:
+        restart_tracker();
+        break;
+      default:
+        break_link(victim, fault == Fault::silent_link);
+    }
+  }
+
+  void pause(bool& is_frozen, Duration duration) {
+    is_frozen = true;
+    pass(duration);
+    is_frozen = false;
+    pass(200ms);
+  }
+
+  void pause_tracker() {
+    // Workers that need a paused tracker rightly give up on it, or name a failure by themselves.
+    if (suspects_.empty()) pause(cluster_.is_tracker_frozen, config_.heartbeat_timeout * 3 / 2);
+  }
+
+  void lose(const Process& victim) {
+    victims_.insert(&victim);
+    may_fail_ = may_fail_ || std::ssize(victims_) >= config_.workers;
+  }
+
+  void break_link(const Process& victim, bool silently) {
+    may_fail_ = may_fail_ || cluster_.status().phase != Phase::running;
+    if (const Process* other = cluster_.break_a_link(victim, silently)) suspects_.insert(other->program.task_id);
+  }
+
+  void restart_tracker() {
+    const auto is_running = [](const Process* each) { return each->step > 0 && !each->is_leaving; };
+    // Without recovery, a worker may leave while there is no tracker to witness it.
+    if (!config_.recovers() || !std::ranges::any_of(workers_, is_running)) return;
+    was_resumed_ = true;
+    cluster_.kill_tracker();
+    pass(dice_.up_to(1s));
+    cluster_.start_tracker(true);
+  }
+
+  /// Lets time pass, with a launcher that replaces lost workers.
+  void pass(Duration duration) {
+    cluster_.advance(duration);
+    if (config_.max_restarts == 0 || cluster_.verdict) return;
+    for (Process*& worker : workers_) {
+      if (victims_.contains(worker) && (worker->has_exited || dice_.one_in(8)))
+        worker = &cluster_.start(worker->program);
+    }
+  }
+
+  [[nodiscard]] bool has_ended() const {
+    const auto is_done = [](const Process& each) { return each.has_exited || each.is_frozen; };
+    return cluster_.verdict && std::ranges::all_of(cluster_.processes, is_done);
+  }
+
+  void expect(bool holds, const std::string& otherwise) {
+    if (!holds) cluster_.violations.push_back(otherwise);
+  }
+
+  void judge() {
+    expect(has_ended(), "the job never ended");
+    if (!has_ended()) return;
+    const std::optional<Failure>& failure = *cluster_.verdict;
+    // A restarted tracker forms nothing without a majority, and cannot know who finished before it came.
+    const bool may_fail = may_fail_ || must_fail_with_ || (was_resumed_ && 2 * std::ssize(victims_) >= config_.workers);
+    expect(!failure || may_fail, "the job failed although it should have succeeded");
+    expect(!must_fail_with_ || (failure && failure->code == *must_fail_with_), "the verdict has the wrong code");
+    if (failure && !was_resumed_) judge_culprit(*failure);
+    for (const Process* stranger : strangers_) expect(stranger->error && stranger->step == 0, "a stranger got in");
+    for (const Process& each : cluster_.processes) {
+      if (victims_.contains(&each) || std::ranges::count(strangers_, &each) > 0) continue;
+      const std::string name = "task " + each.program.task_id;
+      const bool was_not_needed = each.error && each.error->code == ErrorCode::refused && each.generation < 0;
+      if (each.has_succeeded) expect(each.step >= each.program.steps, name + " succeeded without doing its work");
+      if (!failure) expect(each.has_succeeded || was_not_needed, name + " failed in a job that succeeded");
+      if (failure && each.error && !was_resumed_ && !was_not_needed) {
+        expect(each.error == failure, name + " reports another cause: " + each.error->message);
+      }
+    }
+  }
+
+  void judge_culprit(const Failure& failure) {
+    if (suspects_.contains(failure.task_id)) return;
+    // While only two ranks have entered a call, either may be the odd one, and both are named.
+    const bool is_a_tie = failure.code == ErrorCode::mismatch &&
+                          failure.message.find(" more as ") == std::string::npos &&
+                          failure.message.find("task " + in_quotes(*suspects_.begin())) != std::string::npos;
+    expect(is_a_tie, "an innocent worker was blamed: " + failure.message);
+  }
+
+  Dice dice_;
+  TrackerConfig config_;
+  Cluster cluster_;
+  /// The newest process of each task.
+  std::vector<Process*> workers_;
+  std::vector<const Process*> strangers_;
+  std::set<const Process*> victims_;
+  std::set<std::string> suspects_;
+  std::optional<ErrorCode> must_fail_with_;
+  bool may_fail_ = false;
+  bool was_resumed_ = false;
+};
+
+std::uint64_t number_from(const char* variable, std::uint64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? otherwise : std::stoull(text);
+}
+
+TEST_CASE("random faults keep the invariants") {
+  const std::uint64_t first = number_from("SIM_SEED", 0);
+  const std::uint64_t count = number_from("SIM_SEEDS", std::getenv("SIM_SEED") == nullptr ? 2000 : 1);
+  int failures = 0;
+  for (std::uint64_t seed = first; seed < first + count && failures < 8; ++seed) {
+    Scenario scenario(seed);
+    const std::vector<std::string> violations = scenario.run();
+    CHECK_MESSAGE(violations.empty(),
+                  fmt::format("{}; replay with SIM_SEED={}\n{}", violations.front(), seed, scenario.transcript()));
+    failures += violations.empty() ? 0 : 1;
+  }
+}
+
+}  // namespace
+}  // namespace rallypoint::sim
