@@ -64,7 +64,8 @@ void Session::on_goodbye(const wire::Goodbye& goodbye) {
 
 void Session::on_verdict(const wire::Failed& failed) {
   if (stage_ == Stage::left) return;
-  untold_.reset();
+  // A tracker that replaces this one would otherwise carry on with the generation.
+  if (failed.can_rejoin) untold_ = wire::Abort{failed.generation, failed.cause};
   // Our own abort is still on its way, and will end the job.
   if (failed.can_rejoin && guess_ && guess_->code == ErrorCode::aborted) return;
   if (stage_ == Stage::failed && failed.can_rejoin) return;

@@ -148,7 +148,7 @@ class Session {
   std::optional<std::string> nccl_id_;
   /// What we are waiting for the tracker to answer. It is sent again on each new connection.
   std::optional<wire::Message> request_;
-  /// A failure that we declared ourselves, and that the tracker may not know of.
+  /// Why our generation ended, for a tracker that may not know.
   std::optional<wire::Abort> untold_;
   std::optional<Failure> guess_;
   Instant answer_deadline_ = never;
