@@ -174,7 +174,13 @@ class Scenario {
 
   /// Lets time pass, with a launcher that replaces lost workers.
   void pass(Duration duration) {
-    cluster_.advance(duration);
+    for (; duration > 0ms; duration -= 200ms) {
+      cluster_.advance(std::min<Duration>(duration, 200ms));
+      replace_the_lost();
+    }
+  }
+
+  void replace_the_lost() {
     if (config_.max_restarts == 0 || cluster_.verdict) return;
     for (Process*& worker : workers_) {
       if (victims_.contains(worker) && (worker->has_exited || dice_.one_in(8)))
