@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <rallypoint/tracker.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
 #include <list>

@@ -20,6 +20,8 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
   if (Member* member = roster_.find(from)) {
     member->last_heard = now;
     on_member_message(*member, message, now);
+    // Between generations `advance` looks at every member, and a heartbeat gives it nothing new.
+    if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
   } else if (std::ranges::any_of(rivals_, [&](const auto& rival) { return rival.second.connection == from; })) {
     if (std::holds_alternative<wire::Heartbeat>(message)) out_.send(from, wire::Probe{});
   } else if (const std::optional<wire::Nonces> nonces = admission_.receive(from, message)) {
