@@ -102,7 +102,8 @@ struct ServerOptions : Options {
   int calls_per_connection = 0;
   /// Each connection gets an HTTP/2 ping this often, which even an idle client answers.
   Duration ping_period{};
-  /// Called on the server's threads, several at once.
+  // Each call gets both, on the server's threads: when its request begins to arrive, and when that has ended.
+  std::function<void(const Origin&)> on_begin{};
   std::function<void(const Origin&, Message, Respond)> on_call{};
   int threads = 1;
 };

@@ -78,10 +78,18 @@ void Doorway::evict_a_stranger(std::size_t if_at_least) {
   links_.erase(oldest);
 }
 
-std::optional<Address> Doorway::find(std::string_view peer) const {
-  const Address address = parse_peer(peer);
+void Doorway::begin_request(std::string_view peer) {
   const std::lock_guard lock(mutex_);
-  return std::ranges::find(links_, address, &Link::peer) != links_.end() ? std::optional(address) : std::nullopt;
+  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
+  if (link != links_.end()) ++link->requests_arriving;
+}
+
+std::optional<Address> Doorway::end_request(std::string_view peer) {
+  const std::lock_guard lock(mutex_);
+  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
+  if (link == links_.end()) return {};
+  --link->requests_arriving;
+  return link->peer;
 }
 
 void Doorway::keep(const Address& connection) {
@@ -96,7 +104,7 @@ Doorway::Changes Doorway::look() {
     pollfd hang_up{link.socket.get(), POLLRDHUP, 0};
     tcp_info state{};
     socklen_t size = sizeof state;
-    if (poll(&hang_up, 1, 0) > 0) {
+    if (link.requests_arriving <= 0 && poll(&hang_up, 1, 0) > 0) {
       changes.closed.push_back(link.peer);
       link.socket = {};
     } else if (link.is_kept && getsockopt(link.socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size) == 0 &&

@@ -31,8 +31,11 @@ class Doorway {
   [[nodiscard]] const Address& address() const { return address_; }
 
   // These are safe from any thread.
-  /// The open connection that gRPC calls `peer`.
-  [[nodiscard]] std::optional<Address> find(std::string_view peer) const;
+  /// The closing of the connection that gRPC calls `peer` is not reported until the request has ended. Otherwise a
+  /// stock client whose last request was turned down could seem to have finished.
+  void begin_request(std::string_view peer);
+  /// Gives the connection, unless it has closed.
+  std::optional<Address> end_request(std::string_view peer);
   /// It holds a rank, so it no longer makes way for newcomers.
   void keep(const Address& connection);
   Changes look();
@@ -49,6 +52,7 @@ class Doorway {
     Address peer;
     Descriptor socket;
     bool is_kept = false;
+    int requests_arriving = 0;
     std::uint64_t bytes_received = 0;
   };
 
@@ -62,7 +66,7 @@ class Doorway {
   std::list<Listener> listeners_;
   Address address_;
   bool has_complained_ = false;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   /// Oldest first.
   std::vector<Link> links_;
 };

@@ -85,6 +85,7 @@ class FederatedService final : public Service {
     options.ping_period = federation_.heartbeat_period();
     options.threads =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, std::min(config.workers, 16));
+    options.on_begin = [this](const rpc::Origin& origin) { doorway_->begin_request(origin.peer); };
     options.on_call = std::bind_front(&FederatedService::on_call, this);
     return options;
   }
@@ -102,7 +103,7 @@ class FederatedService final : public Service {
     bool is_connected = false;
     // Under the lock, so that no rank goes to a connection whose closing has been dealt with.
     update([&](Instant now) {
-      const std::optional<Address> connection = doorway_->find(origin.peer);
+      const std::optional<Address> connection = doorway_->end_request(origin.peer);
       is_connected = connection.has_value();
       if (!is_connected) return;
       federation_.on_call({*connection, origin.names}, std::move(message), respond, now);

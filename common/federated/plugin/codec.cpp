@@ -90,7 +90,7 @@ grpc::ByteBuffer encode_request(Message message) {
                       std::make_shared<const std::string>(std::move(message.payload)));
 }
 
-std::optional<Message> decode_request(Method method, grpc::ByteBuffer& bytes) {
+std::optional<Message> decode_request(Method method, grpc::ByteBuffer& bytes) try {
   return with_request(method, [&](auto request) -> std::optional<Message> {
     if (!parse_into(request, bytes)) return {};
     Message message{.method = method, .rank = request.rank(), .details = std::move(*request.mutable_details())};
@@ -105,6 +105,8 @@ std::optional<Message> decode_request(Method method, grpc::ByteBuffer& bytes) {
     }
     return message;
   });
+} catch (const std::bad_alloc&) {
+  return {};
 }
 
 // Every reply is one field of bytes with the same number, so one type serves for all.

@@ -102,7 +102,7 @@ class GrpcClient final : public Client {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(const ServerOptions& options) : on_call_(options.on_call) {
+  explicit GrpcServer(const ServerOptions& options) : options_(options) {
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.calls_per_connection);
@@ -158,17 +158,9 @@ class GrpcServer final : public Server {
       stream.WriteAndFinish(encode_reply(answer.payload), {}, grpc::Status::OK, this);
     }
 
-    [[nodiscard]] Origin origin() const {
-      Origin origin{context.peer()};
-      for (const char* property : {GRPC_X509_CN_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
-        for (const grpc::string_ref& name : context.auth_context()->FindPropertyValues(property)) {
-          origin.names.emplace_back(name.data(), name.size());
-        }
-      }
-      return origin;
-    }
-
     Stage stage = Stage::expected;
+    Method method{};
+    Origin origin;
     grpc::GenericServerContext context;
     grpc::GenericServerAsyncReaderWriter stream{&context};
     grpc::ByteBuffer request;
@@ -181,6 +173,16 @@ class GrpcServer final : public Server {
     tls.pem_root_certs = pem.trusted;
     tls.pem_key_cert_pairs.push_back({pem.key, pem.certificate});
     return grpc::SslServerCredentials(tls);
+  }
+
+  static Origin origin_of(const grpc::ServerContext& context) {
+    Origin origin{context.peer()};
+    for (const char* property : {GRPC_X509_CN_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
+      for (const grpc::string_ref& name : context.auth_context()->FindPropertyValues(property)) {
+        origin.names.emplace_back(name.data(), name.size());
+      }
+    }
+    return origin;
   }
 
   void expect_call() {
@@ -199,8 +201,7 @@ class GrpcServer final : public Server {
         dispatch(*exchange, ok);
       } else if (exchange->stage == Exchange::Stage::expected && ok) {
         expect_call();
-        exchange->stage = Exchange::Stage::reading;
-        exchange->stream.Read(&exchange->request, exchange);
+        begin_reading(*exchange);
       } else {
         delete exchange;
         const std::lock_guard lock(mutex_);
@@ -209,21 +210,25 @@ class GrpcServer final : public Server {
     }
   }
 
-  void dispatch(Exchange& exchange, bool has_request) {
+  void begin_reading(Exchange& exchange) {
     const std::optional<Method> method = find_method(exchange.context.method());
     if (!method) return exchange.finish({grpc::UNIMPLEMENTED, "this server has no such method"});
-    std::optional<Message> message;
-    try {
-      if (has_request) message = decode_request(*method, exchange.request);
-    } catch (const std::bad_alloc&) {
-      return exchange.finish({grpc::RESOURCE_EXHAUSTED, "the server is out of memory"});
-    }
-    exchange.request.Clear();
-    if (!message) message = Message{.method = *method, .is_readable = false};
-    on_call_(exchange.origin(), std::move(*message), [&exchange](const Answer& answer) { exchange.respond(answer); });
+    exchange.method = *method;
+    exchange.origin = origin_of(exchange.context);
+    exchange.stage = Exchange::Stage::reading;
+    options_.on_begin(exchange.origin);
+    exchange.stream.Read(&exchange.request, &exchange);
   }
 
-  std::function<void(const Origin&, Message, Respond)> on_call_;
+  void dispatch(Exchange& exchange, bool has_request) {
+    std::optional<Message> message = has_request ? decode_request(exchange.method, exchange.request) : std::nullopt;
+    exchange.request.Clear();
+    if (!message) message = Message{.method = exchange.method, .is_readable = false};
+    options_.on_call(exchange.origin, std::move(*message),
+                     [&exchange](const Answer& answer) { exchange.respond(answer); });
+  }
+
+  const ServerOptions options_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
