@@ -182,22 +182,22 @@ class Script {
 };
 
 /// Buffers are freed after the error is printed, which would block if NCCL had not been aborted by then.
-bool run_rank(rallypoint::WorkerSettings settings, const std::vector<std::string>& steps) try {
+bool run_rank(rallypoint::WorkerSettings settings, const std::vector<std::string>& steps) {
   settings.interrupted = [] { return interrupt_requested.load(); };
-  auto comm = rallypoint::Communicator::join(settings);
-  Script script(comm);
+  std::optional<rallypoint::Communicator> comm;
+  std::optional<Script> script;
   try {
-    for (const std::string& step : steps) script.take(step);
-    comm.leave();
+    script.emplace(comm.emplace(rallypoint::Communicator::join(settings)));
+    for (const std::string& step : steps) script->take(step);
+    comm->leave();
     say("left");
     return true;
   } catch (const rallypoint::Error& error) {
     say(fmt::format("error {} rank={} other={}: {}", to_string(error.code()), error.rank().value_or(-1),
                     error.other_rank().value_or(-1), error.what()));
-    return false;
+  } catch (const std::exception& error) {
+    say(fmt::format("wrong: {}", error.what()));
   }
-} catch (const std::exception& error) {
-  say(fmt::format("wrong: {}", error.what()));
   return false;
 }
 

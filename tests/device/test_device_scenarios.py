@@ -229,7 +229,9 @@ def test_bench_measures_device_buffers(processes, path):
     done = run_command(
         processes, "bench", "-n", 2, "--device", "cuda", "--json", "--sizes", "8,64K", "--seconds", 0.02, path=path
     )
-    assert json.loads(done.stdout)
+    report = json.loads(done.stdout)
+    assert report["device"] == "cuda"
+    assert [result["bytes"] for result in report["results"]] == [8, 65536]
 
 
 @BOTH_PATHS
