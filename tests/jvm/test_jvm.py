@@ -72,7 +72,11 @@ def test_a_java_tracker_serves_cpp_python_and_java_in_one_group(processes, java)
 def test_a_spark_barrier_job_runs_on_the_jars_that_pyspark_ships(processes, isolated, jar, tmp_path):
     import pyspark
 
-    spark, job = Path(pyspark.__file__).parent, tmp_path / "job.jar"
+    # A local cluster writes its executors' files under SPARK_HOME, so it gets one of its own.
+    spark, job = tmp_path, tmp_path / "job.jar"
+    for part in ("bin", "jars"):
+        (spark / part).symlink_to(Path(pyspark.__file__).parent / part)
+    (spark / "RELEASE").touch()
     source = SOURCE_DIR / "examples/java/SparkMean.java"
     processes.run("javac", "-proc:none", "-cp", f"{jar}:{spark}/jars/*", "-d", tmp_path / "classes", source)
     processes.run("jar", "--create", "--file", job, "-C", tmp_path / "classes", ".")
@@ -81,7 +85,6 @@ def test_a_spark_barrier_job_runs_on_the_jars_that_pyspark_ships(processes, isol
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_HOSTNAME": "localhost",
         "SPARK_LOCAL_DIRS": tmp_path,
-        "SPARK_SCALA_VERSION": next(spark.glob("jars/spark-core_*")).name.split("_")[1].split("-")[0],
     }
     options = ["--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false", "--jars", jar]
     submit = [spark / "bin/spark-submit", *options, "--class", "SparkMean", job, 2]
