@@ -105,7 +105,7 @@ def overhead():
         with Processes() as processes:
             workers = Job(processes, 2, **settings).form()
             start = together(workers, "repeat", calls=1000)[0]["time"]
-            return together(workers, "repeat", calls=100_000)[0]["time"] - start
+            return together(workers, "repeat", calls=50_000)[0]["time"] - start
 
     ratios = sorted(seconds(max_restarts=1) / seconds() for _ in range(15))
     spread = f"median {statistics.median(ratios):.2f}, quartiles {ratios[3]:.2f} and {ratios[11]:.2f}"
