@@ -77,8 +77,8 @@ struct Join {
   bool shared_memory = true;
   Duration timeout = forever;
   std::optional<History> history{};
-  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, first_cpu, shared_memory,
-            timeout, history)
+  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, first_cpu,
+            shared_memory, timeout, history)
 };
 
 /// A launcher's answer to the challenge, in place of Join.

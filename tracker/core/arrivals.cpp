@@ -91,7 +91,7 @@ void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) 
 }
 
 std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
-  const std::string full =
+  std::string full =
       fmt::format("the job already has its {} workers; start fewer, or raise `workers` (-n)", config_.workers);
   if (phase_ == Phase::gathering) return {};
   // The places of the lost are not known yet, so there may be a fresh worker for each old one.
