@@ -13,8 +13,8 @@ BUILD_TIME = 1500
 pytestmark = pytest.mark.timeout(2 * BUILD_TIME)
 
 JOB = "import rallypoint as rp; print('sum', rp.join().allreduce(1))"
-# Each route unpacks the sources somewhere else. With these, ccache sees the same build every time.
-BUILD_OPTIONS = ["-Cbuild-dir=build", "-Ccompile-args=-j2"]
+# Each route unpacks the sources somewhere else. With this, ccache sees the same build every time.
+BUILD_OPTIONS = ["-Cbuild-dir=build"]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import pyspark
 import pytest
 from pyspark.sql import SparkSession
 
@@ -13,13 +14,13 @@ from support import BUILD_DIR
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    import pyspark
-
     home = tmp_path_factory.mktemp("spark")  # A local cluster writes its executors' files under SPARK_HOME.
     for part in ("bin", "jars", "python"):
         (home / part).symlink_to(os.path.join(pyspark.__path__[0], part))
     (home / "RELEASE").touch()
     os.environ.update(SPARK_HOME=str(home), SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    # These JVMs live too briefly to repay the optimising compiler.
+    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     settings = {
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
