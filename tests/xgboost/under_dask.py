@@ -1,6 +1,4 @@
-"""Trains with xgboost.dask before, under and after `use_in_dask`."""
-
-import logging
+"""Trains with xgboost.dask under `use_in_dask` and after it."""
 
 import dask.array
 import numpy as np
@@ -23,10 +21,8 @@ def train(client):
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        stock = train(client)
         with use_in_dask(client, log_level="info"):
-            assert train(client) == stock
-        assert train(client) == stock
+            ours = train(client)
+        assert train(client) == ours

@@ -1,37 +1,46 @@
-"""Fits with xgboost.spark under `use_in_spark`, through a retry, and after it."""
+"""Fits with xgboost.spark under `use_in_spark` and after it, then has Spark retry a stage of XGBoost workers."""
 
-import logging
 import os
 import signal
 
 import numpy as np
-import xgboost
 from pyspark import BarrierTaskContext
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
+from xgboost import collective
 from xgboost.spark import SparkXGBRegressor
 
-from rallypoint.xgboost import use_in_spark
+from rallypoint.xgboost import RabitTracker, use_in_spark
 
 
-class DieInTheFirstAttempt(xgboost.callback.TrainingCallback):
-    def after_iteration(self, model, epoch, evals_log):
+def fit(frame):
+    return SparkXGBRegressor(num_workers=2, n_estimators=3, max_depth=3).fit(frame).get_booster().get_dump()
+
+
+def sum_through_a_retry(spark):
+    tracker = RabitTracker(2, "127.0.0.1", sortby="task", log_level="info")
+    args = tracker.worker_args()
+
+    def work(_):
         task = BarrierTaskContext.get()
-        if (task.partitionId(), task.attemptNumber(), epoch) == (1, 0, 1):
-            os.kill(os.getpid(), signal.SIGKILL)
-        return False
+        with collective.CommunicatorContext(**args, dmlc_task_id=str(task.partitionId())):
+            if (task.partitionId(), task.attemptNumber()) == (1, 0):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return collective.allreduce(np.array([task.partitionId() + 1]), collective.Op.SUM).tolist()
+
+    # Spark retries a barrier stage only if a shuffle follows it, which is not so in xgboost.spark.
+    sums = spark.sparkContext.parallelize(range(2), 2).barrier().mapPartitions(work).repartition(1).collect()
+    tracker.wait_for()
+    return sums
 
 
-def fit(frame, **options):
-    model = SparkXGBRegressor(num_workers=2, n_estimators=3, max_depth=3, **options).fit(frame)
-    return model.get_booster().get_dump()
-
-
-logging.basicConfig(level=logging.INFO)
 builder = SparkSession.builder.master("local-cluster[2,1,1024]").config("spark.ui.enabled", "false")
-with builder.config("spark.driver.host", "127.0.0.1").getOrCreate() as spark:
+with builder.config("spark.driver.host", "127.0.0.1").getOrCreate() as session:
     rows = np.random.default_rng(0).normal(size=(1000, 4))
-    frame = spark.createDataFrame([(Vectors.dense(row), float(row[0] * row[1])) for row in rows], ["features", "label"])
+    data = session.createDataFrame(
+        [(Vectors.dense(row), float(row[0] * row[1])) for row in rows], ["features", "label"]
+    )
     with use_in_spark(log_level="info"):
-        retried = fit(frame, callbacks=[DieInTheFirstAttempt()])
-    assert fit(frame) == retried
+        ours = fit(data)
+    assert fit(data) == ours
+    assert sum_through_a_retry(session) == [3, 3]

@@ -143,8 +143,7 @@ def use_in_spark(**settings: Any) -> contextlib.ExitStack:
     That is the driver's default from XGBoost 3.0 (`launch_tracker_on_driver`). To go back to XGBoost's own, call
     `close()` on the result, or use it in a `with` statement.
     """
-    # Before it retries a stage, Spark may have to find new executors and compute their input again.
-    _rebind("xgboost.spark.utils", {"rejoin_timeout": 1800, **settings})
+    _rebind("xgboost.spark.utils", settings)
     undo = contextlib.ExitStack()
     undo.callback(_rebind, "xgboost.spark.utils", None)
     return undo
