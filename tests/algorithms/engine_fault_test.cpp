@@ -149,8 +149,7 @@ TEST_CASE("a host that cannot share memory says why, and falls back to its links
 }
 
 TEST_CASE("a rank stops spinning while that does not pay, and starts again when it does") {
-  CHECK(Patience(/*crowded=*/true).spins() == 0);
-  Patience patience(/*crowded=*/false);
+  Patience patience;
   const int at_first = patience.spins();
   for (int i = 0; i < 50; ++i) patience.spin_failed();
   CHECK(patience.spins() < at_first / 10);
@@ -159,7 +158,7 @@ TEST_CASE("a rank stops spinning while that does not pay, and starts again when 
 }
 
 TEST_CASE("beside a busy stranger, yields lose a small share of the time, and resume when it has gone") {
-  Patience patience(/*crowded=*/true);
+  Patience patience;
   Instant now{};
   Duration lost{};
   while (now < Instant(10s)) {
@@ -174,7 +173,7 @@ TEST_CASE("beside a busy stranger, yields lose a small share of the time, and re
 }
 
 TEST_CASE("long waits make a rank sleep sooner, and short ones later") {
-  Patience patience(/*crowded=*/true);
+  Patience patience;
   const int at_first = patience.yields({});
   patience.slept(20ms);
   CHECK(patience.yields({}) < at_first);

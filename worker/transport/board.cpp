@@ -1,6 +1,7 @@
 #include "worker/transport/board.hpp"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,10 @@ namespace {
 
 /// CPUs fetch cache lines in pairs.
 constexpr std::size_t line_pair_bytes = 128;
+
+/// Large buffers begin a few bytes into a page. If the slots began on one, memcpy to such a buffer would meet a case in
+/// which AMD's `rep movsb` is several times slower.
+constexpr std::size_t slot_skew = 2048;
 
 constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) / 4096 * 4096; }
 
@@ -56,6 +61,8 @@ struct alignas(line_pair_bytes) Board::Note {
 struct Board::Commons {
   /// One for even rounds and one for odd.
   std::array<Bell, 2> bells;
+  /// Where each member last ran.
+  std::array<std::atomic<int>, most_members> cpus;
   /// One more than the rank of each member that has left.
   std::array<std::atomic<int>, most_members> departed;
   /// The first member to fail writes its cause, and then the size.
@@ -66,13 +73,14 @@ struct Board::Commons {
 };
 
 std::size_t Board::bytes_for(int members) {
-  return in_whole_pages(sizeof(Commons)) + in_whole_pages(2 * sizeof(Note) * members) + 2 * slot_bytes * members;
+  return in_whole_pages(sizeof(Commons)) + in_whole_pages(2 * sizeof(Note) * members + slot_skew) +
+         2 * slot_bytes * members;
 }
 
 Board::Board(std::byte* memory, int members, int self, Caller& caller)
     : commons_(reinterpret_cast<Commons*>(memory)),
       notes_(reinterpret_cast<Note*>(memory + in_whole_pages(sizeof(Commons)))),
-      slots_(memory + bytes_for(members) - 2 * slot_bytes * members),
+      slots_(memory + bytes_for(members) - 2 * slot_bytes * members - slot_skew),
       members_(members),
       self_(self),
       caller_(caller) {}
@@ -85,6 +93,17 @@ Board::Slots Board::next_slots(std::size_t bytes) {
   if (bytes <= note_bytes) return {.first = note(round_ + 1, 0).slot.data(), .stride = sizeof(Note)};
   second_slots_ = !second_slots_;
   return {.first = slots_ + (second_slots_ ? slot_bytes * members_ : 0), .stride = slot_bytes};
+}
+
+bool Board::is_in_the_way() {
+  const int cpu = sched_getcpu();
+  std::atomic<int>& published = commons_->cpus[self_];
+  if (published.load(std::memory_order_relaxed) != cpu) published.store(cpu, std::memory_order_relaxed);
+  for (int member = 0; member < members_; ++member) {
+    if (member == self_) continue;
+    if (commons_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_come(member)) return true;
+  }
+  return false;
 }
 
 void Board::meet() {
@@ -103,7 +122,7 @@ void Board::meet() {
     }
     return true;
   };
-  if (!caller_.waiter.spin_until(all_have_come)) {
+  if (is_in_the_way() || !caller_.waiter.spin_until(all_have_come)) {
     caller_.waiter.wait_until(all_have_come, [this](Duration limit) { sleep(limit); });
   }
   commons_->bells[round_ % 2].ring();

@@ -48,6 +48,8 @@ class Board {
 
   [[nodiscard]] Note& note(std::uint32_t round, int member) const;
   [[nodiscard]] bool has_come(int member) const;
+  /// Whether a member that we wait for needs our CPU, so that spinning would only delay it.
+  bool is_in_the_way();
   void sleep(Duration limit) const;
   void check_departures() const;
 

@@ -12,10 +12,8 @@ namespace rallypoint {
 /// would hand a whole time slice to a stranger.
 class Patience {
  public:
-  explicit Patience(bool crowded) : most_spins_(crowded ? 0 : 256), spins_(most_spins_) {}
-
   [[nodiscard]] int spins() const { return spins_; }
-  void spin_succeeded() { spins_ = std::min(most_spins_, spins_ + 8); }
+  void spin_succeeded() { spins_ = std::min(most_spins, spins_ + 8); }
   void spin_failed() { spins_ -= spins_ / 8; }
 
   /// How often a wait may yield before it sleeps.
@@ -36,6 +34,7 @@ class Patience {
   void slept(Duration took) { yields_ = std::clamp(took < short_sleep ? 2 * yields_ : yields_ / 2, 16, most_yields); }
 
  private:
+  static constexpr int most_spins = 256;
   static constexpr int most_yields = 512;
   static constexpr int enough_quick_yields = 32;
   static constexpr Duration time_slice = std::chrono::milliseconds(1);
@@ -43,8 +42,7 @@ class Patience {
   static constexpr Duration shortest_pause = std::chrono::milliseconds(1);
   static constexpr Duration longest_pause = std::chrono::milliseconds(500);
 
-  int most_spins_;
-  int spins_;
+  int spins_ = most_spins;
   int yields_ = most_yields / 8;
   int quick_yields_ = enough_quick_yields;
   Duration pause_ = shortest_pause;

@@ -28,7 +28,7 @@ class SocketEngine final : public Engine {
       : placement_(placement),
         watch_(std::move(watch)),
         log_(log),
-        caller_{.rank = placement.rank, .waiter = Waiter([this] { keep_watch(); }, placement.local.shape.crowded())},
+        caller_{.rank = placement.rank, .waiter = Waiter([this] { keep_watch(); })},
         alarm_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
     if (!alarm_) raise_system("cannot create an eventfd", errno);
     for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));

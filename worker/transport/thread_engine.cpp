@@ -35,7 +35,7 @@ class ThreadEngine final : public Engine {
  public:
   ThreadEngine(std::shared_ptr<ThreadGroup> group, const Placement& placement, Watch watch)
       : group_(std::move(group)),
-        caller_{.rank = placement.rank, .waiter = Waiter(std::move(watch), placement.local.shape.crowded())},
+        caller_{.rank = placement.rank, .waiter = Waiter(std::move(watch))},
         teams_(group_->memory(), placement, caller_),
         hierarchy_(placement, teams_.take_levels()) {}
 

@@ -7,7 +7,7 @@
 
 namespace rallypoint {
 
-Waiter::Waiter(Watch watch, bool crowded) : watch_(std::move(watch)), patience_(crowded) {}
+Waiter::Waiter(Watch watch) : watch_(std::move(watch)) {}
 
 void Waiter::start_clock() {
   now_ = std::chrono::steady_clock::now();

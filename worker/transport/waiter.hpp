@@ -23,7 +23,7 @@ class Tally {
 /// Does all of one rank's waiting, as its `Patience` advises, and calls its `Watch` on time.
 class Waiter {
  public:
-  Waiter(Watch watch, bool crowded);
+  explicit Waiter(Watch watch);
 
   void begin_call() {
     next_watch_ = {};

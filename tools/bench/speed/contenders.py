@@ -39,10 +39,13 @@ class Launch:
 def running(
     launch: Launch, output: int = subprocess.PIPE, keep_open: Sequence[int] = (), stdin: int = subprocess.DEVNULL
 ) -> Iterator[subprocess.Popen[str]]:
-    """Whatever of the process's group still runs at the end of the block is killed."""
+    """Whatever of the process's group still runs at the end of the block is killed.
+
+    It stays in our session: Linux may schedule each session as one, and a yield would then not reach the other ranks.
+    """
     env = {**os.environ, **launch.env}
     with subprocess.Popen(
-        launch.command, env=env, stdin=stdin, stdout=output, text=True, pass_fds=keep_open, start_new_session=True
+        launch.command, env=env, stdin=stdin, stdout=output, text=True, pass_fds=keep_open, process_group=0
     ) as process:
         try:
             yield process
