@@ -17,8 +17,10 @@ struct LinkTraffic {
   std::uint64_t received = 0;
   /// This end is asleep until more arrives on this link.
   bool awaited = false;
+  /// The rank has more to send, and the socket takes no more.
+  bool blocked = false;
 
-  RP_FIELDS(peer, sent, received, awaited)
+  RP_FIELDS(peer, sent, received, awaited, blocked)
 };
 
 /// What a worker is doing, as it tells the tracker.

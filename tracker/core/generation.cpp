@@ -18,9 +18,10 @@ bool is_about_a_link(const wire::Trouble& trouble) {
   return trouble.kind == TroubleKind::link_broken || trouble.kind == TroubleKind::unreachable;
 }
 
-std::uint64_t bytes_sent_to(const Member& sender, int receiver) {
+/// Where only the acknowledgements are lost, all that was sent has arrived, and yet the sender can send no more.
+bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
   const auto link = std::ranges::find(sender.activity.links, receiver, &LinkTraffic::peer);
-  return link == sender.activity.links.end() ? 0 : link->sent;
+  return link != sender.activity.links.end() && (link->sent > received || (link->blocked && link->sent == received));
 }
 
 }  // namespace
@@ -206,7 +207,7 @@ void Generation::look_for_silent_links(Instant now) {
     if (!receiver->stalled) continue;
     for (const LinkTraffic& link : receiver->activity.links) {
       if (!link.awaited || link.peer < 0 || link.peer >= size()) continue;
-      if (bytes_sent_to(at(link.peer), *receiver->rank) <= link.received) continue;
+      if (!has_more_for(at(link.peer), *receiver->rank, link.received)) continue;
       const std::pair ends(*receiver->rank, link.peer);
       const auto known = debts_.find(ends);
       const bool is_old = known != debts_.end() && known->second.received == link.received;

@@ -51,6 +51,7 @@ int Link::write_some(bool& moved) {
   const msghdr message = message_of(pieces);
   const ssize_t result = sendmsg(socket(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
   moved = result > 0;
+  blocked_.store(!moved, std::memory_order_relaxed);
   if (!moved) return would_block(errno) ? 0 : errno;
   const auto written = static_cast<std::size_t>(result);
   const std::size_t of_header = std::min(written, header_unsent_);
@@ -168,7 +169,8 @@ LinkTraffic Link::traffic() const {
   return {.peer = rank_,
           .sent = sent_.total(),
           .received = received_.total(),
-          .awaited = awaited_.load(std::memory_order_relaxed)};
+          .awaited = awaited_.load(std::memory_order_relaxed),
+          .blocked = blocked_.load(std::memory_order_relaxed)};
 }
 
 }  // namespace rallypoint

@@ -92,6 +92,7 @@ class Link {
   Tally sent_;
   Tally received_;
   std::atomic<bool> awaited_{};
+  std::atomic<bool> blocked_{};
 };
 
 }  // namespace rallypoint
