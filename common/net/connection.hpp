@@ -34,6 +34,7 @@ class Connection {
   void read_now();
 
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  [[nodiscard]] std::size_t backlog() const { return unsent_.size(); }
   /// Gives the socket up; no handler runs after this.
   Descriptor release();
 

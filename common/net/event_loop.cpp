@@ -73,7 +73,6 @@ void EventLoop::stop() noexcept {
 void EventLoop::post(Callback callback) { asio::post(state_->context, std::move(callback)); }
 
 void EventLoop::call(const Callback& callback) {
-  // A log sink runs on this thread, and may well ask for the status.
   if (state_->context.get_executor().running_in_this_thread()) return callback();
   const auto task = std::make_shared<std::packaged_task<void()>>(std::cref(callback));
   std::future<void> done = task->get_future();

@@ -222,9 +222,13 @@ def test_a_worker_that_prints_to_a_frozen_tracker_stays_small_and_computes_on(ne
     talker, _ = job.form()
     freeze(job.tracker)
     talker.do("print", text="x" * MESSAGE_BYTES, times=64 * MIB // MESSAGE_BYTES)
-    talker.expect("lost the tracker.*did not read")
+    talker.expect("^rallypoint: xxx")
     together(job.workers, "loop", calls=5)
     assert is_sanitized(talker.pid) or resident_mib(talker.pid, "VmHWM") < 50
+
+    job.tracker.signal(signal.SIGCONT)
+    together(job.workers, "leave")
+    assert job.tracker.wait() == 0
 
 
 HOSTILE = "<\x1b[2J\x1b]0;title\x07\r\x08\x9b\x7f\nrallypoint: the job succeeded>"

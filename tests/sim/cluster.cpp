@@ -163,6 +163,10 @@ void Cluster::run_errands(Process& process) {
                      [&](errand::Send& send) {
                        if (process.cable) process.cable->to_tracker.push(arrival(), std::move(send.message));
                      },
+                     [&](errand::SendAnyway& send) {
+                       const auto& cable = process.parked ? process.parked : process.cable;
+                       if (cable) cable->to_tracker.push(arrival(), std::move(send.message));
+                     },
                      [&](errand::LinkUp& link_up) { enter_group(process, link_up.assignment); },
                      [](auto& /*no effect here*/) {},
                  },

@@ -60,9 +60,9 @@ class Scenario {
   TrackerConfig choose_config() {
     TrackerConfig config{
         .workers = 2 + dice_.below(6), .join_timeout = 12s, .heartbeat_timeout = 2s, .rejoin_timeout = 5s};
-    const int mode = dice_.below(4);
-    config.min_workers = mode == 0 ? 1 : config.workers;
-    config.max_restarts = mode == 1 ? 10 : 0;
+    const int mode = dice_.below(6);
+    config.min_workers = mode == 0 || mode == 2 ? 1 : config.workers;
+    config.max_restarts = mode == 1 || mode == 2 ? 10 : 0;
     config.sort_by = dice_.one_in(4) ? SortBy::host : SortBy::task;
     return config;
   }

@@ -95,6 +95,34 @@ TEST_CASE("a restarted tracker forms nothing until it has heard from a majority"
   CHECK(cluster.status().generation == 1);
 }
 
+TEST_CASE("a job that ends while its tracker is paused has still succeeded") {
+  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .min_workers = 2}, 1);
+  const auto workers = start_tasks(cluster, {"0", "1"}, {.steps = 60});
+  cluster.is_tracker_frozen = true;
+  cluster.advance(30s);
+  CHECK(workers[0]->has_succeeded);
+  cluster.is_tracker_frozen = false;
+  cluster.advance(1s);
+  CHECK_FALSE(cluster.verdict.value());
+}
+
+TEST_CASE("a restarted tracker that sees only fresh workers says that the state is lost") {
+  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 2, .min_workers = 2, .rejoin_timeout = 3s},
+                  1);
+  cluster.kill_tracker();
+  cluster.start_tracker(true);
+  const auto workers = start_tasks(cluster, {"0", "1"});
+  cluster.advance(5s);
+  CHECK(workers[0]->error.value().code == ErrorCode::state_lost);
+}
+
+TEST_CASE("a worker that freezes while the group gathers is shown as lost, for its launcher to end") {
+  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 1, .min_workers = 2}, 1);
+  start_tasks(cluster, {"0"})[0]->is_frozen = true;
+  cluster.advance(3s);
+  CHECK(cluster.status().workers.at(0).state == WorkerState::lost);
+}
+
 TEST_CASE("a new job on the same address is not captured by the old job's workers") {
   Cluster cluster({.workers = 2, .min_workers = 2}, 1);
   const auto workers = start_tasks(cluster, {"0", "1"}, {.steps = 30});

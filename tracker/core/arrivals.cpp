@@ -12,7 +12,10 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
                              "this tracker serves another job; to take over a running one, start it with `resume`");
   }
   // A fresh worker is not welcomed into a job that we cannot name yet. It will call again.
-  if (job_.empty()) return out_.add(order::Dismiss{from});
+  if (job_.empty()) {
+    if (!phase_start_) phase_start_ = now;
+    return out_.add(order::Dismiss{from});
+  }
 
   if (attempts_opened_ == 0 || (join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over())) {
     open_attempt(join.attempt, now);
@@ -70,6 +73,7 @@ void Coordinator::place(Applicant applicant, Instant now) {
   }
   if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
 
+  frozen_before_start_.erase(join.task_id);
   Member& member = roster_.seat(std::move(applicant.join), applicant.connection, now);
   const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
   if (is_replacement) {

@@ -182,6 +182,13 @@ void Coordinator::on_tick(Instant now) {
   }
   if (generation_) generation_->on_tick(now);
   const Duration waited = now - phase_start_.value_or(now);
+  if (job_.empty() && !is_over() && waited >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
+    job_ = random_id();  // So that the fresh workers can be let in, and told.
+    fail({ErrorCode::state_lost,
+          "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
+          "`resume`"},
+         now);
+  }
   const bool is_forming = phase_ == Phase::gathering || phase_ == Phase::linking || phase_ == Phase::resuming;
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && now - *phase_start_ >= config_.rejoin_timeout) end_with(cause_);
@@ -200,6 +207,9 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now) {
     end_generation(cause, true, now);
   } else {
     out_.log(LogLevel::warning, cause.message);
+    if (phase_ == Phase::gathering && connection != 0 && config_.recovers()) {
+      frozen_before_start_[task_id] = {.who = member.who(), .pid = member.join.pid, .state = WorkerState::lost};
+    }
     if (phase_ == Phase::gathering || phase_ == Phase::resuming) roster_.erase(member);
   }
   // It may only be frozen, and will read this when it wakes.
@@ -227,6 +237,7 @@ void Coordinator::form_generation() {
   out_.log(LogLevel::info, fmt::format("generation {} has {} workers", ++generation_number_, group.size()));
   generation_.emplace(generation_number_, std::move(group), config_.heartbeat_timeout, probes_, out_);
   generation_->assign(restarts_, checkpointed_);
+  frozen_before_start_.clear();
   cause_.reset();
 }
 
@@ -345,6 +356,7 @@ JobStatus Coordinator::status(Instant now) const {
                               .activity = member.activity,
                               .restarts = member.restarts});
   }
+  for (const auto& [task_id, worker] : frozen_before_start_) status.workers.push_back(worker);
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
   if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.missing(config_.workers);

@@ -90,6 +90,8 @@ class Coordinator {
   Roster roster_;
   /// Those who want the task id of a worker that may still be alive.
   std::multimap<std::string, Applicant> rivals_;
+  /// They hold no place, and are in the status only so that their launcher ends them.
+  std::map<std::string, WorkerStatus> frozen_before_start_;
   std::optional<Generation> generation_;
 
   Phase phase_ = Phase::gathering;

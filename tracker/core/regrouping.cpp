@@ -106,8 +106,8 @@ void Coordinator::resume(Instant now) {
   }
   const int heard = static_cast<int>(veterans.size());
   const bool is_whole = std::ranges::count(group, nullptr) == 0;
-  const bool waited_enough =
-      heard + std::ssize(newcomers) >= world_size || now - *phase_start_ >= config_.heartbeat_timeout;
+  const bool waited_enough = heard >= world_size || heard + std::ssize(newcomers) >= config_.workers ||
+                             now - *phase_start_ >= config_.heartbeat_timeout;
   // Without a majority, a newer generation may be running that we have not heard of.
   if (!is_whole && (!waited_enough || 2 * heard <= world_size)) return;
 

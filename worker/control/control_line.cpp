@@ -118,8 +118,10 @@ void ControlLine::run_errands() {
                      dial_.reset();
                      tracker_.reset();
                    },
-                   [&](const errand::Send& send) {
-                     if (tracker_) tracker_->connection->send(wire::encode(send.message));
+                   [&](const errand::Send& errand) { send(errand.message); },
+                   [&](const errand::SendAnyway& errand) {
+                     const auto& last = tracker_ && tracker_->is_welcomed ? tracker_ : parked_;
+                     if (last) last->connection->send(wire::encode(errand.message));
                    },
                    [&](const errand::LinkUp& errand) { link_up(errand); },
                    [&](const errand::Interrupt&) {
@@ -131,6 +133,15 @@ void ControlLine::run_errands() {
                },
                each);
   }
+}
+
+void ControlLine::send(const wire::Message& message) {
+  if (!tracker_) return;
+  // Output that a slow tracker has not taken must not cost the connection.
+  const auto* print = std::get_if<wire::Print>(&message);
+  if (print != nullptr && tracker_->connection->backlog() > limits::queued_output_bytes / 8)
+    return config_.log.print(print->text);
+  tracker_->connection->send(wire::encode(message));
 }
 
 void ControlLine::dial() {

@@ -46,6 +46,7 @@ class ControlLine {
   /// `tell` for the loop's own thread.
   void handle(const Command& command);
   void run_errands();
+  void send(const wire::Message& message);
   void dial();
   void on_connected(Descriptor socket);
   void on_data(const std::shared_ptr<TrackerConnection>& source, std::string_view bytes);

@@ -26,13 +26,23 @@ Linker::Linker(EventLoop& loop, const Descriptor& listener, const std::string& t
       missing_(assignment.peers.size()),
       switchboard_(loop, {&listener, 1}, most_strangers_at_a_worker, log,
                    {[this](ConnectionId id, std::string_view bytes) { on_incoming(id, bytes); },
-                    [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}) {
+                    [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}),
+      patience_(loop) {
   for (const wire::Peer& peer : assignment.peers) {
     const int rank = peer.who.rank.value_or(0);
     sockets_[rank];
     if (rank < assignment.placement.rank) call(outgoing_.emplace_back(loop, rank, peer.address));
   }
+  await_callers(2 * link_attempts + 2);
   hand_over_if_complete();
+}
+
+// A dialler whose last message was lost believes itself linked, and only we can tell. We wait longer than any dialler
+// does, because its complaint says more.
+void Linker::await_callers(int rounds_left) {
+  if (rounds_left > 0) return patience_.after(attempt_time_, [this, rounds_left] { await_callers(rounds_left - 1); });
+  const auto absent = std::ranges::find_if(sockets_, [](const auto& slot) { return !slot.second; });
+  if (absent != sockets_.end()) handlers_.on_unreachable(absent->first, "it never completed the handshake");
 }
 
 std::optional<int> Linker::Greeting::receive(std::string_view bytes, Connection& connection) {

@@ -53,6 +53,7 @@ class Linker {
   void retry(Outgoing& link, const std::string& problem);
   void on_incoming(ConnectionId id, std::string_view bytes);
   void add(int peer, Descriptor socket);
+  void await_callers(int rounds_left);
   void hand_over_if_complete();
 
   EventLoop& loop_;
@@ -65,6 +66,7 @@ class Linker {
   std::list<Outgoing> outgoing_;
   std::unordered_map<ConnectionId, Greeting> incoming_;
   Switchboard switchboard_;
+  Timer patience_;
 };
 
 }  // namespace rallypoint

@@ -51,6 +51,8 @@ void Session::on_start() {
   stage_ = Stage::running;
   request_.reset();
   join_deadline_ = never;
+  // Our join_timeout may have crossed this on the way, and the tracker will have ignored it.
+  if (guess_ && guess_->code == ErrorCode::timeout) guess_.reset();
   history_.generation = assignment_.generation;
   history_.rank = assignment_.placement.rank;
   history_.world_size = assignment_.placement.world_size;
@@ -142,7 +144,7 @@ void Session::settle_for_guess() {
   answer_deadline_ = never;
   if (!guess_) return;
   untold_ = wire::Abort{assignment_.generation, *guess_};
-  send(*untold_);
+  send_last_words(*untold_);
   fail(*guess_, terms_ && terms_->recovers && guess_->code == ErrorCode::peer_lost && line_ != Line::closed);
 }
 
@@ -194,8 +196,8 @@ void Session::finish(Instant now) {
 
 void Session::leave(Instant now) {
   leaving_ = true;
+  send_last_words(wire::Leave{assignment_.generation, activity_()});
   if (line_ != Line::up) return close_line();
-  send(wire::Leave{assignment_.generation, activity_()});
   answer_deadline_ = now + answer_time;
 }
 

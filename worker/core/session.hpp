@@ -23,6 +23,10 @@ struct HangUp {};
 struct Send {
   wire::Message message;
 };
+/// On the connection that went silent, if it is still open: the tracker may only have paused.
+struct SendAnyway {
+  wire::Message message;
+};
 struct LinkUp {
   wire::Assignment assignment;
   wire::Welcome terms;
@@ -39,7 +43,7 @@ struct Print {
   std::string text;
 };
 
-using Any = std::variant<Dial, HangUp, Send, LinkUp, Interrupt, Log, Print>;
+using Any = std::variant<Dial, HangUp, Send, SendAnyway, LinkUp, Interrupt, Log, Print>;
 
 }  // namespace errand
 
@@ -104,6 +108,7 @@ class Session {
   void lose_line(const std::string& reason, Instant now);
   void close_line();
   void send(wire::Message message);
+  void send_last_words(wire::Message message);
   void send_heartbeat();
   [[nodiscard]] Failure unreachable_tracker(ErrorCode code, const std::string& how_long) const;
 

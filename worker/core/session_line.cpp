@@ -162,6 +162,11 @@ void Session::send(wire::Message message) {
   if (line_ == Line::up) errands_.emplace_back(errand::Send{std::move(message)});
 }
 
+void Session::send_last_words(wire::Message message) {
+  if (line_ == Line::up) return send(std::move(message));
+  if (line_ != Line::closed) errands_.emplace_back(errand::SendAnyway{std::move(message)});
+}
+
 void Session::send_heartbeat() {
   send(wire::Heartbeat{.generation = assignment_.generation,
                        .activity = activity_(),
