@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tests/algorithms/engine_group.hpp"
-#include "worker/transport/patience.hpp"
+#include "worker/transport/wait_policy.hpp"
 
 namespace rallypoint::testing {
 namespace {
@@ -149,7 +149,7 @@ TEST_CASE("a host that cannot share memory says why, and falls back to its links
 }
 
 TEST_CASE("a rank stops spinning while that does not pay, and starts again when it does") {
-  Patience patience;
+  WaitPolicy patience;
   const int at_first = patience.spins();
   for (int i = 0; i < 50; ++i) patience.spin_failed();
   CHECK(patience.spins() < at_first / 10);
@@ -158,7 +158,7 @@ TEST_CASE("a rank stops spinning while that does not pay, and starts again when 
 }
 
 TEST_CASE("beside a busy stranger, yields lose a small share of the time, and resume when it has gone") {
-  Patience patience;
+  WaitPolicy patience;
   Instant now{};
   Duration lost{};
   while (now < Instant(10s)) {
@@ -173,7 +173,7 @@ TEST_CASE("beside a busy stranger, yields lose a small share of the time, and re
 }
 
 TEST_CASE("long waits make a rank sleep sooner, and short ones later") {
-  Patience patience;
+  WaitPolicy patience;
   const int at_first = patience.yields({});
   patience.slept(20ms);
   CHECK(patience.yields({}) < at_first);

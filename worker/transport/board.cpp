@@ -77,7 +77,7 @@ std::size_t Board::bytes_for(int members) {
          2 * slot_bytes * members;
 }
 
-Board::Board(std::byte* memory, int members, int self, Caller& caller)
+Board::Board(std::byte* memory, int members, int self, CallContext& caller)
     : commons_(reinterpret_cast<Commons*>(memory)),
       notes_(reinterpret_cast<Note*>(memory + in_whole_pages(sizeof(Commons)))),
       slots_(memory + bytes_for(members) - 2 * slot_bytes * members - slot_skew),

@@ -30,7 +30,7 @@ class Board {
 
   static std::size_t bytes_for(int members);
   /// `memory` starts on a page, and is zero until the first member uses it.
-  Board(std::byte* memory, int members, int self, Caller& caller);
+  Board(std::byte* memory, int members, int self, CallContext& caller);
 
   /// The slots for the coming round. Those for more than `note_bytes` lie back to back, and last until the next such.
   Slots next_slots(std::size_t bytes);
@@ -58,7 +58,7 @@ class Board {
   std::byte* slots_;
   int members_;
   int self_;
-  Caller& caller_;
+  CallContext& caller_;
   std::uint32_t round_ = 0;
   bool second_slots_ = false;
 };

@@ -10,7 +10,7 @@
 
 namespace rallypoint {
 
-LinkedTeam::LinkedTeam(const Seat& seat, std::vector<Link*> links, Caller& caller, int alarm)
+LinkedTeam::LinkedTeam(const Seat& seat, std::vector<Link*> links, CallContext& caller, int alarm)
     : shape_(seat.shape),
       self_(seat.member),
       neighbours_(shape_.neighbours(self_)),

@@ -16,7 +16,7 @@ namespace rallypoint {
 class LinkedTeam final : public Team {
  public:
   /// `links` matches `seat.neighbour_ranks`. `alarm` is an eventfd that ends a sleep.
-  LinkedTeam(const Seat& seat, std::vector<Link*> links, Caller& caller, int alarm);
+  LinkedTeam(const Seat& seat, std::vector<Link*> links, CallContext& caller, int alarm);
 
   void allreduce(ByteSpan data, Reduction reduction) override;
   void broadcast(ByteSpan data, int root) override;
@@ -42,7 +42,7 @@ class LinkedTeam final : public Team {
   int self_;
   std::vector<int> neighbours_;
   std::vector<Link*> links_;
-  Caller& caller_;
+  CallContext& caller_;
   int alarm_;
   std::map<std::pair<Algorithm, int>, Schedule> schedules_;
   Bytes chunk_;

@@ -30,7 +30,7 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
 
 class SharedTeam final : public Team {
  public:
-  SharedTeam(Board& board, int size, int self, Caller& caller)
+  SharedTeam(Board& board, int size, int self, CallContext& caller)
       : board_(board), size_(size), self_(self), caller_(caller) {}
 
   void allreduce(ByteSpan data, Reduction reduction) override { reduce_into(data, reduction, {0, data.size()}); }
@@ -174,7 +174,7 @@ class SharedTeam final : public Team {
   Board& board_;
   int size_;
   int self_;
-  Caller& caller_;
+  CallContext& caller_;
 };
 
 /// Calls `visit(offset, starts)` for each board of a host, from the lowest upwards, and returns the bytes they take.
@@ -202,7 +202,7 @@ std::size_t SharedTeams::bytes_for(int local_world_size) {
   return lay_out_boards(local_world_size, [](std::size_t /*offset*/, const std::vector<int>& /*starts*/) {});
 }
 
-SharedTeams::SharedTeams(std::byte* memory, const Placement& placement, Caller& caller) {
+SharedTeams::SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller) {
   const int local_member = placement.local.member;
   lay_out_boards(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
     const int size = static_cast<int>(starts.size()) - 1;

@@ -16,7 +16,7 @@ namespace rallypoint {
 class SharedTeams {
  public:
   static std::size_t bytes_for(int local_world_size);
-  SharedTeams(std::byte* memory, const Placement& placement, Caller& caller);
+  SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller);
 
   /// From the lowest upwards. They must not outlive this object.
   std::vector<Level> take_levels() { return std::move(levels_); }

@@ -124,7 +124,7 @@ class SocketEngine final : public Engine {
   Placement placement_;
   Watch watch_;
   Logger log_;
-  Caller caller_;
+  CallContext caller_;
   Descriptor alarm_;
   std::deque<Link> links_;
   std::vector<pollfd> hang_ups_;

@@ -57,7 +57,7 @@ class ThreadEngine final : public Engine {
 
  private:
   std::shared_ptr<ThreadGroup> group_;
-  Caller caller_;
+  CallContext caller_;
   SharedTeams teams_;
   Hierarchy hierarchy_;
 };

@@ -17,15 +17,15 @@ void Waiter::start_clock() {
 void Waiter::begin_wait() {
   start_clock();
   watch_if_due();
-  yields_left_ = patience_.yields(now_);
+  yields_left_ = policy_.yields(now_);
 }
 
 bool Waiter::try_yield() {
   if (yields_left_ == 0) return false;
   sched_yield();
   const Duration took = look_at_clock();
-  patience_.yielded(took, now_);
-  yields_left_ = std::min(yields_left_ - 1, patience_.yields(now_));
+  policy_.yielded(took, now_);
+  yields_left_ = std::min(yields_left_ - 1, policy_.yields(now_));
   return true;
 }
 

@@ -6,7 +6,7 @@
 
 #include "common/base/time.hpp"
 #include "worker/transport/engine.hpp"
-#include "worker/transport/patience.hpp"
+#include "worker/transport/wait_policy.hpp"
 
 namespace rallypoint {
 
@@ -20,7 +20,7 @@ class Tally {
   std::atomic<std::uint64_t> total_{};
 };
 
-/// Does all of one rank's waiting, as its `Patience` advises, and calls its `Watch` on time.
+/// Does all of one rank's waiting, as its `WaitPolicy` advises, and calls its `Watch` on time.
 class Waiter {
  public:
   explicit Waiter(Watch watch);
@@ -32,14 +32,14 @@ class Waiter {
 
   /// Asks `ready`, which must be cheap, for a few microseconds at most.
   bool spin_until(const auto& ready) {
-    for (int left = patience_.spins(); !ready(); --left) {
+    for (int left = policy_.spins(); !ready(); --left) {
       if (left == 0) {
-        patience_.spin_failed();
+        policy_.spin_failed();
         return false;
       }
       relax_cpu();
     }
-    patience_.spin_succeeded();
+    policy_.spin_succeeded();
     return true;
   }
 
@@ -50,7 +50,7 @@ class Waiter {
     do {
       if (!try_yield()) {
         if (!interrupted_) sleep(next_watch_ - now_);
-        patience_.slept(look_at_clock());
+        policy_.slept(look_at_clock());
       }
       watch_if_due();
     } while (!ready());
@@ -87,7 +87,7 @@ class Waiter {
   void watch_while_moving();
 
   Watch watch_;
-  Patience patience_;
+  WaitPolicy policy_;
   Instant now_{};
   /// Zero until this call has read the clock.
   Instant next_watch_{};
@@ -98,7 +98,7 @@ class Waiter {
 };
 
 /// What the teams of one rank have in common.
-struct Caller {
+struct CallContext {
   int rank = 0;
   Waiter waiter;
   /// Of the call in progress.

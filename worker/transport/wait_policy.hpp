@@ -10,7 +10,7 @@ namespace rallypoint {
 /// Learns how to wait. A wait spins, then yields, then sleeps, and no fixed mix of those is safe: spinning is fastest
 /// while the peer has a CPU of its own, yielding while it needs ours, and sleeping when the wait is long or a yield
 /// would hand a whole time slice to a stranger.
-class Patience {
+class WaitPolicy {
  public:
   [[nodiscard]] int spins() const { return spins_; }
   void spin_succeeded() { spins_ = std::min(most_spins, spins_ + 8); }
