@@ -7,7 +7,9 @@
 namespace rallypoint {
 namespace {
 
-const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+const unsigned char* unsigned_chars(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
 
 }  // namespace
 
@@ -29,8 +31,8 @@ std::string prove(std::string_view token, std::initializer_list<std::string_view
   std::string text;
   for (const std::string_view part : parts) text.append(std::to_string(part.size())).append(":").append(part);
   crypto_auth_hmacsha256_state state;
-  crypto_auth_hmacsha256_init(&state, bytes_of(token.empty() ? "" : token), token.size());
-  crypto_auth_hmacsha256_update(&state, bytes_of(text), text.size());
+  crypto_auth_hmacsha256_init(&state, unsigned_chars(token.empty() ? "" : token), token.size());
+  crypto_auth_hmacsha256_update(&state, unsigned_chars(text), text.size());
   std::array<unsigned char, crypto_auth_hmacsha256_BYTES> digest{};
   crypto_auth_hmacsha256_final(&state, digest.data());
   return to_hex(std::as_bytes(std::span(digest)));

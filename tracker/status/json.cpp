@@ -11,24 +11,24 @@
 namespace rallypoint {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
-Json json_of(Duration duration) { return std::round(Seconds(duration).count() * 1000) / 1000; }
-Json json_of(int number) { return number; }
-Json json_of(const Failure& failure);
+OrderedJson json_of(Duration duration) { return std::round(Seconds(duration).count() * 1000) / 1000; }
+OrderedJson json_of(int number) { return number; }
+OrderedJson json_of(const Failure& failure);
 
 template <class T>
-Json json_of(const std::optional<T>& value) {
-  return value ? json_of(*value) : Json();
+OrderedJson json_of(const std::optional<T>& value) {
+  return value ? json_of(*value) : OrderedJson();
 }
 
-Json json_of(const Failure& failure) {
+OrderedJson json_of(const Failure& failure) {
   return {{"code", to_string(failure.code)}, {"message", printable_lines(failure.message)},
           {"rank", json_of(failure.rank)},   {"task_id", printable(failure.task_id)},
           {"host", printable(failure.host)}, {"other_rank", json_of(failure.other_rank)}};
 }
 
-Json current_call_of(const WorkerStatus& worker) {
+OrderedJson current_call_of(const WorkerStatus& worker) {
   const Call* call = worker.activity.current_call();
   if (call == nullptr) return nullptr;
   return {{"number", call->number},
@@ -37,12 +37,12 @@ Json current_call_of(const WorkerStatus& worker) {
           {"elapsed", json_of(worker.in_call_for)}};
 }
 
-Json json_of(const WorkerStatus& worker) {
+OrderedJson json_of(const WorkerStatus& worker) {
   const Activity& activity = worker.activity;
   return {{"rank", json_of(worker.who.rank)},
           {"task_id", printable(worker.who.task_id)},
           {"host", printable(worker.who.host)},
-          {"pid", worker.pid == 0 ? Json() : Json(worker.pid)},
+          {"pid", worker.pid == 0 ? OrderedJson() : OrderedJson(worker.pid)},
           {"state", to_string(worker.state)},
           {"restarts", worker.restarts},
           {"since_heartbeat", json_of(worker.since_heartbeat)},
@@ -56,13 +56,13 @@ Json json_of(const WorkerStatus& worker) {
           {"device_calls_completed", activity.device_calls_completed}};
 }
 
-Json json_of(const EndedGeneration& ended) {
+OrderedJson json_of(const EndedGeneration& ended) {
   return {{"generation", ended.generation}, {"cause", json_of(ended.cause)}};
 }
 
 template <class T>
-Json json_of(const std::vector<T>& values) {
-  Json array = Json::array();
+OrderedJson json_of(const std::vector<T>& values) {
+  OrderedJson array = OrderedJson::array();
   for (const T& value : values) array.push_back(json_of(value));
   return array;
 }
@@ -70,21 +70,21 @@ Json json_of(const std::vector<T>& values) {
 }  // namespace
 
 std::string to_json_text(const JobStatus& status) {
-  Json missing = Json::array();
+  OrderedJson missing = OrderedJson::array();
   for (const int task : status.missing) missing.push_back(std::to_string(task));
-  const Json json{{"version", version()},
-                  {"phase", to_string(status.phase)},
-                  {"summary", summarize(status)},
-                  {"expected", status.expected},
-                  {"generation", status.generation},
-                  {"attempt", status.attempt},
-                  {"restarts", status.restarts},
-                  {"uptime", json_of(status.uptime)},
-                  {"missing", missing},
-                  {"awaited", json_of(status.awaited)},
-                  {"failure", json_of(status.failure)},
-                  {"ended_generations", json_of(status.ended_generations)},
-                  {"workers", json_of(status.workers)}};
+  const OrderedJson json{{"version", version()},
+                         {"phase", to_string(status.phase)},
+                         {"summary", summarize(status)},
+                         {"expected", status.expected},
+                         {"generation", status.generation},
+                         {"attempt", status.attempt},
+                         {"restarts", status.restarts},
+                         {"uptime", json_of(status.uptime)},
+                         {"missing", missing},
+                         {"awaited", json_of(status.awaited)},
+                         {"failure", json_of(status.failure)},
+                         {"ended_generations", json_of(status.ended_generations)},
+                         {"workers", json_of(status.workers)}};
   return json.dump();
 }
 

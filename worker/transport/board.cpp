@@ -25,6 +25,8 @@ constexpr std::size_t slot_skew = 2048;
 
 constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) / 4096 * 4096; }
 
+}  // namespace
+
 /// A futex. It is 1 while someone may be asleep on it.
 struct alignas(line_pair_bytes) Bell {
   std::atomic<std::uint32_t> armed;
@@ -48,8 +50,6 @@ struct alignas(line_pair_bytes) Bell {
     syscall(SYS_futex, &armed, FUTEX_WAIT, 1, &timeout, nullptr, 0);
   }
 };
-
-}  // namespace
 
 struct alignas(line_pair_bytes) Board::Note {
   std::atomic<std::uint32_t> round;
