@@ -7,6 +7,7 @@
 namespace rallypoint {
 namespace {
 
+constexpr Duration time_to_redial = std::chrono::seconds(2);
 constexpr std::size_t most_generations_remembered = 32;
 // A link that breaks again and again costs no restart, so it needs a limit of its own.
 constexpr int most_link_failures_in_a_row = 20;
@@ -106,8 +107,11 @@ void Coordinator::resume(Instant now) {
   }
   const int heard = static_cast<int>(veterans.size());
   const bool is_whole = std::ranges::count(group, nullptr) == 0;
-  const bool waited_enough = heard >= world_size || heard + std::ssize(newcomers) >= config_.workers ||
-                             now - *phase_start_ >= config_.heartbeat_timeout;
+  // Even when every place could be filled, a newcomer must not get ahead of a veteran that is about to redial.
+  const bool could_fill = heard + std::ssize(newcomers) >= config_.workers;
+  const Duration patience =
+      could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
+  const bool waited_enough = heard >= world_size || now - *phase_start_ >= patience;
   // Without a majority, a newer generation may be running that we have not heard of.
   if (!is_whole && (!waited_enough || 2 * heard <= world_size)) return;
 

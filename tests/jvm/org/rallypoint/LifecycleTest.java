@@ -37,7 +37,10 @@ class LifecycleTest {
     Jobs.fail(comm -> {
       if (comm.rank() == 1) {
         ended.join();
-        assertFails(ErrorCode.ABORTED, "rank 0", comm::barrier);
+        assertFails(ErrorCode.ABORTED, "rank 0", () -> {
+          comm.barrier(); // Rank 0 did enter this one, so it may complete before the verdict is here.
+          comm.barrier();
+        });
         return;
       }
       Thread waiter = Thread.currentThread();
