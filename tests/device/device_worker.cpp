@@ -142,6 +142,15 @@ class Script {
     refuse(array.data(), 8, {count_gpus(), nullptr});
     refuse(array.data(), 8, {here.device, CU_STREAM_PER_THREAD});
     if (count_gpus() > 1) refuse(array.data(), 8, {(here.device + 1) % count_gpus(), nullptr});
+    try {
+      const std::vector<rallypoint::Buffer> list{{array.data(), 8, DataType::int32},
+                                                 {on_host.data(), 8, DataType::int32}};
+      comm_.allreduce(list, Op::sum, here.options());
+      expect(false, "a refusal of the list");
+    } catch (const rallypoint::Error& error) {
+      if (error.code() != ErrorCode::invalid_argument) throw;
+      expect(comm_.stats().device_calls_enqueued == 0, "nothing enqueued from a refused list");
+    }
     CUstream captured = use_gpu(here.device);
     CUDA(cuStreamBeginCapture_v2, captured, CU_STREAM_CAPTURE_MODE_RELAXED);
     refuse(array.data(), 8, {here.device, captured});

@@ -75,6 +75,13 @@ def test_a_failed_search_lists_what_was_tried(processes, tmp_path):
         assert part in report
 
 
+def test_a_library_that_is_too_old_lists_what_was_tried(processes, tmp_path):
+    install_stand_in(tmp_path)
+    report = nccl_info(processes, SEARCH | {"PYTHONPATH": tmp_path, "STAND_IN_FAULTS": "old_version"})["problem"]
+    for part in ("or later is needed", "already loaded", f"nvidia-nccl package ({tmp_path}"):
+        assert part in report
+
+
 @pytest.fixture
 def real_nccl(processes):
     """The variables under which the loader finds NVIDIA's library, in this Python's packages or the system's."""

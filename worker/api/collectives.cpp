@@ -131,7 +131,15 @@ void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const Ca
     self->perform(options.cuda);
   };
   if (buffers.empty()) return reduce({.type = is_bitwise(op) ? DataType::uint8 : DataType::float32});
-  if (options.cuda) expect_disjoint(buffers);
+  if (options.cuda) {
+    expect_disjoint(buffers);
+    // A refusal must come before anything is enqueued.
+    for (const Buffer& buffer : buffers) {
+      Request& request = self->start(CallKind::allreduce, options);
+      describe_allreduce(request, buffer, op);
+      self->devices.check(request, *options.cuda);
+    }
+  }
   if (options.cuda || buffers.size() == 1) return static_cast<void>(std::ranges::for_each(buffers, reduce));
 
   unsigned types = 0;

@@ -30,6 +30,7 @@ CudaDriver load_driver() {
   bind(driver.download, "cuMemcpyDtoHAsync_v2");
   bind(driver.upload, "cuMemcpyHtoDAsync_v2");
   bind(driver.is_capturing, "cuStreamIsCapturing");
+  bind(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   bind(driver.create_event, "cuEventCreate");
   bind(driver.record_event, "cuEventRecord");
   bind(driver.query_event, "cuEventQuery");

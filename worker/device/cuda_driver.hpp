@@ -18,6 +18,7 @@ struct CudaDriver {
   static constexpr int pointer_device = 9;
   static constexpr unsigned device_memory = 2;
   static constexpr std::size_t per_thread_stream = 2;
+  static constexpr int relaxed_capture = 2;
 
   Result (*init)(unsigned flags);
   Result (*error_string)(Result, const char** text);
@@ -33,6 +34,7 @@ struct CudaDriver {
   Result (*download)(void* host, const void* device, std::size_t size, void* stream);
   Result (*upload)(void* device, const void* host, std::size_t size, void* stream);
   Result (*is_capturing)(void* stream, int* status);
+  Result (*exchange_capture_mode)(int* mode);
   Result (*create_event)(void** event, unsigned flags);
   Result (*record_event)(void* event, void* stream);
   Result (*query_event)(void* event);

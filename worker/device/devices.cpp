@@ -32,12 +32,18 @@ class Devices::Session {
  public:
   Session(const Caller& caller, const std::uint64_t& history) : caller_(caller), history_(history) {}
 
-  void perform(const Request& request, const Cuda& where) {
+  void check(const Request& request, const Cuda& where) {
     const Gpu& gpu = open(where.device);
     const Gpu::Current current(gpu);
     check_stream(where.stream);
     check_buffer(gpu, request.input, ErrorCode::invalid_argument, request.call);
     check_buffer(gpu, request.output, ErrorCode::invalid_argument, request.call);
+  }
+
+  void perform(const Request& request, const Cuda& where) {
+    check(request, where);
+    const Gpu& gpu = open(where.device);
+    const Gpu::Current current(gpu);
 
     const bool by_nccl = uses_nccl() && nccl_offers(request.call);
     if (by_nccl) connect(gpu, request.timeout);
@@ -71,9 +77,7 @@ class Devices::Session {
     caller_.backend.perform(comparison);
 
     const bool watched_by_nccl = where && communicator_ && communicator_->device() == where->device;
-    if (communicator_) {
-      communicator_->drain(watched_by_nccl ? std::optional(where->stream) : std::nullopt, request.timeout);
-    }
+    if (communicator_) drain_all_ranks(watched_by_nccl ? std::optional(where->stream) : std::nullopt, request.timeout);
     if (where && !watched_by_nccl) wait_for_stream(caller_, where->stream, request.timeout);
   }
 
@@ -88,12 +92,16 @@ class Devices::Session {
   }
 
   Bytes unique_id(const Request& request) {
+    const NcclLibrary& library = nccl();
+    // No id is made before all are here to use it.
+    Request meeting = host_call(CallKind::device_setup, request.call.label, request.timeout);
+    caller_.backend.perform(meeting);
     const NcclLibrary::UniqueId id = share_unique_id(
-        caller_.backend, nccl(), "", host_call(CallKind::device_setup, request.call.label, request.timeout));
+        caller_.backend, library, "", host_call(CallKind::device_setup, request.call.label, request.timeout));
     return {id.bytes.begin(), id.bytes.end()};
   }
 
-  /// The communicator must be drained.
+  /// The communicator must be drained on all ranks.
   void disconnect(Duration timeout) {
     if (communicator_) communicator_->finalize(timeout);
     communicator_.reset();
@@ -129,12 +137,19 @@ class Devices::Session {
     agreed_ = true;
   }
 
+  /// A root's kernel can end before a peer's has begun, and the root must not finalize or abort until that has ended.
+  void drain_all_ranks(std::optional<void*> stream, Duration timeout) {
+    communicator_->drain(stream, timeout);
+    Request meeting = host_call(CallKind::synchronize, "device calls complete", timeout);
+    caller_.backend.perform(meeting);
+  }
+
   void connect(const Gpu& gpu, Duration timeout) {
     if (communicator_ && communicator_->device() == gpu.ordinal()) return;
     const NcclLibrary& library = nccl();
     // A rank that changes its GPU alone gets no further than this, and no id is made before all are here to use it.
     agree_on_path(timeout);
-    if (communicator_) communicator_->drain({}, timeout);
+    if (communicator_) drain_all_ranks({}, timeout);
     disconnect(timeout);
     const NcclLibrary::UniqueId id = share_unique_id(caller_.backend, library, gpu_identity(library, gpu),
                                                      host_call(CallKind::device_setup, "NCCL id", timeout));
@@ -210,6 +225,10 @@ auto Devices::in_session(const Body& body) {
     reset();
     throw;
   }
+}
+
+void Devices::check(const Request& request, const Cuda& where) {
+  in_session([&](Session& session) { session.check(request, where); });
 }
 
 void Devices::perform(Request& request, const Cuda& where) {

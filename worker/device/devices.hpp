@@ -22,6 +22,8 @@ class Devices {
   /// Aborts what `leave` has not ended.
   ~Devices();
 
+  /// Throws `invalid_argument` if `perform` would refuse the buffers or the stream. Enqueues nothing.
+  void check(const Request& request, const Cuda& where);
   /// Enqueues an allreduce, broadcast, allgather, allgatherv or reduce_scatter whose buffers are on a device.
   void perform(Request& request, const Cuda& where);
   // These are collectives that read only the label and the timeout of `request`.

@@ -13,8 +13,9 @@
 namespace rallypoint {
 namespace {
 
-[[noreturn]] void reject_library(const std::string& path, std::string_view reason) {
-  throw Error(ErrorCode::device, fmt::format("{} {}; {}", printable(path), reason, how_to_install_nccl));
+[[noreturn]] void reject_library(const OpenedNccl& opened, std::string_view reason) {
+  throw Error(ErrorCode::device, fmt::format("{} {}; {}. The search tried {}", printable(opened.path), reason,
+                                             how_to_install_nccl, printable(opened.tried)));
 }
 
 }  // namespace
@@ -29,10 +30,10 @@ NcclLibrary NcclLibrary::load(const std::string& nccl_path) {
 
   Result (*get_version)(int*) = nullptr;
   bind(get_version, "ncclGetVersion");
-  if (get_version == nullptr || get_version(&nccl.version) != success) reject_library(nccl.path, "is not NCCL");
+  if (get_version == nullptr || get_version(&nccl.version) != success) reject_library(opened, "is not NCCL");
   if (nccl.version < oldest_version) {
-    reject_library(nccl.path, fmt::format("is NCCL {}, and {} or later is needed", describe_nccl_version(nccl.version),
-                                          describe_nccl_version(oldest_version)));
+    reject_library(opened, fmt::format("is NCCL {}, and {} or later is needed", describe_nccl_version(nccl.version),
+                                       describe_nccl_version(oldest_version)));
   }
 
   bind(nccl.error_string, "ncclGetErrorString");
@@ -50,7 +51,7 @@ NcclLibrary NcclLibrary::load(const std::string& nccl_path) {
   bind(nccl.reduce_scatter, "ncclReduceScatter");
   bind(nccl.broadcast, "ncclBroadcast");
   bind(nccl.allgather, "ncclAllGather");
-  if (!bind.missing.empty()) reject_library(nccl.path, "lacks " + bind.missing);
+  if (!bind.missing.empty()) reject_library(opened, "lacks " + bind.missing);
   return nccl;
 }
 

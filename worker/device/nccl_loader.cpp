@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "common/base/text.hpp"
@@ -23,10 +24,10 @@ namespace fs = std::filesystem;
 constexpr std::string_view nccl_option = RALLYPOINT_NCCL;
 constexpr const char* nccl_soname = "libnccl.so.2";
 
-OpenedNccl with_path(void* handle) {
+OpenedNccl with_path(void* handle, std::string tried) {
   link_map* map = nullptr;
   dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map));
-  return {handle, map->l_name};
+  return {handle, map->l_name, std::move(tried)};
 }
 
 fs::path file_holding(void* function) {
@@ -75,26 +76,31 @@ OpenedNccl open_named(fs::path path) {
   if (std::error_code missing; fs::is_directory(path, missing)) path /= nccl_soname;
   void* handle = open_library(path);
   if (handle == nullptr) report_missing(fmt::format("nccl_path ({})", loader_error()));
-  return with_path(handle);
+  return with_path(handle, "nccl_path");
 }
 
 OpenedNccl search() {
   // A second copy beside PyTorch's could end up calling into it.
-  if (void* handle = open_library(nccl_soname, RTLD_NOLOAD)) return with_path(handle);
+  if (void* handle = open_library(nccl_soname, RTLD_NOLOAD)) return with_path(handle, "a copy already loaded");
   std::string places;
+  const auto tried = [&] {
+    return fmt::format("a copy already loaded, PyPI's nvidia-nccl package ({})",
+                       places.empty() ? "no Python packages found" : places);
+  };
   for (const fs::path& directory : python_package_directories()) {
     std::error_code missing;
     if (!fs::is_directory(directory, missing)) continue;
+    void* handle = nullptr;
     std::string outcome = directory;
     if (const fs::path file = directory / "nvidia/nccl/lib" / nccl_soname; fs::exists(file, missing)) {
-      if (void* handle = open_library(file)) return with_path(handle);
-      outcome = loader_error();
+      handle = open_library(file);
+      if (handle == nullptr) outcome = loader_error();
     }
     places += (places.empty() ? "" : ", ") + outcome;
+    if (handle != nullptr) return with_path(handle, tried());
   }
-  if (void* handle = open_library(nccl_soname)) return with_path(handle);
-  report_missing(fmt::format("a copy already loaded, PyPI's nvidia-nccl package ({}) and the system ({})",
-                             places.empty() ? "no Python packages found" : places, loader_error()));
+  if (void* handle = open_library(nccl_soname)) return with_path(handle, tried() + " and the system");
+  report_missing(fmt::format("{} and the system ({})", tried(), loader_error()));
 }
 
 }  // namespace

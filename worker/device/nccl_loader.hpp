@@ -13,6 +13,8 @@ inline constexpr std::string_view how_to_install_nccl =
 struct OpenedNccl {
   void* handle = nullptr;
   std::string path{};
+  /// The places looked in, up to the one that had it.
+  std::string tried{};
 };
 
 /// "dlopen", "link" or "disabled".

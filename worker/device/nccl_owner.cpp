@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "worker/device/cuda_driver.hpp"
 #include "worker/device/nccl_calls.hpp"
 #include "worker/device/patience.hpp"
 
@@ -43,6 +44,9 @@ void NcclOwner::run() noexcept {
     with_backend([&](Backend& backend) { report_device_error(backend, error); });
   };
   try {
+    // In the default mode, querying an event here would spoil a graph that another thread is capturing.
+    int mode = CudaDriver::relaxed_capture;
+    cuda_driver().check(cuda_driver().exchange_capture_mode(&mode), "set a thread's capture mode");
     current.emplace(gpu_);
     serve();
   } catch (const Stopped&) {  // The cause is known elsewhere.

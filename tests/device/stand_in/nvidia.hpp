@@ -27,7 +27,7 @@ enum CUpointer_attribute {
 };
 enum CUmemorytype { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum CUstreamCaptureStatus { CU_STREAM_CAPTURE_STATUS_NONE = 0, CU_STREAM_CAPTURE_STATUS_ACTIVE = 1 };
-enum CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
+enum CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_GLOBAL = 0, CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
 enum { CU_STREAM_NON_BLOCKING = 1 };
 using CUdevice = int;
 using CUdeviceptr = unsigned long long;
@@ -59,6 +59,7 @@ CUresult cuStreamQuery(CUstream);
 CUresult cuStreamSynchronize(CUstream);
 CUresult cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
 CUresult cuStreamEndCapture(CUstream, CUgraph*);
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*);
 
 enum ncclResult_t {
   ncclSuccess = 0,
