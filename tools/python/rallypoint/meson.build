@@ -34,6 +34,7 @@ package += python.extension_module('_core', binding_sources,
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'],
   gnu_symbol_visibility: 'inlineshidden',
   subdir: 'rallypoint',
+  install_tag: 'python-runtime',
   install: true)
 package += executable('rallypoint',
   objects: command.extract_all_objects(recursive: false),
