@@ -1,5 +1,5 @@
+subdir('packaging')
 subdir('cli')
 subdir('python')
 subdir('jvm')
 subdir('bench')
-subdir('packaging')

@@ -28,7 +28,8 @@ public final class SparkMean {
       RDD<Object> numbers = spark.sc().range(1, 1001, 1, workers);
       ClassTag<Double> doubles = ClassTag.apply(Double.class);
       RDD<Double> means = numbers.barrier().mapPartitions(new Task(tracker.workerArgs()), false, doubles);
-      System.out.println("the means are " + means.toJavaRDD().collect());
+      // Spark retries a barrier stage only if it is not the job's last, hence the shuffle.
+      System.out.println("the means are " + means.toJavaRDD().repartition(1).collect());
       tracker.waitFor();
     }
   }

@@ -1,5 +1,6 @@
 """The jar as its users get it, with the Java examples. JUnit's tests run under `meson test`."""
 
+import re
 import shlex
 import sys
 import zipfile
@@ -44,6 +45,14 @@ def test_the_jar_has_a_pom_javadoc_and_classes_for_java_11(jar, version):
     assert class_version == 44 + 11
     with zipfile.ZipFile(built(f"tools/jvm/rallypoint-{version}-javadoc.jar")) as javadoc:
         assert b"allreduce" in javadoc.read("org/rallypoint/Communicator.html")
+
+
+def test_the_native_library_needs_only_the_c_and_cpp_runtimes(processes, jar, tmp_path):
+    with zipfile.ZipFile(jar) as contents:
+        (name,) = (name for name in contents.namelist() if name.endswith("/librallypoint_jni.so"))
+        library = contents.extract(name, tmp_path)
+    needed = set(re.findall(r"NEEDED.*\[(lib.+?)\.so", processes.run("readelf", "--dynamic", library).stdout))
+    assert {"libc"} <= needed <= {"libc", "libm", "libdl", "libpthread", "libgcc_s", "libstdc++"}
 
 
 def test_the_launcher_runs_the_example_and_leaves_no_files(processes, java, tmp_path):

@@ -12,11 +12,5 @@ nanobind = static_library('nanobind', nanobind_dir / 'src/nb_combined.cpp',
   cpp_args: ['-fno-strict-aliasing', '-ffunction-sections', '-fdata-sections', '-w'],
   gnu_symbol_visibility: 'inlineshidden')
 
-static_fmt = static_library('static_fmt', 'native/formatting.cpp',
-  dependencies: fmt.partial_dependency(compile_args: true, includes: true),
-  gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['optimization=0'])
-self_contained_library = [rallypoint_static, declare_dependency(link_with: static_fmt)]
-
 binding_sources = files('native/communicator.cpp', 'native/interpreter.cpp', 'native/module.cpp', 'native/view.cpp')
 subdir('rallypoint')
