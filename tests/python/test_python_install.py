@@ -61,6 +61,9 @@ def test_a_wheel_built_from_the_sdist(processes, tmp_path, build, install_and_ru
     (audited,) = (tmp_path / "audited").glob("*manylinux*.whl")
     assert audited.stat().st_size < 5_000_000
     names = zipfile.ZipFile(audited).namelist()
+    metadata = zipfile.ZipFile(audited).read(next(name for name in names if name.endswith("/METADATA"))).decode()
+    for extra in "cu12", "cu13":
+        assert f'Requires-Dist: nvidia-nccl-{extra}; extra == "{extra}"' in metadata
     assert {"rallypoint/py.typed", "rallypoint/_core.pyi", "rallypoint/xgboost.py"} <= set(names)
     assert [name for name in names if ".libs/" in name and not name.endswith("/")] == [], "it needs other libraries"
     install_and_run(audited)

@@ -150,6 +150,19 @@ def test_a_signal_handler_that_returns_does_not_end_the_wait(script, tracker):
     assert tracker.wait(DEADLINE)
 
 
+def test_an_exit_handler_may_wait_for_a_thread_that_uses_the_package(processes):
+    program = """
+import atexit, threading
+go = threading.Event()
+thread = threading.Thread(target=lambda: (go.wait(), comm.leave(), print("left")), daemon=True)
+atexit.register(lambda: (go.set(), thread.join()))
+import rallypoint as rp
+comm = rp.join()
+thread.start()
+"""
+    assert processes.run(sys.executable, "-c", program).stdout == "left\n"
+
+
 def test_the_interpreter_exits_while_daemon_threads_wait(script):
     child = script("""
         import threading, time

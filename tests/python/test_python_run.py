@@ -125,3 +125,23 @@ def test_recover_does_not_retry_the_programs_own_faults():
     with pytest.raises(rp.Error, match="ZeroDivisionError") as caught:
         rp.run(lambda comm: comm.recover(lambda state: 1 / comm.rank), 2, max_restarts=5)
     assert (caught.value.code, caught.value.rank) == ("aborted", 0)
+
+
+def test_recover_does_not_rejoin_for_another_groups_loss():
+    def body(state):
+        raise rp.Error("peer_lost", "in another group")
+
+    comm = rp.join()
+    with pytest.raises(rp.Error, match=r"^in another group"):
+        comm.recover(body)
+    with pytest.raises(rp.Error, match=r"aborted: .*in another group"):
+        comm.barrier()
+
+
+def test_nobody_is_restarted_after_finish():
+    def die_late(comm):
+        comm.finish()
+        os._exit(9)
+
+    with pytest.raises(rp.Error, match="succeeded, but rank 0 exited with status 9"):
+        rp.run(die_late, 1, max_restarts=1)

@@ -22,8 +22,10 @@ nb::object text_or_none(const std::string& text) { return text.empty() ? nb::non
 
 void raise_in_python(const rallypoint::Error& error) {
   const nb::object type = nb::module_::import_("rallypoint._error").attr("Error");
-  const nb::object value = type(to_text(to_string(error.code())), to_text(error.what()), error.rank(),
-                                text_or_none(error.task_id()), text_or_none(error.host()), error.other_rank());
+  const nb::object value =
+      type(to_text(to_string(error.code())), to_text(error.what()), nb::arg("rank") = error.rank(),
+           nb::arg("task_id") = text_or_none(error.task_id()), nb::arg("host") = text_or_none(error.host()),
+           nb::arg("other_rank") = error.other_rank());
   PyErr_SetObject(type.ptr(), value.ptr());
 }
 

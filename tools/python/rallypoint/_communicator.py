@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import array
+import dataclasses
 import itertools
 import math
-import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from rallypoint import _core, _logs
 from rallypoint._arrays import Operand, box, framework_of, is_number
 from rallypoint._error import Error, describe, encodable, invalid
+from rallypoint._pickles import from_pickle, to_pickle
 
 T = TypeVar("T")
 Op = Literal["sum", "mean", "max", "min", "bit_and", "bit_or", "bit_xor"]
 
 
-class Stats(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Stats:
     """Totals since `join`. The time is in seconds."""
 
     calls: int
@@ -88,7 +90,7 @@ class Communicator:
         """Calls, bytes and waiting time so far."""
         return Stats(*self._native.stats())
 
-    def allreduce(self, data: T, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:
+    def allreduce(self, data: T, /, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:
         """Reduces an array, or a list of arrays as one call, in place, and returns it. A number gives a new one."""
         if data is not None and self._native.try_allreduce(data, op, label, timeout):
             return data
@@ -114,12 +116,12 @@ class Communicator:
         for operand in operands:
             operand.commit()
 
-    def broadcast(self, data: T, root: int = 0, *, label: str = "", timeout: float | None = None) -> T:
+    def broadcast(self, data: T, /, root: int = 0, *, label: str = "", timeout: float | None = None) -> T:
         """Overwrites an array with `root`'s, and returns it. For a number, returns `root`'s."""
         if data is not None and self._native.try_broadcast(data, root, label, timeout):
             return data
         if is_number(data):
-            return self.broadcast_object(data, root, label=label, timeout=timeout)
+            return cast(T, self.broadcast_object(self._portable(data), root, label=label, timeout=timeout))
         receives = root != self.rank
         operand = Operand(data, written=receives)
         self._native.broadcast(operand.view, root, label, timeout)
@@ -127,19 +129,23 @@ class Communicator:
             operand.commit()
         return data
 
-    def allgather(self, data: Any, *, label: str = "", timeout: float | None = None) -> Any:
+    def allgather(self, data: Any, /, *, label: str = "", timeout: float | None = None) -> Any:
         """Every rank's array, as a new one of the same kind with shape `(world_size, *data.shape)`.
 
         For a number, a list of the ranks' numbers.
         """
         if is_number(data):
-            return self.allgather_object(data, label=label, timeout=timeout)
+            return self.allgather_object(self._portable(data), label=label, timeout=timeout)
         mine, framework = Operand(data), framework_of(data)
         result = framework.empty(data, (self.world_size, *framework.shape(data)))
         self._native.allgather(mine.view, Operand(result, written=True).view, label, timeout)
         return result
 
-    def allgatherv(self, data: T, *, label: str = "", timeout: float | None = None) -> tuple[T, list[int]]:
+    def _portable(self, number: Any) -> Any:
+        """NumPy's scalars are not plain data."""
+        return number.item() if self.is_federated and hasattr(number, "item") else number
+
+    def allgatherv(self, data: T, /, *, label: str = "", timeout: float | None = None) -> tuple[T, list[int]]:
         """Joins arrays that differ in length along their first axis. Returns the whole, and each rank's length."""
         mine, framework = Operand(data), framework_of(data)
         row_shape = framework.shape(data)[1:]
@@ -157,13 +163,14 @@ class Communicator:
             if size % row_size:
                 cause = f"rank {rank} gave allgatherv {size} bytes, which is no whole number of rank {self.rank}'s rows"
                 remedy = "give arrays of one type that differ only in their first axis"
-                raise Error("mismatch", f"{cause}; {remedy}", rank, other_rank=self.rank)
+                raise Error("mismatch", f"{cause}; {remedy}", rank=rank, other_rank=self.rank)
         return results[0] if results else framework.empty(data, (0, *row_shape)), [size // row_size for size in sizes]
 
     def reduce_scatter(
         self,
         data: Any,
         output: T,
+        /,
         op: Op = "sum",
         *,
         counts: Sequence[int] | None = None,
@@ -182,7 +189,7 @@ class Communicator:
         return output
 
     def allreducev(
-        self, value: bytes, merge: Callable[[bytes, bytes], bytes], *, label: str = "", timeout: float | None = None
+        self, value: bytes, /, merge: Callable[[bytes, bytes], bytes], *, label: str = "", timeout: float | None = None
     ) -> bytes:
         """Merges the ranks' values, of any length, in a fixed order. `merge` must be associative."""
         return self._native.allreducev(bytes(memoryview(value)), merge, label, timeout)
@@ -192,20 +199,20 @@ class Communicator:
         self._native.barrier(label, timeout)
 
     def broadcast_object(
-        self, value: T | None = None, root: int = 0, *, label: str = "", timeout: float | None = None
+        self, value: T | None = None, /, root: int = 0, *, label: str = "", timeout: float | None = None
     ) -> T:
-        """Returns `root`'s value on every rank. It travels as a pickle, so use it only among ranks that you trust."""
+        """Returns `root`'s value on every rank. It travels as a pickle; in federated mode, of plain data only."""
         sends = root == self.rank
         pickled = to_pickle(value) if sends else b""
         size = self.broadcast(array.array("Q", [len(pickled)]), root, label=label, timeout=timeout)[0]
         received = self.broadcast(pickled if sends else bytearray(size), root, label=label, timeout=timeout)
-        return cast(T, value if sends else pickle.loads(received))
+        return cast(T, value if sends and not self.is_federated else from_pickle(received, self.is_federated))
 
-    def allgather_object(self, value: T, *, label: str = "", timeout: float | None = None) -> list[T]:
-        """Every rank's value, in rank order. They travel as pickles, so use it only among ranks that you trust."""
+    def allgather_object(self, value: T, /, *, label: str = "", timeout: float | None = None) -> list[T]:
+        """Every rank's value, in rank order. They travel as pickles; in federated mode, of plain data only."""
         pickled, sizes = self.allgatherv(to_pickle(value), label=label, timeout=timeout)
         bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return [pickle.loads(memoryview(pickled)[start:end]) for start, end in bounds]
+        return [from_pickle(memoryview(pickled)[start:end], self.is_federated) for start, end in bounds]
 
     def synchronize(self, *, label: str = "", timeout: float | None = None) -> None:
         """Checks that all ranks enqueued the same device calls, and waits for them."""
@@ -223,7 +230,7 @@ class Communicator:
         """After "peer_lost", waits for the next generation. The rank and the world size may change."""
         self._native.rejoin()
 
-    def checkpoint(self, state: Any) -> None:
+    def checkpoint(self, state: Any, /) -> None:
         """Keeps a copy of `state`, bytes or an array on the host, which must be the same on all ranks."""
         view = Operand(state).view
         if view.is_on_device:
@@ -239,16 +246,29 @@ class Communicator:
         self._native.finish(label, timeout)
 
     def recover(self, body: Callable[[bytes | None], T]) -> T:
-        """Runs `body(restore())`, finishes, and returns its result. On "peer_lost", rejoins and does so again."""
+        """Runs `body(restore())`, finishes, and returns its result. On "peer_lost", rejoins and does so again.
+
+        Any other exception aborts the job with its text, and is raised on.
+        """
         while True:
             try:
                 result = body(self.restore())
                 self.finish()
                 return result
-            except Error as error:
-                if error.code != "peer_lost":
+            except Exception as exception:
+                if not (isinstance(exception, Error) and exception.code == "peer_lost" and self._try_to_rejoin()):
+                    self.abort(describe(exception))
                     raise
+
+    def _try_to_rejoin(self) -> bool:
+        """False if this group is whole: the body may use others too, and their losses are not ours to recover from."""
+        try:
             self.rejoin()
+        except Error as error:
+            if error.code == "invalid_argument":
+                return False
+            raise
+        return True
 
     def print(self, text: object) -> None:
         """Shows a line at the tracker, or in the log without one."""
@@ -277,9 +297,3 @@ class Communicator:
 
     def __reduce__(self) -> str:
         raise TypeError("a communicator belongs to the process that joined, and cannot be pickled")
-
-
-def to_pickle(value: object) -> bytes:
-    import cloudpickle  # Most workers never need it, and it would double the time of `import rallypoint`.
-
-    return bytes(cloudpickle.dumps(value))

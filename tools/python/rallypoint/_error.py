@@ -19,6 +19,7 @@ class Error(RuntimeError):
         self,
         code: str,
         message: str,
+        *,
         rank: int | None = None,
         task_id: str | None = None,
         host: str | None = None,

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, Protocol
 
-from rallypoint._communicator import to_pickle
+from rallypoint._pickles import to_pickle
 from rallypoint._error import Error, describe, invalid
 from rallypoint._joining import join
 from rallypoint._tracker import Tracker
@@ -101,7 +101,7 @@ def supervise(tracker: Tracker, tasks: Sequence[Task]) -> list[Any]:
         assert outcome is not None
         if outcome.result is None:
             message = f"the job succeeded, but rank {rank} {outcome.failure} before it could return its result"
-            raise _with_traceback(Error("peer_lost", message, rank, str(index)), outcome)
+            raise _with_traceback(Error("peer_lost", message, rank=rank, task_id=str(index)), outcome)
         results.append(pickle.loads(outcome.result))
     return results
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TypeVar
 
-from rallypoint._communicator import to_pickle
+from rallypoint._pickles import to_pickle
 from rallypoint._error import invalid
 from rallypoint._job import Outcome, count_workers, split_settings, supervise
 from rallypoint._tracker import Tracker
@@ -38,7 +38,7 @@ def run(
     `max_restarts`, a process that dies is started again.
 
     Raises:
-        Error: The job's first cause, with the failing rank's traceback. No process is left behind.
+        Error: The job's first cause, with the failing rank's traceback. All the workers have been ended.
     """
     count = count_workers(workers, per_rank)
     if count is None:
@@ -46,7 +46,8 @@ def run(
     for_tracker, for_workers = split_settings(settings)
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Tracker(count, **{"host": "127.0.0.1", **for_tracker}))
-        restarts = iter(range(int(for_tracker.get("max_restarts") or 0)))
+        # Nobody is restarted after `finish`.
+        restarts = (n for n in range(int(for_tracker.get("max_restarts") or 0)) if not tracker.status()["committed"])
         work = to_pickle((fn, tuple(args)))
         processes = []
         for index in range(count):

@@ -11,6 +11,7 @@ _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _logger = logging.getLogger("rallypoint")
 _queue: _core.LogQueue | None = None
 _lock = threading.RLock()
+_has_stopped = False
 
 
 def wanted_level() -> str:
@@ -32,7 +33,7 @@ def start() -> None:
 def flush() -> None:
     """Returns once everything logged so far has reached the logger."""
     with _lock:
-        for level, text in _queue.take() if _queue else ():
+        for level, text in _queue.take() if _queue and not _has_stopped else ():
             # The library has filtered by `log_level`, which may ask for more than the logger's own level does.
             if _logger.level == logging.NOTSET or _logger.isEnabledFor(_LEVELS[level]):
                 _emit(_LEVELS[level], text)
@@ -60,9 +61,11 @@ def _forget_parent() -> None:
 
 
 def _stop() -> None:
-    flush()
-    # The lock is kept: a daemon thread caught writing to stderr at shutdown makes the interpreter abort.
-    _lock.acquire()
+    """A daemon thread that is caught writing to stderr at shutdown makes the interpreter abort."""
+    global _has_stopped  # noqa: PLW0603
+    with _lock:
+        flush()
+        _has_stopped = True
 
 
 os.register_at_fork(after_in_child=_forget_parent)

@@ -50,7 +50,7 @@ def run(
     places = _place([_holders(client, values) for values in own], threads)
 
     with contextlib.ExitStack() as stack:
-        tracker = stack.enter_context(Tracker(count, **{"host": _own_address(client), **for_tracker}))
+        tracker = stack.enter_context(Tracker(count, **{"host": _own_address(client, places), **for_tracker}))
         roll_call = _RollCall(client)
         tasks = []
         for index, place in enumerate(places):
@@ -117,7 +117,8 @@ def _holders(client: Any, values: object) -> list[str]:
     futures = distributed.futures_of(values)
     if not futures:
         return []
-    distributed.wait(futures)
+    with client.as_current():
+        distributed.wait(futures)
     for future in futures:
         if future.status == "error":
             future.result()
@@ -143,7 +144,15 @@ def _place(holders: Sequence[Sequence[str]], threads: Mapping[str, int]) -> list
     return places
 
 
-def _own_address(client: Any) -> str:
-    """Where the scheduler sees this process, which is the best guess at where its workers can reach it."""
-    address = client.scheduler_comm.comm.local_address
+def _own_address(client: Any, workers: Sequence[str]) -> str | None:
+    """Where the scheduler sees this process, unless that is a loopback which some of `workers` do not share."""
+    own = _host_of(client.scheduler_comm.comm.local_address)
+    return None if _is_loopback(own) and not all(_is_loopback(_host_of(worker)) for worker in workers) else own
+
+
+def _host_of(address: str) -> str:
     return "127.0.0.1" if address.startswith("inproc:") else str(distributed.comm.get_address_host(address))
+
+
+def _is_loopback(host: str) -> bool:
+    return host.startswith("127.") or host in ("::1", "localhost")

@@ -10,6 +10,7 @@ package_files = [
   '_joining.py',
   '_local.py',
   '_logs.py',
+  '_pickles.py',
   '_process.py',
   '_settings.py',
   '_tracker.py',

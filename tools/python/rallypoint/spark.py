@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import pyspark
 
-from rallypoint._communicator import to_pickle
+from rallypoint._pickles import to_pickle
 from rallypoint._error import Error, invalid
 from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, count_workers, run_rank, split_settings
 from rallypoint._tracker import Tracker
@@ -23,6 +23,9 @@ T = TypeVar("T")
 # Spark limits the retries, so the tracker need not.
 _ANY_ATTEMPT = 2**31 - 1
 _EXECUTOR_PATIENCE = 300.0
+# A standalone cluster starts all its executors at once, and they may be fewer than `spark.cores.max` allows.
+_STANDALONE_STAGGER = 10.0
+_CULPRIT_FIELDS = ("rank", "task_id", "host", "other_rank")
 
 
 def run(
@@ -108,8 +111,8 @@ def _explain(tracker: Tracker, failure: BaseException) -> Error:
     ended = [generation["cause"] for generation in status["ended_generations"]]
     cause = status["failure"] or (ended[-1] if ended else {"code": "aborted", "message": "the Spark stage failed"})
     message = f"{cause['message']}\n\nSpark: {account.strip()}"
-    culprit = cause.get("rank"), cause.get("task_id") or None, cause.get("host") or None, cause.get("other_rank")
-    return Error(cause["code"], message, *culprit)
+    culprit: dict[str, Any] = {key: cause[key] for key in _CULPRIT_FIELDS if cause.get(key, "") != ""}
+    return Error(cause["code"], message, **culprit)
 
 
 def _driver_address(context: Any, settings: Mapping[str, object]) -> dict[str, object]:
@@ -123,16 +126,20 @@ def _driver_address(context: Any, settings: Mapping[str, object]) -> dict[str, o
 def _await_slots(context: Any, wanted: int | None) -> int:
     """The number of ranks, once that many tasks can run at once. Spark itself would ask again for ten minutes."""
     promised = _promised_slots(context)
-    count = wanted or max(1, promised, _slots(context))
-    deadline = time.monotonic() + (_EXECUTOR_PATIENCE if count <= promised else 0)
-    while (slots := _slots(context)) < count:
-        if time.monotonic() >= deadline:
-            raise invalid(
-                f"{count} ranks must run at once, but Spark has only {max(slots, promised if count > promised else 0)} "
-                "task slots; add executors, lower spark.task.cpus or ask for fewer ranks"
-            )
+    hoped_for = wanted or max(1, promised)
+    deadline = time.monotonic() + (_EXECUTOR_PATIENCE if hoped_for <= promised else 0)
+    before = 0
+    while (slots := _slots(context)) < hoped_for and time.monotonic() < deadline:
+        if slots > before and context.master.startswith("spark:"):
+            before, deadline = slots, time.monotonic() + _STANDALONE_STAGGER
         time.sleep(0.1)
-    return count
+    if slots < (wanted or 1):
+        most = max(slots, promised) if hoped_for > promised else slots
+        raise invalid(
+            f"{hoped_for} ranks must run at once, but Spark has only {most} task slots; "
+            "add executors, lower spark.task.cpus or ask for fewer ranks"
+        )
+    return wanted or slots
 
 
 def _slots(context: Any) -> int:
