@@ -2,12 +2,15 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 
+#include "common/base/descriptor.hpp"
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
 
@@ -17,16 +20,29 @@ namespace {
 // gRPC has one log for the process, so its messages are shown once anyone has asked for that much detail.
 std::atomic<bool> shows_grpc_log{false};
 
+/// The shared library that holds this code, or the program, which has no name in the link map.
+std::filesystem::path own_path() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  dladdr1(&shows_grpc_log, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  std::error_code ignored;
+  return *object->l_name != '\0' ? object->l_name : std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
+
 std::string plugin_path() {
   const char* const chosen = std::getenv("RALLYPOINT_FEDERATED_PLUGIN");  // NOLINT(concurrency-mt-unsafe)
   if (chosen != nullptr && !trim(chosen).empty()) return std::string(trim(chosen));
-  Dl_info library{};
-  dladdr(&shows_grpc_log, &library);
-  const std::string_view path = library.dli_fname;
-  return fmt::format("{}librallypoint_federated-{}.so", path.substr(0, path.rfind('/') + 1), version());
+  const std::string file = fmt::format("librallypoint_federated-{}.so", version());
+  return own_path().replace_filename(file);
 }
 
 const rpc::Plugin& load_plugin(Logger log) {
+  static const Birthplace first_use;
+  if (first_use.inherited()) {
+    throw Error(ErrorCode::unsupported,
+                "this process was forked from one that uses federated mode, and gRPC does not survive a fork; start it "
+                "as a new program (in Python's multiprocessing, by \"spawn\")");
+  }
   // Never closed: gRPC's threads outlive its objects.
   void* const handle = dlopen(plugin_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto* const plugin = handle ? static_cast<const rpc::Plugin*>(dlsym(handle, rpc::plugin_symbol)) : nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <rallypoint/error.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -93,6 +94,8 @@ void read(const Json& json, T& value) {
     value = std::chrono::round<Duration>(std::clamp<Seconds>(Seconds(json.get<double>()), {}, forever));
   } else if constexpr (std::is_enum_v<T>) {
     value = static_cast<T>(read_integer<std::underlying_type_t<T>>(json));
+    // Later releases may add codes, but a C caller would take 0 for success.
+    if (std::is_same_v<T, ErrorCode> && value <= T{}) throw std::out_of_range("not an error code");
   } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     value = read_integer<T>(json);
   } else {

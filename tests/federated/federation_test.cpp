@@ -42,7 +42,7 @@ class Server {
   }
 
   void close(int port) {
-    federation_.on_closed({"site", port});
+    federation_.on_closed({"site", port}, now_);
     work();
   }
 
@@ -142,6 +142,7 @@ TEST_CASE("a rank is tied to any one of a certificate's names") {
   expect_reason(server.send(gather(0, 0), 1, {"east"}), "for \"east\", may not speak as rank 0");
   expect_reason(server.send(gather(0, 0)), "may not speak");
   CHECK_FALSE(server.send(gather(0, 0), 0, {"Northern Hospital", "north"}));
+  expect_reason(server.send(gather(0, 1), 0, {"east"}), "may not speak");  // Even from the same address and port.
 }
 
 TEST_CASE("rounds may complete out of order, but only four may be open") {
@@ -219,6 +220,26 @@ TEST_CASE("a stock client that disconnects while others go on is lost") {
   server.expect_failure(ErrorCode::peer_lost, 1);
 }
 
+TEST_CASE("stock clients that hang up after half an hour without a call have not finished") {
+  Server server;
+  complete_round(server, 0);
+  server.advance(30min);
+  for (const int port : {0, 1, 2}) server.close(port);
+  server.advance(99s, {});
+  CHECK(server.verdicts.empty());
+  SUBCASE("they may come back") {
+    expect_reason(server.send(gather(0, 0), 9), "is taken");
+    expect_reason(server.send(gather(0, 1), 9, {"another"}), "is taken");
+    complete_round(server, 1);
+    for (const int port : {0, 1, 2}) server.close(port);
+    CHECK_FALSE(server.verdicts.at(0));
+  }
+  SUBCASE("until the join timeout") {
+    server.advance(1s, {});
+    server.expect_failure(ErrorCode::peer_lost, 0);
+  }
+}
+
 TEST_CASE("a silent party is lost at the heartbeat timeout, and a busy one never") {
   Server server;
   for (const int rank : {0, 1, 2}) server.join(rank);
@@ -245,9 +266,30 @@ TEST_CASE("a party that drops out before the group forms can come again, until t
 TEST_CASE("a party cannot abort in another's name") {
   Server server;
   for (const int rank : {0, 1, 2}) server.join(rank);
-  const Note accusation{.failure = blame(ErrorCode::aborted, {.rank = 2}, "gave up")};
-  server.send({.method = Method::fail, .rank = 0, .details = to_text(accusation)});
+  Failure accusation = blame(ErrorCode::aborted, {2, "2", "elsewhere"}, "gave up");
+  SUBCASE("openly") {}
+  SUBCASE("under its own rank") { accusation.rank = 0; }
+  server.send({.method = Method::fail, .rank = 0, .details = to_text(Note{.failure = accusation})});
   server.expect_failure(ErrorCode::aborted, 0);
+  CHECK(server.verdicts[0].value().host == "site");
+  CHECK(server.verdicts[0].value().message.starts_with("rank 0 "));
+}
+
+TEST_CASE("a party cannot fail with the code of success") {
+  Server server;
+  for (const int rank : {0, 1, 2}) server.join(rank);
+  server.send({.method = Method::fail, .rank = 0, .details = R"({"failure":{"code":0,"rank":0}})"});
+  server.expect_failure(ErrorCode::peer_lost, 0);
+}
+
+TEST_CASE("the keys on the wire stay as other releases know them") {
+  const Failure failure{ErrorCode::aborted, "m", 1, "t", "h", 2};
+  const std::string failure_text = R"({"code":5,"host":"h","message":"m","other_rank":2,"rank":1,"task_id":"t"})";
+  CHECK(to_text(News{true, 30s, failure}) ==
+        R"({"failure":)" + failure_text + R"(,"formed":true,"heartbeat_timeout":30.0})");
+  CHECK(to_text(Note{1, 3, "h", 7, true, Call{.number = 1}, "x", {}, 2s}) ==
+        R"({"call":{"count":0,"device_history":0,"kind":0,"label":"","number":1,"op":2,"root":0,"shape":0,"type":8},)"
+        R"("formed":true,"host":"h","pid":7,"text":"x","version":1,"waited":2.0,"world_size":3})");
 }
 
 }  // namespace

@@ -46,6 +46,24 @@ def test_parties_may_start_before_the_server(federation, processes, isolated):
     federation(tls=False, port=9091, on=isolated).finish(parties)
 
 
+def test_with_retry_a_party_outwaits_a_proxy_whose_server_is_down(federation):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        port = proxy.getsockname()[1]
+        party = federation(tls=False).party(0, federated_server_address=f"127.0.0.1:{port}", dmlc_retry=100)
+        proxy.settimeout(30)
+        for _ in range(6):
+            proxy.accept()[0].close()
+    federation(tls=False, port=port, log_level="info").server.expect("rank 0 .* joined")
+    assert "refused" not in party.stdout
+
+
+@pytest.mark.parametrize("setting", [{"max_attempts": 2}, {"sort_by": "host"}])
+def test_a_setting_that_would_be_ignored_is_refused(federation, setting):
+    server = federation(**setting).server
+    assert server.wait() == 2
+    assert "applies only to protocol native or xgboost" in server.stderr
+
+
 def test_strangers_and_a_second_holder_of_a_rank_do_no_harm(federation):
     job = federation()
     parties = job.all_parties()

@@ -19,6 +19,36 @@ def test_the_built_package_serves_and_joins(processes, certificates):
     assert run.stdout == RESULT
 
 
+def test_a_forked_child_is_told_that_it_cannot_use_grpc(processes):
+    script = """
+import os, rallypoint as rp
+with rp.Tracker(workers=1, host="127.0.0.1", protocol="federated", plaintext=True) as server:
+    settings = server.worker_args()
+    if os.fork() == 0:
+        rp.join(**settings, federated_rank=0)
+    os.wait()
+"""
+    run = processes.run(sys.executable, "-c", script, env={"PYTHONPATH": built("tools/python")})
+    assert "gRPC does not survive a fork" in run.stderr
+
+
+def test_objects_from_other_parties_are_plain_data(processes):
+    script = """
+import numpy as np, pytest, rallypoint as rp
+with (
+    rp.Tracker(workers=1, host="127.0.0.1", protocol="federated", plaintext=True) as server,
+    rp.join(**server.worker_args(), federated_rank=0) as comm,
+):
+    plain = {"sizes": [1, 2.5], "name": (b"north", None)}
+    assert comm.allgather_object(plain) == [plain]
+    assert comm.allgather(np.float32(1.5)) == [comm.broadcast(np.float32(1.5))] == [1.5]
+    for call in comm.allgather_object, comm.broadcast_object:
+        with pytest.raises(rp.Error, match="builtins.print.*plain data"):
+            call(print)
+"""
+    processes.run(sys.executable, "-c", script, env={"PYTHONPATH": built("tools/python")})
+
+
 @pytest.mark.full
 @pytest.mark.timeout(1500)
 def test_the_pip_command_in_the_error_message_installs_the_plugin(processes, certificates, tmp_path):

@@ -17,6 +17,15 @@ using rpc::Method;
 constexpr Duration majority_wait = 1s;
 /// A stock client drops a status whose text, percent-encoded, exceeds 8 KiB.
 constexpr std::size_t reason_bytes = 2000;
+/// A stock client's gRPC hangs up after 30 to 60 minutes without a call, which looks just like leaving.
+constexpr Duration stock_idle_time = 29min;
+
+/// Parties do not trust each other, so none may put words in another's mouth.
+Failure in_own_name(const Who& who, const Failure& claim) {
+  const std::string text = shortened(claim.message, 2 * limits::message_bytes);
+  if (claim.rank != who.rank || !text.starts_with(describe(who))) return blame(claim.code, who, "reports: " + text);
+  return {claim.code, text, who.rank, who.task_id, who.host, claim.other_rank};
+}
 
 }  // namespace
 
@@ -28,7 +37,7 @@ void Federation::on_call(const Caller& caller, rpc::Message message, const rpc::
   const std::optional<Note> note = is_stock ? Note{} : parse_note(message.details);
   if (!message.is_readable || !note) return on_unreadable(caller, respond);
   const auto seated = parties_.find(message.rank);
-  if (seated == parties_.end() || seated->second.connection != caller.connection || message.method == Method::join) {
+  if (seated == parties_.end() || seated->second.caller != caller || message.method == Method::join) {
     if (const std::optional<std::string> objection = find_objection(caller, message, *note)) {
       log(LogLevel::warning, fmt::format("refused a party on {}: {}", caller.connection.host, *objection));
       return send_failure(respond, {ErrorCode::refused, "the federated server refused this party: " + *objection},
@@ -77,8 +86,11 @@ std::optional<std::string> Federation::find_objection(const Caller& caller, cons
   if (phase_ == Phase::succeeded) return "the job has ended; start a server for each job";
   if (failure_) return {};
   if (const auto holder = parties_.find(rank); holder != parties_.end()) {
+    const Party& party = holder->second;
+    if (party.is_dozing && is_stock && party.caller.names == caller.names && message.sequence == oldest_round_)
+      return {};
     return fmt::format("federated_rank {} is taken by a party on {}; give each its own", rank,
-                       printable(holder->second.who.host));
+                       printable(party.who.host));
   }
   if (message.method != Method::join && !is_stock) return "it has not joined on this connection";
   if (!parties_.empty() && serves_stock_clients() != is_stock) {
@@ -90,8 +102,12 @@ std::optional<std::string> Federation::find_objection(const Caller& caller, cons
 void Federation::seat(const Caller& caller, const rpc::Message& message, const Note& note, Instant now) {
   const std::string& host = note.host.empty() ? caller.connection.host : note.host;
   Party& party = parties_[message.rank];
+  if (std::exchange(party.is_dozing, false)) {
+    party.caller = caller;
+    return;
+  }
   party = {.who = {message.rank, std::to_string(message.rank), shortened(host, limits::label_bytes)},
-           .connection = caller.connection,
+           .caller = caller,
            .is_stock = message.method != Method::join,
            .pid = note.pid};
   if (!first_arrival_) first_arrival_ = now;
@@ -110,12 +126,8 @@ void Federation::on_control(Party& party, Method method, const Note& note, const
     return send_news(std::exchange(party.heartbeat, respond));
   }
   if (method == Method::fail) {
-    Failure cause = note.waited ? explain_wait(*party.who.rank, *note.waited)
-                                : note.failure.value_or(blame(ErrorCode::aborted, party.who, "aborted the job"));
-    cause.message = shortened(cause.message, 2 * limits::message_bytes);
-    // Parties do not trust each other, so none may put words in another's mouth.
-    if (note.failure && cause.rank != party.who.rank) cause = blame(cause.code, party.who, "reports: " + cause.message);
-    fail(cause);
+    const Failure claim = note.failure.value_or(blame(ErrorCode::aborted, party.who, "aborted the job"));
+    fail(note.waited ? explain_wait(*party.who.rank, *note.waited) : in_own_name(party.who, claim));
     return send_verdict(party, respond);
   }
   if (method == Method::print) {
@@ -149,6 +161,7 @@ void Federation::on_contribution(Party& party, Contribution contribution, Instan
   }
   (*round)->add(std::move(contribution), now);
   if (std::ssize((*round)->contributions) < config_.workers) return check_departures();
+  last_round_closed_ = now;
   close_round(*round);
 }
 
@@ -173,22 +186,26 @@ void Federation::on_unreadable(const Caller& caller, const rpc::Respond& respond
   const std::string what =
       fmt::format("sent a message that broke off, is malformed or is over the limit of {} bytes", max_payload_bytes);
   for (auto& [rank, party] : parties_) {
-    if (party.connection == caller.connection && party.is_present()) fail(blame(ErrorCode::peer_lost, party.who, what));
+    if (party.caller == caller && party.is_present()) fail(blame(ErrorCode::peer_lost, party.who, what));
   }
   send_failure(respond, {ErrorCode::refused, "this party " + what}, true);
 }
 
 void Federation::on_heard(const Address& connection, Instant now) {
   for (auto& [rank, party] : parties_) {
-    if (party.connection == connection) party.last_heard = now;
+    if (party.caller.connection == connection) party.last_heard = now;
   }
 }
 
-void Federation::on_closed(const Address& connection) {
+void Federation::on_closed(const Address& connection, Instant now) {
   for (auto next = parties_.begin(); next != parties_.end();) {
     auto& [rank, party] = *next++;
-    if (party.connection != connection || !party.is_present()) continue;
-    if (party.is_stock && !is_waiting(rank)) {
+    if (party.caller.connection != connection || !party.is_present()) continue;
+    if (party.is_stock && !is_waiting(rank) && now - last_round_closed_ >= stock_idle_time) {
+      party.is_dozing = true;
+      party.caller.connection = {};
+      party.last_heard = now;
+    } else if (party.is_stock && !is_waiting(rank)) {
       depart(party);
     } else if (phase_ == Phase::gathering && !is_waiting(rank)) {
       log(LogLevel::warning, describe(party.who) + " disconnected before the group formed; its rank is free again");
@@ -216,12 +233,7 @@ void Federation::on_tick(Instant now) {
     fail(explain_wait(0, config_.join_timeout));
   }
   for (auto& [rank, party] : parties_) {
-    const Duration limit = config_.heartbeat_timeout + party.grace();
-    if (!has_ended() && party.is_present() && now - party.last_heard >= limit) {
-      lose(party, fmt::format("has been silent for {}; check that process and its network; if it only paused, raise "
-                              "heartbeat_timeout",
-                              describe(limit)));
-    }
+    if (!has_ended() && party.is_present()) check_silence(party, now);
     if (now >= party.heartbeat_due) send_news(std::exchange(party.heartbeat, {}));
   }
   for (const auto& [sequence, round] : rounds_) {
@@ -229,6 +241,19 @@ void Federation::on_tick(Instant now) {
       return fail(explain_disagreement(*round));
     }
   }
+}
+
+void Federation::check_silence(Party& party, Instant now) {
+  const Duration limit = party.is_dozing ? config_.join_timeout : config_.heartbeat_timeout + party.grace();
+  if (now - party.last_heard < limit) return;
+  if (party.is_dozing) {
+    return lose(party, fmt::format("hung up long after its last call, and has made no other within {}; unless it has "
+                                   "finished, raise join_timeout",
+                                   describe(limit)));
+  }
+  lose(party, fmt::format("has been silent for {}; check that process and its network; if it only paused, raise "
+                          "heartbeat_timeout",
+                          describe(limit)));
 }
 
 void Federation::depart(Party& party) {

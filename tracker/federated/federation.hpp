@@ -19,6 +19,8 @@ struct Caller {
   Address connection{};
   /// From its certificate.
   std::vector<std::string> names{};
+
+  bool operator==(const Caller&) const = default;
 };
 
 /// The decisions of a federated server, without I/O or a clock. Events go in, and work comes out.
@@ -34,7 +36,7 @@ class Federation {
   void on_call(const Caller& caller, rpc::Message message, const rpc::Respond& respond, Instant now);
   /// Bytes of any kind have arrived on this connection.
   void on_heard(const Address& connection, Instant now);
-  void on_closed(const Address& connection);
+  void on_closed(const Address& connection, Instant now);
   void on_exit(std::string_view task_id, std::string_view how);
   void on_tick(Instant now);
   /// Does nothing once the job has ended.
@@ -52,8 +54,10 @@ class Federation {
  private:
   struct Party {
     Who who{};
-    Address connection{};
+    Caller caller{};
     bool is_stock = false;
+    /// Its gRPC has closed a connection that was long unused, and will open another for the next call.
+    bool is_dozing = false;
     int pid = 0;
     WorkerState state = WorkerState::joined;
     Activity activity{};
@@ -72,6 +76,7 @@ class Federation {
   [[nodiscard]] std::optional<std::string> find_objection(const Caller& caller, const rpc::Message& message,
                                                           const Note& note) const;
   void seat(const Caller& caller, const rpc::Message& message, const Note& note, Instant now);
+  void check_silence(Party& party, Instant now);
   void on_control(Party& party, rpc::Method method, const Note& note, const rpc::Respond& respond, Instant now);
   void on_contribution(Party& party, Contribution contribution, Instant now);
   void close_round(std::optional<Round>& slot);
@@ -102,6 +107,7 @@ class Federation {
   /// By sequence number. A round that has been completed stays, empty, until all before it have been.
   std::map<std::uint64_t, std::optional<Round>> rounds_;
   std::uint64_t oldest_round_ = 0;
+  Instant last_round_closed_{};
   Work work_;
 };
 

@@ -23,7 +23,7 @@ JobStatus Federation::status(Instant now) const {
 }
 
 bool Federation::holds_rank(const Address& connection) const {
-  return std::ranges::any_of(parties_, [&](const auto& entry) { return entry.second.connection == connection; });
+  return std::ranges::any_of(parties_, [&](const auto& entry) { return entry.second.caller.connection == connection; });
 }
 
 bool Federation::has_told_everyone() const {

@@ -88,6 +88,9 @@ class TrackerResolver {
     only_under("federated", &settings_.plaintext, *settings_.plaintext);
     only_under("federated", &settings_.rank_names);
     only_under("federated", &settings_.status_port);
+    if (settings_.protocol != "federated") return;
+    only_under("native or xgboost", &settings_.max_attempts, config.max_attempts > 1);
+    only_under("native or xgboost", &settings_.sort_by, config.sort_by != SortBy::task);
   }
 
   std::string token() {

@@ -17,8 +17,8 @@ using Status = rpc::Answer::Status;
 
 /// How long a party waits for the server to name the first cause, before it settles for what it saw itself.
 constexpr Duration verdict_wait = 2s;
-/// A server that rejects a party's credentials just hangs up. So does a proxy whose server is restarting, but not
-/// this often in a row.
+/// A server that rejects a party's credentials just hangs up. So does a proxy whose server is down, and there
+/// `retry` says how long to go on.
 constexpr int hang_ups_believed = 5;
 
 rpc::Options rpc_options(const FederatedConfig& config) {
@@ -61,11 +61,14 @@ std::optional<std::string> lasting_problem(const FederatedConfig& config, const 
     return "does not speak TLS; give it certificates, or if both sides mean to do without, set federated_plaintext";
   }
   if (!keeps_hanging_up) return {};
-  if (config.plaintext) return "hangs up on a plaintext connection; if it uses TLS, give this party its certificates";
+  const std::string or_proxy = "; to wait for a server behind a proxy, set retry";
+  if (config.plaintext) {
+    return "hangs up on a plaintext connection; if it uses TLS, give this party its certificates" + or_proxy;
+  }
   return fmt::format(
       "hangs up during the TLS handshake; check that it uses TLS, and that its client_cert_path vouches for "
-      "federated_client_cert_path {}",
-      in_quotes(config.client_cert_path));
+      "federated_client_cert_path {}{}",
+      in_quotes(config.client_cert_path), or_proxy);
 }
 
 /// Doubles up to a limit. The rank spreads the parties out.
@@ -98,8 +101,8 @@ News ServerLink::join(Countdown& joining) {
     if (answer.status == Status::ok) return parse_news(*answer.payload).value_or(News{});
     hang_ups = hung_up(answer) ? hang_ups + 1 : 0;
     const bool is_last = (config_.retry && attempt >= *config_.retry) || joining.has_run_out();
-    if (const auto problem =
-            lasting_problem(config_.federated, answer, hang_ups >= (is_last ? 1 : hang_ups_believed))) {
+    const bool keeps_hanging_up = is_last ? hang_ups > 0 : !config_.retry && hang_ups >= hang_ups_believed;
+    if (const auto problem = lasting_problem(config_.federated, answer, keeps_hanging_up)) {
       throw Error(ErrorCode::refused, fmt::format("the federated server at {} {}", address_, *problem));
     }
     if (!is_last) {
