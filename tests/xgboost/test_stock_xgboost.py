@@ -124,6 +124,20 @@ def test_a_host_that_drops_off_the_network_is_named(start_tracker, start_workers
     assert f'rank 1 (task "1" on {hosts[1].address}) was lost' in tracker.stderr
 
 
+def test_run_on_nodes_whose_first_knows_its_own_name_as_loopback(processes, network, newest_xgboost, tmp_path):
+    hosts = [network.add_host(), network.add_host()]
+    launchers = []
+    for node, host in enumerate(hosts):
+        names = tmp_path / f"hosts{node}"
+        names.write_text(f"{hosts[0].address if node else '127.0.1.1'} first\n")
+        host.replace_file("/etc/hosts", names)
+        flags = ["-n", 4, "--nodes", 2, "--node-rank", node, "--tracker", "first:7000", "--protocol", "xgboost"]
+        example = [sys.executable, SOURCE_DIR / "examples/xgboost/train.py"]
+        launchers.append(processes.start(COMMAND, "run", *flags, "--", *example, env=newest_xgboost, on=host))
+    assert [launcher.wait() for launcher in launchers] == [0, 0]
+    assert "4 workers: accuracy" in launchers[0].stdout
+
+
 def test_the_example_trains_under_run(processes, isolated, each_xgboost):
     example = [sys.executable, SOURCE_DIR / "examples/xgboost/train.py"]
     run = processes.run(COMMAND, "run", "-n", 3, "--protocol", "xgboost", "--", *example, env=each_xgboost, on=isolated)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 from pyspark import BarrierTaskContext
@@ -20,11 +21,13 @@ def fit(frame):
 def sum_through_a_retry(spark):
     tracker = RabitTracker(2, "127.0.0.1", sortby="task", log_level="info")
     args = tracker.worker_args()
+    marker = Path("failed once").absolute()
 
     def work(_):
         task = BarrierTaskContext.get()
         with collective.CommunicatorContext(**args, dmlc_task_id=str(task.partitionId())):
-            if (task.partitionId(), task.attemptNumber()) == (1, 0):
+            if task.partitionId() == 1 and not marker.exists():
+                marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             return collective.allreduce(np.array([task.partitionId() + 1]), collective.Op.SUM).tolist()
 

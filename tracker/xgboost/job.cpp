@@ -20,7 +20,9 @@ bool is_active(WorkerState state) { return state == WorkerState::linking || stat
 
 Job::Job(TrackerConfig config, Instant now) : config_(std::move(config)), started_(now) {}
 
-void Job::on_call(Caller caller, std::string host) { open_calls_[caller] = {std::move(host)}; }
+void Job::on_call(Caller caller, std::string host, std::string dialled) {
+  open_calls_[caller] = {std::move(host), std::move(dialled)};
+}
 
 void Job::on_request(Caller caller, const Request& request, Instant now) {
   open_calls_.at(caller).has_spoken = true;
@@ -126,6 +128,7 @@ void Job::admit(Caller caller, const Request& start, Instant now) {
     deadline_.reset();
   }
   if (!deadline_) deadline_ = now + config_.join_timeout;
+  if (!is_loopback(who.host)) outward_host_ = open_calls_.at(caller).dialled;
   members_.push_back({.caller = caller, .who = who, .port = start.port});
   actions_.emplace_back(Reply{caller, world_size_frame(config_.workers)});
   actions_.emplace_back(Watch{caller, {who.host, start.error_port}});
@@ -143,12 +146,17 @@ void Job::form_group(Instant now) {
     member.state = WorkerState::linking;
     const int next_rank = rank % config_.workers;
     const Member& next = members_[static_cast<std::size_t>(next_rank)];
-    actions_.emplace_back(Reply{member.caller, next_worker_frame({next.who.host, next.port}, next_rank)});
+    actions_.emplace_back(Reply{member.caller, next_worker_frame({reachable_host(next), next.port}, next_rank)});
   }
   phase_ = Phase::linking;
   ++generation_;
   deadline_ = now + config_.join_timeout;
   config_.log.info(fmt::format("all {} XGBoost workers have their ranks", config_.workers));
+}
+
+// Workers pass their neighbours' addresses on to all the others, so loopback will not do even for a neighbour.
+const std::string& Job::reachable_host(const Member& member) const {
+  return is_loopback(member.who.host) && !outward_host_.empty() ? outward_host_ : member.who.host;
 }
 
 void Job::obey(Caller caller, const Request& request, Instant now) {

@@ -52,7 +52,8 @@ class Job {
 
   Job(TrackerConfig config, Instant now);
 
-  void on_call(Caller caller, std::string host);
+  /// `dialled` is the address at which the caller has reached us.
+  void on_call(Caller caller, std::string host, std::string dialled = {});
   void on_request(Caller caller, const Request& request, Instant now);
   /// The connection has closed, other than by a Dismiss.
   void on_hangup(Caller caller, Instant now);
@@ -86,11 +87,13 @@ class Job {
 
   struct OpenCall {
     std::string host{};
+    std::string dialled{};
     bool has_spoken = false;
   };
 
   void admit(Caller caller, const Request& start, Instant now);
   void form_group(Instant now);
+  [[nodiscard]] const std::string& reachable_host(const Member& member) const;
   void obey(Caller caller, const Request& request, Instant now);
   void withdraw(Caller worker);
   void judge(Instant now);
@@ -115,6 +118,8 @@ class Job {
   /// In order of arrival, and then of rank.
   std::vector<Member> members_;
   std::map<Caller, OpenCall> open_calls_;
+  /// Our own host, as a worker on another has reached it.
+  std::string outward_host_;
   /// Earliest first: the later ones may only be its victims.
   std::vector<Vanished> vanished_;
   /// For all to arrive, to link up or to follow the first that left, or for the next attempt to begin.

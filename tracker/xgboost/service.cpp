@@ -87,7 +87,8 @@ class XgboostService final : public Service {
     std::optional<Request> request;
     try {
       if (is_new) {
-        job_.on_call(caller, remote_address(door_.connections().find(caller)->socket()).host);
+        const Descriptor& socket = door_.connections().find(caller)->socket();
+        job_.on_call(caller, remote_address(socket).host, local_address(socket).host);
         door_.connections().send(caller, greeting);
       }
       request = parse_request(input.bytes.append(bytes));
