@@ -306,13 +306,18 @@ TEST_CASE("checkpoints that differ are a mismatch that names the odd rank") {
   });
 }
 
-TEST_CASE("recover runs its body on the restored state, and leaves other errors alone") {
+TEST_CASE("recover runs its body on the restored state, and finishes") {
   on_every_backend([](Communicator& comm, int) {
-    const auto other_groups_loss = [](const auto&) { throw Error(ErrorCode::peer_lost, "elsewhere"); };
-    CHECK_ERROR(comm.recover(other_groups_loss), "elsewhere");
     keep(comm, "abc");
     std::size_t seen = 0;
     comm.recover([&](const std::optional<Bytes>& state) { seen += state.value().size(); });
     CHECK(seen == 3);
   });
+}
+
+TEST_CASE("any other error in recover aborts the job with its text") {
+  auto comm = Communicator::join(WorkerSettings::from_json(R"({"backend": "solo"})"));
+  const auto other_groups_loss = [](const auto&) { throw Error(ErrorCode::peer_lost, "elsewhere"); };
+  CHECK_ERROR(comm.recover(other_groups_loss), "peer_lost: elsewhere");
+  CHECK_ERROR(comm.barrier(), "aborted", "elsewhere");
 }

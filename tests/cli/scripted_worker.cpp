@@ -1,5 +1,6 @@
 // A worker for the launcher's tests. It sums ones for a few steps, with recovery, and prints the result.
 // With ACTION TASK [MARKER], that task does ACTION at step 2: only if it can create MARKER, when one is given.
+// With `quit` alone, every task leaves at once and exits with 5.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -48,6 +49,7 @@ int main(int argc, char** argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const std::vector<std::string> words(argv + 1, argv + argc);
   auto comm = rallypoint::Communicator::join();
+  if (words == std::vector<std::string>{"quit"}) return 5;
   comm.recover([&](const std::optional<rallypoint::Bytes>& state) {
     work(comm, state ? *reinterpret_cast<const int*>(state->data()) : 0, words);
   });

@@ -116,6 +116,17 @@ def test_a_worker_on_another_node_is_replaced(launch, tmp_path, action):
     assert "restarting" in launchers[1].stderr
 
 
+def test_a_node_that_its_scheduler_ends_and_starts_again_is_waited_for(launch, tmp_path):
+    words = ["-n", 4, "--max-restarts", 2, WORKER, "hang", 3, tmp_path / "marker"]
+    first, evicted = launch(0, *words), launch(1, *words)
+    evicted.expect("hanging")
+    evicted.signal(signal.SIGTERM)
+    assert evicted.wait() == 143
+    second = launch(1, *words)
+    assert [first.wait(), second.wait()] == [0, 0]
+    assert results(first, second) == whole_group(4)
+
+
 def test_the_group_shrinks_past_a_worker_on_another_node(launch):
     launchers = [launch(node, "-n", 4, "--min-workers", 3, WORKER, "die", 3) for node in (0, 1)]
     assert [launcher.wait() for launcher in launchers] == [0, 0]

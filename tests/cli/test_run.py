@@ -175,6 +175,17 @@ def test_restarts_back_off_and_stop_at_the_limit(processes):
     assert "worker 1 failed first" in job.stderr
 
 
+def test_recovery_forgives_exit_statuses_only_after_finish(processes):
+    job = processes.run(*RUN, "-n", 3, "--max-restarts", 1, WORKER, "quit", status=5)
+    assert "restarting" not in job.stderr
+    processes.run(*RUN, "-n", 3, "--max-restarts", 1, "sh", "-c", '"$0"; exit 5', WORKER)
+
+
+def test_the_shell_of_salloc_is_one_node(processes):
+    step = {"SLURM_STEP_ID": 4294967290, "SLURM_STEP_NODELIST": "gpu07", "SLURM_STEP_NUM_NODES": 1}
+    assert results(processes.run(*RUN, "-n", 2, WORKER, env=step | {"SLURM_STEP_NUM_TASKS": 1})) == whole_group(2)
+
+
 def test_an_abort_is_not_retried(processes):
     job = processes.run(*RUN, "-n", 3, "--max-restarts", 5, WORKER, "abort", 1, status=3)
     assert "restarting" not in job.stderr

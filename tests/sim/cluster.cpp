@@ -29,7 +29,7 @@ Process& Cluster::start(Program program) {
                             .attempt = program.attempt,
                             .timeout = call_timeout,
                             .join_timeout = 2 * config_.join_timeout};
-  const std::string host = fmt::format("host{}", dice.below(3));
+  const std::string host = program.host.empty() ? fmt::format("host{}", dice.below(3)) : program.host;
   const wire::Join self{
       .instance = std::to_string(processes.size()), .host = host, .host_id = host, .address = host + ":1"};
   Process& process = processes.emplace_back();

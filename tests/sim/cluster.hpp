@@ -27,6 +27,11 @@ struct Program {
   int makes_odd_call_at = -1;
   int aborts_at = -1;
   int hangs_at = -1;
+  /// How long it computes after `restore`, and after a failure before it calls `rejoin`.
+  Duration loading_time{};
+  Duration time_to_rejoin{};
+  /// Random if empty.
+  std::string host{};
 };
 
 struct Process {
@@ -46,6 +51,7 @@ struct Process {
   bool is_leaving = false;
   int step = 0;
   Instant busy_until{};
+  std::optional<Instant> rejoins_at{};
   Instant call_start{};
   bool is_stalled = false;
   Activity activity{};
@@ -92,7 +98,7 @@ class Cluster {
     std::map<std::pair<int, int>, bool> broken_links_are_silent;
     std::optional<Instant> superseded;
     std::map<std::size_t, Instant> first_entered;
-    /// The step that its members start from, as `restore` would find it.
+    /// The newest checkpoint among its members. Each has it only once its own `restore`, the first call, is complete.
     int restored_step = 0;
   };
 
@@ -113,6 +119,7 @@ class Cluster {
   void continue_call(Process& process);
   bool exchange(Process& process, LinkTraffic& link);
   void complete_call(Process& process);
+  void complete_restore(Process& process);
   static void complain(Process& process, const wire::Trouble& trouble);
   bool can_talk(const Process& one, const Process& other);
 

@@ -21,6 +21,9 @@ void Cluster::run_program(Process& process) {
   if (session.stage() == Stage::linking) return link_up(process);
   if (session.stage() == Stage::joining || (process.clock < process.busy_until && !process.activity.in_call)) return;
   if (session.can_rejoin()) {
+    if (!process.rejoins_at) process.rejoins_at = process.clock + process.program.time_to_rejoin;
+    if (process.clock < *process.rejoins_at) return;
+    process.rejoins_at.reset();
     close_links(process);
     process.activity = {};
     return session.rejoin(process.clock);
@@ -58,20 +61,21 @@ void Cluster::link_up(Process& process) {
 void Cluster::start_call(Process& process) {
   Group& group = group_of(process);
   std::vector<Call>& calls = group.calls[process.rank];
-  if (calls.empty()) process.step = group.restored_step;
+  const bool restores = config_.recovers() && calls.empty();
   for (auto& [key, older] : groups_) {
     if (&older == &group) break;
     if (key.first == process.program.attempt && !older.superseded) older.superseded = now_;
   }
 
   const Program& program = process.program;
-  if (process.step == program.hangs_at && !process.session->failure()) return;
-  if (process.step == program.aborts_at) {
+  if (!restores && process.step == program.hangs_at && !process.session->failure()) return;
+  if (!restores && process.step == program.aborts_at) {
     return process.session->abort(blame(ErrorCode::aborted, process.session->who(), "aborted"), process.clock);
   }
-  calls.push_back({.number = calls.size() + 1,
-                   .kind = process.step >= program.steps ? CallKind::finish : CallKind::allreduce,
-                   .count = process.step == program.makes_odd_call_at ? 2U : 1U});
+  const Call work{.kind = process.step >= program.steps ? CallKind::finish : CallKind::allreduce,
+                  .count = process.step == program.makes_odd_call_at ? 2U : 1U};
+  calls.push_back(restores ? Call{.kind = CallKind::broadcast} : work);
+  calls.back().number = calls.size();
   group.first_entered.try_emplace(calls.size(), now_);
   process.activity.recent = {calls.back()};
   process.activity.in_call = true;
@@ -127,9 +131,19 @@ void Cluster::complete_call(Process& process) {
   }
   process.activity.in_call = false;
   if (process.is_stalled) process.session->set_stalled(false);
+  if (process.activity.recent.back().kind == CallKind::broadcast) return complete_restore(process);
   ++process.step;
   if (config_.recovers()) process.session->note_checkpoint();
   process.busy_until = process.clock + dice.up_to(dice.one_in(4) ? 600ms : 60ms);
+}
+
+void Cluster::complete_restore(Process& process) {
+  process.step = group_of(process).restored_step;
+  process.busy_until = process.clock + process.program.loading_time;
+  if (process.step > 0) return process.session->note_checkpoint();
+  if (process.session->assignment().checkpointed) {
+    process.session->abort({ErrorCode::state_lost, "every holder is gone"}, process.clock);
+  }
 }
 
 void Cluster::complain(Process& process, const wire::Trouble& trouble) {

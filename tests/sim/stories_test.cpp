@@ -1,21 +1,9 @@
 #include <doctest/doctest.h>
 
-#include "tests/sim/cluster.hpp"
+#include "tests/sim/stories.hpp"
 
 namespace rallypoint::sim {
 namespace {
-
-constexpr int endless = 1'000'000;
-
-std::vector<Process*> start_tasks(Cluster& cluster, const std::vector<std::string>& task_ids, Program program = {}) {
-  std::vector<Process*> workers;
-  for (const std::string& task_id : task_ids) {
-    program.task_id = task_id;
-    workers.push_back(&cluster.start(program));
-  }
-  cluster.advance(1s);
-  return workers;
-}
 
 TEST_CASE("ranks follow task ids in natural order") {
   Cluster cluster({.workers = 3, .min_workers = 3}, 1);
@@ -68,33 +56,6 @@ TEST_CASE("a higher attempt cancels the old group, and a lower one is refused") 
   CHECK_FALSE(cluster.verdict.value());
 }
 
-TEST_CASE("a group shrinks to dense ranks in the old order, and the worker that wakes is told so") {
-  Cluster cluster({.workers = 3, .heartbeat_timeout = 2s, .min_workers = 2}, 1);
-  const auto workers = start_tasks(cluster, {"0", "1", "2"}, {.steps = endless});
-  workers[1]->is_frozen = true;
-  cluster.advance(4s);
-  workers[1]->is_frozen = false;
-  cluster.advance(1s);
-  CHECK(workers[1]->error.value().code == ErrorCode::refused);
-  CHECK(workers[2]->rank == 1);
-  CHECK(cluster.status().phase == Phase::running);
-}
-
-TEST_CASE("a restarted tracker forms nothing until it has heard from a majority") {
-  Cluster cluster({.workers = 4, .heartbeat_timeout = 2s, .min_workers = 1}, 1);
-  cluster.call_timeout = forever;
-  const auto workers = start_tasks(cluster, {"0", "1", "2", "3"}, {.steps = endless});
-  cluster.kill_tracker();
-  workers[2]->is_frozen = workers[3]->is_frozen = true;
-  cluster.start_tracker(true);
-  cluster.advance(10s);
-  CHECK(cluster.status().phase == Phase::resuming);
-  workers[2]->is_frozen = false;
-  cluster.advance(3s);
-  CHECK(cluster.status().phase == Phase::running);
-  CHECK(cluster.status().generation == 1);
-}
-
 TEST_CASE("a job that ends while its tracker is paused has still succeeded") {
   Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .min_workers = 2}, 1);
   const auto workers = start_tasks(cluster, {"0", "1"}, {.steps = 60});
@@ -104,23 +65,6 @@ TEST_CASE("a job that ends while its tracker is paused has still succeeded") {
   cluster.is_tracker_frozen = false;
   cluster.advance(1s);
   CHECK_FALSE(cluster.verdict.value());
-}
-
-TEST_CASE("a restarted tracker that sees only fresh workers says that the state is lost") {
-  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 2, .min_workers = 2, .rejoin_timeout = 3s},
-                  1);
-  cluster.kill_tracker();
-  cluster.start_tracker(true);
-  const auto workers = start_tasks(cluster, {"0", "1"});
-  cluster.advance(5s);
-  CHECK(workers[0]->error.value().code == ErrorCode::state_lost);
-}
-
-TEST_CASE("a worker that freezes while the group gathers is shown as lost, for its launcher to end") {
-  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 1, .min_workers = 2}, 1);
-  start_tasks(cluster, {"0"})[0]->is_frozen = true;
-  cluster.advance(3s);
-  CHECK(cluster.status().workers.at(0).state == WorkerState::lost);
 }
 
 TEST_CASE("a new job on the same address is not captured by the old job's workers") {

@@ -73,6 +73,7 @@ def test_the_json_has_its_documented_shape(tracker):
     assert status.pop("summary").startswith('3 ranks have waited 12 s for rank 2 (task "2" on node0)')
     assert status == {
         "phase": "running",
+        "committed": False,
         "expected": 4,
         "generation": 1,
         "attempt": 0,

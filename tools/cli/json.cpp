@@ -75,6 +75,7 @@ JobView parse_status(const std::string& text) try {
   const Json status = Json::parse(text);
   JobView job;
   job.phase = text_at(status, "phase");
+  job.committed = status.at("committed");
   job.summary = text_at(status, "summary");
   job.expected = status.at("expected");
   job.generation = status.at("generation");

@@ -33,6 +33,7 @@ struct WorkerView {
 /// What the commands use of a tracker's status.
 struct JobView {
   std::string phase;
+  bool committed = false;
   std::string summary;
   int expected = 0;
   int generation = 0;

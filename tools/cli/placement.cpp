@@ -53,6 +53,7 @@ std::optional<SchedulerDefaults> from_slurm() {
   if (!list || !nodes) return {};
   // With several tasks on a node, each is a job of its own rather than that node's launcher.
   if (number_variable("SLURM_STEP_NUM_TASKS").value_or(*nodes) != *nodes) return {};
+  if (*nodes == 1) return SchedulerDefaults{.nodes = 1};  // As in the shell of `salloc`, whose step id is huge.
   // Jobs and steps that share their first node need different ports, below the range that the kernel hands out.
   const auto job = static_cast<long>(number_variable("SLURM_JOB_ID").value_or(0));
   const auto port = static_cast<int>(20000 + ((job * 16 + number_variable("SLURM_STEP_ID").value_or(0)) % 10000));

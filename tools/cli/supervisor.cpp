@@ -15,12 +15,20 @@ using namespace std::chrono_literals;
 
 /// A worker that lived this long is not in a crash loop, so its next restart is a first one again.
 constexpr Seconds stable_life = 10s;
+/// One slow answer from node 0 must not cost a worker its restart.
+constexpr int status_tries = 3;
 
 Seconds back_off(int streak) { return streak == 0 ? 0s : std::min<Seconds>(50ms * std::exp2(streak), 5s); }
 
 const WorkerView* find_worker(const JobView& job, int task) {
   const auto found = std::ranges::find(job.workers, std::to_string(task), &WorkerView::task_id);
   return found == job.workers.end() ? nullptr : &*found;
+}
+
+/// Whether it was a member of the last group, and ended its part by its own choice.
+bool has_left(const JobView& job, int task) {
+  const WorkerView* const worker = find_worker(job, task);
+  return worker != nullptr && worker->rank && worker->state == "left";
 }
 
 }  // namespace
@@ -73,8 +81,10 @@ void Supervisor::on_exit(Task& task, const Exit& exit) {
   task.pid = 0;
   task.last_exit = exit;
   if (task.dismissed) return;
-  if (exit.status != 0 && !shutdown_.forced()) deaths_.push_back({task.number, exit});
-  if (exit.status != 0 && may_restart()) {
+  const bool was_forced = shutdown_.forced();
+  const bool is_replaced = exit.status != 0 && may_restart(task);
+  if (exit.status != 0 && !was_forced) deaths_.push_back({task.number, exit, is_replaced});
+  if (is_replaced) {
     schedule_restart(task);
     return;
   }
@@ -87,12 +97,14 @@ void Supervisor::on_exit(Task& task, const Exit& exit) {
   }
 }
 
-bool Supervisor::may_restart() {
+bool Supervisor::may_restart(const Task& task) {
   if (shutdown_.begun() || verdict_ || restarts_ >= plan_.max_restarts) return false;
   // The other nodes draw on the same allowance, and `aborted` and `mismatch` have ended the job by now.
-  const auto status = job_.status();
-  if (status && status->ended()) on_news(*status);
-  return status && !status->ended() && status->restarts < plan_.max_restarts;
+  std::optional<JobView> status;
+  for (int tries = 0; !status && tries < status_tries; ++tries) status = job_.status();
+  if (!status) return false;
+  if (status->ended()) on_news(*status);
+  return !status->ended() && status->restarts < plan_.max_restarts && !has_left(*status, task.number);
 }
 
 void Supervisor::schedule_restart(Task& task) {
@@ -104,6 +116,8 @@ void Supervisor::schedule_restart(Task& task) {
 }
 
 void Supervisor::give_up(Task& task) {
+  // The scheduler that is ending this node may start it again, and then the group should wait.
+  if (plan_.recovers && !plan_.awaits_verdict && shutdown_.interruption() == SIGTERM) return;
   if (!verdict_) job_.report_exit(std::to_string(task.number), task.last_exit.how);
 }
 
@@ -150,8 +164,17 @@ Deadline Supervisor::next_deadline() const {
   return next;
 }
 
+bool Supervisor::is_forgiven(int task) const {
+  return plan_.recovers && verdict_ && verdict_->succeeded() && (verdict_->committed || !has_left(*verdict_, task));
+}
+
 const Supervisor::Death* Supervisor::first_death() const {
   if (deaths_.empty()) return nullptr;
+  if (verdict_ && verdict_->succeeded()) {
+    const auto death = std::ranges::find_if(
+        deaths_, [this](const Death& each) { return !each.was_replaced && !is_forgiven(each.task); });
+    return death == deaths_.end() ? nullptr : &*death;
+  }
   if (!verdict_ || verdict_->culprit.empty() || restarts_ > 0) return &deaths_.front();
   // The others may hear of a failure, and exit, before the worker that caused it has.
   const auto culprit = std::ranges::find_if(
@@ -166,7 +189,8 @@ Supervisor::Outcome Supervisor::outcome() const {
   if (const auto signal = shutdown_.interruption(); signal && !(succeeded && all_clean)) {
     return {128 + *signal, {"ended by " + signal_name(*signal)}, /*interrupted=*/true};
   }
-  if ((succeeded && plan_.recovers) || (all_clean && !failed)) return {};
+  const auto is_fine = [this](const Task& task) { return task.last_exit.status == 0 || is_forgiven(task.number); };
+  if (!failed && std::ranges::all_of(tasks_, is_fine)) return {};
 
   Outcome result{exit_job_failed, {}};
   if (failed) result.report.push_back("the job failed: " + verdict_->failure);

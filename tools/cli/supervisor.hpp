@@ -57,11 +57,12 @@ class Supervisor {
   struct Death {
     int task = 0;
     Exit exit;
+    bool was_replaced = false;
   };
 
   void start_due_tasks();
   void on_exit(Task& task, const Exit& exit);
-  bool may_restart();
+  bool may_restart(const Task& task);
   void schedule_restart(Task& task);
   void give_up(Task& task);
   void on_news(const JobView& news);
@@ -69,6 +70,7 @@ class Supervisor {
   void dismiss_outsiders(const JobView& news);
   [[nodiscard]] bool finished() const;
   [[nodiscard]] Deadline next_deadline() const;
+  [[nodiscard]] bool is_forgiven(int task) const;
   [[nodiscard]] const Death* first_death() const;
   [[nodiscard]] Outcome outcome() const;
 

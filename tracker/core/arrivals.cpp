@@ -4,6 +4,13 @@
 #include "tracker/core/coordinator.hpp"
 
 namespace rallypoint {
+namespace {
+
+constexpr const char* given_up = "it was given up for lost, and the group went on without it";
+
+int last_assignment(const wire::Join& join) { return join.history ? join.history->assigned : -1; }
+
+}  // namespace
 
 void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now) {
   if (join.history && job_.empty()) job_ = join.history->job;
@@ -23,7 +30,9 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
   if (join.attempt != attempt_) {
     return admission_.refuse(
         from, fmt::format("the worker is of attempt {}, but the job is in attempt {}{}", join.attempt, attempt_,
-                          join.attempt > attempt_ ? "; raise max_attempts" : ""));
+                          is_over()                 ? ", and has ended"
+                          : join.attempt > attempt_ ? "; raise max_attempts"
+                                                    : ""));
   }
   out_.add(order::Admit{from});
   out_.send(from, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
@@ -62,8 +71,15 @@ void Coordinator::place(Applicant applicant, Instant now) {
     return readmit(*holder, applicant.connection, now);
   }
   if (phase_ == Phase::succeeded) return turn_down(applicant, "the job has already finished");
-  if (join.history && join.history->assigned >= 0 && phase_ != Phase::resuming) {
-    return turn_down(applicant, "it was given up for lost, and the group went on without it");
+  if (last_assignment(join) >= 0 && phase_ != Phase::resuming) {
+    return turn_down(applicant, given_up);
+  }
+  // An evicted worker may reach a resumed tracker before its replacement does.
+  const int holders_generation = holder == nullptr ? -1 : last_assignment(holder->join);
+  if (holders_generation >= 0 && holders_generation < last_assignment(join)) {
+    turn_down({holder->connection, holder->join}, given_up);
+    std::erase_if(deferred_, [&](const auto& each) { return each.first == join.task_id; });
+    roster_.erase(*std::exchange(holder, nullptr));
   }
   if (holder != nullptr && holder->is_present()) {
     applicant.probe = ++probes_;

@@ -20,7 +20,9 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
   if (Member* member = roster_.find(from)) {
     member->last_heard = now;
     on_member_message(*member, message, now);
-    // Between generations `advance` looks at every member, and a heartbeat gives it nothing new.
+    // Between generations `advance` looks at every member, which would take N squared steps if every message led to it.
+    const Member* straggler = phase_ == Phase::regrouping ? roster_.find(straggler_) : nullptr;
+    if (straggler != nullptr && straggler->state == WorkerState::interrupted) return;
     if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
   } else if (std::ranges::any_of(rivals_, [&](const auto& rival) { return rival.second.connection == from; })) {
     if (std::holds_alternative<wire::Heartbeat>(message)) out_.send(from, wire::Probe{});
@@ -181,14 +183,9 @@ void Coordinator::on_tick(Instant now) {
          now);
   }
   if (generation_) generation_->on_tick(now);
+  if (phase_ == Phase::resuming) resume(now);
+  if (phase_ == Phase::resuming) despair_of_veterans(now);
   const Duration waited = now - phase_start_.value_or(now);
-  if (job_.empty() && !is_over() && waited >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
-    job_ = random_id();  // So that the fresh workers can be let in, and told.
-    fail({ErrorCode::state_lost,
-          "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
-          "`resume`"},
-         now);
-  }
   const bool is_forming = phase_ == Phase::gathering || phase_ == Phase::linking || phase_ == Phase::resuming;
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && now - *phase_start_ >= config_.rejoin_timeout) end_with(cause_);
@@ -220,9 +217,8 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now) {
 }
 
 void Coordinator::advance(Instant now) {
-  if (phase_ == Phase::resuming) resume(now);
-  if (generation_ && generation_->failure())
-    end_generation(Failure(*generation_->failure()), generation_->might_pass(), now);
+  if (phase_ == Phase::resuming && roster_.size() >= config_.workers) resume(now);  // Or else at the next tick.
+  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->might_pass(), now);
   if (generation_ && generation_->has_succeeded()) succeed();
   if (phase_ == Phase::linking && generation_->has_started()) enter(Phase::running, now);
   if (phase_ == Phase::regrouping) regroup(now);
@@ -242,6 +238,7 @@ void Coordinator::form_generation() {
 }
 
 void Coordinator::succeed() {
+  committed_ = generation_->has_finished();
   const Failure too_late{ErrorCode::refused, "the job has finished without needing this worker"};
   for (auto& [task_id, member] : roster_) {
     if (!member.is_present()) continue;
@@ -345,7 +342,8 @@ JobStatus Coordinator::status(Instant now) const {
                    .attempt = attempt_,
                    .restarts = restarts_,
                    .uptime = now.time_since_epoch(),
-                   .ended_generations = ended_};
+                   .ended_generations = ended_,
+                   .committed = committed_};
   for (const auto& [task_id, member] : roster_) {
     status.workers.push_back({.who = member.who(),
                               .pid = member.join.pid,

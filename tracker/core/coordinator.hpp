@@ -76,11 +76,13 @@ class Coordinator {
   void place_rivals(const std::string& task_id, Instant now);
 
   // Recovery.
-  void end_generation(const Failure& cause, bool might_pass, Instant now);
+  void end_generation(Failure cause, bool might_pass, Instant now);
+  void count_link_failure(const Failure& cause, Instant now);
   void regroup(Instant now);
   [[nodiscard]] int replacements_to_expect() const;
   [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
+  void despair_of_veterans(Instant now);
   void replay_deferred(Instant now);
 
   TrackerConfig config_;
@@ -103,8 +105,14 @@ class Coordinator {
   int attempts_opened_ = 0;
   int restarts_ = 0;
   int link_failures_in_a_row_ = 0;
+  std::uint64_t last_link_failure_call_ = 0;
   Instant generation_start_{};
+  /// A survivor that had not called `rejoin` at the last look. Until it has, the others' calls complete nothing.
+  std::string straggler_;
+  /// When a resumed tracker that only fresh workers have come to will tell them so.
+  std::optional<Instant> state_lost_at_;
   bool checkpointed_ = false;
+  bool committed_ = false;
   /// Why the newest generation, the attempt or the job ended.
   std::optional<Failure> cause_;
   std::vector<EndedGeneration> ended_;

@@ -128,9 +128,7 @@ void Generation::on_tick(Instant now) {
   conclude_if_ready(now);
 }
 
-bool Generation::has_succeeded() const {
-  return !failure_ && !inquiry_ && (left_ == size() || finished_.size() == group_.size());
-}
+bool Generation::has_succeeded() const { return !failure_ && !inquiry_ && (left_ == size() || has_finished()); }
 
 void Generation::observe(Member& member, const Activity& activity, Instant now) {
   if (activity.calls_entered() != member.activity.calls_entered()) member.call_start = now;
@@ -176,6 +174,7 @@ void Generation::conclude_if_ready(Instant now) {
               fmt::format("does not answer, and rank {} has waited {} in call {}; check that process and its host",
                           inquiry_->complainant, describe(trouble.limit), trouble.activity.calls_entered()),
               inquiry_->complainant);
+    might_pass_ = true;
   } else {
     failure_ = explain_timeout(ranks, inquiry_->complainant, trouble.limit);
   }

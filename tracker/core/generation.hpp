@@ -35,10 +35,12 @@ class Generation {
   [[nodiscard]] int number() const { return number_; }
   [[nodiscard]] bool has_started() const { return started_; }
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
-  /// Whether the same workers, linked anew, might get past the failure.
+  /// Whether a new generation might get past the failure, which is not so if it is the program's own.
   [[nodiscard]] bool might_pass() const { return might_pass_; }
   /// Every rank has left, or every rank has called `finish`, after the same calls.
   [[nodiscard]] bool has_succeeded() const;
+  [[nodiscard]] bool has_finished() const { return finished_.size() == group_.size(); }
+  [[nodiscard]] std::uint64_t calls_reported() const { return newest_call_.number; }
   /// The ranks that others are known to be waiting for.
   [[nodiscard]] std::vector<int> awaited() const;
 

@@ -76,6 +76,8 @@ struct JobStatus {
   /// The last few, oldest first.
   std::vector<EndedGeneration> ended_generations{};
   std::optional<Failure> failure{};
+  /// Every rank has called `finish`, so what becomes of the processes no longer matters.
+  bool committed = false;
 };
 
 }  // namespace rallypoint

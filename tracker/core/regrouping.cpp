@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/secrets.hpp"
 #include "tracker/core/coordinator.hpp"
 
 namespace rallypoint {
@@ -19,12 +20,19 @@ Failure with_remark(Failure cause, std::string_view remark) {
 
 }  // namespace
 
-void Coordinator::end_generation(const Failure& cause, bool might_pass, Instant now) {
-  const bool is_link_failure = cause.other_rank.has_value();
-  if (!is_link_failure || now - generation_start_ > config_.rejoin_timeout) link_failures_in_a_row_ = 0;
-  link_failures_in_a_row_ += is_link_failure ? 1 : 0;
+void Coordinator::count_link_failure(const Failure& cause, Instant now) {
+  const std::uint64_t call = generation_ ? generation_->calls_reported() : 0;
+  const std::uint64_t previous = std::exchange(last_link_failure_call_, call);
+  // Age alone proves no progress: a link that drops large packets fails in the same call, however long the way there.
+  const bool is_same_call = std::max(call, previous) - std::min(call, previous) <= 1;
+  if (now - generation_start_ > config_.rejoin_timeout && !is_same_call) link_failures_in_a_row_ = 0;
+  link_failures_in_a_row_ = cause.other_rank ? link_failures_in_a_row_ + 1 : 0;
+}
 
-  if (!might_pass || !config_.recovers() || cause.code != ErrorCode::peer_lost) return fail(cause, now);
+void Coordinator::end_generation(Failure cause, bool might_pass, Instant now) {
+  if (!might_pass || !config_.recovers()) return fail(cause, now);
+  cause.code = ErrorCode::peer_lost;  // It was `timeout` if that came before a frozen worker's heartbeats were missed.
+  count_link_failure(cause, now);
   if (roster_.count(WorkerState::left) > 0) {
     return fail(with_remark(cause, "others have already left; end with `finish` to recover from this"), now);
   }
@@ -68,7 +76,9 @@ void Coordinator::regroup(Instant now) {
   for (const auto& [task_id, member] : roster_) {
     if (member.state != WorkerState::interrupted) continue;
     ++busy;
-    if (waited < member.join.timeout) continue;
+    straggler_ = task_id;
+    // One that has gone silent is not late but lost, as its heartbeats will show.
+    if (member.last_heard - *phase_start_ < member.join.timeout) continue;
     return fail(blame(ErrorCode::timeout, member.who(),
                       fmt::format("has not called rejoin within {}; see what it is doing, or raise timeout",
                                   describe(member.join.timeout))),
@@ -150,6 +160,23 @@ void Coordinator::resume(Instant now) {
   }
   for (Applicant& applicant : applicants) place(std::move(applicant), now);
   replay_deferred(now);
+}
+
+void Coordinator::despair_of_veterans(Instant now) {
+  const auto is_veteran = [](const auto& entry) {
+    return entry.second.join.history.value_or(wire::History{}).generation >= 0;
+  };
+  if (!phase_start_ || std::any_of(roster_.begin(), roster_.end(), is_veteran)) return;
+  if (!state_lost_at_ && now - *phase_start_ >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
+    // The fresh workers must first be let in, or they would go on calling a tracker that has exited.
+    if (job_.empty()) job_ = random_id();
+    state_lost_at_ = now + time_to_redial;
+  }
+  if (!state_lost_at_ || now < *state_lost_at_) return;
+  fail({ErrorCode::state_lost,
+        "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
+        "`resume`"},
+       now);
 }
 
 void Coordinator::replay_deferred(Instant now) {

@@ -74,6 +74,7 @@ std::string to_json_text(const JobStatus& status) {
   for (const int task : status.missing) missing.push_back(std::to_string(task));
   const OrderedJson json{{"version", version()},
                          {"phase", to_string(status.phase)},
+                         {"committed", status.committed},
                          {"summary", summarize(status)},
                          {"expected", status.expected},
                          {"generation", status.generation},

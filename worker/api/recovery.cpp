@@ -143,9 +143,13 @@ void Communicator::recover(const std::function<void(const std::optional<Bytes>&)
     try {
       body(restore());
       return finish();
-    } catch (const Error& error) {
+    } catch (const std::exception& exception) {
       // The body may use other groups too, and their losses are not ours to recover from.
-      if (error.code() != ErrorCode::peer_lost || !state().backend->failure()) throw;
+      const auto* const error = dynamic_cast<const Error*>(&exception);
+      if (error == nullptr || error->code() != ErrorCode::peer_lost || !state().backend->failure()) {
+        abort(exception.what());
+        throw;
+      }
     }
     rejoin();
   }

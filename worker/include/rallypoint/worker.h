@@ -119,7 +119,7 @@ RP_API int rp_checkpoint(rp_comm* comm, const void* state, size_t size);
 RP_API int rp_restore(rp_comm* comm, void** state, size_t* size, const rp_call* call);
 RP_API int rp_finish(rp_comm* comm, const rp_call* call);
 /* `body` gets what rp_restore would give, for as long as it runs. It returns RP_OK, or the code of the call that failed
- * in it; any other value aborts the job. */
+ * in it. Anything but RP_OK and this group's RP_PEER_LOST aborts the job. */
 RP_API int rp_recover(rp_comm* comm, int (*body)(void* context, const void* state, size_t size), void* context);
 
 RP_API int rp_print(rp_comm* comm, const char* text);

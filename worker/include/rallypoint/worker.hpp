@@ -199,7 +199,8 @@ class RP_API Communicator {
   std::optional<Bytes> restore(const CallOptions& options = {});
   /// Commits the job: once this has returned on any rank, the job has succeeded.
   void finish(const CallOptions& options = {});
-  /// Runs `body` on the restored state and finishes; on `peer_lost`, rejoins and does so again.
+  /// Runs `body` on the restored state and finishes; on `peer_lost`, rejoins and does so again. Any other
+  /// `std::exception` aborts the job with its text, and is thrown on.
   void recover(const std::function<void(const std::optional<Bytes>& state)>& body);
 
   /// Shows a line at the tracker, or in the log without one.

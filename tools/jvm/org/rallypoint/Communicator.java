@@ -276,12 +276,26 @@ public final class Communicator implements AutoCloseable {
         finish();
         return;
       } catch (Exception | Error error) {
-        if (!(error instanceof RallypointException) || ((RallypointException) error).code() != ErrorCode.PEER_LOST) {
+        boolean isLoss =
+            error instanceof RallypointException && ((RallypointException) error).code() == ErrorCode.PEER_LOST;
+        if (!isLoss || !tryToRejoin()) {
           abort(error.toString());
           throw error;
         }
       }
+    }
+  }
+
+  /** False if this group is whole: the body may use others too, and their losses are not ours to recover from. */
+  private boolean tryToRejoin() {
+    try {
       rejoin();
+      return true;
+    } catch (RallypointException error) {
+      if (error.code() == ErrorCode.INVALID_ARGUMENT) {
+        return false;
+      }
+      throw error;
     }
   }
 
