@@ -19,7 +19,7 @@ class Board {
   static constexpr int most_members = 16;
   /// Up to this size, a slot's first bytes share a cache line with the flag that announces them.
   static constexpr std::size_t note_bytes = 8 * kibibyte;
-  static constexpr std::size_t slot_bytes = 128 * kibibyte;
+  static constexpr std::size_t slot_bytes = 256 * kibibyte;
 
   struct Slots {
     std::byte* first = nullptr;

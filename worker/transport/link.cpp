@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "worker/algorithms/choice.hpp"
+#include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
 
 namespace rallypoint {
@@ -22,17 +23,55 @@ static_assert(header_bytes == 24 && std::endian::native == std::endian::little);
 
 constexpr const char* left_early = "it left before this call";
 
-/// The last `size` bytes of a header, followed by a body.
-std::array<iovec, 2> gather(MessageHeader& header, std::size_t size, std::span<const std::byte> body) {
-  return {{{reinterpret_cast<std::byte*>(&header) + (header_bytes - size), size},
-           {const_cast<std::byte*>(body.data()), body.size()}}};
+/// What is left of a header, and a part of the body.
+struct Pieces {
+  ByteSpan head;
+  ByteSpan body;
+
+  [[nodiscard]] std::size_t size() const { return head.size() + body.size(); }
+  [[nodiscard]] std::array<iovec, 2> vectors() const {
+    return {{{head.data(), head.size()}, {body.data(), body.size()}}};
+  }
+};
+
+Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const std::byte> body) {
+  return {bytes_of(header).last(header_left), {const_cast<std::byte*>(body.data()), body.size()}};
 }
 
-msghdr message_of(std::array<iovec, 2>& pieces) {
+/// Up to this size, joining the pieces here costs less than the kernel takes to read a list of them.
+using Joined = std::array<std::byte, 4 * kibibyte>;
+
+msghdr message_of(std::array<iovec, 2>& vectors) {
   msghdr message{};
-  message.msg_iov = pieces.data();
-  message.msg_iovlen = pieces.size();
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = vectors.size();
   return message;
+}
+
+ssize_t send_pieces(int socket, const Pieces& pieces) {
+  constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  if (pieces.size() > sizeof(Joined)) {
+    auto vectors = pieces.vectors();
+    const msghdr message = message_of(vectors);
+    return sendmsg(socket, &message, flags);
+  }
+  Joined joined;
+  std::ranges::copy(pieces.body, std::ranges::copy(pieces.head, joined.begin()).out);
+  return send(socket, joined.data(), pieces.size(), flags);
+}
+
+ssize_t receive_pieces(int socket, const Pieces& pieces) {
+  if (pieces.size() > sizeof(Joined)) {
+    auto vectors = pieces.vectors();
+    msghdr message = message_of(vectors);
+    return recvmsg(socket, &message, MSG_DONTWAIT);
+  }
+  Joined joined;
+  const ssize_t result = recv(socket, joined.data(), pieces.size(), MSG_DONTWAIT);
+  const ByteSpan arrived = ByteSpan(joined).first(std::max<ssize_t>(result, 0));
+  std::ranges::copy(clip(arrived, 0, pieces.head.size()), pieces.head.begin());
+  std::ranges::copy(clip(arrived, pieces.head.size(), pieces.body.size()), pieces.body.begin());
+  return result;
 }
 
 bool would_block(int error_number) { return error_number == EAGAIN || error_number == EINTR; }
@@ -47,9 +86,9 @@ void Link::begin_send(const MessageHeader& header, std::span<const std::byte> bo
 
 int Link::write_some(bool& moved) {
   // A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache.
-  auto pieces = gather(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size(), chunk_bytes)));
-  const msghdr message = message_of(pieces);
-  const ssize_t result = sendmsg(socket(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  const Pieces pieces =
+      pieces_of(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size(), chunk_bytes)));
+  const ssize_t result = send_pieces(socket(), pieces);
   moved = result > 0;
   blocked_.store(!moved, std::memory_order_relaxed);
   if (!moved) return would_block(errno) ? 0 : errno;
@@ -74,9 +113,7 @@ void Link::begin_receive(const MessageHeader& expected) {
 }
 
 bool Link::receive_some(std::span<std::byte>& room) {
-  auto pieces = gather(incoming_, header_missing_, room);
-  msghdr message = message_of(pieces);
-  const ssize_t result = recvmsg(socket(), &message, MSG_DONTWAIT);
+  const ssize_t result = receive_pieces(socket(), pieces_of(incoming_, header_missing_, room));
   if (result < 0 && would_block(errno)) return false;
   if (result <= 0) report_broken(result == 0 ? 0 : errno);
   const auto read = static_cast<std::size_t>(result);

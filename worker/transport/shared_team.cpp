@@ -8,6 +8,10 @@
 namespace rallypoint {
 namespace {
 
+/// So little that it is still in the nearest cache when it is used a second time.
+constexpr std::size_t first_level_cache_bytes = 8 * kibibyte;
+constexpr std::size_t two_round_bytes = Board::slot_bytes / 2;
+
 /// The bytes of a buffer from `begin` to `end`.
 struct Extent {
   std::size_t begin = 0;
@@ -30,8 +34,13 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
 
 class SharedTeam final : public Team {
  public:
-  SharedTeam(Board& board, int size, int self, CallContext& caller)
-      : board_(board), size_(size), self_(self), caller_(caller) {}
+  // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
+  SharedTeam(Board& board, int size, int self, bool is_crowded, CallContext& caller)
+      : board_(board),
+        size_(size),
+        self_(self),
+        slot_bytes_(is_crowded ? Board::slot_bytes : Board::slot_bytes / 4),
+        caller_(caller) {}
 
   void allreduce(ByteSpan data, Reduction reduction) override { reduce_into(data, reduction, {0, data.size()}); }
 
@@ -47,7 +56,7 @@ class SharedTeam final : public Team {
 
   // The root fills one set of slots while the others empty the other.
   void spread(ByteSpan data, int root) override {
-    for_each_block(data, Board::slot_bytes * size_, [&](ByteSpan block) {
+    for_each_block(data, slot_bytes_ * size_, [&](ByteSpan block) {
       std::byte* const shared = board_.next_slots(block.size())[block.size() <= Board::note_bytes ? root : 0];
       if (self_ == root) copy_bytes(shared, block.data(), block.size());
       board_.meet();
@@ -91,16 +100,16 @@ class SharedTeam final : public Team {
     std::size_t offset = 0;
     do {
       const Board::Slots slots = board_.next_slots(longest - offset);
-      const ByteSpan offered = clip(mine, offset, Board::slot_bytes);
+      const ByteSpan offered = clip(mine, offset, slot_bytes_);
       copy_bytes(slots[self_], offered.data(), offered.size());
       board_.meet();
       count(offered.size(), 0);
       for (int member = 0; member < size_; ++member) {
-        const ByteSpan target = clip(wanted(member), offset, Board::slot_bytes);
+        const ByteSpan target = clip(wanted(member), offset, slot_bytes_);
         copy_bytes(target.data(), slots[member], target.size());
         count(0, target.size());
       }
-      offset += Board::slot_bytes;
+      offset += slot_bytes_;
     } while (offset < longest);
   }
 
@@ -108,10 +117,10 @@ class SharedTeam final : public Team {
   void reduce_into(ByteSpan data, Reduction reduction, Extent wanted) {
     if (data.size() <= Board::note_bytes) {
       reduce_in_one_round(data, reduction, wanted);
-    } else if (data.size() <= Board::slot_bytes && size_ > 2) {
+    } else if (data.size() <= two_round_bytes && size_ > 2) {
       reduce_in_two_rounds(data, reduction, wanted);
     } else {
-      for_each_block(data, Board::slot_bytes * size_, [&](ByteSpan block) {
+      for_each_block(data, slot_bytes_ * size_, [&](ByteSpan block) {
         reduce_in_turns(block, reduction, wanted.from(block.data() - data.data()).within({0, block.size()}));
       });
     }
@@ -158,22 +167,32 @@ class SharedTeam final : public Team {
   // rounds and the least copying.
   void reduce_in_turns(ByteSpan block, Reduction reduction, Extent wanted) {
     std::byte* const total = board_.next_slots(Board::slot_bytes)[0];
-    for (int turn = 0; turn < size_; ++turn) {
-      const Extent mine = segment(block, reduction, (self_ + turn) % size_);
-      if (turn == 0) {
-        copy_extent(total, block.data(), mine);
-      } else {
-        reduction(total + mine.begin, total + mine.begin, block.data() + mine.begin, mine.size());
-      }
+    const auto segment_in = [&](int turn) { return segment(block, reduction, (self_ + turn) % size_); };
+    const auto add = [&](Extent part) {
+      reduction(total + part.begin, total + part.begin, block.data() + part.begin, part.size());
+    };
+    copy_extent(total, block.data(), segment_in(0));
+    board_.meet();
+    for (int turn = 1; turn < size_ - 1; ++turn) {
+      add(segment_in(turn));
       board_.meet();
     }
-    copy_extent(block.data(), total, wanted);
+    // What we complete we take at once, because after the meeting its readers pull it out of our cache.
+    const Extent last = segment_in(size_ - 1);
+    for (std::size_t begin = last.begin; begin < last.end; begin += first_level_cache_bytes) {
+      const Extent part = last.within({begin, begin + first_level_cache_bytes});
+      add(part);
+      copy_extent(block.data(), total, part.within(wanted));
+    }
+    board_.meet();
+    for (int turn = 0; turn < size_ - 1; ++turn) copy_extent(block.data(), total, segment_in(turn).within(wanted));
     count(block.size(), wanted.size());
   }
 
   Board& board_;
   int size_;
   int self_;
+  std::size_t slot_bytes_;
   CallContext& caller_;
 };
 
@@ -209,9 +228,10 @@ SharedTeams::SharedTeams(std::byte* memory, const Placement& placement, CallCont
     const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
     if (self >= size) return;
     Board& board = boards_.emplace_back(memory + offset, size, self, caller);
-    Level& level = levels_.emplace_back(Level{.team = std::make_unique<SharedTeam>(board, size, self, caller),
-                                              .starts = starts,
-                                              .is_top = starts.back() - starts.front() == placement.world_size});
+    Level& level = levels_.emplace_back(
+        Level{.team = std::make_unique<SharedTeam>(board, size, self, placement.local.shape.crowded(), caller),
+              .starts = starts,
+              .is_top = starts.back() - starts.front() == placement.world_size});
     for (int& start : level.starts) start += placement.position - local_member;
   });
 }
