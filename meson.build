@@ -31,7 +31,8 @@ libraries = both_libraries('rallypoint', library_sources,
   dependencies: library_dependencies,
   cpp_args: '-DRALLYPOINT_VERSION="@0@"'.format(meson.project_version()),
   gnu_symbol_visibility: 'inlineshidden',
-  link_args: '-Wl,--version-script=' + exports,
+  # Binding symbols in one go costs less than one by one, and keeps that work out of the first calls.
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,now'],
   link_depends: exports,
   version: meson.project_version(),
   install: true)

@@ -143,7 +143,6 @@ void hold_clients(int workers) {
   settings.token = bench_token;
   Tracker tracker(settings);
   const std::string address = tracker.address();
-  const Instant start = Clock::now();
   for (int child = 0; child < processes; ++child) {
     if (fork() != 0) continue;
     run_clients(parse_address(address, "tracker"), workers * child / processes, workers * (child + 1) / processes);
@@ -157,9 +156,9 @@ void hold_clients(int workers) {
   const long memory = usage().ru_maxrss - memory_before;
   if (tracker.status().find(R"("phase":"running")") == std::string::npos) throw std::runtime_error("no group");
   fmt::print(
-      "{} clients for {:.0f} s: {:.1f} CPU seconds to admit, then {:.2f} of a core; peak memory {:.1f} KiB each\n",
-      workers, Seconds(Clock::now() - start).count(), cpu_to_admit, cpu_to_hold / hold_time.count(),
-      static_cast<double>(memory) / workers);
+      "| Real clients | CPU seconds, first 10 s | Share of a core, next 15 s | Peak KiB each |\n|--:|--:|--:|--:|\n");
+  fmt::print("| {} | {:.1f} | {:.2f} | {:.1f} |\n", workers, cpu_to_admit, cpu_to_hold / hold_time.count(),
+             static_cast<double>(memory) / workers);
   tracker.stop();
   while (wait(nullptr) > 0) continue;
 }
@@ -172,7 +171,8 @@ int main(int argc, char** argv) try {
   if (mode == "clients") {
     rallypoint::hold_clients(argc > 2 ? std::stoi(argv[2]) : 16000);
   } else if (mode == "simulated") {
-    fmt::print("| Workers | Messages each | Bytes each | Bytes / (N log2 N) | Seconds |\n|---|---|---|---|---|\n");
+    fmt::print(
+        "| Simulated workers | Messages each | Bytes each | Bytes ÷ (N log₂ N) | Seconds |\n|--:|--:|--:|--:|--:|\n");
     for (const int workers : {128, 1024, 16384, 131072}) rallypoint::form_in_memory(workers);
   } else {
     throw std::runtime_error("usage: scale_bench simulated | clients [N]");

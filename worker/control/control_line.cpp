@@ -71,7 +71,10 @@ void ControlLine::flush() {
 void ControlLine::apply(const Command& command) {
   const std::lock_guard lock(mutex_);
   const auto progress = [this] {
-    return std::tuple(session_.stage(), session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value());
+    // Nobody waits for linking to begin, and a needless wake-up is dear on a host with a thousand workers.
+    const Session::Stage stage =
+        session_.stage() == Session::Stage::linking ? Session::Stage::joining : session_.stage();
+    return std::tuple(stage, session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value());
   };
   const auto before = progress();
   command(session_, clock_.now());
@@ -99,6 +102,12 @@ std::optional<Failure> ControlLine::locked_failure() const {
   return session_.failure();
 }
 
+void ControlLine::tick() {
+  next_tick_.reset();
+  if (const auto tracker = tracker_) tracker->connection->read_now();
+  handle([](Session& session, Instant now) { session.on_tick(now); });
+}
+
 void ControlLine::run_errands() {
   std::unique_lock lock(mutex_);
   const std::vector<errand::Any> errands = session_.take_errands();
@@ -107,10 +116,10 @@ void ControlLine::run_errands() {
   clock_.will_look_within(sleep);
   lock.unlock();
 
-  timer_.after(sleep, [this] {
-    if (const auto tracker = tracker_) tracker->connection->read_now();
-    handle([](Session& session, Instant time) { session.on_tick(time); });
-  });
+  if (!next_tick_ || now + sleep < *next_tick_) {
+    next_tick_ = now + sleep;
+    timer_.after(sleep, [this] { tick(); });
+  }
   for (const errand::Any& each : errands) {
     std::visit(Overloaded{
                    [&](const errand::Dial&) { dial(); },

@@ -45,6 +45,7 @@ class ControlLine {
   void apply(const Command& command);
   /// `tell` for the loop's own thread.
   void handle(const Command& command);
+  void tick();
   void run_errands();
   void send(const wire::Message& message);
   void dial();
@@ -68,6 +69,7 @@ class ControlLine {
 
   // Only for the loop's thread.
   Timer timer_;
+  std::optional<Instant> next_tick_;
   std::optional<Dial> dial_;
   std::shared_ptr<TrackerConnection> tracker_;
   /// See errand::Dial.

@@ -1,5 +1,6 @@
 """The parts of the benchmark. Each measures in interleaved rounds, and returns its section of the page."""
 
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -10,6 +11,7 @@ from statistics import geometric_mean, median
 
 from .chart import draw_leads
 from .contenders import (
+    BUILD,
     COMMAND,
     GLOOS,
     MPI_SHARED,
@@ -29,6 +31,7 @@ from .contenders import (
     time_rendezvous,
 )
 from .markdown import KIB, MIB, number, size_name, table
+from .quota import limited_to_one_cpu
 from .shaped import BITS_PER_SECOND, BRIDGE_ADDRESS, shaped_hosts
 
 RANKS = (2, 4, 8)
@@ -142,6 +145,23 @@ def waiting(rounds: int) -> Section:
     return Section(table(["4 ranks", "Busy, 1 KiB (µs)", "Busy, 1 MiB (µs)", "Core used in a long wait"], rows))
 
 
+def limited(rounds: int) -> Section:
+    cells = [f"allreduce:{KIB}", f"allreduce:{MIB}"]
+    with ExitStack() as cleanup:
+        try:
+            cleanup.enter_context(limited_to_one_cpu())
+        except OSError as error:
+            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error.strerror}.")
+        contenders = [MPI_TCP, OURS_TCP, MPI_SHARED, OURS_SHARED]
+        times = time_cells([(contender, cells) for contender in contenders], [2, 4], min(rounds, 3), seconds=0.4)
+    rows = [
+        [ours.name, *(f"{lead(times, count, cell, ours):.2f}" for count in (2, 4) for cell in cells)]
+        for ours in (OURS_TCP, OURS_SHARED)
+    ]
+    titles = [f"{count} ranks, {size_name(size)}" for count in (2, 4) for size in (KIB, MIB)]
+    return Section(table(["Lead over Open MPI", *titles], rows))
+
+
 def shaped(rounds: int) -> Section:
     host_count, size = 4, 64 * MIB
     least_bytes = 2 * (host_count - 1) / host_count * size
@@ -191,6 +211,12 @@ def rendezvous(rounds: int) -> Section:
     return Section(table(["Milliseconds, by workers", *(f"{count:,}" for count in counts)], rows))
 
 
+def scale(rounds: int) -> Section:
+    program = BUILD / "tests/sim/scale_bench"
+    tables = [subprocess.check_output([program, mode], text=True).strip() for mode in ("clients", "simulated")]
+    return Section("\n\n".join(tables))
+
+
 def launcher(rounds: int) -> Section:
     samples = defaultdict(list)
     ours = [
@@ -219,5 +245,5 @@ def memory(rounds: int) -> Section:
 
 
 PARTS: dict[str, Callable[[int], Section]] = {
-    part.__name__: part for part in (allreduce, others, waiting, shaped, rendezvous, launcher, memory)
+    part.__name__: part for part in (allreduce, others, waiting, limited, shaped, rendezvous, scale, launcher, memory)
 }
