@@ -240,6 +240,10 @@ void divide_floats(std::byte* values, std::size_t count, int divisor) {
   });
 }
 
+void copy_vectors(std::byte* to, const std::byte* from, std::size_t size) {
+  combine_all<std::uint8_t, std::uint8_t>(to, from, from, size, [](auto bytes, auto /*same*/) { return bytes; });
+}
+
 template <class Format>
 ReduceKernel float_reducer(Op op) {
   if (op == Op::max) return reduce_floats<Format, Op::max>;
@@ -284,6 +288,6 @@ DivideKernel divider(DataType type) {
 
 }  // namespace
 
-const KernelSet RALLYPOINT_KERNELS{reducer, divider};
+const KernelSet RALLYPOINT_KERNELS{reducer, divider, copy_vectors};
 
 }  // namespace rallypoint

@@ -12,6 +12,7 @@ using DivideKernel = void (*)(std::byte* values, std::size_t count, int divisor)
 struct KernelSet {
   ReduceKernel (*reducer)(DataType type, Op op);
   DivideKernel (*divider)(DataType type);
+  void (*copy)(std::byte* to, const std::byte* from, std::size_t size);
 };
 
 extern const KernelSet baseline_kernels;

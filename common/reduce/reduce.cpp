@@ -64,6 +64,14 @@ ReduceKernel reduce_kernel(DataType type, Op op) {
   return op == Op::min ? reduce_long_doubles<Op::min> : reduce_long_doubles<Op::sum>;
 }
 
+void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
+  // Above this size glibc turns to `rep movsb`, which at some alignments is four times slower on AMD's processors.
+  constexpr std::size_t most_for_memcpy = 2048;
+  if (size == 0 || to == from) return;
+  if (size > most_for_memcpy) return fastest_kernels().copy(to, from, size);
+  std::memcpy(to, from, size);
+}
+
 void divide(std::byte* values, std::size_t count, DataType type, int divisor) {
   if (type != DataType::long_double) return fastest_kernels().divider(type)(values, count, divisor);
   for (std::size_t i = 0; i < count; ++i) store_long_double(values, i, load_long_double(values, i) / divisor);

@@ -13,6 +13,9 @@ using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::
 /// that comes out is the same one, and -0 is less than +0. For `mean` it sums. Needs `applies_to(op, type)`.
 ReduceKernel reduce_kernel(DataType type, Op op);
 
+/// memcpy, which also takes the null pointers of empty buffers, and a `to` that is `from`.
+void copy_bytes(std::byte* to, const std::byte* from, std::size_t size);
+
 /// Turns sums into means.
 void divide(std::byte* values, std::size_t count, DataType type, int divisor);
 

@@ -43,6 +43,19 @@ TEST_CASE("every instruction set agrees with the reference on random bits") {
   }
 }
 
+TEST_CASE("every instruction set copies exactly the bytes asked for, at any alignment") {
+  const Bytes source = reference::random_bytes(300, 1);
+  for (const KernelSet* set : runnable_kernel_sets()) {
+    for (const std::size_t size : {0, 1, 64, 257, 290}) {
+      Bytes expected = reference::random_bytes(300, 2);
+      Bytes target = expected;
+      std::copy_n(source.begin() + 3, size, expected.begin() + 5);
+      set->copy(target.data() + 5, source.data() + 3, size);
+      CHECK((target == expected));
+    }
+  }
+}
+
 TEST_CASE("NaN propagates, zeros have an order, and overflow gives infinity") {
   constexpr long double infinity = std::numeric_limits<long double>::infinity();
   const std::vector<long double> edges{0.0L,  -0.0L,  1,       -1,       0x1p-24L, 0x1p-133L, 0x1p-1074L,

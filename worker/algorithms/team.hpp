@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <span>
 
 #include "common/reduce/reduce.hpp"
@@ -47,11 +46,6 @@ class Team {
   /// Members are sure to hear only the root.
   virtual void spread(ByteSpan data, int root) = 0;
 };
-
-/// Unlike memmove, this takes the null pointers of empty buffers.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
-  if (size != 0 && to != from) std::memmove(to, from, size);
-}
 
 /// What lies of `data` within `size` bytes from `offset`, which may be nothing.
 inline ByteSpan clip(ByteSpan data, std::size_t offset, std::size_t size) {

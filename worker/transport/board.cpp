@@ -19,8 +19,8 @@ namespace {
 /// CPUs fetch cache lines in pairs.
 constexpr std::size_t line_pair_bytes = 128;
 
-/// Large buffers begin a few bytes into a page. If the slots began on one, memcpy to such a buffer would meet a case in
-/// which AMD's `rep movsb` is several times slower.
+/// Large buffers begin a few bytes into a page. If the slots began on one, the processor would take the loads of a
+/// copy for reads of what it has just stored, and wait.
 constexpr std::size_t slot_skew = 2048;
 
 constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) / 4096 * 4096; }
