@@ -210,6 +210,8 @@ template <class T, class Widest, class Combine>
                                   Combine combine) {
   constexpr std::size_t lanes = register_bytes / sizeof(Widest);
   std::size_t index = 0;
+
+#pragma GCC unroll 4
   for (; index + lanes <= count; index += lanes) combine_at<T, lanes>(index, out, left, right, combine);
   for (; index < count; ++index) combine_at<T, 1>(index, out, left, right, combine);
 }

@@ -85,12 +85,19 @@ Board::Board(std::byte* memory, int members, int self, CallContext& caller)
       self_(self),
       caller_(caller) {}
 
-Board::Note& Board::note(std::uint32_t round, int member) const { return notes_[round % 2 * members_ + member]; }
+// A pair swap notes each time, because cache lines are cheapest to write for the one who read them last.
+Board::Note& Board::note(std::uint32_t round, int member) const {
+  const bool is_swapped = members_ == 2 && round / 2 % 2 == 1;
+  return notes_[round % 2 * members_ + (is_swapped ? 1 - member : member)];
+}
 
 bool Board::has_come(int member) const { return note(round_, member).round.load(std::memory_order_acquire) == round_; }
 
 Board::Slots Board::next_slots(std::size_t bytes) {
-  if (bytes <= note_bytes) return {.first = note(round_ + 1, 0).slot.data(), .stride = sizeof(Note)};
+  if (bytes <= note_bytes) {
+    std::byte* const first = note(round_ + 1, 0).slot.data();
+    return {.first = first, .stride = note(round_ + 1, 1).slot.data() - first};
+  }
   second_slots_ = !second_slots_;
   return {.first = slots_ + (second_slots_ ? slot_bytes * members_ : 0), .stride = slot_bytes};
 }

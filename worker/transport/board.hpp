@@ -23,7 +23,7 @@ class Board {
 
   struct Slots {
     std::byte* first = nullptr;
-    std::size_t stride = 0;
+    std::ptrdiff_t stride = 0;
 
     std::byte* operator[](int member) const { return first + member * stride; }
   };

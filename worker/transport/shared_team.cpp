@@ -130,12 +130,15 @@ class SharedTeam final : public Team {
     return {reduction.cut(data.size(), member, size_), reduction.cut(data.size(), member + 1, size_)};
   }
 
-  /// Reduces `extent` of all the slots into that of `out`, in the order of the members.
-  void reduce_slots(std::byte* out, Board::Slots slots, Extent extent, Reduction reduction) const {
-    const std::byte* so_far = slots[0];
+  /// Reduces `extent` of all the slots into that of `own`, which ours is a copy of, in the order of the members.
+  void reduce_slots(std::byte* own, Board::Slots slots, Extent extent, Reduction reduction) const {
+    // Until `own` is overwritten, reading it saves fetching our slot back from those who have read that.
+    const auto operand = [&](int member) {
+      return (member == self_ && member < 2 ? own : slots[member]) + extent.begin;
+    };
+    std::byte* const out = own + extent.begin;
     for (int member = 1; member < size_; ++member) {
-      reduction(out + extent.begin, so_far + extent.begin, slots[member] + extent.begin, extent.size());
-      so_far = out;
+      reduction(out, member == 1 ? operand(0) : out, operand(member), extent.size());
     }
   }
 
