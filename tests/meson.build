@@ -1,7 +1,5 @@
 subdir('support')
 subdir('common')
-subdir('tracker')
-subdir('worker')
 subdir('algorithms')
 subdir('api')
 subdir('device')
