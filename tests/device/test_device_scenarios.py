@@ -1,5 +1,6 @@
 """What must hold on any NCCL. run_on_gpu runs this file on real GPUs; everywhere else it runs on the stand-in."""
 
+import importlib.metadata
 import json
 import signal
 
@@ -17,7 +18,7 @@ from device_jobs import (
     printed_ids,
 )
 
-from support import BUILD_DIR, COMMAND, built, unavailable
+from support import BUILD_DIR, COMMAND, SOURCE_DIR, built
 
 WORLD = 2 if ON_GPU else 3
 EVERYTHING = "reductions collectives=0 collectives=1 collectives=1001 burst=100"
@@ -234,11 +235,21 @@ def test_bench_measures_device_buffers(processes, path):
     assert [result["bytes"] for result in report["results"]] == [8, 65536]
 
 
+@pytest.fixture
+def example(processes, tmp_path):
+    """Meson builds it only where there is a CUDA toolkit. Elsewhere PyPI's header and the stand-in will do."""
+    if (program := BUILD_DIR / "examples/cuda/average_gradients").exists():
+        return program
+    cuda = importlib.metadata.distribution("nvidia-cuda-runtime").locate_file("nvidia/cu13")
+    includes = [f"-I{root}/include" for root in (cuda, SOURCE_DIR / "common", SOURCE_DIR / "worker")]
+    libraries = [built("librallypoint.so"), built("tests/device/stand_in/libcuda.so"), f"-Wl,-rpath,{BUILD_DIR}"]
+    source = SOURCE_DIR / "examples/cuda/average_gradients.cpp"
+    processes.run("c++", "-std=c++20", *includes, source, *libraries, "-o", tmp_path / "example")
+    return tmp_path / "example"
+
+
 @BOTH_PATHS
-def test_the_example_picks_its_gpu_by_local_rank(processes, path):
-    example = BUILD_DIR / "examples/cuda/average_gradients"
-    if not example.exists():
-        unavailable("NOT TESTED: the example needs the CUDA toolkit")
+def test_the_example_picks_its_gpu_by_local_rank(processes, example, path):
     done = run_command(processes, "run", "-n", 2, "--", example, path=path)
     for rank in range(2):
         assert f"rank {rank} on GPU {rank % gpu_count()}: the mean is 1.5" in done.stdout
