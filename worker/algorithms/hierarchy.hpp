@@ -20,7 +20,7 @@ struct Level {
 };
 
 /// Builds the group's collectives from those of its teams. Each goes up through the teams' first members, across the
-/// top team, and down again, so a payload enters and leaves each host once, and every rank hears every other.
+/// top team, and down again, so only one rank of each host uses the network, and every rank hears every other.
 class Hierarchy {
  public:
   /// `levels` runs upwards, as far as this rank goes, and leaves out teams of one.

@@ -27,40 +27,39 @@ int quota_in_cpus(std::istream& quota_text, std::istream& period_text) {
   return static_cast<int>(std::min<long>((quota + period - 1) / period, INT_MAX));
 }
 
-int limit_of_cgroup(const std::string& path, bool unified) {
+int limit_of_cgroup(const std::string& root, const std::string& path, bool unified) {
   if (unified) {
-    std::ifstream both("/sys/fs/cgroup" + path + "/cpu.max");
+    std::ifstream both(root + path + "/cpu.max");
     return quota_in_cpus(both, both);
   }
-  std::ifstream quota("/sys/fs/cgroup/cpu" + path + "/cpu.cfs_quota_us");
-  std::ifstream period("/sys/fs/cgroup/cpu" + path + "/cpu.cfs_period_us");
+  std::ifstream quota(root + "/cpu" + path + "/cpu.cfs_quota_us");
+  std::ifstream period(root + "/cpu" + path + "/cpu.cfs_period_us");
   return quota_in_cpus(quota, period);
 }
 
-/// The tightest limit on this process's cgroup or any above it.
-int cgroup_limit() {
+}  // namespace
+
+int cgroup_cpu_limit(std::istream& memberships, const std::string& root) {
   int limit = INT_MAX;
-  std::ifstream memberships("/proc/self/cgroup");
   for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
                                               std::getline(memberships, controllers, ':') &&
                                               std::getline(memberships, path);) {
     const bool unified = controllers.empty();
     if (!unified && (',' + controllers + ',').find(",cpu,") == std::string::npos) continue;
     if (path == "/") path.clear();
-    limit = std::min(limit, limit_of_cgroup(path, unified));
+    limit = std::min(limit, limit_of_cgroup(root, path, unified));
     while (path.starts_with('/')) {
       path.erase(path.rfind('/'));
-      limit = std::min(limit, limit_of_cgroup(path, unified));
+      limit = std::min(limit, limit_of_cgroup(root, path, unified));
     }
   }
   return limit;
 }
 
-}  // namespace
-
 int cpu_allowance() {
   const cpu_set_t cpus = affinity();
-  return std::min(CPU_COUNT(&cpus), cgroup_limit());
+  std::ifstream memberships("/proc/self/cgroup");
+  return std::min(CPU_COUNT(&cpus), cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
 }
 
 int first_cpu() {

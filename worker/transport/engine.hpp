@@ -3,6 +3,7 @@
 #include <chrono>
 #include <exception>
 #include <functional>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
@@ -78,6 +79,8 @@ std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, i
 
 /// How many CPUs this process may use, by its affinity and its cgroup's limit.
 int cpu_allowance();
+/// The tightest quota, in whole CPUs, on the cgroups that `memberships` lists as /proc does, or on any above them.
+int cgroup_cpu_limit(std::istream& memberships, const std::string& root);
 /// The lowest CPU that this process may run on, for `Site::first_cpu`.
 int first_cpu();
 

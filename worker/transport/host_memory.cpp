@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -40,6 +41,10 @@ Mapping map_memory(std::size_t size, int flags, int descriptor) {
 }
 
 Descriptor create_memory(std::size_t size, Invitation& invitation) {
+  // Writing past the limit would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size + sizeof(Nonce)) {
+    raise({.message = fmt::format("it needs {} bytes, which is more than `ulimit -f` allows", size + sizeof(Nonce))});
+  }
   Descriptor file = Descriptor::open([] { return memfd_create("rallypoint", MFD_CLOEXEC); });
   std::ranges::copy(random_id().substr(0, sizeof(Nonce)), invitation.nonce.begin());
   if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 ||
