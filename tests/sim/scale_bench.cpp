@@ -1,7 +1,6 @@
 // How far one tracker goes. `scale_bench simulated` forms groups in memory and counts the messages;
 // `scale_bench clients [N]` holds N real connections to a real tracker. A benchmark, not a test.
 #include <fmt/core.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <rallypoint/tracker.hpp>
@@ -9,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <fstream>
 #include <list>
 
 #include "common/base/limits.hpp"
@@ -125,18 +125,21 @@ void run_clients(const Address& tracker, int first, int last) {
   loop.run_here();
 }
 
-rusage usage() {
-  rusage used{};
-  getrusage(RUSAGE_SELF, &used);
-  return used;
+long kibibytes_in_status(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != field) continue;
+  long size = 0;
+  status >> size;
+  return size;
 }
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 void hold_clients(int workers) {
   constexpr int processes = 8;
-  constexpr Seconds hold_time = 15s;
-  const long memory_before = usage().ru_maxrss;
+  constexpr Seconds hold_time = 35s;  // Longer than heartbeat_timeout, so clients that were not heard would be lost.
+  const long memory_before = kibibytes_in_status("VmRSS:");
   TrackerSettings settings;
   settings.workers = workers;
   settings.host = "127.0.0.1";
@@ -153,10 +156,10 @@ void hold_clients(int workers) {
   const double cpu_to_admit = cpu_seconds();
   if (tracker.wait(hold_time)) throw std::runtime_error("the job ended");
   const double cpu_to_hold = cpu_seconds() - cpu_to_admit;
-  const long memory = usage().ru_maxrss - memory_before;
+  const long memory = kibibytes_in_status("VmHWM:") - memory_before;
   if (tracker.status().find(R"("phase":"running")") == std::string::npos) throw std::runtime_error("no group");
   fmt::print(
-      "| Real clients | CPU seconds, first 10 s | Share of a core, next 15 s | Peak KiB each |\n|--:|--:|--:|--:|\n");
+      "| Real clients | CPU seconds, first 10 s | Share of a core, next 35 s | Peak KiB each |\n|--:|--:|--:|--:|\n");
   fmt::print("| {} | {:.1f} | {:.2f} | {:.1f} |\n", workers, cpu_to_admit, cpu_to_hold / hold_time.count(),
              static_cast<double>(memory) / workers);
   tracker.stop();

@@ -61,7 +61,7 @@ def main() -> None:
         print(f"## {name}", flush=True)
         section = PARTS[name](options.rounds)
         print(section.text, end="\n\n", flush=True)
-        if not options.print_only:
+        if section.is_measured and not options.print_only:
             replace_section(PAGE, "setup", setup)
             replace_section(PAGE, name, section.text)
             for file_name, content in section.files.items():

@@ -46,6 +46,7 @@ Times = dict[tuple[str, int, str], float]
 class Section:
     text: str
     files: Mapping[str, str] = field(default_factory=dict)
+    is_measured: bool = True
 
 
 def each_round(rounds: int) -> Iterator[int]:
@@ -151,7 +152,7 @@ def limited(rounds: int) -> Section:
         try:
             cleanup.enter_context(limited_to_one_cpu())
         except OSError as error:
-            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error.strerror}.")
+            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_measured=False)
         contenders = [MPI_TCP, OURS_TCP, MPI_SHARED, OURS_SHARED]
         times = time_cells([(contender, cells) for contender in contenders], [2, 4], min(rounds, 3), seconds=0.4)
     rows = [
