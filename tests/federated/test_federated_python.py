@@ -39,7 +39,7 @@ with (
     rp.Tracker(workers=1, host="127.0.0.1", protocol="federated", plaintext=True) as server,
     rp.join(**server.worker_args(), federated_rank=0) as comm,
 ):
-    plain = {"sizes": [1, 2.5], "name": (b"north", None)}
+    plain = {"sizes": [1, 2.5, 3j], "name": (b"north", None)}
     assert comm.allgather_object(plain) == [plain]
     assert comm.allgather(np.float32(1.5)) == [comm.broadcast(np.float32(1.5))] == [1.5]
     for call in comm.allgather_object, comm.broadcast_object:

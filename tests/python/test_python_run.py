@@ -144,4 +144,4 @@ def test_nobody_is_restarted_after_finish():
         os._exit(9)
 
     with pytest.raises(rp.Error, match="succeeded, but rank 0 exited with status 9"):
-        rp.run(die_late, 1, max_restarts=1)
+        rp.run(die_late, 1, max_restarts=10**9)

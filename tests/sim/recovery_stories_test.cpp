@@ -86,6 +86,13 @@ TEST_CASE("a frozen worker is outlived even where a call times out before its he
   CHECK(workers[2]->has_succeeded);
 }
 
+TEST_CASE("without a limit on heartbeats, a frozen worker still ends the job in bounded time") {
+  Cluster cluster({.workers = 3, .heartbeat_timeout = forever, .min_workers = 2}, 1);
+  start_tasks(cluster, {"0", "1", "2"}, {.steps = endless})[1]->is_frozen = true;
+  cluster.advance(3 * cluster.call_timeout);
+  expect_verdict(cluster, ErrorCode::timeout, R"(task "1")");
+}
+
 TEST_CASE("a link that always fails in the same call ends the job, however long each generation lasts") {
   Cluster cluster({.workers = 2, .max_restarts = 1, .min_workers = 2, .rejoin_timeout = 2s}, 1);
   const auto workers = start_tasks(cluster, {"0", "1"}, {.steps = endless, .loading_time = 3s});

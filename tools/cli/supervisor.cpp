@@ -101,7 +101,8 @@ bool Supervisor::may_restart(const Task& task) {
   if (shutdown_.begun() || verdict_ || restarts_ >= plan_.max_restarts) return false;
   // The other nodes draw on the same allowance, and `aborted` and `mismatch` have ended the job by now.
   std::optional<JobView> status;
-  for (int tries = 0; !status && tries < status_tries; ++tries) status = job_.status();
+  for (int tries = tracker_is_silent_ ? 1 : status_tries; !status && tries > 0; --tries) status = job_.status();
+  tracker_is_silent_ = !status;
   if (!status) return false;
   if (status->ended()) on_news(*status);
   return !status->ended() && status->restarts < plan_.max_restarts && !has_left(*status, task.number);

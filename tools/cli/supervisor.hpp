@@ -82,6 +82,7 @@ class Supervisor {
   Shutdown shutdown_;
   std::vector<Task> tasks_;
   int restarts_ = 0;
+  bool tracker_is_silent_ = false;
   /// Unclean exits that were not our doing, in the order seen.
   std::vector<Death> deaths_;
   std::optional<JobView> verdict_;

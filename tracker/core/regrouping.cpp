@@ -77,8 +77,9 @@ void Coordinator::regroup(Instant now) {
     if (member.state != WorkerState::interrupted) continue;
     ++busy;
     straggler_ = task_id;
-    // One that has gone silent is not late but lost, as its heartbeats will show.
-    if (member.last_heard - *phase_start_ < member.join.timeout) continue;
+    // One that has gone silent is not late but lost, which its heartbeats will show if they have a limit.
+    const Instant last_seen_busy = config_.heartbeat_timeout == forever ? now : member.last_heard;
+    if (last_seen_busy - *phase_start_ < member.join.timeout) continue;
     return fail(blame(ErrorCode::timeout, member.who(),
                       fmt::format("has not called rejoin within {}; see what it is doing, or raise timeout",
                                   describe(member.join.timeout))),

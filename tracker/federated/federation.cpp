@@ -221,7 +221,8 @@ void Federation::on_exit(std::string_view task_id, std::string_view how) {
   for (auto& [rank, party] : parties_) {
     if (party.who.task_id != task_id) continue;
     // A stock client's end is judged by its connection, whose closing may not have been seen yet.
-    if (party.is_present() && !party.is_stock) lose(party, printable(how) + " without leaving; see its output");
+    const bool awaits_closing = party.is_stock && !party.is_dozing;
+    if (party.is_present() && !awaits_closing) lose(party, printable(how) + " without leaving; see its output");
     return;
   }
   fail(blame(ErrorCode::peer_lost, {.task_id = std::string(task_id)},

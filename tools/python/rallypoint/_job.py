@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, Protocol
 
-from rallypoint._pickles import to_pickle
 from rallypoint._error import Error, describe, invalid
 from rallypoint._joining import join
+from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
 
 _FOR_TRACKER = ("host", "port", "advertise", "token", "token_file", "no_token", "heartbeat_timeout")

@@ -1,6 +1,7 @@
 """`rallypoint.run`: a job in processes of this host."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import signal
@@ -11,9 +12,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TypeVar
 
-from rallypoint._pickles import to_pickle
 from rallypoint._error import invalid
 from rallypoint._job import Outcome, count_workers, split_settings, supervise
+from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
 
 T = TypeVar("T")
@@ -46,8 +47,8 @@ def run(
     for_tracker, for_workers = split_settings(settings)
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Tracker(count, **{"host": "127.0.0.1", **for_tracker}))
-        # Nobody is restarted after `finish`.
-        restarts = (n for n in range(int(for_tracker.get("max_restarts") or 0)) if not tracker.status()["committed"])
+        allowed = range(int(for_tracker.get("max_restarts") or 0))
+        restarts = itertools.takewhile(lambda _: not tracker.status()["committed"], allowed)
         work = to_pickle((fn, tuple(args)))
         processes = []
         for index in range(count):

@@ -33,14 +33,14 @@ def start() -> None:
 def flush() -> None:
     """Returns once everything logged so far has reached the logger."""
     with _lock:
-        for level, text in _queue.take() if _queue and not _has_stopped else ():
+        for level, text in _queue.take() if _queue else ():
             # The library has filtered by `log_level`, which may ask for more than the logger's own level does.
             if _logger.level == logging.NOTSET or _logger.isEnabledFor(_LEVELS[level]):
                 _emit(_LEVELS[level], text)
 
 
 def _emit(level: int, text: str) -> None:
-    if _logger.manager.disable >= level:
+    if _has_stopped or _logger.manager.disable >= level:
         return
     record = _logger.makeRecord(_logger.name, level, "", 0, text, (), None)
     if _logger.hasHandlers():

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from typing import Any, NoReturn
+from typing import Any
 
 from rallypoint._error import invalid
 
@@ -20,7 +20,9 @@ def from_pickle(pickled: bytes | bytearray | memoryview, plain_only: bool) -> An
 class _PlainUnpickler(pickle.Unpickler):
     """A pickle can run code only by naming a class or a function."""
 
-    def find_class(self, module: str, name: str) -> NoReturn:
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("builtins", "complex"):
+            return complex
         raise invalid(
             f"a party sent an object that needs {f'{module}.{name}'!r}, which could run code here; in federated mode, "
             "send plain data (numbers, text, bytes, and containers of them), or arrays by the array collectives"

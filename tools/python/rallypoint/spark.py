@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import pyspark
 
-from rallypoint._pickles import to_pickle
 from rallypoint._error import Error, invalid
 from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, count_workers, run_rank, split_settings
+from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
 
 __all__ = ["run"]
