@@ -205,7 +205,9 @@ class Scenario {
     const bool may_fail = may_fail_ || must_fail_with_ || (was_resumed_ && 2 * std::ssize(victims_) >= config_.workers);
     expect(!failure || may_fail, "the job failed although it should have succeeded");
     expect(!must_fail_with_ || (failure && failure->code == *must_fail_with_), "the verdict has the wrong code");
-    if (failure && !was_resumed_) judge_culprit(*failure);
+    // A tracker without a majority has no group to judge, so each worker may have to name what it saw.
+    const bool had_no_majority = was_resumed_ && failure && failure->message.find("majority") != std::string::npos;
+    if (failure && !had_no_majority) judge_culprit(*failure);
     for (const Process* stranger : strangers_) expect(stranger->error && stranger->step == 0, "a stranger got in");
     for (const Process& each : cluster_.processes) {
       if (victims_.contains(&each) || std::ranges::count(strangers_, &each) > 0) continue;
@@ -213,7 +215,7 @@ class Scenario {
       const bool was_not_needed = each.error && each.error->code == ErrorCode::refused && each.generation < 0;
       if (each.has_succeeded) expect(each.step >= each.program.steps, name + " succeeded without doing its work");
       if (!failure) expect(each.has_succeeded || was_not_needed, name + " failed in a job that succeeded");
-      if (failure && each.error && !was_resumed_ && !was_not_needed) {
+      if (failure && each.error && !had_no_majority && !was_not_needed) {
         expect(each.error == failure, name + " reports another cause: " + each.error->message);
       }
     }
@@ -221,6 +223,7 @@ class Scenario {
 
   void judge_culprit(const Failure& failure) {
     if (suspects_.contains(failure.task_id)) return;
+    if (failure.code == ErrorCode::state_lost) return expect(std::ssize(victims_) >= config_.workers, "state was lost");
     // While only two ranks have entered a call, either may be the odd one, and both are named.
     const bool is_a_tie = failure.code == ErrorCode::mismatch &&
                           failure.message.find(" more as ") == std::string::npos &&

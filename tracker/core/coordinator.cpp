@@ -127,6 +127,7 @@ void Coordinator::on_join_timeout(Member& member, Duration limit, Instant now) {
 }
 
 Failure Coordinator::incomplete_group(Duration limit) const {
+  if (phase_ == Phase::resuming) return no_majority(limit);
   for (const auto& [task_id, member] : roster_) {
     if (member.state != WorkerState::linking && member.state != WorkerState::interrupted) continue;
     return blame(

@@ -83,6 +83,7 @@ class Coordinator {
   [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
   void despair_of_veterans(Instant now);
+  [[nodiscard]] Failure no_majority(Duration limit) const;
   void replay_deferred(Instant now);
 
   TrackerConfig config_;

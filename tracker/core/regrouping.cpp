@@ -18,6 +18,10 @@ Failure with_remark(Failure cause, std::string_view remark) {
   return cause;
 }
 
+bool is_veteran(const std::pair<const std::string, Member>& entry) {
+  return entry.second.join.history.value_or(wire::History{}).generation >= 0;
+}
+
 }  // namespace
 
 void Coordinator::count_link_failure(const Failure& cause, Instant now) {
@@ -164,9 +168,6 @@ void Coordinator::resume(Instant now) {
 }
 
 void Coordinator::despair_of_veterans(Instant now) {
-  const auto is_veteran = [](const auto& entry) {
-    return entry.second.join.history.value_or(wire::History{}).generation >= 0;
-  };
   if (!phase_start_ || std::any_of(roster_.begin(), roster_.end(), is_veteran)) return;
   if (!state_lost_at_ && now - *phase_start_ >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
     // The fresh workers must first be let in, or they would go on calling a tracker that has exited.
@@ -178,6 +179,14 @@ void Coordinator::despair_of_veterans(Instant now) {
         "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
         "`resume`"},
        now);
+}
+
+Failure Coordinator::no_majority(Duration limit) const {
+  return {ErrorCode::timeout,
+          fmt::format("the resumed tracker did not hear from a majority of the last group within {} ({} of its workers "
+                      "are here), so another group may be running; check the others, or start the job again without "
+                      "`resume`",
+                      describe(limit), std::count_if(roster_.begin(), roster_.end(), is_veteran))};
 }
 
 void Coordinator::replay_deferred(Instant now) {
