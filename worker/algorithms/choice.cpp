@@ -44,7 +44,7 @@ constexpr std::array rules{
     Rule{Pattern::allreduce,      sparse_team,  any_size,      tree_allreduce,             kib(256)},
     Rule{Pattern::allreduce,      crowded_team, kib(128),      tree_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib(64),       doubling_allreduce},
-    Rule{Pattern::allreduce,      crowded_cube, kib_each(512), halving_doubling_allreduce},
+    Rule{Pattern::allreduce,      crowded_cube, any_size,      halving_doubling_allreduce, kib_each(1024)},
     Rule{Pattern::allreduce,      cube_team,    kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib_each(32),  halving_doubling_allreduce},
     Rule{Pattern::allreduce,      any_team,     any_size,      ring_allreduce,             kib_each(1024)},
