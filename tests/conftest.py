@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import signal
 
 import pytest
 
@@ -16,6 +17,8 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|:\d+: runtime erro
 def pytest_configure(config):
     config.addinivalue_line("markers", "ci: too slow or too demanding for every test run; CI adds it")
     config.addinivalue_line("markers", "full: only the full CI run adds it")
+    # A shell ignores SIGINT in its background jobs, and the children that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
