@@ -1,6 +1,7 @@
 """Run by test_python_peers.py."""
 
 import os
+import signal
 
 import dask
 import distributed
@@ -53,6 +54,18 @@ def test_the_first_cause_is_raised_and_the_cluster_stays_usable(client):
     with pytest.raises(rp.Error, match=r"(?s)Traceback.*ZeroDivisionError") as caught:
         rp.dask.run(client, lambda comm: comm.allreduce(1 / (comm.rank - 1)))
     assert (caught.value.code, caught.value.rank) == ("aborted", 1)
+    assert rp.dask.run(client, lambda comm: comm.allreduce(1), workers=6) == [6] * 6
+
+
+def test_ctrl_c_ends_the_job_and_frees_every_thread(client):
+    def interrupt(comm, caller):
+        if comm.rank == 0:
+            os.kill(caller, signal.SIGINT)
+        for _ in range(10**9):
+            comm.barrier()
+
+    with pytest.raises(KeyboardInterrupt):
+        rp.dask.run(client, interrupt, workers=6, args=[os.getpid()])
     assert rp.dask.run(client, lambda comm: comm.allreduce(1), workers=6) == [6] * 6
 
 

@@ -1,6 +1,7 @@
 """Run by test_python_peers.py."""
 
 import os
+import signal
 import sys
 
 import pyspark
@@ -59,6 +60,18 @@ def test_a_retried_stage_succeeds(spark, tmp_path, fail):
 
     assert rp.spark.run(spark, work) == [3, 3]
     assert marker.exists()
+
+
+def test_ctrl_c_ends_the_job_and_frees_every_slot(spark):
+    def interrupt(comm, driver):
+        if comm.rank == 0:
+            os.kill(driver, signal.SIGINT)
+        for _ in range(10**9):
+            comm.barrier()
+
+    with pytest.raises(KeyboardInterrupt):
+        rp.spark.run(spark, interrupt, args=[os.getpid()])
+    assert rp.spark.run(spark, lambda comm: comm.allreduce(1)) == [2, 2]
 
 
 def test_the_first_cause_is_raised_when_every_attempt_fails(spark):
