@@ -85,10 +85,9 @@ void Link::begin_send(const MessageHeader& header, std::span<const std::byte> bo
 }
 
 int Link::write_some(bool& moved) {
-  // A limit leaves turns for receiving, and lets the peer start on what is still in the cache.
-  constexpr std::size_t most_at_once = mebibyte;
+  // A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache.
   const Pieces pieces =
-      pieces_of(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size(), most_at_once)));
+      pieces_of(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size(), chunk_bytes)));
   const ssize_t result = send_pieces(socket(), pieces);
   moved = result > 0;
   blocked_.store(!moved, std::memory_order_relaxed);

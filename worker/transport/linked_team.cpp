@@ -37,7 +37,7 @@ void LinkedTeam::sleep(const Link* out, Link* in, Duration limit) const {
   if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(alarm_, &rings);
 }
 
-void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room, bool may_yield) {
+void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room) {
   if (out != nullptr && !out->sending()) out = nullptr;
   if (in != nullptr && !in->receiving()) in = nullptr;
   caller_.waiter.wait_until(
@@ -46,7 +46,7 @@ void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room, bool may_yield) {
         const bool received = in != nullptr && in->receive_some(room);
         return sent || received;
       },
-      [&](Duration limit) { sleep(out, in, limit); }, may_yield);
+      [&](Duration limit) { sleep(out, in, limit); });
 }
 
 void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
@@ -56,15 +56,13 @@ void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Re
   if (in != nullptr) in->begin_receive({.length = received.size(), .signature = caller_.signature});
   const auto unfinished = [&] { return (out != nullptr && out->sending()) || (in != nullptr && in->receiving()); };
 
-  // Beside a long transfer a wake-up costs little, and sleeping lets the kernel share crowded CPUs out by need.
-  const bool may_yield = !shape_.crowded() || std::max(sent.size(), received.size()) <= chunk_bytes;
   const bool reducing = step.arrival == Step::Arrival::reduce;
   for_each_block(received, chunk_bytes, [&](ByteSpan target) {
     if (reducing && chunk_.size() < target.size()) chunk_ = Bytes(target.size());
     ByteSpan room = reducing ? ByteSpan(chunk_).first(target.size()) : target;
     // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
     const bool is_last = target.end() == received.end();
-    while (is_last ? unfinished() : !room.empty()) advance(out, in, room, may_yield);
+    while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
     caller_.waiter.note_progress(target.size());
     if (!reducing) return;
     // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.

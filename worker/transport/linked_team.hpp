@@ -35,7 +35,7 @@ class LinkedTeam final : public Team {
   void run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part);
   void exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction);
   /// Waits until something has been sent to `out` or received from `in`. Either may be null.
-  void advance(Link* out, Link* in, ByteSpan& room, bool may_yield);
+  void advance(Link* out, Link* in, ByteSpan& room);
   void sleep(const Link* out, Link* in, Duration limit) const;
 
   TeamShape shape_;

@@ -44,11 +44,11 @@ class Waiter {
   }
 
   /// `sleep(limit)` should return early when `ready` may have changed, or on an interrupt.
-  void wait_until(const auto& ready, const auto& sleep, bool may_yield = true) {
+  void wait_until(const auto& ready, const auto& sleep) {
     if (ready()) return;
     begin_wait();
     do {
-      if (!may_yield || !try_yield()) {
+      if (!try_yield()) {
         if (!interrupted_) sleep(next_watch_ - now_);
         policy_.slept(look_at_clock());
       }
