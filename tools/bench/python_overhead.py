@@ -34,7 +34,8 @@ def main() -> None:
             names["parameter"] = torch.nn.Parameter(torch.zeros(16))
             statements.append("comm.allreduce(parameter)")
 
-        best = [min(timeit.repeat(statement, number=CALLS, repeat=ROUNDS, globals=names)) for statement in statements]
+        rounds = [[timeit.timeit(each, number=CALLS, globals=names) for each in statements] for _ in range(ROUNDS)]
+    best = [min(times) for times in zip(*rounds, strict=True)]
     for statement, seconds in zip(statements, best, strict=True):
         print(f"{statement:56} {seconds / CALLS * 1e6:6.2f} us  {seconds / best[0]:5.1f} x np.add")
 

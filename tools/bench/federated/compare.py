@@ -102,7 +102,10 @@ def peak_mebibytes_for_a_gibibyte(jobs: Jobs) -> float:
             print(f"sum {2**28}", file=party.stdin, flush=True)
         if any(first_line(party) != "sums from 6 to 6\n" for party in parties):
             sys.exit("the sum is wrong")
-        return int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        peak = int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        for party in parties:
+            party.communicate()
+        return peak
 
 
 def main() -> None:
