@@ -136,6 +136,15 @@ def test_status_shows_who_is_waited_for_and_follows_the_job_to_its_end(processes
     assert watcher.wait() == 1
 
 
+def test_watching_says_that_the_tracker_has_gone(processes, start_tracker):
+    tracker = start_tracker(1)
+    watcher = processes.start(COMMAND, "status", "--watch", env=tracker.env)
+    watcher.expect("0 of 1")
+    tracker.signal(signal.SIGKILL)
+    assert watcher.wait() == 1
+    assert "no longer answers" in watcher.stderr
+
+
 def test_status_needs_the_right_token(processes, start_tracker):
     refused = processes.run(COMMAND, "status", start_tracker(1).address, env={"RALLYPOINT_TOKEN": TOKEN}, status=1)
     assert "token" in refused.stderr
@@ -159,3 +168,8 @@ def test_bench_measures_each_size(processes, collective):
 def test_bench_measures_the_group_it_is_in_or_starts_one(processes):
     assert processes.run(COMMAND, "run", "-n", 3, COMMAND, "bench", *QUICK).stdout.count("3 workers") == 1
     assert re.search(r"4 workers.*\n.*\n +8 B .*\n +100 KiB ", processes.run(COMMAND, "bench", *QUICK).stdout)
+
+
+def test_bench_without_a_gpu_gives_that_as_the_cause(processes):
+    job = processes.run(COMMAND, "bench", "-n", 2, "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}, status=1)
+    assert re.search(r"the job failed: .* aborted: .*(driver|GPU|CUDA)", job.stderr)

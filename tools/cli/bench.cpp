@@ -177,7 +177,12 @@ int bench(const BenchOptions& options) {
     Communicator comm = Communicator::join();
     // A group of one is still a group, if a launcher made it.
     if (comm.world_size() > 1 || variable("RALLYPOINT_TRACKER") || variable("RALLYPOINT_BACKEND")) {
-      measure_group(comm, options);
+      try {
+        measure_group(comm, options);
+      } catch (const std::exception& error) {
+        comm.abort(error.what());
+        throw;
+      }
       comm.leave();
       return exit_success;
     }

@@ -57,6 +57,17 @@ std::string describe(const JobView& job) {
   return text + "\n" + as_table(rows);
 }
 
+std::string next_status(const RemoteTracker& tracker) {
+  std::this_thread::sleep_for(1s);
+  try {
+    return tracker.status();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::tracker_lost) throw;
+    throw Error(error.code(),
+                "the tracker no longer answers; it exits when its job ends, and its own output says how that went");
+  }
+}
+
 }  // namespace
 
 int show_status(const StatusOptions& options) {
@@ -67,8 +78,7 @@ int show_status(const StatusOptions& options) {
   const RemoteTracker tracker(*address, settings);
 
   const char* const between_views = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n";
-  for (;; std::this_thread::sleep_for(1s)) {
-    std::string status = tracker.status();
+  for (std::string status = tracker.status();; status = next_status(tracker)) {
     const JobView job = parse_status(status);
     if (!status.ends_with('\n')) status += '\n';
     show(options.json ? status : (options.watch ? between_views : "") + describe(job));
