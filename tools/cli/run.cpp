@@ -41,7 +41,7 @@ class Node {
   Node(const RunOptions& options, TrackerSettings settings, Placement placement)
       : options_(options), settings_(std::move(settings)), placement_(std::move(placement)) {}
 
-  int host_tracker() {
+  Supervisor::Outcome host_tracker() {
     if (placement_.tracker) {
       if (!settings_.host) settings_.host = address_to_bind(placement_.tracker->host);
       if (!settings_.port) settings_.port = placement_.tracker->port;
@@ -51,15 +51,15 @@ class Node {
     }
     Tracker tracker(settings_);
     const auto job = follow_own_tracker(tracker, settings_, recovers(), events_);
-    const int status = supervise(*job, tracker.worker_env());
+    Supervisor::Outcome outcome = supervise(*job, tracker.worker_env());
     // Other nodes have workers to end only after a failure or a recovery, and must be able to find that out.
-    if (placement_.nodes > 1 && (status != exit_success || recovers())) pause(2 * polling_period(placement_));
-    return status;
+    if (placement_.nodes > 1 && (outcome.status != exit_success || recovers())) pause(2 * polling_period(placement_));
+    return outcome;
   }
 
-  int join_tracker(const HostAndPort& address) {
+  Supervisor::Outcome join_tracker(const HostAndPort& address) {
     const RemoteTracker tracker(address.text(), settings_);
-    if (const auto signal = await_tracker(tracker, address)) return 128 + *signal;
+    if (const auto signal = await_tracker(tracker, address)) return {.status = 128 + *signal};
     Environment environment{{"RALLYPOINT_TRACKER", address.text()},
                             {"DMLC_TRACKER_URI", address.host},
                             {"DMLC_TRACKER_PORT", std::to_string(address.port)},
@@ -115,7 +115,7 @@ class Node {
     if (job.failed()) throw std::runtime_error("the job failed: " + job.failure);
   }
 
-  int supervise(Job& job, const Environment& job_environment) {
+  Supervisor::Outcome supervise(Job& job, const Environment& job_environment) {
     Environment environment = environment_for_children(job_environment);
     environment.emplace("PYTHONUNBUFFERED", "1");
     environment.emplace("OMP_NUM_THREADS", std::to_string(std::max(1, usable_cpus() / placement_.local_workers())));
@@ -125,16 +125,14 @@ class Node {
                                 .recovers = recovers(),
                                 .awaits_verdict = placement_.node_rank == 0,
                                 .grace = Seconds(options_.grace_seconds)};
-    auto relay = std::make_unique<Relay>();
-    const auto start = [&](int task) { return start_worker(task, environment, *relay); };
-    const Supervisor::Outcome outcome = Supervisor(plan, start, job, children_, events_).run();
+    Relay relay;
+    const auto start = [&](int task) { return start_worker(task, environment, relay); };
+    Supervisor::Outcome outcome = Supervisor(plan, start, job, children_, events_).run();
 
     // Whoever interrupted us wants an end, even if nobody is reading the output any more.
-    if (!relay->wait_until_drained(after(1s)) && outcome.interrupted) _exit(outcome.status);
-    const bool lost_output = relay->lost_output();
-    relay.reset();
-    for (const std::string& line : outcome.report) say(line);
-    return outcome.status == exit_success && lost_output ? exit_job_failed : outcome.status;
+    if (!relay.wait_until_drained(after(1s)) && outcome.interrupted) _exit(outcome.status);
+    if (outcome.status == exit_success && relay.lost_output()) outcome.status = exit_job_failed;
+    return outcome;
   }
 
   pid_t start_worker(int task, Environment environment, Relay& relay) {
@@ -174,7 +172,11 @@ int run(const RunOptions& options) {
   if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
   if (placement.nodes > 1) require_shared_token(settings, placement);
   Node node(options, settings, placement);
-  return placement.node_rank > 0 && placement.tracker ? node.join_tracker(*placement.tracker) : node.host_tracker();
+  const Supervisor::Outcome outcome =
+      placement.node_rank > 0 && placement.tracker ? node.join_tracker(*placement.tracker) : node.host_tracker();
+  // The tracker and the relay have ended by now, so nothing can push the cause off the end of the output.
+  for (const std::string& line : outcome.report) say(line);
+  return outcome.status;
 }
 
 }  // namespace rallypoint::cli

@@ -28,7 +28,7 @@ class Supervisor {
   struct Outcome {
     int status = 0;
     /// What went wrong, for the end of the output.
-    std::vector<std::string> report;
+    std::vector<std::string> report{};
     bool interrupted = false;
   };
 
