@@ -137,6 +137,15 @@ TEST_CASE("those who do not belong are refused, and the job goes on") {
   CHECK(server.verdicts.empty());
 }
 
+TEST_CASE("a heartbeat that breaks off does not fail the job, but a contribution does") {
+  Server server;
+  for (const int rank : {0, 1, 2}) server.join(rank);
+  expect_reason(server.send({.method = Method::heartbeat, .is_readable = false}, 1), "broke off");
+  CHECK(server.verdicts.empty());
+  server.send({.method = Method::allreduce, .is_readable = false}, 1);
+  server.expect_failure(ErrorCode::peer_lost, 1);
+}
+
 TEST_CASE("a rank is tied to any one of a certificate's names") {
   Server server({"north", "east", "south"});
   expect_reason(server.send(gather(0, 0), 1, {"east"}), "for \"east\", may not speak as rank 0");

@@ -35,7 +35,7 @@ Federation::Federation(TrackerConfig config, OnVerdict on_verdict)
 void Federation::on_call(const Caller& caller, rpc::Message message, const rpc::Respond& respond, Instant now) {
   const bool is_stock = message.details.empty();
   const std::optional<Note> note = is_stock ? Note{} : parse_note(message.details);
-  if (!message.is_readable || !note) return on_unreadable(caller, respond);
+  if (!message.is_readable || !note) return on_unreadable(caller, message.method, respond);
   const auto seated = parties_.find(message.rank);
   if (seated == parties_.end() || seated->second.caller != caller || message.method == Method::join) {
     if (const std::optional<std::string> objection = find_objection(caller, message, *note)) {
@@ -182,11 +182,13 @@ void Federation::close_round(std::optional<Round>& slot) {
   }
 }
 
-void Federation::on_unreadable(const Caller& caller, const rpc::Respond& respond) {
+void Federation::on_unreadable(const Caller& caller, Method method, const rpc::Respond& respond) {
   const std::string what =
       fmt::format("sent a message that broke off, is malformed or is over the limit of {} bytes", max_payload_bytes);
+  // A party that leaves cancels its last heartbeat, which may then break off just ahead of its goodbye.
+  const bool is_fatal = method != Method::heartbeat;
   for (auto& [rank, party] : parties_) {
-    if (party.caller == caller && party.is_present()) fail(blame(ErrorCode::peer_lost, party.who, what));
+    if (is_fatal && party.caller == caller && party.is_present()) fail(blame(ErrorCode::peer_lost, party.who, what));
   }
   send_failure(respond, {ErrorCode::refused, "this party " + what}, true);
 }

@@ -80,7 +80,7 @@ class Federation {
   void on_control(Party& party, rpc::Method method, const Note& note, const rpc::Respond& respond, Instant now);
   void on_contribution(Party& party, Contribution contribution, Instant now);
   void close_round(std::optional<Round>& slot);
-  void on_unreadable(const Caller& caller, const rpc::Respond& respond);
+  void on_unreadable(const Caller& caller, rpc::Method method, const rpc::Respond& respond);
   void depart(Party& party);
   void lose(Party& party, std::string_view how);
 
