@@ -1,5 +1,5 @@
 project('rallypoint', 'cpp', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=release', 'warning_level=2'])
 

@@ -19,6 +19,10 @@ inline constexpr std::size_t pending_handshakes = 1024;
 inline constexpr std::chrono::seconds handshake_time{10};
 /// A connection whose reader falls further behind than this is closed.
 inline constexpr std::size_t queued_output_bytes = 8U << 20U;
+/// Of log lines that wait for a reader.
+inline constexpr std::size_t queued_log_bytes = 8U << 20U;
+/// A worker's `print` waits while this much of its text has yet to be written.
+inline constexpr std::size_t unwritten_print_bytes = 64U << 10U;
 inline constexpr int workers = 1 << 20;
 
 }  // namespace rallypoint::limits

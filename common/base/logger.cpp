@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "common/base/descriptor.hpp"
+#include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint {
@@ -38,7 +39,16 @@ std::string_view prefix(LogLevel level) {
   return level == LogLevel::warning ? "warning: " : "";
 }
 
-void emit(LogLevel level, std::string_view text) noexcept try {
+void emit(LogQueue* queue, LogLevel level, std::string_view text, bool may_drop) noexcept try {
+  if (queue == nullptr) return write_to_sink(level, text);
+  queue->add(level, std::string(text), may_drop);
+} catch (
+    const std::exception&) {  // NOLINT(bugprone-empty-catch): with no thread to be had, the line waits for the next.
+}
+
+}  // namespace
+
+void write_to_sink(LogLevel level, std::string_view text) noexcept try {
   std::unique_lock lock(fork_mutex());
   const std::shared_ptr<const LogSink> sink = custom_sink();
   lock.unlock();
@@ -47,8 +57,6 @@ void emit(LogLevel level, std::string_view text) noexcept try {
 } catch (...) {  // NOLINT(bugprone-empty-catch): a sink that throws has nowhere to be reported.
 }
 
-}  // namespace
-
 void set_log_sink(LogSink sink) {
   auto replacement = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
   const std::lock_guard lock(fork_mutex());
@@ -56,11 +64,11 @@ void set_log_sink(LogSink sink) {
 }
 
 void Logger::write(LogLevel level, std::string_view text) const noexcept {
-  if (level >= threshold) emit(level, text);
+  if (level >= threshold) emit(queue, level, text, true);
 }
 
 void Logger::print(std::string_view text) const noexcept {
-  if (threshold != LogLevel::off) emit(LogLevel::info, text);
+  if (threshold != LogLevel::off) emit(queue, LogLevel::info, text, false);
 }
 
 }  // namespace rallypoint

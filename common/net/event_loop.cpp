@@ -1,18 +1,16 @@
 #include "common/net/event_loop.hpp"
 
-#include <pthread.h>
-
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/posix/basic_stream_descriptor.hpp>
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
-#include <csignal>
 #include <future>
 #include <mutex>
 #include <thread>
 
 #include "common/base/failure.hpp"
+#include "common/base/threads.hpp"
 
 namespace rallypoint {
 
@@ -49,18 +47,11 @@ EventLoop::EventLoop(Logger log) try : state_(std::make_shared<State>(log)) {
 EventLoop::~EventLoop() { stop(); }
 
 void EventLoop::start() {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  int error_number = 0;
   try {
-    state_->thread = std::thread([state = state_.get()] { state->run(); });
+    state_->thread = start_thread([state = state_.get()] { state->run(); });
   } catch (const std::system_error& error) {
-    error_number = error.code().value();
+    raise_system("cannot start a thread", error.code().value());
   }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error_number != 0) raise_system("cannot start a thread", error_number);
 }
 
 void EventLoop::run_here() { state_->run(); }

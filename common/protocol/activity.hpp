@@ -5,6 +5,7 @@
 
 #include "common/base/fields.hpp"
 #include "common/base/time.hpp"
+#include "common/device/device_progress.hpp"
 #include "common/protocol/call.hpp"
 
 namespace rallypoint {
@@ -15,12 +16,14 @@ struct LinkTraffic {
   /// Handed to the kernel.
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
-  /// This end is asleep until more arrives on this link.
+  /// This end is waiting for more on this link, and none lies unread in its socket.
   bool awaited = false;
   /// The rank has more to send, and the socket takes no more.
   bool blocked = false;
+  /// The other end has closed or reset it.
+  bool closed = false;
 
-  RP_FIELDS(peer, sent, received, awaited, blocked)
+  RP_FIELDS(peer, sent, received, awaited, blocked, closed)
 };
 
 /// What a worker is doing, as it tells the tracker.
@@ -30,6 +33,7 @@ struct Activity {
   /// Whether the last of them has yet to return.
   bool in_call = false;
   std::vector<LinkTraffic> links{};
+  DeviceProgress device{};
   // These are totals since `join`.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
@@ -37,7 +41,7 @@ struct Activity {
   std::uint64_t device_calls_enqueued = 0;
   std::uint64_t device_calls_completed = 0;
 
-  RP_FIELDS(recent, in_call, links, bytes_sent, bytes_received, time_waiting, device_calls_enqueued,
+  RP_FIELDS(recent, in_call, links, device, bytes_sent, bytes_received, time_waiting, device_calls_enqueued,
             device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/base/fields.hpp"
+#include "common/protocol/claims.hpp"
 
 namespace rallypoint {
 
@@ -38,8 +39,10 @@ struct Call {
   std::uint64_t shape = 0;
   /// A hash of the device calls enqueued so far.
   std::uint64_t device_history = 0;
+  /// No part of the signature.
+  Claims claims{};
 
-  RP_FIELDS(number, kind, count, type, op, root, label, shape, device_history)
+  RP_FIELDS(number, kind, count, type, op, root, label, shape, device_history, claims)
   bool operator==(const Call&) const = default;
 };
 

@@ -16,16 +16,10 @@ std::string Nonces::trackers_proof(std::string_view token, std::string_view job)
 
 Hello make_hello(Nonces& nonces) {
   nonces = {.caller = random_id()};
-  return {.protocols = {protocol_version}, .data_planes = {data_plane_version}, .nonce = nonces.caller};
+  return {.protocol = protocol_version, .release = std::string(version()), .nonce = nonces.caller};
 }
 
 std::optional<std::string> objection_to(const Challenge& challenge, std::string_view token) {
-  if (challenge.protocol != protocol_version || challenge.data_plane != data_plane_version) {
-    return fmt::format(
-        "it chose protocol version {} and data plane {}, but this release speaks {} and {}; use one "
-        "release on both sides",
-        challenge.protocol, challenge.data_plane, protocol_version, data_plane_version);
-  }
   if (challenge.needs_token && token.empty()) {
     return "it needs the job's token, and none was given; set `token` or `token_file` (RALLYPOINT_TOKEN)";
   }

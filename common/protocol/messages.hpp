@@ -16,30 +16,26 @@
 /// The control plane's messages. docs/protocol.md tells in which order they come.
 namespace rallypoint::wire {
 
-inline constexpr int protocol_version = 1;
-inline constexpr int data_plane_version = 1;
+inline constexpr int protocol_version = 2;
 
 // The handshake with the tracker.
 
 struct Hello {
   static constexpr const char* type = "hello";
-  std::vector<int> protocols{};
-  std::vector<int> data_planes{};
-  std::vector<std::string> features{};
+  int protocol = 0;
+  std::string release{};
   std::string nonce{};
-  RP_FIELDS(protocols, data_planes, features, nonce)
+  RP_FIELDS(protocol, release, nonce)
 };
 
 struct Challenge {
   static constexpr const char* type = "challenge";
-  int protocol = 0;
-  int data_plane = 0;
   std::string nonce{};
   bool needs_token = false;
   int workers = 0;
   /// Where other hosts reach the tracker. A worker that came by loopback listens there, so that they reach it too.
   std::string outward{};
-  RP_FIELDS(protocol, data_plane, nonce, needs_token, workers, outward)
+  RP_FIELDS(nonce, needs_token, workers, outward)
 };
 
 /// What a worker that comes back knows of its job. A replacement tracker learns the group from these.
@@ -66,6 +62,8 @@ struct Join {
   std::string task_id_source{};
   /// Random. It tells a worker that reconnects from another with its task id.
   std::string instance{};
+  /// The name under which its launcher has attached, if it has one that does.
+  std::string launcher{};
   int attempt = 0;
   std::string host{};
   std::string host_id{};
@@ -77,17 +75,31 @@ struct Join {
   bool shared_memory = true;
   Duration timeout = forever;
   std::optional<History> history{};
-  RP_FIELDS(proof, task_id, task_id_source, instance, attempt, host, host_id, pid, address, cpus, first_cpu,
+  RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, address, cpus, first_cpu,
             shared_memory, timeout, history)
 };
 
-/// A launcher's answer to the challenge, in place of Join.
+/// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
+/// the verdict as Failed or Goodbye. The job has no verdict before it has reported the end of each of its workers.
+struct Attach {
+  static constexpr const char* type = "attach";
+  std::string proof{};
+  /// Random. With a task id, it names a process: a launcher runs one at a time for each task.
+  std::string launcher{};
+  RP_FIELDS(proof, launcher)
+};
+
+/// From an attached launcher, which gets Restart. Any other sends it in place of Join, with a proof, and gets Goodbye.
 struct Exited {
   static constexpr const char* type = "exited";
   std::string proof{};
   std::string task_id{};
   std::string how{};
-  RP_FIELDS(proof, task_id, how)
+  /// Its exit status was 0.
+  bool succeeded = false;
+  /// The launcher would start it again.
+  bool can_restart = false;
+  RP_FIELDS(proof, task_id, how, succeeded, can_restart)
 };
 
 struct Welcome {
@@ -185,7 +197,23 @@ struct Leave {
   RP_FIELDS(generation, activity)
 };
 
+/// From an attached launcher: what one of its workers could not get through to the tracker.
+struct RelayedLeave {
+  static constexpr const char* type = "relayed_leave";
+  std::string task_id{};
+  Leave leave{};
+  RP_FIELDS(task_id, leave)
+};
+
 // From the tracker.
+
+/// Answers an attached launcher's Exited.
+struct Restart {
+  static constexpr const char* type = "restart";
+  std::string task_id{};
+  bool granted = false;
+  RP_FIELDS(task_id, granted)
+};
 
 struct Peer {
   Who who{};
@@ -267,15 +295,15 @@ struct PeerProof {
   RP_FIELDS(proof)
 };
 
-/// A message of a later release. It is ignored.
+/// A message of a type that this release does not have. It is ignored.
 struct Unknown {
   static constexpr const char* type = "unknown";
   std::string name{};
   RP_FIELDS(name)
 };
 
-using Message = std::variant<Unknown, Hello, Challenge, Join, Exited, Welcome, Refusal, Linked, Heartbeat, Trouble,
-                             Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe, NcclId, Failed,
-                             Goodbye, PeerHello, PeerChallenge, PeerProof>;
+using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Welcome, Refusal,
+                             Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start,
+                             Probe, NcclId, Failed, Goodbye, PeerHello, PeerChallenge, PeerProof>;
 
 }  // namespace rallypoint::wire

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import DEADLINE
 
-HELLO = {"type": "hello", "protocols": [1], "data_planes": [1], "nonce": "0" * 32}
+HELLO = {"type": "hello", "protocol": 2, "release": "0.2.0", "nonce": "0" * 32}
 
 
 def connect(port):

@@ -79,7 +79,7 @@ BAD_FRAMES = {
     "not JSON": frame(b"{]"),
     "empty": frame(b""),
     "no type": frame({}),
-    "wrong field type": frame(HELLO | {"protocols": "1"}),
+    "wrong field type": frame(HELLO | {"protocol": "2"}),
     "too deep": frame(nested(NESTING + 1)),
     "length only, one over": struct.pack(">I", HANDSHAKE_FRAME_BYTES + 1),
     "length only, huge": struct.pack(">I", 0x00FFFFFF),
@@ -124,13 +124,20 @@ def test_a_frame_at_the_limit_is_served(new_job, hello):
         assert read_frame(connection)["type"] == "challenge"
 
 
-@pytest.mark.parametrize("field", ["protocols", "data_planes"])
-def test_a_version_that_cannot_be_served_is_refused_naming_both(new_job, field):
+@pytest.mark.parametrize(
+    ("hello", "release"),
+    [
+        (HELLO | {"protocol": 97, "release": "9.7.0"}, "9.7.0"),
+        ({"type": "hello", "protocols": [1], "data_planes": [1], "features": [], "nonce": "0" * 32}, "0.1.0"),
+    ],
+)
+def test_another_protocol_is_refused_naming_both_releases(new_job, hello, release):
     job = new_job(1)
     with connect(job.tracker.port) as connection:
-        connection.sendall(frame(HELLO | {field: [97]}))
+        connection.sendall(frame(hello))
         refusal = read_frame(connection)
-    assert refusal["type"] == "refusal" and {"1", "97"} <= set(re.findall(r"\d+", refusal["reason"]))
+    assert refusal["type"] == "refusal"
+    assert re.findall(r"Rallypoint ([\d.]+\d)", refusal["reason"]) == [release, "0.2.0"]
     job.form()
     job.succeeds()
 

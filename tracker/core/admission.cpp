@@ -9,17 +9,6 @@
 #include "common/base/text.hpp"
 
 namespace rallypoint {
-namespace {
-
-std::optional<std::string> version_conflict(std::string_view what, const std::vector<int>& offered, int ours) {
-  if (std::ranges::count(offered, ours) > 0) return {};
-  return fmt::format(
-      "the worker speaks {} version {}, but this tracker (Rallypoint {}) speaks version {}; use one "
-      "release on both sides",
-      what, offered.empty() ? "none" : std::to_string(offered.front()), version(), ours);
-}
-
-}  // namespace
 
 std::optional<wire::Nonces> Admission::receive(ConnectionId id, const wire::Message& message) {
   auto nonces = challenged_.extract(id);
@@ -42,12 +31,14 @@ std::optional<wire::Nonces> Admission::receive(ConnectionId id, const wire::Mess
 }
 
 void Admission::challenge(ConnectionId id, const wire::Hello& hello) {
-  if (auto why = version_conflict("protocol", hello.protocols, wire::protocol_version)) return refuse(id, *why);
-  if (auto why = version_conflict("data plane", hello.data_planes, wire::data_plane_version)) return refuse(id, *why);
+  if (hello.protocol != wire::protocol_version) {
+    const std::string theirs = hello.release.empty() ? "0.1.0" : printable(shortened(hello.release, 40));
+    return refuse(id, fmt::format("the worker is Rallypoint {}, whose protocol the tracker's Rallypoint {} does not "
+                                  "speak; install one release on both sides",
+                                  theirs, version()));
+  }
   const wire::Nonces& nonces = challenged_[id] = {hello.nonce, random_id()};
-  out_.send(id, wire::Challenge{.protocol = wire::protocol_version,
-                                .data_plane = wire::data_plane_version,
-                                .nonce = nonces.tracker,
+  out_.send(id, wire::Challenge{.nonce = nonces.tracker,
                                 .needs_token = !config_.token.empty(),
                                 .workers = config_.workers,
                                 .outward = outward_host_});

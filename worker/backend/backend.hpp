@@ -63,6 +63,8 @@ class Backend {
   [[nodiscard]] virtual bool can_rejoin() const { return false; }
   /// Tells the group that there is state to lose.
   virtual void note_checkpoint() {}
+  /// Tells the group that the caller's wait outside `perform` has stopped moving, or moves again.
+  virtual void set_stalled(bool /*stalled*/) {}
 
  protected:
   CallLog calls_;

@@ -47,6 +47,8 @@ struct WorkerConfig {
   std::string token{};
   /// Best first. If none fits, the worker makes up a unique id.
   std::vector<TaskIdCandidate> task_ids{};
+  /// Names the launcher that started this process, if it keeps a line to the tracker.
+  std::string launcher{};
   int attempt = 0;
   Duration timeout = std::chrono::seconds(1800);
   Duration join_timeout = std::chrono::seconds(1800);

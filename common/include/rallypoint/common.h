@@ -40,7 +40,7 @@ RP_API int rp_last_error_other_rank(void);
 /* Releases what a call returned through a `char**` or `void**`. A failed call leaves NULL there, which is allowed. */
 RP_API void rp_free(void* result);
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "0.2.0". */
 RP_API const char* rp_version(void);
 
 enum rp_log_level { RP_LOG_DEBUG = 0, RP_LOG_INFO = 1, RP_LOG_WARNING = 2, RP_LOG_ERROR = 3 };

@@ -51,7 +51,7 @@ using Seconds = std::chrono::duration<double>;
 RP_API std::string_view to_string(DataType type) noexcept;
 RP_API std::string_view to_string(Op op) noexcept;
 
-/// The library's release, such as "0.1.0".
+/// The library's release, such as "0.2.0".
 RP_API std::string_view version() noexcept;
 
 }  // namespace rallypoint

@@ -30,6 +30,14 @@ struct Cuda {
   void* stream = nullptr;
 };
 
+/// What a rank knows of its data. Two ranks that both state a thing, and differ, get `mismatch`. Empty is unknown.
+struct Layout {
+  /// The element type. Numbers go by the names of `DataType`, such as "float32".
+  std::string_view type{};
+  /// The lengths of the axes, leaving out those of length 1, such as "(2, 3)".
+  std::string_view shape{};
+};
+
 struct CallOptions {
   /// Compared across ranks, and shown in errors and in the status.
   std::string_view label{};
@@ -37,6 +45,8 @@ struct CallOptions {
   std::optional<Seconds> timeout{};
   /// Where the buffers live, if not on the host.
   std::optional<Cuda> cuda{};
+  /// The calls on typed ranges and pointers fill in the type by themselves.
+  Layout layout{};
 };
 
 /// Totals since `join`.
@@ -54,6 +64,7 @@ struct Buffer {
   void* data = nullptr;
   std::size_t count = 0;
   DataType type = DataType::float32;
+  Layout layout{};
 };
 
 /// Every rank's elements in rank order, and how many each rank gave.
