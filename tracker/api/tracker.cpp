@@ -138,9 +138,11 @@ std::map<std::string, std::string> Tracker::worker_env() const {
     if (state.config.federated.plaintext) variables["RALLYPOINT_FEDERATED_PLAINTEXT"] = "1";
     return variables;
   }
-  // An empty token is unset, and hides one that the workers might inherit.
+  // An empty variable is unset, and hides one that the workers might inherit from an outer job.
   return {{"RALLYPOINT_TRACKER", address()},
           {"RALLYPOINT_TOKEN", state.config.token},
+          {"RALLYPOINT_LAUNCHER", ""},
+          {"RALLYPOINT_LOCAL_RANK", ""},
           {"DMLC_TRACKER_URI", state.address.host},
           {"DMLC_TRACKER_PORT", std::to_string(state.address.port)},
           {"DMLC_NUM_WORKER", workers}};

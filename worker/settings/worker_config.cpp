@@ -67,6 +67,7 @@ class WorkerResolver {
     if (config.backend == BackendKind::tracker) {
       config.tracker = tracker();
       config.token = read_token(table_.of(&settings_.token), table_.of(&settings_.token_file));
+      read_launchers_variables(config);
     } else if (config.backend == BackendKind::federated) {
       config.federated = federated();
     } else if (config.backend != BackendKind::solo) {
@@ -132,6 +133,20 @@ class WorkerResolver {
       if (task_id) candidates.push_back({*task_id, variable.source, job_size(scheduler)});
     }
     return candidates;
+  }
+
+  bool overrides(std::optional<std::string>& member, std::string_view variable) const {
+    return table_.of(&member).origin == Origin::given && member != environment_text(variable);
+  }
+
+  void read_launchers_variables(WorkerConfig& config) {
+    // Its launcher would never report the end of a task that the program has named itself.
+    if (overrides(settings_.task_id, "RALLYPOINT_TASK_ID")) return;
+    std::optional<std::string> launcher;
+    Setting{.name = "launcher", .member = &launcher, .most = 64}.complete();
+    config.launcher = launcher.value_or("");
+    if (overrides(settings_.tracker, "RALLYPOINT_TRACKER")) return;
+    Setting{.name = "local_rank", .member = &config.local_rank, .most = limits::workers - 1}.complete();
   }
 
   Advertised advertised(PortRange listened) {

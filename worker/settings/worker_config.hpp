@@ -49,6 +49,8 @@ struct WorkerConfig {
   std::vector<TaskIdCandidate> task_ids{};
   /// Names the launcher that started this process, if it keeps a line to the tracker.
   std::string launcher{};
+  /// Its number among its launcher's workers. Containers that share a network are one host, but number their own GPUs.
+  std::optional<int> local_rank{};
   int attempt = 0;
   Duration timeout = std::chrono::seconds(1800);
   Duration join_timeout = std::chrono::seconds(1800);
