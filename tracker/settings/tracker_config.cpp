@@ -42,6 +42,7 @@ class TrackerResolver {
                          .min_workers = settings_.min_workers.value_or(*settings_.workers),
                          .rejoin_timeout = to_limit(*settings_.rejoin_timeout),
                          .resume = *settings_.resume,
+                         .state_file = settings_.state_file.value_or(""),
                          .protocol = to_protocol(*settings_.protocol),
                          .end_workers = *settings_.end_workers};
     if (config.min_workers > config.workers) {
@@ -81,6 +82,7 @@ class TrackerResolver {
     only_under("native", &settings_.max_restarts, config.max_restarts > 0);
     only_under("native", &settings_.min_workers, config.min_workers < config.workers);
     only_under("native", &settings_.resume, config.resume);
+    only_under("native", &settings_.state_file);
     only_under("xgboost", &settings_.end_workers, config.end_workers);
     only_under("federated", &settings_.server_cert_path);
     only_under("federated", &settings_.server_key_path);

@@ -43,6 +43,8 @@ struct TrackerConfig {
   int min_workers = 1;
   Duration rejoin_timeout = std::chrono::seconds(60);
   bool resume = false;
+  /// Empty for none.
+  std::string state_file{};
   Protocol protocol = Protocol::native;
   bool end_workers = false;
   FederatedServerConfig federated{};

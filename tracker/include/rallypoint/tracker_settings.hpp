@@ -35,6 +35,7 @@ struct RP_API TrackerSettings {
   std::optional<bool> plaintext;
   std::optional<std::vector<std::string>> rank_names;
   std::optional<int> status_port;
+  std::optional<std::string> state_file;
 
   /// Reads a JSON object whose keys are the names above.
   static TrackerSettings from_json(std::string_view json);
