@@ -42,6 +42,14 @@ class EngineGroup {
     run([](int /*rank*/, Engine& engine) { engine.start(); });
   }
 
+  /// The engines of an in-memory group.
+  explicit EngineGroup(int world_size) {
+    const std::shared_ptr<ThreadGroup> threads = make_thread_group(world_size);
+    for (int rank = 0; rank < world_size; ++rank) {
+      engines_.push_back(make_thread_engine(threads, rank, [this, rank] { on_watch(rank); }));
+    }
+  }
+
   [[nodiscard]] int size() const { return static_cast<int>(engines_.size()); }
   Engine& operator[](int rank) { return *engines_[rank]; }
   /// As when a process dies: its sockets close without a word.

@@ -15,7 +15,7 @@ namespace {
 
 using namespace rallypoint;
 
-constexpr MessageHeader expected{.length = 8, .signature = 1};
+constexpr MessageHeader expected{.length = 8, .signature = 1, .claims = {.type = 1}};
 constexpr std::size_t message_bytes = sizeof expected + expected.length;
 
 class Receiver {
@@ -27,7 +27,12 @@ class Receiver {
   void drain() {
     while (link_.receive_some(room_)) {
       if (link_.receiving()) continue;
-      fuzz::require(std::memcmp(unchecked_.data(), &expected, sizeof expected) == 0, "only the awaited header passes");
+      MessageHeader header;
+      std::memcpy(&header, unchecked_.data(), sizeof header);
+      fuzz::require(header.type == expected.type && header.length == expected.length &&
+                        header.signature == expected.signature && header.claims.type <= expected.claims.type,
+                    "only a header of the awaited call passes");
+      fuzz::require(link_.claims_received() == header.claims, "the claims are intact");
       fuzz::require(std::memcmp(&unchecked_[sizeof expected], body_.data(), body_.size()) == 0, "the body is intact");
       unchecked_.remove_prefix(message_bytes);
       room_ = body_;

@@ -7,7 +7,8 @@
 /// The algorithms, as pure functions that say who sends what to whom. They use only the links of `TeamShape`.
 ///
 /// A member *hears* another when a chain of messages leads from that one to it. Every message carries its sender's
-/// call, so a member that has heard all others knows that they agree. Empty messages exist only for that.
+/// call and the claims that it has heard, so a member that has heard all others knows that they agree. Empty messages
+/// exist only for that.
 namespace rallypoint {
 
 inline constexpr int nobody = -1;

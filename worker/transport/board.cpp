@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cstddef>
 #include <ctime>
 #include <string>
 
@@ -55,6 +56,7 @@ struct alignas(line_pair_bytes) Board::Note {
   std::atomic<std::uint32_t> round;
   int rank;
   std::uint64_t signature;
+  Claims claims;
   std::array<std::byte, note_bytes> slot;
 };
 
@@ -114,9 +116,11 @@ bool Board::is_in_the_way() {
 }
 
 void Board::meet() {
+  static_assert(offsetof(Note, slot) + 16 <= line_pair_bytes / 2, "a call on two numbers must move one cache line");
   Note& mine = note(++round_, self_);
   mine.rank = caller_.rank;
   mine.signature = caller_.signature;
+  mine.claims = caller_.claims;
   mine.round.store(round_, std::memory_order_release);
 
   int present = 0;
@@ -125,7 +129,10 @@ void Board::meet() {
       if (present == self_) continue;
       if (!has_come(present)) return false;
       const Note& theirs = note(round_, present);
-      if (theirs.signature != caller_.signature) throw PeerFault(PeerFault::Kind::disagreed, theirs.rank);
+      if (theirs.signature != caller_.signature || !theirs.claims.agrees_with(caller_.claims)) {
+        throw PeerFault(PeerFault::Kind::disagreed, theirs.rank);
+      }
+      caller_.claims.adopt(theirs.claims);
     }
     return true;
   };

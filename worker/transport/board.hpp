@@ -34,7 +34,7 @@ class Board {
 
   /// The slots for the coming round. Those for more than `note_bytes` lie back to back, and last until the next such.
   Slots next_slots(std::size_t bytes);
-  /// Waits for all members, and checks that they are in our call.
+  /// Waits for all members, checks that they are in our call, and adopts their claims.
   void meet();
 
   /// Ends the others' waits for us.

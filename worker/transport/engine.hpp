@@ -29,7 +29,7 @@ struct PeerFault : std::exception {
   enum class Kind {
     /// The link closed or failed, as `detail` says.
     broken,
-    /// The peer is in a different call.
+    /// The peer is in a different call, or has heard claims that conflict with those that we have heard.
     disagreed,
     /// The peer passed on `cause`.
     passed_on,
@@ -51,14 +51,15 @@ class Engine {
 
   /// A collective, before all others: finds the ranks that it can share memory with.
   virtual void start() = 0;
-  /// Returns only when every rank is known to have entered a call with the same `signature(request.call)`.
+  /// Returns only when every rank is known to have entered a call with the same `signature(request.call)`, and
+  /// with claims that agree.
   virtual void perform(const Request& request) = 0;
   /// Tells the peers, as far as that needs no waiting, that we left cleanly or why we failed, and closes the links.
   virtual void close(const std::optional<Failure>& cause) noexcept = 0;
 
   // These two are safe from any thread.
   virtual void interrupt() noexcept = 0;
-  /// Sets the links, and adds to the bytes and the time spent waiting.
+  /// Sets the links, and adds to the bytes and the time spent waiting. Not during or after `close`.
   virtual void add_traffic(Activity& activity) const = 0;
 };
 

@@ -19,7 +19,7 @@ namespace rallypoint {
 namespace {
 
 constexpr std::size_t header_bytes = sizeof(MessageHeader);
-static_assert(header_bytes == 24 && std::endian::native == std::endian::little);
+static_assert(header_bytes == 64 && std::endian::native == std::endian::little);
 
 constexpr const char* left_early = "it left before this call";
 
@@ -122,7 +122,7 @@ bool Link::receive_some(std::span<std::byte>& room) {
   received_.add(read);
   awaited_.store(false, std::memory_order_relaxed);
   header_missing_ -= of_header;
-  if (of_header != 0 && header_missing_ == 0 && incoming_ != expected_) reject_header(room.first(of_body));
+  if (of_header != 0 && header_missing_ == 0 && !incoming_.agrees_with(expected_)) reject_header(room.first(of_body));
   body_missing_ -= of_body;
   room = room.subspan(of_body);
   return true;
@@ -203,11 +203,16 @@ void Link::pass_on(std::string_view encoded_cause) {
 }
 
 LinkTraffic Link::traffic() const {
+  pollfd state{.fd = socket(), .events = POLLIN | POLLOUT | POLLRDHUP, .revents = 0};
+  while (poll(&state, 1, 0) < 0 && errno == EINTR) {
+  }
+  const auto is = [&](int events) { return (state.revents & events) != 0; };
   return {.peer = rank_,
           .sent = sent_.total(),
           .received = received_.total(),
-          .awaited = awaited_.load(std::memory_order_relaxed),
-          .blocked = blocked_.load(std::memory_order_relaxed)};
+          .awaited = awaited_.load(std::memory_order_relaxed) && !is(POLLIN),
+          .blocked = blocked_.load(std::memory_order_relaxed) && !is(POLLOUT),
+          .closed = is(POLLRDHUP | POLLHUP | POLLERR)};
 }
 
 }  // namespace rallypoint

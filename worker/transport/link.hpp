@@ -15,7 +15,7 @@ namespace rallypoint {
 
 /// Starts every message between peers. Little-endian.
 struct MessageHeader {
-  enum class Type : std::uint32_t {
+  enum class Type : std::uint64_t {
     /// Part of the call with this signature.
     payload = 1,
     /// The sender has left cleanly.
@@ -25,12 +25,18 @@ struct MessageHeader {
   };
 
   Type type = Type::payload;
-  std::uint32_t channel = 0;
   /// Of the body.
   std::uint64_t length = 0;
   std::uint64_t signature = 0;
+  /// The sender's own, and all that it has heard in this call.
+  Claims claims{};
+  /// Fills the cache line. A body that starts within one misaligns the kernel's copies, which slows them by a third.
+  std::uint64_t padding = 0;
 
-  bool operator==(const MessageHeader&) const = default;
+  [[nodiscard]] bool agrees_with(const MessageHeader& other) const {
+    return type == other.type && length == other.length && signature == other.signature &&
+           claims.agrees_with(other.claims);
+  }
 };
 
 /// Messages to and from one peer. Nothing here waits but `say_goodbye`. Trouble is thrown as a PeerFault.
@@ -47,12 +53,14 @@ class Link {
   /// Returns whether anything moved.
   bool send_some();
 
-  /// Any other header than `expected` is a fault.
+  /// A header that does not agree with `expected` is a fault.
   void begin_receive(const MessageHeader& expected);
   [[nodiscard]] bool receiving() const { return header_missing_ != 0 || body_missing_ != 0; }
   /// Moves what has come of the body to the front of `room`, and drops that from `room`, which must not be larger than
   /// the rest of the body. Returns whether anything moved.
   bool receive_some(std::span<std::byte>& room);
+  /// Of the message that was received last.
+  [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
   void note_asleep() { awaited_.store(true, std::memory_order_relaxed); }
 
   /// For a link that the peer has closed: throws unless it said goodbye. What it sent before can still be received.
@@ -63,7 +71,7 @@ class Link {
   void pass_on(std::string_view encoded_cause);
   void close() { socket_ = {}; }
 
-  /// Safe from any thread.
+  /// Asks the socket, since the caller's thread may be held up anywhere. Safe from any thread, until `close`.
   [[nodiscard]] LinkTraffic traffic() const;
 
  private:

@@ -52,8 +52,11 @@ void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room) {
 void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
   Link* const out = link_to(step.to);
   Link* const in = link_to(step.from);
-  if (out != nullptr) out->begin_send({.length = sent.size(), .signature = caller_.signature}, sent);
-  if (in != nullptr) in->begin_receive({.length = received.size(), .signature = caller_.signature});
+  const auto header_for = [&](ByteSpan body) {
+    return MessageHeader{.length = body.size(), .signature = caller_.signature, .claims = caller_.claims};
+  };
+  if (out != nullptr) out->begin_send(header_for(sent), sent);
+  if (in != nullptr) in->begin_receive(header_for(received));
   const auto unfinished = [&] { return (out != nullptr && out->sending()) || (in != nullptr && in->receiving()); };
 
   const bool reducing = step.arrival == Step::Arrival::reduce;
@@ -70,6 +73,7 @@ void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Re
     reduction(target.data(), theirs_first ? chunk_.data() : target.data(), theirs_first ? target.data() : chunk_.data(),
               target.size());
   });
+  if (in != nullptr) caller_.claims.adopt(in->claims_received());
   caller_.waiter.note_progress(sent.size());
 }
 

@@ -35,7 +35,7 @@ class SocketEngine final : public Engine {
   }
 
   void start() override {
-    caller_.begin_call(signature(Call{}));
+    caller_.begin_call(Call{});
     std::vector<Level> levels = local_levels();
     if (placement_.hosts.shape.size > 1 && placement_.local.member == 0) {
       levels.push_back({.team = linked_team(placement_.hosts), .is_top = true});
@@ -44,7 +44,7 @@ class SocketEngine final : public Engine {
   }
 
   void perform(const Request& request) override {
-    caller_.begin_call(signature(request.call));
+    caller_.begin_call(request.call);
     hierarchy_->perform(request);
   }
 

@@ -42,7 +42,7 @@ class ThreadEngine final : public Engine {
   void start() override {}
 
   void perform(const Request& request) override {
-    caller_.begin_call(signature(request.call));
+    caller_.begin_call(request.call);
     hierarchy_.perform(request);
   }
 

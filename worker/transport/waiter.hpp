@@ -103,12 +103,15 @@ struct CallContext {
   Waiter waiter;
   /// Of the call in progress.
   std::uint64_t signature = 0;
+  /// This rank's own, and all that it has heard since.
+  Claims claims{};
   // Through shared memory. Links keep their own counts.
   Tally bytes_sent{};
   Tally bytes_received{};
 
-  void begin_call(std::uint64_t call_signature) {
-    signature = call_signature;
+  void begin_call(const Call& call) {
+    signature = rallypoint::signature(call);
+    claims = call.claims;
     waiter.begin_call();
   }
   void add_traffic(Activity& activity) const {
