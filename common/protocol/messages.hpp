@@ -86,7 +86,9 @@ struct Attach {
   std::string proof{};
   /// Random. With a task id, it names a process: a launcher runs one at a time for each task.
   std::string launcher{};
-  RP_FIELDS(proof, launcher)
+  /// How many it runs. Only XGBoost's protocol needs this, since its workers name no launcher.
+  int workers = 0;
+  RP_FIELDS(proof, launcher, workers)
 };
 
 /// From an attached launcher, which gets Restart. Any other sends it in place of Join, with a proof, and gets Goodbye.
@@ -99,7 +101,9 @@ struct Exited {
   bool succeeded = false;
   /// The launcher would start it again.
   bool can_restart = false;
-  RP_FIELDS(proof, task_id, how, succeeded, can_restart)
+  /// Counts the launcher's reports from 1, so that one repeated on a new connection uses no second restart.
+  std::uint64_t number = 0;
+  RP_FIELDS(proof, task_id, how, succeeded, can_restart, number)
 };
 
 struct Welcome {
@@ -215,6 +219,13 @@ struct Restart {
   RP_FIELDS(task_id, granted)
 };
 
+/// Tells a launcher that its worker has been given up, and should be ended.
+struct Evict {
+  static constexpr const char* type = "evict";
+  std::string task_id{};
+  RP_FIELDS(task_id)
+};
+
 struct Peer {
   Who who{};
   std::string address{};
@@ -267,7 +278,9 @@ struct Failed {
 struct Goodbye {
   static constexpr const char* type = "goodbye";
   bool finished = false;
-  RP_FIELDS(finished)
+  /// For a launcher: the last group's tasks that named no launcher, and so may still be at work.
+  std::vector<std::string> unreported{};
+  RP_FIELDS(finished, unreported)
 };
 
 // The handshake between peers. The higher rank dials.
@@ -302,8 +315,8 @@ struct Unknown {
   RP_FIELDS(name)
 };
 
-using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Welcome, Refusal,
-                             Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start,
-                             Probe, NcclId, Failed, Goodbye, PeerHello, PeerChallenge, PeerProof>;
+using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome,
+                             Refusal, Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave,
+                             Assignment, Start, Probe, NcclId, Failed, Goodbye, PeerHello, PeerChallenge, PeerProof>;
 
 }  // namespace rallypoint::wire

@@ -76,8 +76,9 @@ struct JobStatus {
   /// The last few, oldest first.
   std::vector<EndedGeneration> ended_generations{};
   std::optional<Failure> failure{};
-  /// Every rank has called `finish`, so what becomes of the processes no longer matters.
+  /// Every rank has called `finish`, so the work is not done again.
   bool committed = false;
+  std::string job_name{};
 };
 
 }  // namespace rallypoint

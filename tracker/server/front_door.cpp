@@ -12,7 +12,11 @@ namespace rallypoint {
 FrontDoor::FrontDoor(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
                      Switchboard::Handlers handlers)
     : viewing_key_(config.token.empty() ? "" : viewing_key(config.token)),
-      status_(std::move(status)),
+      status_([status = std::move(status), name = config.job_name] {
+        JobStatus named = status();
+        named.job_name = name;
+        return named;
+      }),
       handlers_(std::move(handlers)),
       listeners_(open_listeners(config)),
       address_(public_address(config, listeners_.front())),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 #include "common/settings/token.hpp"
@@ -43,11 +44,16 @@ class TrackerResolver {
                          .rejoin_timeout = to_limit(*settings_.rejoin_timeout),
                          .resume = *settings_.resume,
                          .state_file = settings_.state_file.value_or(""),
+                         .job_name = settings_.job_name.value_or(""),
                          .protocol = to_protocol(*settings_.protocol),
                          .end_workers = *settings_.end_workers};
     if (config.min_workers > config.workers) {
       reject_setting(
           fmt::format("min_workers is {}; expected at most workers, {}", config.min_workers, config.workers));
+    }
+    if (config.job_name.size() > limits::label_bytes) {
+      reject_setting(
+          fmt::format("job_name has {} bytes; expected at most {}", config.job_name.size(), limits::label_bytes));
     }
     expect_settings_of_protocol(config);
     if (config.protocol == Protocol::native) config.token = token();

@@ -45,6 +45,7 @@ struct TrackerConfig {
   bool resume = false;
   /// Empty for none.
   std::string state_file{};
+  std::string job_name{};
   Protocol protocol = Protocol::native;
   bool end_workers = false;
   FederatedServerConfig federated{};

@@ -25,6 +25,7 @@ SettingsTable tracker_table(TrackerSettings& settings) {
       {.name = "rejoin_timeout", .member = &s.rejoin_timeout, .fallback = "60"},
       {.name = "resume", .member = &s.resume, .fallback = "false"},
       {.name = "state_file", .member = &s.state_file},
+      {.name = "job_name", .member = &s.job_name},
       {.name = "protocol", .member = &s.protocol, .fallback = "native", .choices = {"native", "xgboost", "federated"}},
       {.name = "end_workers", .member = &s.end_workers, .fallback = "false"},
       {.name = "server_cert_path", .member = &s.server_cert_path},

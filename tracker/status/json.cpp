@@ -75,6 +75,7 @@ std::string to_json_text(const JobStatus& status) {
   const OrderedJson json{{"version", version()},
                          {"phase", to_string(status.phase)},
                          {"committed", status.committed},
+                         {"job_name", status.job_name},
                          {"summary", summarize(status)},
                          {"expected", status.expected},
                          {"generation", status.generation},

@@ -36,6 +36,7 @@ struct RP_API TrackerSettings {
   std::optional<std::vector<std::string>> rank_names;
   std::optional<int> status_port;
   std::optional<std::string> state_file;
+  std::optional<std::string> job_name;
 
   /// Reads a JSON object whose keys are the names above.
   static TrackerSettings from_json(std::string_view json);
