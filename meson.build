@@ -13,12 +13,13 @@ endif
 fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 sodium = dependency('libsodium')
+xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)  # Used as a header.
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 
 public_includes = include_directories('common/include', 'tracker/include', 'worker/include')
 private_includes = [include_directories('.'), public_includes]
-library_dependencies = [asio, fmt, json, sodium, threads, dl]
+library_dependencies = [asio, fmt, json, sodium, xxhash, threads, dl]
 library_sources = []
 
 subdir('common')

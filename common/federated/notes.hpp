@@ -13,7 +13,7 @@
 /// What a party and the server tell each other beside the data. docs/federated.md states the limits.
 namespace rallypoint::federated {
 
-inline constexpr int protocol_version = 1;
+inline constexpr int protocol_version = 2;
 
 /// Generous, because a stock XGBoost client sends a whole buffer as one message.
 inline constexpr std::size_t max_payload_bytes = 256U << 20U;

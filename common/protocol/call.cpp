@@ -33,7 +33,7 @@ std::string describe_arguments(const Call& call) {
     case CallKind::finish:
       return "finish";
   }
-  return "a call of a later release";
+  return "an unknown call";
 }
 
 }  // namespace

@@ -35,14 +35,16 @@ struct Call {
   Op op = Op::sum;
   int root = 0;
   std::string label{};
-  /// A hash of the per-rank counts, or of the shapes of a list of buffers.
+  /// A hash of the per-rank counts, or of the counts and types of a list of buffers.
   std::uint64_t shape = 0;
   /// A hash of the device calls enqueued so far.
   std::uint64_t device_history = 0;
   /// No part of the signature.
   Claims claims{};
+  /// The type and shape behind the claims, shortened, for errors to show. Empty where `type` says it all.
+  std::string layout{};
 
-  RP_FIELDS(number, kind, count, type, op, root, label, shape, device_history, claims)
+  RP_FIELDS(number, kind, count, type, op, root, label, shape, device_history, claims, layout)
   bool operator==(const Call&) const = default;
 };
 
@@ -55,6 +57,11 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 
 /// The call in the 64 bits that travel with its payload.
 std::uint64_t signature(const Call& call);
+
+/// Whether two ranks that made these may go on together.
+inline bool agree(const Call& one, const Call& other) {
+  return signature(one) == signature(other) && one.claims.agrees_with(other.claims);
+}
 
 /// `allreduce(1024 float32, sum) "gradient"`, without the number.
 std::string describe(const Call& call);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "common/base/text.hpp"
 
@@ -14,33 +15,91 @@ std::uint64_t calls_entered(const Witness& rank) { return rank.activity.calls_en
 
 const Witness& furthest(std::span<const Witness> ranks) { return *std::ranges::max_element(ranks, {}, calls_entered); }
 
-/// What `describe` cannot show of two calls that differ.
-std::string_view hidden_difference(const Call& one, const Call& other) {
-  if (one.device_history != other.device_history) return ", after different device calls";
-  return one.shape != other.shape && describe(one) == describe(other) ? ", with different counts or shapes" : "";
-}
+const Call& newest_call(const Witness& rank) { return rank.activity.recent.back(); }
 
-std::optional<Failure> find_different_calls(std::span<const Witness> ranks, std::uint64_t number) {
-  std::map<std::uint64_t, std::vector<const Witness*>> by_signature;
-  for (const Witness& rank : ranks) {
-    if (calls_entered(rank) == number) by_signature[signature(rank.activity.recent.back())].push_back(&rank);
+/// Two ranks that differ: one of the fewest that are alike, and one of the most.
+struct Dispute {
+  const Witness& odd;
+  const Witness& usual;
+  /// The usual rank and those that side with it, in words.
+  std::string majority;
+
+  [[nodiscard]] Failure blame_odd(std::string_view what) const {
+    return blame(ErrorCode::mismatch, odd.who, what, usual.who.rank);
   }
-  if (by_signature.size() < 2) return {};
+};
+
+/// Compares the ranks in call `number` by `view_of(call)`. A rank whose view is 0 takes no side.
+std::optional<Dispute> find_dispute(std::span<const Witness> ranks, std::uint64_t number, const auto& view_of) {
+  std::map<std::uint64_t, std::vector<const Witness*>> camps;
+  for (const Witness& rank : ranks) {
+    if (calls_entered(rank) != number) continue;
+    if (const std::uint64_t view = view_of(newest_call(rank)); view != 0) camps[view].push_back(&rank);
+  }
+  if (camps.size() < 2) return {};
 
   // Among camps of one size, the one with the lowest rank counts as right.
   const auto weight = [](const auto& camp) { return std::pair(camp.second.size(), -*camp.second.front()->who.rank); };
-  const auto [rare, common] = std::ranges::minmax_element(by_signature, {}, weight);
-  const Witness& odd = *rare->second.front();
+  const auto [rare, common] = std::ranges::minmax_element(camps, {}, weight);
   const Witness& usual = *common->second.front();
-  const Call& odd_call = odd.activity.recent.back();
-  const Call& usual_call = usual.activity.recent.back();
   const std::size_t others = common->second.size() - 1;
-  return blame(
-      ErrorCode::mismatch, odd.who,
-      fmt::format("made call {} as {}, but {}{} as {}{}; every rank must make the same calls in the same order", number,
-                  describe(odd_call), describe(usual.who), others == 0 ? "" : fmt::format(" and {} more", others),
-                  describe(usual_call), hidden_difference(odd_call, usual_call)),
-      usual.who.rank);
+  return Dispute{*rare->second.front(), usual,
+                 describe(usual.who) + (others == 0 ? "" : fmt::format(" and {} more", others))};
+}
+
+/// What `describe` cannot show of two calls that differ.
+std::string hidden_difference(const Call& one, const Call& other) {
+  if (one.device_history != other.device_history) return ", after different device calls";
+  std::string text =
+      one.shape != other.shape && describe(one) == describe(other) ? ", with different counts or shapes" : "";
+  if (one.layout.empty() || other.layout.empty() || one.layout == other.layout) return text;
+  return text + fmt::format(", giving {} against {}", printable(one.layout), printable(other.layout));
+}
+
+std::optional<Failure> find_different_calls(std::span<const Witness> ranks, std::uint64_t number) {
+  const std::optional<Dispute> dispute = find_dispute(ranks, number, signature);
+  if (!dispute) return {};
+  const Call& odd = newest_call(dispute->odd);
+  const Call& usual = newest_call(dispute->usual);
+  return dispute->blame_odd(
+      fmt::format("made call {} as {}, but {} as {}{}; every rank must make the same calls in the same order", number,
+                  describe(odd), dispute->majority, describe(usual), hidden_difference(odd, usual)));
+}
+
+std::optional<Failure> find_different_layouts(std::span<const Witness> ranks, std::uint64_t number) {
+  const auto data_of = [](const Call& call) {
+    return call.layout.empty() ? std::string(to_string(call.type)) : printable(call.layout);
+  };
+  for (const auto& [claim, name] : {std::pair(&Claims::type, "element type"), std::pair(&Claims::shape, "shape")}) {
+    const auto dispute = find_dispute(ranks, number, [claim](const Call& call) { return call.claims.*claim; });
+    if (!dispute) continue;
+    const Call& odd = newest_call(dispute->odd);
+    const bool by_rows = odd.kind == CallKind::allgatherv && claim == &Claims::shape;
+    return dispute->blame_odd(fmt::format("gave {} to call {}, {}, but {} gave {}; every rank must give the same {}{}",
+                                          data_of(odd), number, describe(odd), dispute->majority,
+                                          data_of(newest_call(dispute->usual)), name,
+                                          by_rows ? " after the first axis" : ""));
+  }
+  return {};
+}
+
+std::optional<Failure> find_different_checkpoints(std::span<const Witness> ranks, std::uint64_t number) {
+  std::set<std::uint64_t, std::greater<>> versions;
+  for (const Witness& rank : ranks) {
+    if (calls_entered(rank) == number) versions.insert(newest_call(rank).claims.checkpoint_version);
+  }
+  for (const std::uint64_t version : versions) {
+    const auto dispute = find_dispute(ranks, number, [version](const Call& call) {
+      return call.claims.checkpoint_version == version ? call.claims.checkpoint_digest : 0;
+    });
+    if (!dispute) continue;
+    return dispute->blame_odd(fmt::format(
+        "holds other bytes as checkpoint {} than {}, so a replacement would get the wrong state; every rank must "
+        "checkpoint the same bytes: look for state that belongs to one rank, such as a partial sum or its rank, and "
+        "for bytes that differ although the values do not, such as a struct's padding or a pickle that holds addresses",
+        version, dispute->majority));
+  }
+  return {};
 }
 
 }  // namespace
@@ -50,7 +109,9 @@ std::optional<Failure> find_mismatch(std::span<const Witness> ranks) {
   const std::uint64_t number = calls_entered(leader);
   if (number == 0) return {};
   // No call completes before all ranks agree on it, so only the newest can differ.
-  if (auto failure = find_different_calls(ranks, number)) return failure;
+  for (const auto find : {find_different_calls, find_different_layouts, find_different_checkpoints}) {
+    if (auto failure = find(ranks, number)) return failure;
+  }
   for (const Witness& rank : ranks) {
     if (!rank.has_left || calls_entered(rank) == number) continue;
     return Failure{ErrorCode::mismatch,

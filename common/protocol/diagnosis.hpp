@@ -17,8 +17,8 @@ struct Witness {
   bool has_left = false;
 };
 
-/// `mismatch` if two ranks made different calls under one number, blaming the rarer call, or if a rank left before a
-/// call that another has entered.
+/// `mismatch` if two ranks made different calls or claims under one number, blaming the rarer, or if a rank left before
+/// a call that another has entered.
 std::optional<Failure> find_mismatch(std::span<const Witness> ranks);
 
 /// The ranks that have not entered the newest call.

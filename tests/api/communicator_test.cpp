@@ -182,7 +182,7 @@ TEST_CASE("a bad argument is named, sends nothing, and leaves the group usable")
       CHECK_ERROR(comm.broadcast(static_cast<void*>(real.data()), negative, 0), "negative");
       CHECK_ERROR(comm.allgather(&values[1], 2, values.data()), "overlaps");
       CHECK_ERROR(comm.allgather(values, {.cuda = Cuda{}}), "host memory");
-      CHECK_ERROR(comm.allgatherv(nullptr, 0, nullptr), "allocate is empty");
+      CHECK_ERROR(comm.allgatherv(nullptr, 0, std::function<void*(std::size_t)>()), "allocate is empty");
       CHECK_ERROR(comm.reduce_scatter(values, Ints(1)), "the input has 8 elements");
       CHECK_ERROR(comm.reduce_scatter(values, Ints(4), {4, 4}), "counts has 2 entries");
       CHECK_ERROR(comm.allreducev(bytes, {}), "merge is empty");

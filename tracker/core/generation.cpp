@@ -138,7 +138,7 @@ void Generation::observe(Member& member, const Activity& activity, Instant now) 
   if (activity.calls_entered() > newest_call_.number) newest_call_ = activity.recent.back();
 
   const bool differs = newest_call_.number > 0 && activity.calls_entered() == newest_call_.number &&
-                       activity.recent.back() != newest_call_;
+                       !agree(activity.recent.back(), newest_call_);
   const bool one_left_early = calls_of_first_to_leave_.value_or(newest_call_.number) < newest_call_.number;
   if (differs || one_left_early) inquire(*member.rank, {.kind = TroubleKind::disagreement}, now);
 }

@@ -59,6 +59,7 @@ void Federation::on_call(const Caller& caller, rpc::Message message, const rpc::
   }
   Call call = note->call ? *note->call : implied_call(message);
   call.label = shortened(call.label, limits::label_bytes);
+  call.layout = shortened(call.layout, limits::label_bytes);
   on_contribution(party, {std::move(message), std::move(call), respond}, now);
 }
 

@@ -13,13 +13,13 @@ namespace {
 
 using rpc::Method;
 
-bool agree(const Contribution& one, const Contribution& other) {
+bool are_alike(const Contribution& one, const Contribution& other) {
   const auto shape = [](const rpc::Message& message) {
     const bool has_equal_parts = message.method == Method::allreduce || message.method == Method::allgather;
     return std::tuple(message.method, message.data_type, message.operation, message.root,
                       has_equal_parts ? message.payload.size() : 0);
   };
-  return one.call == other.call && shape(one.message) == shape(other.message);
+  return signature(one.call) == signature(other.call) && shape(one.message) == shape(other.message);
 }
 
 std::string combine(Round& round) {
@@ -83,9 +83,10 @@ Call implied_call(const rpc::Message& message) {
 }
 
 void Round::add(Contribution contribution, Instant now) {
-  if (!disagrees_since && !contributions.empty() && !agree(contribution, contributions.begin()->second)) {
-    disagrees_since = now;
-  }
+  const bool agrees = contributions.empty() || (are_alike(contribution, contributions.begin()->second) &&
+                                                contribution.call.claims.agrees_with(claims));
+  if (!disagrees_since && !agrees) disagrees_since = now;
+  claims.adopt(contribution.call.claims);
   const int rank = contribution.message.rank;
   contributions.emplace(rank, std::move(contribution));
 }

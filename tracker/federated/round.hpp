@@ -33,6 +33,8 @@ struct Round {
 
   /// By rank.
   std::map<int, Contribution> contributions{};
+  /// All that the parties so far have claimed.
+  Claims claims{};
   std::optional<Instant> disagrees_since{};
 };
 

@@ -6,7 +6,9 @@
 #include <cstdint>
 
 #include "common/base/data_type.hpp"
+#include "worker/api/layouts.hpp"
 #include "worker/api/state.hpp"
+#include "worker/backend/part_survey.hpp"
 
 namespace rallypoint {
 namespace {
@@ -105,6 +107,10 @@ std::size_t for_each_packed(const std::vector<Buffer>& buffers, DataType type, c
   return offset;
 }
 
+void expect_allocator(const auto& allocate) {
+  if (!allocate) reject_argument("allocate is empty; expected a function that returns room for the result");
+}
+
 void expect_one_count_per_rank(Counts counts, std::size_t ranks) {
   if (counts.size() != ranks) {
     reject_argument(fmt::format("counts has {} entries; expected {}, one for each rank", counts.size(), ranks));
@@ -116,18 +122,22 @@ void expect_one_count_per_rank(Counts counts, std::size_t ranks) {
 void Communicator::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options) {
   const State::Turn self(state());
   expect_reduction(type, op);
-  describe_allreduce(self->start(CallKind::allreduce, options), {data, count, type}, op);
+  Request& request = self->start(CallKind::allreduce, options);
+  describe_allreduce(request, {data, count, type}, op);
+  state_layout(request.call, options.layout);
   self->perform(options.cuda);
 }
 
 void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const CallOptions& options) {
   const State::Turn self(state());
   const std::uint64_t shape = shape_of(buffers, op);
+  const ListLayout layout(buffers, options.layout);
   const auto reduce = [&](const Buffer& buffer) {
     expect_reduction(buffer.type, op);
     Request& request = self->start(CallKind::allreduce, options);
     describe_allreduce(request, buffer, op);
     request.call.shape = shape;
+    layout.state_in(request.call);
     self->perform(options.cuda);
   };
   if (buffers.empty()) return reduce({.type = is_bitwise(op) ? DataType::uint8 : DataType::float32});
@@ -164,6 +174,7 @@ void Communicator::broadcast(void* data, std::size_t size, int root, const CallO
   request.output = writable(data, size, "the buffer");
   request.call.count = size;
   request.call.root = root;
+  state_layout(request.call, options.layout);
   self->perform(options.cuda);
 }
 
@@ -177,26 +188,60 @@ void Communicator::allgather(const void* mine, std::size_t size, void* all, cons
         "the input overlaps the output; expected separate memory, or exactly this rank's part of the output");
   }
   request.call.count = size;
+  state_layout(request.call, options.layout);
   self->perform(options.cuda);
+}
+
+std::vector<std::size_t> Communicator::State::allgatherv(std::span<const std::byte> mine, const auto& allocate,
+                                                         StatedLayout* others_layout, const CallOptions& options) {
+  if (options.layout.type.size() > max_layout_bytes || options.layout.shape.size() > max_layout_bytes) {
+    reject_argument(fmt::format("the layout's type or shape is too long; expected at most {} bytes", max_layout_bytes));
+  }
+  if (options.layout.row_size != 0 && mine.size() % options.layout.row_size != 0) {
+    reject_argument(fmt::format("the input has {} bytes; expected a multiple of the layout's row_size, {}", mine.size(),
+                                options.layout.row_size));
+  }
+  std::vector<std::size_t> sizes;
+  const std::function<void*(std::size_t)> checked_allocate = [&](std::size_t total) {
+    // No rank can complete the gather that follows without this one, so all fail.
+    if (others_layout == nullptr || others_layout->type.empty()) {
+      if (const auto failure = find_partial_row(sizes, options.layout, membership().rank))
+        raise(backend->fail(*failure));
+    }
+    void* const room = allocate(total);
+    if (room == nullptr && total != 0) throw Error(ErrorCode::system, fmt::format("no memory for {} bytes", total));
+    return room;
+  };
+  Request& request = start(CallKind::allgatherv, options);
+  request.input = mine;
+  request.allocate = &checked_allocate;
+  request.sizes = &sizes;
+  request.layout = &options.layout;
+  request.others_layout = others_layout;
+  state_layout(request.call, options.layout);
+  perform(options.cuda);
+  return sizes;
 }
 
 std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t size,
                                                   const std::function<void*(std::size_t)>& allocate,
                                                   const CallOptions& options) {
   const State::Turn self(state());
-  if (!allocate) reject_argument("allocate is empty; expected a function that returns room for the result");
-  const std::function<void*(std::size_t)> checked_allocate = [&allocate](std::size_t total) {
-    void* const room = allocate(total);
-    if (room == nullptr && total != 0) throw Error(ErrorCode::system, fmt::format("no memory for {} bytes", total));
-    return room;
+  expect_allocator(allocate);
+  return self->allgatherv(readable(mine, size, "the input"), allocate, nullptr, options);
+}
+
+std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t size,
+                                                  const std::function<void*(std::size_t, const Layout&)>& allocate,
+                                                  const CallOptions& options) {
+  const State::Turn self(state());
+  expect_allocator(allocate);
+  const bool asks = options.layout.type.empty() && options.layout.shape.empty();
+  StatedLayout others;
+  const auto allocate_with_layout = [&](std::size_t total) {
+    return allocate(total, asks ? Layout{others.type, others.shape} : options.layout);
   };
-  std::vector<std::size_t> sizes;
-  Request& request = self->start(CallKind::allgatherv, options);
-  request.input = readable(mine, size, "the input");
-  request.allocate = &checked_allocate;
-  request.sizes = &sizes;
-  self->perform(options.cuda);
-  return sizes;
+  return self->allgatherv(readable(mine, size, "the input"), allocate_with_layout, asks ? &others : nullptr, options);
 }
 
 void Communicator::State::reduce_scatter(const void* input, const Buffer& output, Counts counts, Op op,
@@ -207,6 +252,7 @@ void Communicator::State::reduce_scatter(const void* input, const Buffer& output
   request.call.type = output.type;
   request.call.op = op;
   for (const std::size_t count : counts) request.call.shape = mix(request.call.shape + 1, count);
+  state_layout(request.call, options.layout);
   request.counts = counts;
   request.input = readable(input, checked_product(request.call.count, size_of(output.type)), "the input");
   const std::span<std::byte> result = writable(output.data, output.count * size_of(output.type), "the output");
@@ -246,6 +292,7 @@ void Communicator::allreducev(Bytes& value, const Merge& merge, const CallOption
   Request& request = self->start(CallKind::allreducev, options);
   request.value = &value;
   request.merge = &merge;
+  state_layout(request.call, options.layout);
   self->perform();
 }
 
@@ -275,19 +322,10 @@ void Communicator::expect_blocks(std::size_t input_count, std::size_t output_cou
   }
 }
 
-void Communicator::to_counts(std::vector<std::size_t>& sizes, std::size_t element_size) {
-  const State::Turn self(state());
-  for (int rank = 0; std::size_t& size : sizes) {
-    if (size % element_size != 0) {
-      self->fail(blame(ErrorCode::mismatch, {rank},
-                       fmt::format("gave allgatherv {} bytes, where rank {} expects elements of {} bytes; every rank "
-                                   "must give the same type",
-                                   size, self->rank(), element_size),
-                       self->membership().rank));
-    }
-    size /= element_size;
-    ++rank;
-  }
+void Communicator::expect_whole_elements(std::size_t row_size, std::size_t element_size) {
+  if (row_size % element_size == 0) return;
+  reject_argument(
+      fmt::format("the layout's row_size is {}; expected a multiple of an element's {} bytes", row_size, element_size));
 }
 
 }  // namespace rallypoint

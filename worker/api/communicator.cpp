@@ -65,7 +65,7 @@ Bytes Communicator::nccl_unique_id(const CallOptions& options) {
 
 void Communicator::print(std::string_view text) {
   const State::Turn self(state());
-  self->backend->print(shortened(text, limits::message_bytes));
+  self->in_backend("print", [&] { self->backend->print(shortened(text, limits::message_bytes)); });
 }
 
 void Communicator::abort(std::string_view message) noexcept {

@@ -1,1 +1,2 @@
-library_sources += files('c_worker.cpp', 'collectives.cpp', 'communicator.cpp', 'info.cpp', 'per_thread.cpp', 'recovery.cpp', 'solo.cpp', 'state.cpp')
+library_sources += files('c_worker.cpp', 'checkpoint.cpp', 'collectives.cpp', 'communicator.cpp', 'info.cpp',
+  'layouts.cpp', 'per_thread.cpp', 'recovery.cpp', 'solo.cpp', 'state.cpp')

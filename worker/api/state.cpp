@@ -42,6 +42,8 @@ Request& Communicator::State::start(CallKind kind, const CallOptions& options) {
   request_ = blank_request_;
   request_.call.kind = kind;
   if (!options.label.empty()) request_.call.label = options.label;
+  request_.call.claims.checkpoint_version = checkpoint.digest() == 0 ? 0 : checkpoint.version();
+  request_.call.claims.checkpoint_digest = checkpoint.digest();
   if (options.timeout) request_.timeout = to_limit(*options.timeout);
   return request_;
 }
@@ -52,28 +54,14 @@ void Communicator::State::perform(const std::optional<Cuda>& cuda) {
     return devices.perform(request_, *cuda);
   }
   request_.call.device_history = devices.history();
-  try {
-    backend->perform(request_);
-  } catch (...) {
-    fail_after_exception();
-    throw;
-  }
+  in_backend({}, [this] { backend->perform(request_); });
 }
 
-// A call that this rank abandons halfway can never complete on the others.
-void Communicator::State::fail_after_exception() noexcept {
-  std::string text = "an exception";
-  try {
-    throw;
-  } catch (const Error& error) {
-    const bool may_be_the_callers = request_.allocate != nullptr || request_.merge != nullptr;
-    if (!may_be_the_callers && !backend->failure()) return;
-    text = error.what();
-  } catch (const std::exception& error) {
-    text = error.what();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): it has no text, and our caller throws it on.
+void Communicator::State::fail_after_exception(std::string_view name) noexcept {
+  if (!backend->failure()) {
+    abort(fmt::format("{} ended with {}", name.empty() ? describe(request_.call) : std::string(name),
+                      in_quotes(current_exception_text())));
   }
-  if (!backend->failure()) abort(fmt::format("{} ended with {}", describe(request_.call), in_quotes(text)));
   devices.reset();
 }
 
@@ -88,6 +76,14 @@ void Communicator::State::throw_if_failed() {
   if (!cause) return;
   devices.reset();
   raise(*cause);
+}
+
+void Communicator::State::expect_unfinished(std::string_view call) const {
+  if (!has_finished) return;
+  reject_argument(fmt::format(
+      "{} was called after finish, when the work is committed and nothing can be recovered any more; recover ends with "
+      "finish, so do all the work in one recover",
+      call));
 }
 
 Stats Communicator::State::stats() const {
@@ -117,7 +113,7 @@ void Communicator::State::abort(std::string_view message) noexcept {
 
 void Communicator::State::rejoin() {
   devices.reset();
-  backend->rejoin();
+  in_backend("rejoin", [this] { backend->rejoin(); });
   const std::lock_guard lock(who_mutex_);
   who_ = membership().who();
 }
@@ -141,7 +137,9 @@ void Communicator::State::leave() {
 
 void Communicator::State::end() noexcept {
   if (has_left) return;
-  if (std::uncaught_exceptions() > exceptions_at_join_) abort("an exception left the scope of its communicator");
+  // Each thread has its own count. The exception's text is out of reach until something catches it.
+  const int exceptions_before = std::this_thread::get_id() == joining_thread_ ? exceptions_at_join_ : 0;
+  if (std::uncaught_exceptions() > exceptions_before) abort("an exception left the scope of its communicator");
   const bool had_failed = backend->failure().has_value();
   try {
     leave();
@@ -156,6 +154,21 @@ void Communicator::State::refuse_call() const {
   }
   if (has_left) reject_argument("this communicator has left its group; join again for a new one");
   reject_argument("this communicator is in another call; use it from one thread at a time, and not from a callback");
+}
+
+std::string current_exception_text() {
+  try {
+    // A cancelled thread unwinds by an exception that has no pointer, and that must not be caught for good.
+    if (const std::exception_ptr exception = std::current_exception()) std::rethrow_exception(exception);
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (const char* text) {
+    return text;
+  } catch (const std::string& text) {
+    return text;
+  } catch (...) {  // It has no text.
+  }
+  return "an exception that is no std::exception";
 }
 
 void reject_argument(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }

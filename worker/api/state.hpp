@@ -7,8 +7,10 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "common/base/descriptor.hpp"
+#include "worker/api/checkpoint.hpp"
 #include "worker/backend/backend.hpp"
 #include "worker/device/devices.hpp"
 
@@ -36,21 +38,30 @@ class [[gnu::visibility("hidden")]] Communicator::State {
     State& state_;
   };
 
-  struct Checkpoint {
-    /// Zero for none.
-    std::uint64_t version = 0;
-    Bytes state{};
-  };
-
   explicit State(const WorkerSettings& settings);
 
   /// Checks `options` and returns the one request, emptied, for the caller to fill in.
   Request& start(CallKind kind, const CallOptions& options);
   /// Performs the request, on the host unless `cuda` is given.
   void perform(const std::optional<Cuda>& cuda = {});
+  /// Runs `body`, which uses the backend. What one rank abandons halfway can never complete on the others, so any
+  /// exception fails the group. `name` is empty for the current request.
+  void in_backend(std::string_view name, const auto& body) {
+    try {
+      body();
+    } catch (...) {
+      fail_after_exception(name);
+      throw;
+    }
+  }
   /// Makes `failure` the group's, and throws the group's first cause.
   [[noreturn]] void fail(const Failure& failure);
   void throw_if_failed();
+  /// Refuses `call`, which belongs to recovery, after `finish`.
+  void expect_unfinished(std::string_view call) const;
+  /// `others_layout` is null unless this rank asks for it.
+  std::vector<std::size_t> allgatherv(std::span<const std::byte> mine, const auto& allocate,
+                                      StatedLayout* others_layout, const CallOptions& options);
   /// `counts` is empty for equal blocks.
   void reduce_scatter(const void* input, const Buffer& output, std::span<const std::size_t> counts, Op op,
                       const CallOptions& options);
@@ -75,10 +86,11 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   const std::unique_ptr<Backend> backend;
   Devices devices;
   Checkpoint checkpoint;
+  std::atomic<bool> has_finished = false;
   std::atomic<bool> has_left = false;
 
  private:
-  void fail_after_exception() noexcept;
+  void fail_after_exception(std::string_view name) noexcept;
 
   std::atomic<bool> in_use_ = false;
   // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
@@ -87,9 +99,12 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   const Request blank_request_{.timeout = config.timeout};
   Request request_;
   Bytes staging_;
+  const std::thread::id joining_thread_ = std::this_thread::get_id();
   const int exceptions_at_join_ = std::uncaught_exceptions();
 };
 
+/// The text of the exception that is being handled.
+std::string current_exception_text();
 /// Throws `invalid_argument`.
 [[noreturn]] void reject_argument(const std::string& message);
 /// Checks that `size` bytes may be read at `data`, as far as that can be known.

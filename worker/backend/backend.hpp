@@ -25,6 +25,8 @@ struct Membership {
   std::string host{};
   /// Whether anyone is known to have made a checkpoint before this generation.
   bool checkpointed = false;
+  /// Whether the job can outlive a loss, so that one rank's checkpoint may become another's.
+  bool recovers = false;
 
   [[nodiscard]] Who who() const { return {rank, task_id, host}; }
 };
@@ -39,7 +41,7 @@ class Backend {
   [[nodiscard]] virtual Activity activity() const = 0;
   CallLog& calls() { return calls_; }
 
-  /// An exception from the caller's `allocate` or `merge` passes through, and the caller then calls `fail`.
+  /// An exception from a user's function passes through. After any exception, here or below, the caller calls `fail`.
   virtual void perform(Request& request) = 0;
   virtual void print(std::string_view text) = 0;
   virtual void leave() = 0;

@@ -1,1 +1,1 @@
-library_sources += files('call_log.cpp')
+library_sources += files('call_log.cpp', 'part_survey.cpp')

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/base/time.hpp"
@@ -12,14 +13,20 @@
 
 namespace rallypoint {
 
+/// A layout that owns its text.
+struct StatedLayout {
+  std::string type{};
+  std::string shape{};
+};
+
 /// One host collective, with arguments that have been checked.
 ///
 ///   allreduce, broadcast   in place on `output`
 ///   allgather              `input`, which may be this rank's part of `output`, to `output`
-///   allgatherv             `input` to what `allocate` returns; fills `sizes`
+///   allgatherv             `input` to what `allocate` returns; see part_survey.hpp
 ///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
 ///   allreducev             in place on `value`, by `merge`
-///   any other kind         a barrier
+///   the other kinds        a barrier
 struct Request {
   /// The backend sets the number.
   Call call{};
@@ -29,6 +36,9 @@ struct Request {
   std::span<const std::size_t> counts{};
   const std::function<void*(std::size_t)>* allocate = nullptr;
   std::vector<std::size_t>* sizes = nullptr;
+  /// What this rank states in an allgatherv, and where to put what the others state if it asks for that.
+  const Layout* layout = nullptr;
+  StatedLayout* others_layout = nullptr;
   Bytes* value = nullptr;
   const Merge* merge = nullptr;
 };

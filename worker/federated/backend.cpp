@@ -9,6 +9,7 @@
 #include "common/base/data_type.hpp"
 #include "common/net/interfaces.hpp"
 #include "common/reduce/reduce.hpp"
+#include "worker/backend/part_survey.hpp"
 #include "worker/federated/server_link.hpp"
 
 namespace rallypoint {
@@ -87,13 +88,16 @@ class FederatedBackend final : public Backend {
       case CallKind::allgather:
         return gather(request.input, rank() * request.input.size(), request.output);
       case CallKind::allgatherv:
-        *request.sizes = gather_uneven(request.input, *request.allocate);
-        return;
+        return gather_uneven(request);
       case CallKind::allreducev:
         return merge(*request.value, *request.merge);
-      default:
+      case CallKind::barrier:
+      case CallKind::synchronize:
+      case CallKind::device_setup:
+      case CallKind::finish:
         return gather({}, 0, {});
     }
+    throw Error(ErrorCode::unsupported, "the federated backend was given an unknown kind of call");
   }
 
   [[nodiscard]] std::size_t own_block(const Request& request) const {
@@ -121,27 +125,24 @@ class FederatedBackend final : public Backend {
     transfer({{.method = rpc::Method::allgather_v}, all.size(), mine, offset, all});
   }
 
-  std::vector<std::size_t> gather_uneven(std::span<const std::byte> mine,
-                                         const std::function<void*(std::size_t)>& allocate) {
-    std::vector sizes(world_size(), mine.size());
-    gather(std::as_bytes(std::span(sizes).first(1)), rank() * sizeof sizes[0],
-           std::as_writable_bytes(std::span(sizes)));
-    std::size_t total = 0;
-    for (const std::size_t size : sizes) {
-      if (__builtin_add_overflow(total, size, &total) || sizes[rank()] != mine.size()) reject_answer();
-    }
-    auto* const all = static_cast<std::byte*>(allocate(total));
-    gather(mine, std::reduce(sizes.begin(), sizes.begin() + membership_.rank), {all, total});
-    return sizes;
+  void gather_uneven(const Request& request) {
+    const auto sum = [this](std::span<std::uint64_t> words) {
+      const std::span bytes = std::as_writable_bytes(words);
+      reduce({.type = DataType::uint64, .op = Op::sum}, bytes, bytes, 0);
+    };
+    const std::span<std::byte> all = survey_parts(request, membership_.rank, membership_.world_size, sum);
+    gather(request.input, std::reduce(request.sizes->begin(), request.sizes->begin() + membership_.rank), all);
   }
 
   /// The server cannot run the caller's function, so each party merges all the values.
   void merge(Bytes& value, const Merge& merge_next) {
     Bytes all;
-    const std::vector<std::size_t> sizes = gather_uneven(value, [&](std::size_t total) {
+    const std::function<void*(std::size_t)> allocate = [&all](std::size_t total) {
       all.resize(total);
       return all.data();
-    });
+    };
+    std::vector<std::size_t> sizes;
+    gather_uneven({.input = value, .allocate = &allocate, .sizes = &sizes});
     const std::byte* next = all.data() + sizes.front();
     value.assign(std::as_const(all).data(), next);
     for (const std::size_t size : std::span(sizes).subspan(1)) {

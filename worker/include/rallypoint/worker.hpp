@@ -34,8 +34,11 @@ struct Cuda {
 struct Layout {
   /// The element type. Numbers go by the names of `DataType`, such as "float32".
   std::string_view type{};
-  /// The lengths of the axes, leaving out those of length 1, such as "(2, 3)".
+  /// The lengths of the axes, such as "(2, 3)"; those of length 1 do not count. Where ranks give different amounts, as
+  /// in `allgatherv`, it holds only the axes after the first.
   std::string_view shape{};
+  /// For `allgatherv`: the bytes of one element or row. Every rank's part must be a whole number of them.
+  std::size_t row_size = 0;
 };
 
 struct CallOptions {
@@ -64,6 +67,7 @@ struct Buffer {
   void* data = nullptr;
   std::size_t count = 0;
   DataType type = DataType::float32;
+  /// If any buffer in the list has a shape, those that have none count as flat.
   Layout layout{};
 };
 
@@ -83,6 +87,24 @@ template <class T>
 using IfNumber = decltype(DataTypeOf<T>::value);
 template <class T>
 using IfPlain = std::enable_if_t<std::is_trivially_copyable_v<T>>;
+template <class T, class = void>
+inline constexpr bool is_number = false;
+template <class T>
+inline constexpr bool is_number<T, std::void_t<IfNumber<T>>> = true;
+
+template <class T>
+CallOptions for_reducing(CallOptions options) {
+  if (options.layout.type.empty()) options.layout.type = to_string(DataTypeOf<T>::value);
+  return options;
+}
+
+/// One-byte elements and structs are how programs hold any data, so they say nothing of its type.
+template <class T>
+CallOptions for_moving(CallOptions options) {
+  if (options.layout.row_size == 0) options.layout.row_size = sizeof(T);
+  if constexpr (is_number<T> && sizeof(T) > 1) return for_reducing<T>(options);
+  return options;
+}
 
 }  // namespace detail
 
@@ -120,6 +142,11 @@ class RP_API Communicator {
   std::vector<std::size_t> allgatherv(const void* mine, std::size_t size,
                                       const std::function<void*(std::size_t total)>& allocate,
                                       const CallOptions& options = {});
+  /// The same for a rank that shapes its result by the others' data. If it states neither a type nor a shape, `layout`
+  /// holds those that others stated, until `allocate` returns; and where one stated a type, its `row_size` is ignored.
+  std::vector<std::size_t> allgatherv(const void* mine, std::size_t size,
+                                      const std::function<void*(std::size_t total, const Layout& layout)>& allocate,
+                                      const CallOptions& options = {});
   /// `input` holds world_size blocks of `count` elements; rank r receives the reduction of every block r.
   void reduce_scatter(const void* input, void* output, std::size_t count, DataType type, Op op,
                       const CallOptions& options = {});
@@ -134,7 +161,7 @@ class RP_API Communicator {
 
   template <class T, class = detail::IfNumber<T>>
   void allreduce(T* data, std::size_t count, Op op = Op::sum, const CallOptions& options = {}) {
-    allreduce(data, count, DataTypeOf<T>::value, op, options);
+    allreduce(data, count, DataTypeOf<T>::value, op, detail::for_reducing<T>(options));
   }
   template <class Range, class = detail::IfNumber<detail::Element<Range>>>
   void allreduce(Range&& values, Op op = Op::sum, const CallOptions& options = {}) {
@@ -143,7 +170,7 @@ class RP_API Communicator {
 
   template <class T, class = detail::IfPlain<T>>
   void broadcast(T* data, std::size_t count, int root, const CallOptions& options = {}) {
-    broadcast(static_cast<void*>(data), size_in_bytes(count, sizeof(T)), root, options);
+    broadcast(static_cast<void*>(data), size_in_bytes(count, sizeof(T)), root, detail::for_moving<T>(options));
   }
   template <class Range, class = detail::IfPlain<detail::Element<Range>>>
   void broadcast(Range&& values, int root, const CallOptions& options = {}) {
@@ -152,7 +179,8 @@ class RP_API Communicator {
 
   template <class T, class = detail::IfPlain<T>>
   void allgather(const T* mine, std::size_t count, T* all, const CallOptions& options = {}) {
-    allgather(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), static_cast<void*>(all), options);
+    allgather(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), static_cast<void*>(all),
+              detail::for_moving<T>(options));
   }
   /// Returns every rank's elements in rank order, on the host.
   template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
@@ -168,11 +196,13 @@ class RP_API Communicator {
     expect_host(options);
     Gathered<T> all;
     const auto allocate = [&all](std::size_t total) -> void* {
-      all.data.resize((total + sizeof(T) - 1) / sizeof(T));
+      all.data.resize(total / sizeof(T));
       return all.data.data();
     };
-    all.sizes = allgatherv(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), allocate, options);
-    to_counts(all.sizes, sizeof(T));
+    const CallOptions typed = detail::for_moving<T>(options);
+    expect_whole_elements(typed.layout.row_size, sizeof(T));
+    all.sizes = allgatherv(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), allocate, typed);
+    for (std::size_t& size : all.sizes) size /= sizeof(T);
     return all;
   }
   template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
@@ -185,14 +215,15 @@ class RP_API Communicator {
   void reduce_scatter(const Input& input, Output&& output, Op op = Op::sum, const CallOptions& options = {}) {
     const T* const elements = std::data(input);
     expect_blocks(std::size(input), std::size(output), nullptr);
-    reduce_scatter(elements, std::data(output), std::size(output), DataTypeOf<T>::value, op, options);
+    reduce_scatter(elements, std::data(output), std::size(output), DataTypeOf<T>::value, op,
+                   detail::for_reducing<T>(options));
   }
   template <class Input, class Output, class T = detail::Element<Output>, class = detail::IfNumber<T>>
   void reduce_scatter(const Input& input, Output&& output, const std::vector<std::size_t>& counts, Op op = Op::sum,
                       const CallOptions& options = {}) {
     const T* const elements = std::data(input);
     expect_blocks(std::size(input), std::size(output), &counts);
-    reduce_scatter(elements, std::data(output), counts, DataTypeOf<T>::value, op, options);
+    reduce_scatter(elements, std::data(output), counts, DataTypeOf<T>::value, op, detail::for_reducing<T>(options));
   }
 
   /// Checks that all ranks enqueued the same device calls, and waits for them. Only then is their output valid.
@@ -202,19 +233,24 @@ class RP_API Communicator {
   /// A fresh `ncclUniqueId`, the same on all ranks. A collective call.
   Bytes nccl_unique_id(const CallOptions& options = {});
 
+  /// Whether the group has failed in a way that `rejoin` can mend.
+  bool can_rejoin() const;
   /// After `peer_lost`, waits for the next generation. The rank and the world size may change.
   void rejoin();
-  /// Keeps a copy of `state`, which must be the same on all ranks.
+  /// Keeps a copy of `state`, which must be the same on all ranks. In a job that can recover, ranks whose n-th
+  /// checkpoints differ get `mismatch` from the next collective.
   void checkpoint(const void* state, std::size_t size);
   /// The newest checkpoint that any member holds, or nothing if there never was one. A collective call.
   std::optional<Bytes> restore(const CallOptions& options = {});
-  /// Commits the job: once this has returned on any rank, the job has succeeded.
+  /// Commits the work: once this has returned on any rank, no rank does it again. Later collectives work, but any
+  /// failure before `leave` still fails the job, and `rejoin`, `checkpoint`, `restore` and `recover` are refused.
+  /// Finishing twice does nothing.
   void finish(const CallOptions& options = {});
-  /// Runs `body` on the restored state and finishes; on `peer_lost`, rejoins and does so again. Any other
-  /// `std::exception` aborts the job with its text, and is thrown on.
+  /// Runs `body` on the restored state and finishes; after a failure that `can_rejoin`, rejoins and does so again. Any
+  /// other exception aborts the job with its text, and is thrown on.
   void recover(const std::function<void(const std::optional<Bytes>& state)>& body);
 
-  /// Shows a line at the tracker, or in the log without one.
+  /// Shows a line at the tracker, or in the log without one. It waits while the reader of that log is far behind.
   void print(std::string_view text);
   /// Ends the job: every rank gets `aborted` with this text, and a call that is waiting here returns with it. Any
   /// thread may call it for as long as this object exists. After `leave`, or in a forked child, it does nothing.
@@ -231,7 +267,7 @@ class RP_API Communicator {
   static std::size_t size_in_bytes(std::size_t count, std::size_t element_size);
   static void expect_host(const CallOptions& options);
   void expect_blocks(std::size_t input_count, std::size_t output_count, const std::vector<std::size_t>* counts) const;
-  void to_counts(std::vector<std::size_t>& sizes, std::size_t element_size);
+  static void expect_whole_elements(std::size_t row_size, std::size_t element_size);
 
   std::unique_ptr<State> state_;
 };

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <rallypoint/worker.hpp>
+
+#include <cstdint>
+#include <span>
+
+namespace rallypoint {
+
+/// A rank's copy of the newest state that it knows. If memory runs out, it stays as it was.
+class Checkpoint {
+ public:
+  /// Makes `state` the next version.
+  void advance(std::span<const std::byte> state, bool with_digest);
+  /// Takes on another rank's checkpoint.
+  void adopt(std::span<const std::byte> state, std::uint64_t version, std::uint64_t digest);
+
+  /// Zero for none.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+  /// Zero for none. It guards against a program's mistake, not against a member's malice.
+  [[nodiscard]] std::uint64_t digest() const { return digest_; }
+  [[nodiscard]] const Bytes& state() const { return state_; }
+
+ private:
+  void make_room(std::size_t size);
+
+  Bytes state_;
+  std::uint64_t version_ = 0;
+  std::uint64_t digest_ = 0;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,121 @@
+#include "worker/api/layouts.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/data_type.hpp"
+#include "common/base/limits.hpp"
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+namespace {
+
+constexpr std::size_t shown_layout_bytes = limits::label_bytes;
+
+/// FNV-1a, which is the quickest on a few letters. Never 0.
+std::uint64_t hash_name(std::string_view name) {
+  std::uint64_t hash = 0xcbf29ce484222325U;
+  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+  return std::max<std::uint64_t>(hash, 1);
+}
+
+/// Punctuation and axes of length 1 do not count. Never 0.
+std::uint64_t hash_axes(std::string_view shape) {
+  const auto is_punctuation = [](char each) { return each == '(' || each == ')' || each == ',' || each == ' '; };
+  std::uint64_t hash = 1;
+  while (!shape.empty()) {
+    const std::string_view axis(shape.begin(), std::ranges::find_if(shape, is_punctuation));
+    if (!axis.empty() && axis != "1") hash = mix(hash, hash_name(axis));
+    shape.remove_prefix(std::min(shape.size(), axis.size() + 1));
+  }
+  return std::max<std::uint64_t>(hash, 1);
+}
+
+/// `float32 (2, 3)`, or as much of it as can be shown.
+void append_layout(std::string& text, std::string_view type, std::string_view shape) {
+  // A long record type must leave room for the shape.
+  constexpr std::size_t type_bytes = shown_layout_bytes * 3 / 4;
+  if (type.size() <= type_bytes) {
+    text += type;
+  } else {
+    text += shortened(type, type_bytes);
+  }
+  if (shape.empty()) return;
+  text += type.empty() ? "shape " : " ";
+  text += shape.substr(0, shown_layout_bytes);
+}
+
+void cut_for_showing(std::string& text) {
+  if (text.size() > shown_layout_bytes) text = shortened(text, shown_layout_bytes);
+}
+
+std::string_view type_of(const Buffer& buffer) {
+  return buffer.layout.type.empty() ? to_string(buffer.type) : buffer.layout.type;
+}
+
+std::size_t row_size_of(const Layout& layout) {
+  if (layout.row_size != 0 || layout.type.empty()) return layout.row_size;
+  for (int number = 0; is_valid(DataType{number}); ++number) {
+    if (to_string(DataType{number}) == layout.type) return size_of(DataType{number});
+  }
+  return 0;
+}
+
+}  // namespace
+
+void state_layout(Call& call, const Layout& layout) {
+  if (layout.type.empty() && layout.shape.empty()) return;
+  if (!layout.type.empty()) call.claims.type = hash_name(layout.type);
+  if (!layout.shape.empty()) call.claims.shape = hash_axes(layout.shape);
+  // The commonest call is the shortest, and copying its text would show in its time.
+  if (layout.shape.empty() && call.kind == CallKind::allreduce && layout.type == to_string(call.type)) return;
+  append_layout(call.layout, layout.type, layout.shape);
+  cut_for_showing(call.layout);
+}
+
+ListLayout::ListLayout(std::span<const Buffer> buffers, const Layout& whole) {
+  const auto any_states = [&](std::string_view Layout::* part) {
+    return !(whole.*part).empty() ||
+           std::ranges::any_of(buffers, [&](const Buffer& buffer) { return !(buffer.layout.*part).empty(); });
+  };
+  if (any_states(&Layout::type)) type_ = hash_name(whole.type);
+  if (any_states(&Layout::shape)) shape_ = hash_axes(whole.shape);
+
+  append_layout(text_, whole.type, whole.shape);
+  text_ += text_.empty() ? "[" : " [";
+  for (const Buffer& buffer : buffers) {
+    if (type_ != 0) type_ = std::max<std::uint64_t>(mix(type_, hash_name(type_of(buffer))), 1);
+    if (shape_ == 0 && text_.size() > shown_layout_bytes) continue;
+    const fmt::format_int count(buffer.count);
+    const bool is_flat = buffer.layout.shape.empty();
+    const std::string_view shape = is_flat ? std::string_view(count.data(), count.size()) : buffer.layout.shape;
+    if (shape_ != 0) shape_ = std::max<std::uint64_t>(mix(shape_, hash_axes(shape)), 1);
+    if (text_.size() > shown_layout_bytes) continue;
+    if (&buffer != buffers.data()) text_ += ", ";
+    if (is_flat) text_.append(shape).append(" ");
+    append_layout(text_, type_of(buffer), buffer.layout.shape);
+  }
+  text_ += ']';
+  cut_for_showing(text_);
+}
+
+void ListLayout::state_in(Call& call) const {
+  call.claims.type = type_;
+  call.claims.shape = shape_;
+  call.layout = text_;
+}
+
+std::optional<Failure> find_partial_row(std::span<const std::size_t> sizes, const Layout& layout, int own_rank) {
+  const std::size_t row_size = row_size_of(layout);
+  if (row_size <= 1) return {};
+  const auto odd = std::ranges::find_if(sizes, [&](std::size_t size) { return size % row_size != 0; });
+  if (odd == sizes.end()) return {};
+  return blame(ErrorCode::mismatch, {static_cast<int>(odd - sizes.begin())},
+               fmt::format("gave allgatherv {} bytes, where rank {} expects elements or rows of {} bytes; every rank "
+                           "must give the same type, and the same shape after the first axis",
+                           *odd, own_rank, row_size),
+               own_rank);
+}
+
+}  // namespace rallypoint
