@@ -1,1 +1,1 @@
-library_sources += files('device_offer.cpp')
+library_sources += files('device_mismatch.cpp', 'device_offer.cpp')

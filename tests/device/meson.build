@@ -18,4 +18,5 @@ foreach backend : ['in-memory', 'in-memory-nccl']
     suite: 'threaded')
 endforeach
 
-test('device_offer', executable('device_offer_test', 'device_offer_test.cpp', dependencies: unit_test))
+test('device_verdicts',
+  executable('device_verdicts_test', 'device_mismatch_test.cpp', 'device_offer_test.cpp', dependencies: unit_test))

@@ -3,13 +3,14 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <thread>
 
 #include "common/protocol/activity.hpp"
 
 namespace rallypoint {
 
-/// Numbers one rank's calls and remembers the last few. The calling thread writes; any thread may read.
+/// Numbers one rank's calls and remembers the last few. The calling thread enters them; any thread may read.
 class CallLog {
  public:
   /// Gives `call` its number.
@@ -17,12 +18,17 @@ class CallLog {
   void complete() { in_call_.store(false, std::memory_order_release); }
   void start_generation();
 
+  /// `history` covers `call`.
+  void enter_on_device(const Call& call, std::uint64_t history);
+  void set_in_launch(bool in_launch) { in_launch_.store(in_launch, std::memory_order_relaxed); }
+  /// Safe from any thread.
+  void complete_on_device();
+  /// All ranks have agreed on the device calls so far, so nobody needs to hear of them again.
+  void forget_device_calls();
+
   /// Fills in all but the traffic.
   [[nodiscard]] Activity activity() const;
   [[nodiscard]] std::uint64_t total_calls() const;
-
-  std::atomic<std::uint64_t> device_calls_enqueued{};
-  std::atomic<std::uint64_t> device_calls_completed{};
 
  private:
   // A mutex would cost a noticeable part of a shared-memory call, and this is held for nanoseconds.
@@ -34,11 +40,24 @@ class CallLog {
     void unlock() { held.clear(std::memory_order_release); }
   };
 
+  struct DeviceEntry {
+    Call call;
+    std::uint64_t history;
+  };
+
   mutable SpinLock lock_;
   std::array<Call, 4> recent_;
   std::uint64_t entered_ = 0;
   std::uint64_t in_earlier_generations_ = 0;
   std::atomic<bool> in_call_{};
+
+  /// The calls that are incomplete, and a few before them.
+  std::deque<DeviceEntry> on_device_;
+  std::uint64_t device_entered_ = 0;
+  std::uint64_t device_completed_ = 0;
+  std::uint64_t device_entered_earlier_ = 0;
+  std::uint64_t device_completed_earlier_ = 0;
+  std::atomic<bool> in_launch_{};
 };
 
 }  // namespace rallypoint

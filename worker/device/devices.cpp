@@ -53,12 +53,12 @@ class Devices::Session {
     ++calls_made_;
 
     CallLog& log = caller_.backend.calls();
-    ++log.device_calls_enqueued;
+    log.enter_on_device(request.call, mix(history_, signature(request.call)));
     if (by_nccl) {
       communicator_->enqueue(std::move(work));
     } else {
       perform_staged(caller_, gpu, work);
-      ++log.device_calls_completed;
+      log.complete_on_device();
     }
   }
 

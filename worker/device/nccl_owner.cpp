@@ -172,7 +172,7 @@ void NcclOwner::watch_calls(bool may_enter_nccl) {
     spare_marks_.push_back(std::move(in_flight_.front().end));
     in_flight_.pop_front();
     oldest_since_ = clock_.now();
-    with_backend([](Backend& backend) { ++backend.calls().device_calls_completed; });
+    with_backend([](Backend& backend) { backend.calls().complete_on_device(); });
   }
   if (!in_flight_.empty()) check_deadline();
 }

@@ -1,0 +1,105 @@
+#include "common/device/device_mismatch.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "common/base/limits.hpp"
+#include "common/base/text.hpp"
+
+namespace rallypoint {
+namespace {
+
+constexpr std::string_view same_device_calls_rule = "every rank must make the same calls in the same order";
+
+std::string shown(const DeviceCallSummary& call) {
+  return printable(shortened(call.description, 4 * limits::label_bytes));
+}
+
+/// The ranks that have one history at one device call.
+struct DeviceCamp {
+  const Witness* first = nullptr;
+  const DeviceCallSummary* call = nullptr;
+  std::size_t size = 0;
+};
+
+Failure blame_rarer_camp(const std::map<std::uint64_t, DeviceCamp>& camps) {
+  // Among camps of one size, the one with the lowest rank counts as right.
+  const auto weight = [](const auto& camp) { return std::pair(camp.second.size, -*camp.second.first->who.rank); };
+  const auto [rare, common] = std::ranges::minmax_element(camps, {}, weight);
+  const DeviceCamp& odd = rare->second;
+  const DeviceCamp& usual = common->second;
+  const bool look_alike = odd.call->description == usual.call->description;
+  return blame(ErrorCode::mismatch, odd.first->who,
+               fmt::format("made device call {} as {}, but {}{} as {}{}; {}", odd.call->number, shown(*odd.call),
+                           describe(usual.first->who), usual.size == 1 ? "" : fmt::format(" and {} more", usual.size - 1),
+                           shown(*usual.call), look_alike ? ", with different counts or after different calls" : "",
+                           same_device_calls_rule),
+               usual.first->who.rank);
+}
+
+std::optional<Failure> find_different_device_calls(std::span<const Witness> ranks) {
+  std::map<std::uint64_t, std::map<std::uint64_t, DeviceCamp>> camps_by_number;
+  for (const Witness& rank : ranks) {
+    for (const DeviceCallSummary& call : rank.activity.device.calls) {
+      ++camps_by_number[call.number].try_emplace(call.history, DeviceCamp{&rank, &call}).first->second.size;
+    }
+  }
+  for (const auto& [number, camps] : camps_by_number) {
+    if (camps.size() > 1) return blame_rarer_camp(camps);
+  }
+  return {};
+}
+
+std::uint64_t device_calls_of(const Witness& rank) { return rank.activity.device.entered; }
+
+/// Leaving comes after every host call.
+std::uint64_t host_calls_of(const Witness& rank) { return rank.has_left ? UINT64_MAX : rank.activity.calls_entered(); }
+
+/// `skipper` has come further on the host than `maker`, with fewer device calls.
+Failure blame_for_skipped_call(std::span<const Witness> ranks, const Witness& skipper, const Witness& maker) {
+  const std::uint64_t number = device_calls_of(skipper) + 1;
+  const std::vector<DeviceCallSummary>& calls = maker.activity.device.calls;
+  const auto call = std::ranges::find(calls, number, &DeviceCallSummary::number);
+  const std::string made =
+      fmt::format("made device call {}{}", number, call == calls.end() ? "" : fmt::format(" as {}", shown(*call)));
+  const std::string skipped =
+      skipper.has_left ? "left" : fmt::format("went on to {} on the host", describe(skipper.activity.recent.back()));
+
+  const auto makers = std::ranges::count_if(ranks, [&](const Witness& rank) {
+    return device_calls_of(rank) >= number && host_calls_of(rank) < host_calls_of(skipper);
+  });
+  const auto skippers = std::ranges::count_if(ranks, [&](const Witness& rank) {
+    return device_calls_of(rank) < number && host_calls_of(rank) > host_calls_of(maker);
+  });
+  const bool maker_is_odd = makers < skippers;
+  const Who& other = maker_is_odd ? skipper.who : maker.who;
+  return blame(ErrorCode::mismatch, maker_is_odd ? maker.who : skipper.who,
+               fmt::format("{}, but {} {} instead; {}", maker_is_odd ? made : skipped, describe(other),
+                           maker_is_odd ? skipped : made, same_device_calls_rule),
+               other.rank);
+}
+
+/// All ranks pass through one sequence of host and device calls, so none is ever ahead in one kind and behind in the
+/// other.
+std::optional<Failure> find_skipped_device_call(std::span<const Witness> ranks) {
+  std::vector<const Witness*> in_order;
+  for (const Witness& rank : ranks) in_order.push_back(&rank);
+  std::ranges::stable_sort(in_order, {},
+                           [](const Witness* rank) { return std::pair(host_calls_of(*rank), device_calls_of(*rank)); });
+  const auto maker = std::ranges::adjacent_find(
+      in_order, [](const Witness* one, const Witness* next) { return device_calls_of(*one) > device_calls_of(*next); });
+  if (maker == in_order.end()) return {};
+  return blame_for_skipped_call(ranks, **std::next(maker), **maker);
+}
+
+}  // namespace
+
+std::optional<Failure> find_device_mismatch(std::span<const Witness> ranks) {
+  if (std::optional<Failure> failure = find_different_device_calls(ranks)) return failure;
+  return find_skipped_device_call(ranks);
+}
+
+}  // namespace rallypoint
