@@ -3,9 +3,12 @@
 import argparse
 import collections
 import concurrent.futures
+import json
 import os
+import resource
 import signal
 import statistics
+import sys
 import time
 
 from chaos import compare_with_undisturbed_run, job_with_one_fault
@@ -43,6 +46,41 @@ def notice():
             return until_all_fail(job.all_but(victim), "peer_lost", lambda: job.workers[victim].signal(signal.SIGKILL))
 
         yield f"SIGKILL of 1 of 64 until all have the error, `transport={transport}`", in_milliseconds(measure, 7)
+
+
+def causes_of_a_death(workers, victim):
+    """How many survivors gave each error, and how long the last took. The settings are the defaults."""
+    with Processes() as processes:
+        job = Job(processes, workers, heartbeat_timeout=None)
+        together(job.form(), "barrier")
+        for _ in range(2):
+            processes.start("sh", "-c", "while :; do :; done")
+        together(job.workers, "repeat", calls=1)
+        begin(job.workers, "repeat", calls=10**9)
+        time.sleep(0.1)
+        start = time.monotonic()
+        job.workers[victim].signal(signal.SIGKILL)
+        replies = [worker.reply() for worker in job.all_but(victim)]
+    causes = collections.Counter(json.dumps(reply["error"], sort_keys=True) for reply in replies)
+    return causes, max(reply["time"] for reply in replies) - start
+
+
+def crowd(workers=1000, runs=20):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    right, seconds = 0, []
+    for run in range(runs):
+        victim = run * (workers - 1) // (runs - 1)
+        causes, took = causes_of_a_death(workers, victim)
+        seconds.append(took)
+        if [(error["code"], error["rank"]) for error in map(json.loads, causes)] == [("peer_lost", victim)]:
+            right += 1
+        else:
+            print(f"rank {victim} died, and the survivors said: {causes.most_common(3)}", file=sys.stderr)
+    yield (
+        f"SIGKILL of 1 of {workers:,} beside two busy loops",
+        f"one error, naming that rank, on all the others in {right} of {runs} runs; "
+        f"median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s",
+    )
 
 
 def catalogue():
@@ -165,11 +203,16 @@ def chaos():
         )
 
 
-PARTS = {part.__name__: part for part in (notice, catalogue, recovery, overhead, silence, random_faults, leaks, chaos)}
+PARTS = {
+    part.__name__: part for part in (notice, crowd, catalogue, recovery, overhead, silence, random_faults, leaks, chaos)
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="tools/bench/faults", description=__doc__)
+    parser = argparse.ArgumentParser(
+        usage="tools/bench/faults [--against COMMIT] [PART ...]",
+        description=f"{__doc__} With --against, that commit's table comes first.",
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
     chosen = parser.parse_args().parts or PARTS
     if unknown := set(chosen) - set(PARTS):

@@ -1,9 +1,10 @@
-"""The allreduce grid as an SVG chart: a panel for each number of ranks, and a bar for each lead."""
+"""The allreduce grid as SVG: a panel for each number of ranks, and a bar for each lead, with its quartiles."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 from .markdown import size_name
+from .races import Spread
 
 COLOURS = ("#2a6fbb", "#e08a1e")
 LEFT, TOP, PLOT_HEIGHT, PANEL_WIDTH, PANEL_GAP, BAR_WIDTH = 50, 72, 200, 288, 16, 18
@@ -17,9 +18,13 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}"/>'
 
 
-def draw_leads(leads: Mapping[str, Mapping[tuple[int, int], float]], ranks: Sequence[int], sizes: Sequence[int]) -> str:
+def draw_leads(
+    leads: Mapping[str, Mapping[tuple[int, int], Spread]], ranks: Sequence[int], sizes: Sequence[int]
+) -> str:
     """`leads` gives, for each series, the peer's time over ours by (ranks, size). The scale is logarithmic."""
-    powers = [math.log2(lead) for series in leads.values() for lead in series.values()]
+    powers = [
+        math.log2(end) for series in leads.values() for lead in series.values() for end in (lead.lower, lead.upper)
+    ]
     lowest, highest = min(0, math.floor(min(powers))), max(1, math.ceil(max(powers)))
     width, height = LEFT + len(ranks) * (PANEL_WIDTH + PANEL_GAP), TOP + PLOT_HEIGHT + 48
 
@@ -33,8 +38,8 @@ def draw_leads(leads: Mapping[str, Mapping[tuple[int, int], float]], ranks: Sequ
         shapes.append(text(LEFT - 8, y_of(2**power) + 4, f"{2**power:g}", "end"))
     for index, name in enumerate(leads):
         shapes += [
-            box(LEFT + 260 * index, 35, 11, 11, COLOURS[index]),
-            text(LEFT + 260 * index + 16, 45, name, "start"),
+            box(LEFT + 400 * index, 35, 11, 11, COLOURS[index]),
+            text(LEFT + 400 * index + 16, 45, name, "start"),
         ]
     for panel, count in enumerate(ranks):
         left = LEFT + panel * (PANEL_WIDTH + PANEL_GAP)
@@ -44,8 +49,10 @@ def draw_leads(leads: Mapping[str, Mapping[tuple[int, int], float]], ranks: Sequ
             shapes.append(text(middle, TOP + PLOT_HEIGHT + 16, size_name(size)))
             for index, series in enumerate(leads.values()):
                 x, lead = middle + (index - 1) * BAR_WIDTH, series[count, size]
-                top, bottom = sorted((y_of(lead), y_of(1)))
+                top, bottom = sorted((y_of(lead.median), y_of(1)))
                 shapes.append(box(x, top, BAR_WIDTH - 1, bottom - top, COLOURS[index]))
-                shapes.append(text(x + BAR_WIDTH / 2, top - 3, f"{lead:.1f}", size=9))
+                upper, lower = y_of(lead.upper), y_of(lead.lower)
+                shapes.append(box(x + BAR_WIDTH / 2 - 1, upper, 1, lower - upper, "#333"))
+                shapes.append(text(x + BAR_WIDTH / 2, min(top, upper) - 3, f"{lead.median:.1f}", size=9))
     frame = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif">'
     return "\n".join([frame, *shapes, "</svg>\n"])

@@ -17,7 +17,7 @@ from typing import IO
 HERE = Path(__file__).parent
 BUILD = Path(os.environ["RALLYPOINT_BENCH_BUILD"])
 PEERS = Path(os.environ["RALLYPOINT_BENCH_PEERS"])
-COMMAND = str(BUILD / "tools/cli/rallypoint")
+PYTHON = os.environ["RALLYPOINT_BENCH_PYTHON"]
 PROGRAMS = BUILD / "tools/bench/speed"
 PEERS_PYTHON = PEERS / "bin/python"
 MPIRUN = str(PEERS / "bin/mpirun") if PEERS_PYTHON.exists() else "mpirun"
@@ -60,30 +60,51 @@ def first_line(process: subprocess.Popen[str]) -> str:
     return process.stdout.readline()
 
 
+@dataclass(frozen=True)
+class Build:
+    """A release build of Rallypoint."""
+
+    name: str
+    directory: Path
+
+    @property
+    def command(self) -> str:
+        return str(self.directory / "tools/cli/rallypoint")
+
+    @property
+    def worker(self) -> str:
+        return str(self.directory / "tools/bench/speed/with_rallypoint")
+
+
 class Contender:
     name: str
+
+    def offers(self, collective: str) -> bool:
+        return True
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         """Starts whatever the workers meet at, and says how to start them."""
         raise NotImplementedError
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rallypoint(Contender):
     name: str
+    build: Build
     transport: str
     tracker_host: str = "127.0.0.1"
+    tracker_flags: tuple[str, ...] = ()
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
-        command = [COMMAND, "tracker", "-n", str(count), "--host", self.tracker_host, "--json", "--log-level", "error"]
-        tracker = cleanup.enter_context(running(Launch(command)))
+        flags = ["-n", str(count), "--host", self.tracker_host, "--json", "--log-level", "error", *self.tracker_flags]
+        tracker = cleanup.enter_context(running(Launch([self.build.command, "tracker", *flags])))
         env = {name: str(value) for name, value in json.loads(first_line(tracker)).items()}
         env["RALLYPOINT_TRANSPORT"] = self.transport
-        program = [str(PROGRAMS / "with_rallypoint"), *task]
+        program = [self.build.worker, *task]
         return [Launch(program, {**env, "RALLYPOINT_TASK_ID": str(rank)}) for rank in range(count)]
 
 
-@dataclass
+@dataclass(frozen=True)
 class OpenMpi(Contender):
     name: str
     shared_memory: bool
@@ -97,7 +118,7 @@ class OpenMpi(Contender):
         return [Launch([*command, *task], {f"OMPI_MCA_{name}": value for name, value in settings.items()})]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Gloo(Contender):
     name: str
     algorithm: str
@@ -110,6 +131,9 @@ class Gloo(Contender):
 
 class Xgboost(Contender):
     name = "XGBoost"
+
+    def offers(self, collective: str) -> bool:
+        return collective != "allgather"
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         launch = Launch([str(PEERS_PYTHON), str(HERE / "xgboost_tracker.py"), str(count)])
@@ -126,8 +150,7 @@ class Torch(Contender):
         return [Launch([str(PEERS_PYTHON), str(HERE / "with_torch.py"), str(count), *task[1:]], env)]
 
 
-OURS_TCP = Rallypoint("Rallypoint, TCP", "tcp")
-OURS_SHARED = Rallypoint("Rallypoint, shared memory", "auto")
+OURS = Build("Rallypoint", BUILD)
 MPI_TCP = OpenMpi("Open MPI, TCP", shared_memory=False)
 MPI_SHARED = OpenMpi("Open MPI, shared memory", shared_memory=True)
 GLOOS = [Gloo("Gloo", algorithm) for algorithm in ("ring", "bcube", "halving_doubling", "ring_chunked")]

@@ -3,6 +3,8 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
+#include <vector>
 
 namespace bench {
 
@@ -25,6 +27,9 @@ class Library {
   virtual Repeatable prepare_sum(std::span<float> values) {
     return [this, values](long /*round*/) { sum(values); };
   }
+
+  virtual void checkpoint(std::span<const float> /*state*/) { throw std::logic_error("it has no checkpoints"); }
+  virtual std::vector<float> restore() { throw std::logic_error("it has no checkpoints"); }
 };
 
 std::unique_ptr<Library> join();

@@ -1,15 +1,23 @@
 """Figures as text, and their places in docs/performance.md."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 KIB = 1024
 MIB = 1024 * KIB
 
 
+@dataclass
+class Section:
+    text: str
+    files: Mapping[str, str] = field(default_factory=dict)
+    is_for_page: bool = True
+
+
 def size_name(size: int) -> str:
-    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+    return f"{size // MIB} MiB" if size % MIB == 0 else f"{size // KIB} KiB" if size % KIB == 0 else f"{size} B"
 
 
 def number(value: float) -> str:

@@ -55,20 +55,22 @@ class Cell {
   void check() {
     const int size = library_.size();
     const auto root = static_cast<int>(calls_ % size);
-    const std::size_t share = std::max<std::size_t>(1, values_.size() / size);
-    const auto value = [](std::size_t index, std::size_t rank) { return static_cast<float>(index % 1021 + rank); };
+    // With 32-bit indices and no early exit these loops are vectorised. Otherwise they take longer than the calls.
+    const auto count = static_cast<int>(values_.size());
+    const int share = std::max(1, count / size);
+    const auto value = [](int index, int rank) { return static_cast<float>(index % 1021 + rank); };
     const auto expect = [&](const auto& expected) {
-      for (std::size_t i = 0; i < values_.size(); ++i) {
-        if (values_[i] != expected(i)) throw std::runtime_error(collective_ + " gave a wrong result");
-      }
+      int wrong = 0;
+      for (int i = 0; i < count; ++i) wrong += values_[i] != expected(i) ? 1 : 0;
+      if (wrong > 0) throw std::runtime_error(collective_ + " gave a wrong result");
     };
     const int rank = library_.rank();
-    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = value(i, rank);
+    for (int i = 0; i < count; ++i) values_[i] = value(i, rank);
     call_(calls_++);
     const int sum_of_ranks = size * (size - 1) / 2;
-    if (collective_ == "allreduce") expect([&](std::size_t i) { return value(i, 0) * size + sum_of_ranks; });
-    if (collective_ == "broadcast") expect([&](std::size_t i) { return value(i, root); });
-    if (collective_ == "allgather") expect([&](std::size_t i) { return value(i, i / share); });
+    if (collective_ == "allreduce") expect([&](int i) { return value(i, 0) * size + sum_of_ranks; });
+    if (collective_ == "broadcast") expect([&](int i) { return value(i, root); });
+    if (collective_ == "allgather") expect([&](int i) { return value(i, i / share); });
   }
 
   /// Seconds per call, in the first batch of calls that lasts `least_seconds`.
@@ -124,6 +126,28 @@ void weigh(const std::string& name) {
   report("shared", status_bytes("RssShmem"));
 }
 
+/// Each time includes the next collective, so that no work can be put off beyond it.
+void time_checkpoints(std::size_t size) {
+  constexpr int later_calls = 6;
+  const auto library = join();
+  std::vector<float> state(size / sizeof(float), 0.5F);
+  const auto seconds_each = [&](int calls) {
+    mean_over_ranks(*library, 0);
+    const double start = now();
+    for (int call = 0; call < calls; ++call) {
+      state.back() += 1;
+      library->checkpoint(state);
+      mean_over_ranks(*library, 0);
+    }
+    return (now() - start) / calls;
+  };
+  const double before = status_bytes("VmRSS");
+  report("first", seconds_each(1));
+  report("later", seconds_each(later_calls));
+  report("added", status_bytes("VmHWM") - before);
+  if (library->restore() != state) throw std::runtime_error("restore did not give the last checkpoint");
+}
+
 // Rank 0 comes two seconds late. The others report the share of a core that they use in the second of those.
 void wait_for_straggler() {
   const auto library = join();
@@ -158,6 +182,8 @@ void run(const std::vector<std::string>& arguments) {
     time_cells(std::stod(arguments.at(1)), Arguments(arguments).subspan(2));
   } else if (task == "weigh") {
     weigh(arguments.at(1));
+  } else if (task == "checkpoint") {
+    time_checkpoints(std::stoul(arguments.at(1)));
   } else if (task == "wait") {
     wait_for_straggler();
   } else if (task == "rendezvous") {

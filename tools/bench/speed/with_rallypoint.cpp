@@ -1,3 +1,4 @@
+#include <cstring>
 #include <rallypoint/worker.hpp>
 
 #include "library.hpp"
@@ -15,6 +16,15 @@ class Rallypoint final : public Library {
   void allgather(std::span<float> all) override {
     const std::size_t share = all.size() / size_;
     communicator_.allgather(all.data() + rank_ * share, share, all.data());
+  }
+
+  void checkpoint(std::span<const float> state) override { communicator_.checkpoint(state.data(), state.size_bytes()); }
+
+  std::vector<float> restore() override {
+    const auto bytes = communicator_.restore().value();
+    std::vector<float> state(bytes.size() / sizeof(float));
+    std::memcpy(state.data(), bytes.data(), state.size() * sizeof(float));
+    return state;
   }
 
  private:

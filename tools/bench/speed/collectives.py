@@ -1,0 +1,168 @@
+"""The parts that time collectives."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from statistics import geometric_mean, median
+
+from .chart import draw_leads
+from .contenders import GLOOS, XGBOOSTS, Launch, Rallypoint, job, read_figures, run_task, running
+from .markdown import KIB, MIB, Section, number, size_name, table
+from .quota import limited_to_one_cpu
+from .races import Plan, Race, Spread, Times, each_round, in_turn, ratios, time_cells
+from .shaped import BITS_PER_SECOND, BRIDGE_ADDRESS, shaped_hosts
+
+RANKS = (2, 4, 8)
+SIZES = (8, KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB)
+
+# A race, a number of ranks and a cell.
+Place = tuple[Race, int, str]
+
+
+def cells_of(collective: str, sizes: Sequence[int]) -> dict[str, str]:
+    """Each cell with its title."""
+    return {f"{collective}:{size}": size_name(size) for size in sizes}
+
+
+def race_rows(times: Times, race: Race, count: int, cells: Mapping[str, str]) -> list[list[str]]:
+    rows = []
+    for name in dict.fromkeys(entrant.name for entrant in race.entrants):
+        medians = (times.median_of(name, count, cell) for cell in cells)
+        rows.append([str(count), name, *(number(seconds * 1e6) if seconds else "" for seconds in medians)])
+    return [*rows, [str(count), "**Lead**", *(str(Spread.of(times.leads(race, count, cell))) for cell in cells)]]
+
+
+def times_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> str:
+    rows = [row for count in ranks for race in races for row in race_rows(times, race, count, cells)]
+    return table(["Ranks", "Microseconds per call", *cells.values()], rows, labels=2)
+
+
+def means_table(times: Times, groups: Mapping[str, Sequence[Place]]) -> str:
+    """The mean is that of the cells' medians. The quartiles are those of the means of single rounds."""
+    rows = []
+    for name, places in groups.items():
+        if leads := [times.leads(*place) for place in places]:
+            medians = [median(each) for each in leads]
+            rounds = Spread.of([geometric_mean(one_round) for one_round in zip(*leads, strict=True)])
+            mean = Spread(rounds.lower, geometric_mean(medians), rounds.upper)
+            rows.append([name, str(len(places)), str(mean), number(min(medians))])
+    return table(["Lead", "Cells", "Geometric mean", "Lowest"], rows)
+
+
+def places_by_race(races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> dict[str, list[Place]]:
+    return {
+        f"{race.ours.name}, over {race.rivals_name}": [(race, count, cell) for count in ranks for cell in cells]
+        for race in races
+    }
+
+
+def is_bound_by_copies(race: Race, count: int, cell: str) -> bool:
+    """Large TCP calls of few ranks spend their time in the kernel's copies, and so move apart from the other cells."""
+    return race.ours.transport == "tcp" and count <= 4 and int(cell.partition(":")[2]) >= MIB
+
+
+def allreduce(plan: Plan) -> Section:
+    races, ranks, sizes = plan.races([*GLOOS, *XGBOOSTS]), plan.ranks or RANKS, plan.sizes or SIZES
+    cells = cells_of("allreduce", sizes)
+    times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.05)
+    groups = places_by_race(races, ranks, cells)
+    if plan.baseline:
+        places = [place for group in groups.values() for place in group]
+        groups["TCP, 1 MiB or more, up to 4 ranks"] = [place for place in places if is_bound_by_copies(*place)]
+        groups["Every other cell"] = [place for place in places if not is_bound_by_copies(*place)]
+    text = means_table(times, groups) + "\n\n" + times_table(times, races, ranks, cells)
+    if plan.baseline:
+        return Section(text)
+    leads = {
+        f"{race.ours.name}, over {race.rivals_name}": {
+            (count, size): Spread.of(times.leads(race, count, f"allreduce:{size}")) for count in ranks for size in sizes
+        }
+        for race in races
+    }
+    picture = "![Rallypoint's lead in each cell of the table below](allreduce.svg)\n\n"
+    return Section(picture + text, {"allreduce.svg": draw_leads(leads, ranks, sizes)})
+
+
+def others(plan: Plan) -> Section:
+    races, ranks = plan.races([GLOOS[0], *XGBOOSTS]), plan.ranks or RANKS
+    sizes = {"allgather": plan.sizes or (KIB, 16 * MIB), "broadcast": plan.sizes or (16 * MIB,)}
+    if any(size % (4 * count) for size in sizes["allgather"] for count in ranks):
+        sys.exit("an allgather's size must give each rank the same whole number of floats")
+    cells = {
+        cell: f"{collective.capitalize()}, {title}"
+        for collective in sizes
+        for cell, title in cells_of(collective, sizes[collective]).items()
+    }
+    small = [f"allreduce:{KIB}", f"broadcast:{KIB}"]
+    times = time_cells(races, ranks, list(dict.fromkeys([*small, *cells])), plan.rounds, plan.seconds or 0.05)
+
+    def small_ratio(race: Race, count: int) -> str:
+        return str(Spread.of(ratios(*(times.samples[race.ours, count, cell] for cell in small))))
+
+    rows = [[race.ours.name, *(small_ratio(race, count) for count in ranks)] for race in races]
+    tables = [
+        means_table(times, places_by_race(races, ranks, cells)),
+        times_table(times, races, ranks, cells),
+        table(["Allreduce's time ÷ broadcast's, 1 KiB", *(f"{count} ranks" for count in ranks)], rows),
+    ]
+    return Section("\n\n".join(tables))
+
+
+def waiting(plan: Plan) -> Section:
+    races, ranks, cells = plan.races(), plan.ranks or [4], cells_of("allreduce", plan.sizes or (KIB, MIB))
+    with ExitStack() as cleanup:
+        for _ in range(2):
+            cleanup.enter_context(running(Launch(["sh", "-c", "while :; do :; done"])))
+        times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
+    rows = []
+    for race in races:
+        idle = {entrant.name: f"{max(run_task(entrant, 4, ['wait'])['cpu']):.2%}" for entrant in race.entrants}
+        rows += [[*row, idle.get(row[1], "")] for count in ranks for row in race_rows(times, race, count, cells)]
+    titles = [f"Busy, {title} (µs)" for title in cells.values()]
+    return Section(table(["Ranks", "Library", *titles, "Core used in a long wait"], rows, labels=2))
+
+
+def limited(plan: Plan) -> Section:
+    races, ranks, cells = plan.races(), plan.ranks or (2, 4), cells_of("allreduce", plan.sizes or (KIB, MIB))
+    with ExitStack() as cleanup:
+        try:
+            cleanup.enter_context(limited_to_one_cpu())
+        except OSError as error:
+            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_for_page=False)
+        times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
+    rows = [
+        [name, *(str(Spread.of(times.leads(*place))) for place in places)]
+        for name, places in places_by_race(races, ranks, cells).items()
+    ]
+    return Section(table(["Lead", *(f"{count} ranks, {title}" for count in ranks for title in cells.values())], rows))
+
+
+def shaped(plan: Plan) -> Section:
+    """The rival here is the links' own bound, which does not drift, so three rounds are enough."""
+    host_count, size = 4, 64 * MIB
+    least_bytes = 2 * (host_count - 1) / host_count * size
+    bound = least_bytes * 8 / BITS_PER_SECOND
+    cell = f"allreduce:{size}"
+    contenders = [Rallypoint(build.name, build, "auto", BRIDGE_ADDRESS) for build in plan.builds]
+    seconds: dict[tuple[int, str], list[float]] = defaultdict(list)
+    sent = defaultdict(list)
+    with shaped_hosts(host_count) as hosts:
+        for index in each_round(min(plan.rounds, 3)):
+            for per_host, contender in [(n, each) for n in (1, 2) for each in in_turn(contenders, index)]:
+                before = [host.bytes_sent() for host in hosts]
+                with ExitStack() as cleanup:
+                    launches = contender.workers(host_count * per_host, ["time", "1", cell], cleanup)
+                    for rank, launch in enumerate(launches):
+                        launch.command = [*hosts[rank // per_host].enter, *launch.command]
+                    with job(launches) as output:
+                        figures = read_figures(output)
+                seconds[per_host, contender.name] += figures[cell]
+                busiest = max(host.bytes_sent() - start for host, start in zip(hosts, before, strict=True))
+                sent[per_host, contender.name].append(busiest / figures[f"{cell}:calls"][0] / least_bytes)
+    rows = []
+    for (per_host, name), took in seconds.items():
+        label = f"{per_host}, {name}" if plan.baseline else str(per_host)
+        milliseconds = map(number, (median(took) * 1e3, bound * 1e3))
+        rows.append([label, *milliseconds, f"{bound / median(took):.1%}", f"{max(sent[per_host, name]):.3f}"])
+    return Section(table(["Ranks per host", "Time (ms)", "Bound (ms)", "Bound ÷ time", "Bytes sent ÷ least"], rows))

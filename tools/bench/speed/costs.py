@@ -1,0 +1,63 @@
+"""The parts that measure what the library costs a program beside its collectives' time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from statistics import median
+
+from .collectives import RANKS
+from .contenders import HERE, PYTHON, Build, Launch, Rallypoint, job, run_task
+from .markdown import MIB, Section, number, size_name, table
+from .races import Plan, Spread, each_round, in_turn, ratios
+
+
+def memory(plan: Plan) -> Section:
+    rows = []
+    for contender in (entrant for race in plan.races() for entrant in race.entrants):
+        runs = [run_task(contender, count, ["weigh", f"allreduce:{64 * MIB}"]) for count in plan.ranks or RANKS]
+        most = [max(max(figures[name]) for figures in runs) for name in ("added", "shared")]
+        rows.append([contender.name, *(number(value / MIB) for value in most)])
+    return Section(table(["MiB, in the worst rank", "Added to the peak", "Shared memory in use"], rows))
+
+
+def compare_builds(plan: Plan, title: str, measure: Callable[[Build], Mapping[str, float]]) -> Section:
+    """For figures that no peer has. Each is a cost, so the lower is the better."""
+    samples: dict[str, dict[Build, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for index in each_round(plan.rounds):
+        for build in in_turn(plan.builds, index):
+            for name, value in measure(build).items():
+                samples[name][build].append(value)
+    header = [title, *(build.name for build in plan.builds)]
+    rows = [[name, *(number(median(values[build])) for build in plan.builds)] for name, values in samples.items()]
+    if plan.baseline:
+        theirs, ours = plan.builds
+        header.append(f"{ours.name} ÷ {theirs.name}")
+        for row, values in zip(rows, samples.values(), strict=True):
+            row.append(str(Spread.of(ratios(values[ours], values[theirs]))))
+    return Section(table(header, rows), is_for_page=False)
+
+
+def checkpoint(plan: Plan) -> Section:
+    def measure(build: Build) -> dict[str, float]:
+        recovering = Rallypoint(build.name, build, "auto", tracker_flags=("--max-restarts", "1"))
+        rows = {}
+        for count in plan.ranks or [2]:
+            for size in plan.sizes or [256 * MIB]:
+                figures = run_task(recovering, count, ["checkpoint", str(size)])
+                case = f"{count} ranks, {size_name(size)}"
+                rows[f"{case}: the first (ms)"] = max(figures["first"]) * 1e3
+                rows[f"{case}: each of the next six (ms)"] = max(figures["later"]) * 1e3
+                rows[f"{case}: added to the peak memory ÷ the state"] = max(figures["added"]) / size
+        return rows
+
+    return compare_builds(plan, "Checkpoints, with recovery on", measure)
+
+
+def python(plan: Plan) -> Section:
+    def measure(build: Build) -> dict[str, float]:
+        script = [PYTHON, str(HERE.parent / "python_overhead.py"), "3"]
+        with job([Launch(script, {"PYTHONPATH": str(build.directory / "tools/python")})]) as output:
+            lines = re.findall(r"^(.+?) +([\d.]+) us", output.read(), re.MULTILINE)
+        return {f"`{statement}`": float(microseconds) for statement, microseconds in lines}
+
+    return compare_builds(plan, "Microseconds per call, in a group of one", measure)

@@ -1,0 +1,67 @@
+"""The parts that measure how a job starts."""
+
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from .contenders import MPI_SHARED, TORCHES, XGBOOSTS, Contender, Launch, job, time_rendezvous
+from .markdown import Section, number, table
+from .races import Plan, Spread, each_round, in_turn, ratios
+
+
+def rendezvous(plan: Plan) -> Section:
+    counts, races = plan.ranks or (4, 16, 64, 256, 1024), plan.races()
+    ours = [race.ours for race in races]
+    rivals = [race.rivals[0] for race in races] if plan.baseline else [*XGBOOSTS, *TORCHES]
+    samples: dict[tuple[Contender, int], list[float]] = defaultdict(list)
+    for index in each_round(plan.rounds if plan.baseline else min(plan.rounds, 3)):
+        for count in counts:
+            # With 1,024 workers XGBoost needs minutes, and PyTorch more memory than many machines have.
+            entered = rivals if plan.baseline or count < 1024 else XGBOOSTS if index == 0 else []
+            for contender in in_turn([*entered, *ours], index):
+                samples[contender, count].append(time_rendezvous(contender, count))
+
+    def lead(rival: Contender, count: int) -> str:
+        """Over a peer, it is that of our slower transport."""
+        opponents = [race.ours for race in races if rival in race.rivals] or ours
+        leads = min((ratios(samples[rival, count], samples[each, count]) for each in opponents), key=median)
+        return str(Spread.of(leads))
+
+    rows = [
+        [each.name, *(number(median(samples[each, n]) * 1e3) if (each, n) in samples else "" for n in counts)]
+        for each in [*rivals, *ours]
+    ]
+    for rival in rivals:
+        rows.append([f"**Lead over {rival.name}**", *(lead(rival, n) if (rival, n) in samples else "" for n in counts)])
+    return Section(table(["Milliseconds, by workers", *(f"{count:,}" for count in counts)], rows))
+
+
+def scale(plan: Plan) -> Section:
+    paragraphs = []
+    for build in plan.builds:
+        program = build.directory / "tests/sim/scale_bench"
+        paragraphs += [f"{build.name}:"] if plan.baseline else []
+        paragraphs += [subprocess.check_output([program, mode], text=True).strip() for mode in ("clients", "simulated")]
+    return Section("\n\n".join(paragraphs))
+
+
+def launcher(plan: Plan) -> Section:
+    samples = defaultdict(list)
+    with ExitStack() as cleanup:
+        commands = {} if plan.baseline else {"`mpirun -n 4`": MPI_SHARED.workers(4, ["meet"], cleanup)}
+        for build in plan.builds:
+            name = "`rallypoint run -n 4`" + (f", {build.name}" if plan.baseline else "")
+            commands[name] = [
+                Launch([build.command, "run", "-n", "4", "--log-level", "error", "--", build.worker, "meet"])
+            ]
+        for index in each_round(plan.rounds):
+            for name in in_turn(list(commands), index):
+                start = time.monotonic()
+                with job(commands[name]):
+                    pass
+                samples[name].append(time.monotonic() - start)
+    rows = [[name, number(median(values) * 1e3)] for name, values in samples.items()]
+    lead = Spread.of(ratios(*samples.values()))
+    return Section(table(["Whole job", "Milliseconds"], [*rows, ["**Lead**", str(lead)]]))
