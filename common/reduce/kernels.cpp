@@ -194,26 +194,39 @@ V combine_integers(V left, V right) {
   if constexpr (Operator == Op::bit_xor) return left ^ right;
 }
 
-template <class T, std::size_t Lanes, class Combine>
-void combine_at(std::size_t index, std::byte* out, const std::byte* left, const std::byte* right, Combine combine) {
-  typename VectorOf<T, Lanes>::Type first;
-  typename VectorOf<T, Lanes>::Type second;
-  std::memcpy(&first, left + (index * sizeof(T)), sizeof first);
-  std::memcpy(&second, right + (index * sizeof(T)), sizeof second);
-  first = combine(first, second);
-  std::memcpy(out + (index * sizeof(T)), &first, sizeof first);
-}
+/// The elements of any buffer that one pass of a loop works on.
+template <std::size_t Lanes>
+struct Run {
+  std::size_t index;
+
+  template <class T>
+  [[nodiscard]] auto load(const std::byte* buffer) const {
+    typename VectorOf<T, Lanes>::Type values;
+    std::memcpy(&values, buffer + (index * sizeof(T)), sizeof values);
+    return values;
+  }
+  template <class V>
+  void store(std::byte* buffer, V values) const {
+    std::memcpy(buffer + (index * (sizeof values / Lanes)), &values, sizeof values);
+  }
+};
 
 /// Takes as many elements at a time as a register holds of `Widest`.
-template <class T, class Widest, class Combine>
-[[gnu::flatten]] void combine_all(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count,
-                                  Combine combine) {
+template <class Widest, class Visit>
+[[gnu::flatten]] void for_each_run(std::size_t count, Visit visit) {
   constexpr std::size_t lanes = register_bytes / sizeof(Widest);
   std::size_t index = 0;
 
 #pragma GCC unroll 4
-  for (; index + lanes <= count; index += lanes) combine_at<T, lanes>(index, out, left, right, combine);
-  for (; index < count; ++index) combine_at<T, 1>(index, out, left, right, combine);
+  for (; index + lanes <= count; index += lanes) visit(Run<lanes>{index});
+  for (; index < count; ++index) visit(Run<1>{index});
+}
+
+template <class T, class Widest, class Combine>
+void combine_all(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count, Combine combine) {
+  for_each_run<Widest>(count, [=](auto run) {
+    run.store(out, combine(run.template load<T>(left), run.template load<T>(right)));
+  });
 }
 
 template <class T, Op Operator>
@@ -247,23 +260,101 @@ void copy_vectors(std::byte* to, const std::byte* from, std::size_t size) {
 }
 
 template <class Format>
+void widen_floats(std::byte* wide, const std::byte* values, std::size_t count, float scale) {
+  [[maybe_unused]] const StandardArithmetic arithmetic;
+  for_each_run<float>(count, [=](auto run) {
+    run.store(wide, Format::widen(run.template load<typename Format::Bits>(values)) * scale);
+  });
+}
+
+/// Stores `total(run) / (scale * divisor)`.
+template <class Format, class Total>
+void store_quotients(std::byte* out, std::size_t count, float scale, int divisor, Total total) {
+  [[maybe_unused]] const StandardArithmetic arithmetic;
+  const float whole_divisor = scale * static_cast<float>(divisor);
+  // A multiplication is faster, and gives the same bits only for a power of two.
+  if ((divisor & (divisor - 1)) == 0) {
+    const float factor = 1 / whole_divisor;
+    for_each_run<float>(count, [=](auto run) { run.store(out, to_format<Format>(total(run) * factor)); });
+  } else {
+    for_each_run<float>(count, [=](auto run) { run.store(out, to_format<Format>(total(run) / whole_divisor)); });
+  }
+}
+
+template <class Format>
+void narrow_floats(std::byte* out, const std::byte* wide, std::size_t count, float scale, int divisor) {
+  store_quotients<Format>(out, count, scale, divisor, [=](auto run) { return run.template load<float>(wide); });
+}
+
+template <class Format>
+void add_all_floats(std::byte* out, const std::byte* const* terms, std::size_t term_count, std::size_t count,
+                    float scale, int divisor) {
+  const auto widened = [=](auto run, const std::byte* term) {
+    return Format::widen(run.template load<typename Format::Bits>(term)) * scale;
+  };
+  if (term_count == 2) {
+    return store_quotients<Format>(out, count, scale, divisor, [=, left = terms[0], right = terms[1]](auto run) {
+      return widened(run, left) + widened(run, right);
+    });
+  }
+  store_quotients<Format>(out, count, scale, divisor, [=](auto run) {
+    auto total = widened(run, terms[0]);
+    for (std::size_t term = 1; term < term_count; ++term) total += widened(run, terms[term]);
+    return total;
+  });
+}
+
+template <class Format>
+bool all_finite(const std::byte* values, std::size_t count) {
+  using Bits = typename Format::Bits;
+  constexpr std::size_t lanes = register_bytes / sizeof(Bits);
+  typename VectorOf<Bits, lanes>::Type found{};
+  for_each_run<Bits>(count, [&](auto run) {
+    const auto is_special = (run.template load<Bits>(values) & Format::infinity) == Format::infinity;
+    if constexpr (sizeof is_special == sizeof found) {
+      found |= is_special;
+    } else {
+      found |= is_special[0];
+    }
+  });
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    if (found[lane] != 0) return false;
+  }
+  return true;
+}
+
+template <class Format>
+constexpr ShortFloatKernels short_float_kernels{widen_floats<Format>, narrow_floats<Format>, add_all_floats<Format>,
+                                                all_finite<Format>};
+
+// clang-format off
+template <class Format>
 ReduceKernel float_reducer(Op op) {
-  if (op == Op::max) return reduce_floats<Format, Op::max>;
-  return op == Op::min ? reduce_floats<Format, Op::min> : reduce_floats<Format, Op::sum>;
+  switch (op) {
+    case Op::max: return reduce_floats<Format, Op::max>;
+    case Op::min: return reduce_floats<Format, Op::min>;
+    case Op::sum: case Op::mean: return reduce_floats<Format, Op::sum>;
+    case Op::bit_and: case Op::bit_or: case Op::bit_xor: break;
+  }
+  return nullptr;
 }
 
 /// Only order depends on the sign, and unsigned sums wrap.
 template <class T, class Unsigned = T>
 ReduceKernel integer_reducer(Op op) {
-  if (op == Op::max) return reduce_integers<T, Op::max>;
-  if (op == Op::min) return reduce_integers<T, Op::min>;
-  if (op == Op::bit_and) return reduce_integers<Unsigned, Op::bit_and>;
-  if (op == Op::bit_or) return reduce_integers<Unsigned, Op::bit_or>;
-  return op == Op::bit_xor ? reduce_integers<Unsigned, Op::bit_xor> : reduce_integers<Unsigned, Op::sum>;
+  switch (op) {
+    case Op::max: return reduce_integers<T, Op::max>;
+    case Op::min: return reduce_integers<T, Op::min>;
+    case Op::sum: return reduce_integers<Unsigned, Op::sum>;
+    case Op::bit_and: return reduce_integers<Unsigned, Op::bit_and>;
+    case Op::bit_or: return reduce_integers<Unsigned, Op::bit_or>;
+    case Op::bit_xor: return reduce_integers<Unsigned, Op::bit_xor>;
+    case Op::mean: break;
+  }
+  return nullptr;
 }
 
 ReduceKernel reducer(DataType type, Op op) {
-  // clang-format off
   switch (type) {
     case DataType::float16: return float_reducer<Float16>(op);
     case DataType::bfloat16: return float_reducer<Bfloat16>(op);
@@ -277,19 +368,28 @@ ReduceKernel reducer(DataType type, Op op) {
     case DataType::uint16: return integer_reducer<std::uint16_t>(op);
     case DataType::uint32: return integer_reducer<std::uint32_t>(op);
     case DataType::uint64: return integer_reducer<std::uint64_t>(op);
-    default: return nullptr;
+    case DataType::long_double: break;
   }
-  // clang-format on
+  return nullptr;
 }
 
 DivideKernel divider(DataType type) {
-  if (type == DataType::float16) return divide_floats<Float16>;
-  if (type == DataType::bfloat16) return divide_floats<Bfloat16>;
-  return type == DataType::float32 ? divide_floats<Float32> : divide_floats<Float64>;
+  switch (type) {
+    case DataType::float16: return divide_floats<Float16>;
+    case DataType::bfloat16: return divide_floats<Bfloat16>;
+    case DataType::float32: return divide_floats<Float32>;
+    case DataType::float64: return divide_floats<Float64>;
+    case DataType::long_double:
+    case DataType::int8: case DataType::int16: case DataType::int32: case DataType::int64:
+    case DataType::uint8: case DataType::uint16: case DataType::uint32: case DataType::uint64: break;
+  }
+  return nullptr;
 }
+// clang-format on
 
 }  // namespace
 
-const KernelSet RALLYPOINT_KERNELS{reducer, divider, copy_vectors};
+const KernelSet RALLYPOINT_KERNELS{reducer, divider, copy_vectors, short_float_kernels<Float16>,
+                                   short_float_kernels<Bfloat16>};
 
 }  // namespace rallypoint

@@ -1,5 +1,8 @@
 #include "common/reduce/reduce.hpp"
 
+#include <fmt/core.h>
+#include <rallypoint/error.hpp>
+
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -38,12 +41,29 @@ void reduce_long_doubles(std::byte* out, const std::byte* left, const std::byte*
   }
 }
 
+ReduceKernel long_double_reducer(Op op) {
+  // clang-format off
+  switch (op) {
+    case Op::max: return reduce_long_doubles<Op::max>;
+    case Op::min: return reduce_long_doubles<Op::min>;
+    case Op::sum: case Op::mean: return reduce_long_doubles<Op::sum>;
+    case Op::bit_and: case Op::bit_or: case Op::bit_xor: break;
+  }
+  // clang-format on
+  return nullptr;
+}
+
+}  // namespace
+
 const KernelSet& fastest_kernels() {
   static const KernelSet& fastest = *runnable_kernel_sets().back();
   return fastest;
 }
 
-}  // namespace
+void refuse_reduction(DataType type, Op op) {
+  throw Error(ErrorCode::invalid_argument, fmt::format("there is no reduction of data type {} with operator {}",
+                                                       static_cast<int>(type), static_cast<int>(op)));
+}
 
 std::vector<const KernelSet*> runnable_kernel_sets() {
   std::vector sets{&baseline_kernels};
@@ -59,9 +79,10 @@ std::vector<const KernelSet*> runnable_kernel_sets() {
 }
 
 ReduceKernel reduce_kernel(DataType type, Op op) {
-  if (type != DataType::long_double) return fastest_kernels().reducer(type, op);
-  if (op == Op::max) return reduce_long_doubles<Op::max>;
-  return op == Op::min ? reduce_long_doubles<Op::min> : reduce_long_doubles<Op::sum>;
+  const ReduceKernel kernel =
+      type == DataType::long_double ? long_double_reducer(op) : fastest_kernels().reducer(type, op);
+  if (kernel == nullptr) refuse_reduction(type, op);
+  return kernel;
 }
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
@@ -73,7 +94,8 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
 }
 
 void divide(std::byte* values, std::size_t count, DataType type, int divisor) {
-  if (type != DataType::long_double) return fastest_kernels().divider(type)(values, count, divisor);
+  if (const DivideKernel kernel = fastest_kernels().divider(type)) return kernel(values, count, divisor);
+  if (type != DataType::long_double) refuse_reduction(type, Op::mean);
   for (std::size_t i = 0; i < count; ++i) store_long_double(values, i, load_long_double(values, i) / divisor);
 }
 

@@ -10,13 +10,14 @@ namespace rallypoint {
 using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count);
 
 /// The fastest kernel that this CPU runs. All give the same bits, in whichever order they get the operands: every NaN
-/// that comes out is the same one, and -0 is less than +0. For `mean` it sums. Needs `applies_to(op, type)`.
+/// that comes out is the same one, and -0 is less than +0. For `mean` it sums; 16-bit floats want
+/// `ShortFloatSum` for that. Throws `invalid_argument` unless both values are valid and `applies_to(op, type)`.
 ReduceKernel reduce_kernel(DataType type, Op op);
 
 /// memcpy, which also takes the null pointers of empty buffers, and a `to` that is `from`.
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t size);
 
-/// Turns sums into means.
+/// Turns sums of floats into means.
 void divide(std::byte* values, std::size_t count, DataType type, int divisor);
 
 }  // namespace rallypoint

@@ -1,12 +1,16 @@
 #include "worker/algorithms/hierarchy.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <utility>
 
 #include "common/base/data_type.hpp"
+#include "common/base/failure.hpp"
 #include "worker/algorithms/choice.hpp"
+#include "worker/algorithms/wide_block.hpp"
 
 namespace rallypoint {
 namespace {
@@ -14,16 +18,17 @@ namespace {
 /// Beyond this, a broadcast first agrees and then streams, so that its blocks need not wait for answers.
 constexpr std::size_t short_broadcast_bytes = 128 * kibibyte;
 constexpr std::size_t window_bytes = 2 * mebibyte;
-
-Reduction reduction_of(DataType type, Op op) { return {reduce_kernel(type, op), size_of(type)}; }
-
-void finish_mean(const Request& request, int world_size) {
-  if (request.call.op != Op::mean) return;
-  divide(request.output.data(), request.output.size() / size_of(request.call.type), request.call.type, world_size);
-}
+/// Of 16-bit floats whose copy in float32 is held at a time. Within a host it should stay in the cache.
+constexpr std::size_t widened_on_one_host_bytes = 512 * kibibyte;
+constexpr std::size_t most_widened_bytes = 16 * mebibyte;
 
 bool covers(const Level& level, int position) {
   return level.starts.front() <= position && position < level.starts.back();
+}
+
+/// The part of `data` that belongs to the positions that `level` covers.
+ByteSpan part_under(const Level& level, ByteSpan data, Bounds by_position) {
+  return between(data, by_position[level.starts.front()], by_position[level.starts.back()]);
 }
 
 int member_for(const Level& level, int position) {
@@ -50,7 +55,7 @@ void Hierarchy::climb(const auto& up, const auto& across, const auto& down) {
 
 // Levels take turns on blocks, so that the network drains one while the host works on the next.
 std::size_t Hierarchy::block_bytes() const {
-  if (placement_.hosts.shape.size == 1) return SIZE_MAX;
+  if (!spans_hosts()) return SIZE_MAX;
   return std::max(2 * mebibyte, 256 * kibibyte * placement_.hosts.shape.size);
 }
 
@@ -58,6 +63,15 @@ void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
   for_each_block(data, block_bytes(), [&](ByteSpan block) {
     climb([&](Level& level) { level.team->reduce(block, reduction); },
           [&](Level& level) { level.team->allreduce(block, reduction); },
+          [&](Level& level) { level.team->spread(block, 0); });
+  });
+}
+
+void Hierarchy::allreduce(ByteSpan data, const ShortFloatSum& sum) {
+  const std::size_t at_a_time = spans_hosts() ? std::min(block_bytes(), most_widened_bytes) : widened_on_one_host_bytes;
+  for_each_block(data, at_a_time, [&](ByteSpan block) {
+    const WideBlock wide(block, sum, wide_, spans_hosts());
+    climb([&](Level& level) { wide.reduce(*level.team); }, [&](Level& level) { wide.allreduce(*level.team); },
           [&](Level& level) { level.team->spread(block, 0); });
   });
 }
@@ -167,9 +181,16 @@ void Hierarchy::allgather_by_position(ByteSpan data, Bounds by_position) {
 void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction) {
   climb([&](Level& level) { level.team->reduce(data, reduction); },
         [&](Level& level) { level.team->reduce_scatter(data, bounds_in(level, by_position), reduction); },
+        [&](Level& level) { level.team->spread(part_under(level, data, by_position), 0); });
+}
+
+void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, const ShortFloatSum& sum) {
+  const WideBlock wide(data, sum, wide_, spans_hosts());
+  climb([&](Level& level) { wide.reduce(*level.team); },
         [&](Level& level) {
-          level.team->spread(between(data, by_position[level.starts.front()], by_position[level.starts.back()]), 0);
-        });
+          wide.reduce_scatter(*level.team, bounds_in(level, by_position), member_for(level, placement_.position));
+        },
+        [&](Level& level) { level.team->spread(part_under(level, data, by_position), 0); });
 }
 
 void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
@@ -203,9 +224,9 @@ void Hierarchy::allgatherv(const Request& request) {
   allgather(request.input, {static_cast<std::byte*>((*request.allocate)(total)), total});
 }
 
-void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction) {
+void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction) {
   learn_positions();
-  for_each_window(reduction.element_size, [&](ByteSpan window, const auto& slice_of) {
+  for_each_window(element_size, [&](ByteSpan window, const auto& slice_of) {
     for (int rank = 0; rank < placement_.world_size; ++rank) {
       const Slice slice = slice_of(rank);
       copy_bytes(window.data() + window_offsets_[positions_[rank]], all.data() + rank_offsets_[rank] + slice.offset,
@@ -217,36 +238,52 @@ void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Re
   });
 }
 
+void Hierarchy::reduce_as(const Request& request, const auto& reduce) {
+  const Call& call = request.call;
+  const int world_size = placement_.world_size;
+  Reduction reduction = reduction_of(call.type, call.op);
+  if (world_size == 1 || !ShortFloatSum::covers(call.type, call.op)) {
+    reduce(reduction);
+    if (call.op != Op::mean) return;
+    return divide(request.output.data(), request.output.size() / reduction.element_size, call.type, world_size);
+  }
+  const ShortFloatSum sum(call.type, call.op, world_size);
+  if (levels_.front().team->terms_at_once() < world_size) return reduce(sum);
+  // One team holds the whole group and can add in its registers, so nothing has to travel in float32.
+  reduction.whole = &sum;
+  reduce(reduction);
+}
+
 void Hierarchy::perform(const Request& request) {
   const Call& call = request.call;
   switch (call.kind) {
+    case CallKind::barrier:
+    case CallKind::synchronize:
+    case CallKind::device_setup:
+    case CallKind::finish:
+      return allreduce({}, Reduction{});
     case CallKind::allreduce:
-      allreduce(request.output, reduction_of(call.type, call.op));
-      finish_mean(request, placement_.world_size);
-      break;
+      return reduce_as(request, [&](const auto& reduction) { allreduce(request.output, reduction); });
     case CallKind::broadcast:
-      broadcast(request.output, call.root);
-      break;
+      return broadcast(request.output, call.root);
     case CallKind::allgather:
       share_out([&](int /*rank*/) { return request.input.size(); });
-      allgather(request.input, request.output);
-      break;
+      return allgather(request.input, request.output);
     case CallKind::allgatherv:
-      allgatherv(request);
-      break;
+      return allgatherv(request);
     case CallKind::reduce_scatter:
-      share_out([&](int rank) {
-        return request.counts.empty() ? request.output.size() : request.counts[rank] * size_of(call.type);
+      return reduce_as(request, [&](const auto& reduction) {
+        const std::size_t element_size = size_of(call.type);
+        share_out([&](int rank) {
+          return request.counts.empty() ? request.output.size() : request.counts[rank] * element_size;
+        });
+        reduce_scatter(request.input, request.output, element_size, reduction);
       });
-      reduce_scatter(request.input, request.output, reduction_of(call.type, call.op));
-      finish_mean(request, placement_.world_size);
-      break;
     case CallKind::allreducev:
-      allreducev(*request.value, *request.merge);
-      break;
-    default:
-      allreduce({}, {});
+      return allreducev(*request.value, *request.merge);
   }
+  raise({.code = ErrorCode::invalid_argument,
+         .message = fmt::format("there is no collective of kind {}", static_cast<int>(call.kind))});
 }
 
 }  // namespace rallypoint

@@ -30,22 +30,27 @@ class Hierarchy {
 
  private:
   void climb(const auto& up, const auto& across, const auto& down);
+  [[nodiscard]] bool spans_hosts() const { return placement_.hosts.shape.size > 1; }
   [[nodiscard]] std::size_t block_bytes() const;
   void learn_positions();
 
+  /// Gives `reduce` the way to reduce that suits the call: a Reduction or a ShortFloatSum.
+  void reduce_as(const Request& request, const auto& reduce);
   void allreduce(ByteSpan data, Reduction reduction);
+  void allreduce(ByteSpan data, const ShortFloatSum& sum);
   void broadcast(ByteSpan data, int root);
   void allreducev(Bytes& value, const Merge& merge);
   void allgatherv(const Request& request);
   // These two take each rank's share of the buffer from `rank_offsets_`.
   void allgather(std::span<const std::byte> mine, ByteSpan all);
-  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction);
+  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction);
 
   void share_out(const auto& size_of_rank);
   void for_each_window(std::size_t element_size, const auto& visit);
   Bounds bounds_in(const Level& level, Bounds by_position);
   void allgather_by_position(ByteSpan data, Bounds by_position);
   void reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction);
+  void reduce_scatter_by_position(ByteSpan data, Bounds by_position, const ShortFloatSum& sum);
 
   Placement placement_;
   std::vector<Level> levels_;
@@ -57,6 +62,7 @@ class Hierarchy {
   std::vector<std::size_t> window_offsets_;
   std::vector<std::size_t> bounds_;
   Bytes window_;
+  Bytes wide_;
 };
 
 }  // namespace rallypoint

@@ -1,1 +1,1 @@
-library_sources += files('choice.cpp', 'hierarchy.cpp', 'schedule.cpp')
+library_sources += files('choice.cpp', 'hierarchy.cpp', 'schedule.cpp', 'wide_block.cpp')

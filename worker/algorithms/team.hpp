@@ -3,10 +3,13 @@
 #include <rallypoint/worker.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <span>
 
+#include "common/base/data_type.hpp"
 #include "common/reduce/reduce.hpp"
+#include "common/reduce/short_float_sum.hpp"
 
 namespace rallypoint {
 
@@ -17,8 +20,11 @@ using Bounds = std::span<const std::size_t>;
 struct Reduction {
   ReduceKernel kernel = nullptr;
   std::size_t element_size = 1;
+  /// If set, it takes the kernel's place, and must be given all ranks' terms at once: see `Team::terms_at_once`.
+  const ShortFloatSum* whole = nullptr;
 
   void operator()(std::byte* out, const std::byte* left, const std::byte* right, std::size_t bytes) const {
+    if (whole != nullptr) return whole->add_all(out, std::array{left, right}, bytes / element_size);
     if (bytes != 0) kernel(out, left, right, bytes / element_size);
   }
   /// Where part `part` begins when `bytes` are cut, between elements, into `parts` nearly equal parts.
@@ -27,11 +33,18 @@ struct Reduction {
   }
 };
 
+inline Reduction reduction_of(DataType type, Op op) {
+  return {.kernel = reduce_kernel(type, op), .element_size = size_of(type)};
+}
+
 /// The collectives of one team, over one transport. All work in place. Unless noted, a member returns only when it has
 /// heard all others (see schedule.hpp).
 class Team {
  public:
   virtual ~Team() = default;
+
+  /// How many members' terms it can bring together before it adds any.
+  [[nodiscard]] virtual int terms_at_once() const = 0;
 
   virtual void allreduce(ByteSpan data, Reduction reduction) = 0;
   virtual void broadcast(ByteSpan data, int root) = 0;

@@ -96,7 +96,7 @@ Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Lo
   host.spread(bytes_of(invitation), 0);
   if (!is_leader && invitation.descriptor >= 0) try_to_map(open_memory);
   std::uint8_t all_have_it = mapping ? 1 : 0;
-  host.allreduce(bytes_of(all_have_it), {.kernel = reduce_kernel(DataType::uint8, Op::min)});
+  host.allreduce(bytes_of(all_have_it), reduction_of(DataType::uint8, Op::min));
   return all_have_it != 0 ? std::move(mapping) : Mapping{};
 }
 

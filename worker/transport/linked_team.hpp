@@ -18,6 +18,7 @@ class LinkedTeam final : public Team {
   /// `links` matches `seat.neighbour_ranks`. `alarm` is an eventfd that ends a sleep.
   LinkedTeam(const Seat& seat, std::vector<Link*> links, CallContext& caller, int alarm);
 
+  [[nodiscard]] int terms_at_once() const override { return 2; }
   void allreduce(ByteSpan data, Reduction reduction) override;
   void broadcast(ByteSpan data, int root) override;
   void allgather(ByteSpan data, Bounds bounds) override;

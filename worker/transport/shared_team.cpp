@@ -42,6 +42,8 @@ class SharedTeam final : public Team {
         slot_bytes_(is_crowded ? Board::slot_bytes : Board::slot_bytes / 4),
         caller_(caller) {}
 
+  [[nodiscard]] int terms_at_once() const override { return size_; }
+
   void allreduce(ByteSpan data, Reduction reduction) override { reduce_into(data, reduction, {0, data.size()}); }
 
   void reduce(ByteSpan data, Reduction reduction) override {
@@ -115,14 +117,17 @@ class SharedTeam final : public Team {
 
   /// Reduces everyone's `data`, and leaves the result in the `wanted` bytes of ours.
   void reduce_into(ByteSpan data, Reduction reduction, Extent wanted) {
+    const auto wanted_of = [&](ByteSpan block) {
+      return wanted.from(block.data() - data.data()).within({0, block.size()});
+    };
     if (data.size() <= Board::note_bytes) {
       reduce_in_one_round(data, reduction, wanted);
-    } else if (data.size() <= two_round_bytes && size_ > 2) {
-      reduce_in_two_rounds(data, reduction, wanted);
+    } else if (size_ > 2 && (data.size() <= two_round_bytes || reduction.whole != nullptr)) {
+      for_each_block(data, Board::slot_bytes,
+                     [&](ByteSpan block) { reduce_in_two_rounds(block, reduction, wanted_of(block)); });
     } else {
-      for_each_block(data, slot_bytes_ * size_, [&](ByteSpan block) {
-        reduce_in_turns(block, reduction, wanted.from(block.data() - data.data()).within({0, block.size()}));
-      });
+      for_each_block(data, slot_bytes_ * size_,
+                     [&](ByteSpan block) { reduce_in_turns(block, reduction, wanted_of(block)); });
     }
   }
 
@@ -137,6 +142,11 @@ class SharedTeam final : public Team {
       return (member == self_ && member < 2 ? own : slots[member]) + extent.begin;
     };
     std::byte* const out = own + extent.begin;
+    if (reduction.whole != nullptr) {
+      std::array<const std::byte*, Board::most_members> terms{};
+      for (int member = 0; member < size_; ++member) terms[member] = member == self_ ? out : operand(member);
+      return reduction.whole->add_all(out, std::span(terms).first(size_), extent.size() / reduction.element_size);
+    }
     for (int member = 1; member < size_; ++member) {
       reduction(out, member == 1 ? operand(0) : out, operand(member), extent.size());
     }
@@ -153,7 +163,8 @@ class SharedTeam final : public Team {
 
   // Each member reduces one segment, and publishes it in its own slot.
   void reduce_in_two_rounds(ByteSpan data, Reduction reduction, Extent wanted) {
-    const Board::Slots slots = board_.next_slots(data.size());
+    // A note lasts for one round only, so even a short last block takes the large slots.
+    const Board::Slots slots = board_.next_slots(Board::slot_bytes);
     copy_bytes(slots[self_], data.data(), data.size());
     board_.meet();
     const Extent mine = segment(data, reduction, self_);

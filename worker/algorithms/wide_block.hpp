@@ -1,0 +1,31 @@
+#pragma once
+
+#include "common/reduce/short_float_sum.hpp"
+#include "worker/algorithms/team.hpp"
+
+namespace rallypoint {
+
+/// A block of a 16-bit sum or mean, with the copy in float32 that teams add.
+///
+/// Between hosts bytes are dear, so a long block's subtotals travel in 16 bits. An overflow on the way stays in the
+/// total as an infinity or a NaN, and then the hosts add their float32 subtotals after all.
+class WideBlock {
+ public:
+  /// The copy is kept in `scratch`.
+  WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, bool spans_hosts);
+
+  /// Leaves the team's subtotal in the copy of its first member.
+  void reduce(Team& team) const;
+
+  // These two are for the top team, and leave the result in the block.
+  void allreduce(Team& top) const;
+  void reduce_scatter(Team& top, Bounds bounds, int self) const;
+
+ private:
+  ByteSpan block_;
+  const ShortFloatSum& sum_;
+  ByteSpan wide_;
+  bool tries_16_bits_;
+};
+
+}  // namespace rallypoint
