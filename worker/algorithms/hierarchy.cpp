@@ -11,6 +11,7 @@
 #include "common/base/failure.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/wide_block.hpp"
+#include "worker/backend/part_survey.hpp"
 
 namespace rallypoint {
 namespace {
@@ -214,14 +215,11 @@ void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
 }
 
 void Hierarchy::allgatherv(const Request& request) {
-  static_assert(sizeof(std::size_t) == sizeof(std::uint64_t));
-  std::vector<std::size_t>& sizes = *request.sizes;
-  sizes.assign(placement_.world_size, 0);
-  sizes[placement_.rank] = request.input.size();
-  allreduce(std::as_writable_bytes(std::span(sizes)), reduction_of(DataType::uint64, Op::sum));
-  share_out([&](int rank) { return sizes[rank]; });
-  const std::size_t total = rank_offsets_.back();
-  allgather(request.input, {static_cast<std::byte*>((*request.allocate)(total)), total});
+  const ByteSpan all = survey_parts(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
+    allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
+  });
+  share_out([&](int rank) { return (*request.sizes)[rank]; });
+  allgather(request.input, all);
 }
 
 void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction) {
