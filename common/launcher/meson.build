@@ -1,1 +1,1 @@
-library_sources += files('receipt.cpp')
+library_sources += files('receipt.cpp', 'reports.cpp', 'tracker_line.cpp')

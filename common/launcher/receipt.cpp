@@ -34,8 +34,7 @@ Descriptor open_receipt_socket() {
 Descriptor listen_for_receipts(const std::string& launcher) {
   const Endpoint endpoint = receipt_endpoint(launcher);
   Descriptor socket = open_receipt_socket();
-  if (!socket || ::bind(socket.get(), endpoint.get(), endpoint.size) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
+  if (!socket || ::bind(socket.get(), endpoint.get(), endpoint.size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
     raise_system("cannot open the launcher's socket", errno);
   }
   return socket;

@@ -1,1 +1,1 @@
-library_sources += files('c_tracker.cpp', 'remote_tracker.cpp', 'tracker.cpp')
+library_sources += files('c_tracker.cpp', 'launcher.cpp', 'remote_tracker.cpp', 'tracker.cpp')

@@ -4,6 +4,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
+#include "common/launcher/tracker_line.hpp"
 #include "common/net/conversation.hpp"
 #include "common/protocol/frames.hpp"
 #include "common/protocol/handshake.hpp"
@@ -16,6 +17,7 @@ struct RemoteTracker::State {
   Address address;
   std::string token;
   std::string viewing_key;
+  std::string protocol;
 };
 
 RemoteTracker::RemoteTracker(std::string_view address, const TrackerSettings& settings) {
@@ -32,9 +34,15 @@ RemoteTracker::RemoteTracker(std::string_view address, const TrackerSettings& se
     address = address.substr(0, address.find_first_of("/?"));
   }
   state.address = parse_address(address, "the tracker's address");
-  state.token = given_token(settings);
+  state.protocol = settings.protocol.value_or("native");
+  if (settings.no_token != true && state.protocol == "native") state.token = given_token(settings);
   if (state.viewing_key.empty() && !state.token.empty()) state.viewing_key = viewing_key(state.token);
   state_ = std::make_shared<const State>(std::move(state));
+}
+
+TrackerContact RemoteTracker::contact() const {
+  if (state_->protocol == "federated") throw Error(ErrorCode::unsupported, "protocol federated takes no launchers");
+  return {.addresses = {state_->address}, .token = state_->token, .has_handshake = state_->protocol != "xgboost"};
 }
 
 std::string RemoteTracker::status(Seconds limit) const {

@@ -9,6 +9,8 @@
 #include "common/base/descriptor.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
+#include "common/launcher/tracker_line.hpp"
+#include "common/net/interfaces.hpp"
 #include "tracker/server/service.hpp"
 #include "tracker/status/pages.hpp"
 
@@ -120,6 +122,24 @@ void Tracker::wait() const { State::of(state_).wait(forever); }
 
 bool Tracker::wait(Seconds limit) const {
   return State::of(state_).wait(limit > Seconds::zero() ? to_limit(limit) : Duration::zero());
+}
+
+TrackerContact Tracker::contact() const {
+  const State& state = State::of(state_);
+  const TrackerConfig& config = state.config;
+  if (config.protocol == Protocol::federated) {
+    throw Error(ErrorCode::unsupported, "protocol federated takes no launchers");
+  }
+  TrackerContact contact{.token = config.token, .has_handshake = config.protocol == Protocol::native};
+  // What it advertises may not resolve yet, or may not lead here from this host.
+  const int port = config.port != 0 ? config.port : state.address.port;
+  const std::string host = config.host.empty() ? "::" : choose_address(config.host);
+  if (host != "::" && host != "0.0.0.0") {
+    contact.addresses = {{host, port}};
+  } else {
+    contact.addresses = {{"127.0.0.1", port}, {"::1", port}};
+  }
+  return contact;
 }
 
 void Tracker::report_exit(std::string_view task_id, std::string_view how) {

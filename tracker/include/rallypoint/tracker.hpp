@@ -11,6 +11,8 @@
 
 namespace rallypoint {
 
+struct TrackerContact;
+
 /// Serves one job from a thread of its own. Every member function is safe from any thread.
 class RP_API Tracker {
  public:
@@ -36,14 +38,18 @@ class RP_API Tracker {
   /// As `wait()`, but returns false if the job is still going after `limit`. Zero polls.
   [[nodiscard]] bool wait(Seconds limit) const;
 
-  /// For launchers: this task's process has ended for good, as `how` says ("exited with status 3"). Unless it had
-  /// left cleanly, the job fails or shrinks at once, without waiting for it to come.
+  /// For a scheduler that starts the tasks elsewhere: this one has ended for good, as `how` says ("exited with status
+  /// 3"). Unless it had left, or a process with its id still answers, the job fails or shrinks without waiting for it.
+  /// Whoever starts the processes itself uses a `Launcher`, whose reports name a process.
   void report_exit(std::string_view task_id, std::string_view how);
   /// Sends `cancelled`, with `reason`, to all workers unless the job has ended, and stops listening. The destructor
   /// does the same.
   void stop(std::string_view reason = {}) noexcept;
 
  private:
+  friend class Launcher;
+  TrackerContact contact() const;
+
   class State;
   std::unique_ptr<State> state_;
 };
@@ -51,8 +57,8 @@ class RP_API Tracker {
 /// A launcher's or viewer's handle on a tracker in another process. Each call makes one connection.
 class RP_API RemoteTracker {
  public:
-  /// `address` is `host:port`, or a `status_url()`, which needs no token for `status`. Of `settings`, only the token
-  /// counts, found as a tracker would find it.
+  /// `address` is `host:port`, or a `status_url()`, which needs no token for `status`. Of `settings`, only `protocol`
+  /// and the token count, found as a tracker would find it.
   explicit RemoteTracker(std::string_view address, const TrackerSettings& settings = {});
 
   /// As the tracker's own. They throw `tracker_lost` if it does not answer within `limit`.
@@ -60,6 +66,9 @@ class RP_API RemoteTracker {
   void report_exit(std::string_view task_id, std::string_view how, Seconds limit = Seconds(5)) const;
 
  private:
+  friend class Launcher;
+  TrackerContact contact() const;
+
   struct State;
   std::shared_ptr<const State> state_;
 };
