@@ -185,6 +185,14 @@ TEST_CASE("a program runs alone only when nothing shows a larger job") {
        {"DMLC_NUM_WORKER", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     CHECK_ERROR(worker_from("", {name + "=2"}), name + " is 2", "backend=solo");
   }
+  for (const std::string name :
+       {"RALLYPOINT_TASK_ID", "DMLC_TASK_ID", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "JOB_COMPLETION_INDEX"}) {
+    CHECK_ERROR(worker_from("", {name + "=0"}), name + " is set", "backend=solo");
+    CHECK(worker_from(R"({"backend": "solo"})", {name + "=3"}).backend == BackendKind::solo);
+  }
+  CHECK_ERROR(worker_from(R"({"task_id": "3"})"), "task_id is set", "backend=solo");
+  CHECK(worker_from("", {"RANK=0", "WORLD_SIZE=1"}).backend == BackendKind::solo);
+  CHECK(worker_from("", {"RALLYPOINT_TASK_ID=0", "DMLC_NUM_WORKER=1"}).backend == BackendKind::solo);
   CHECK_ERROR(worker_from("", {"DMLC_TRACKER_URI=a"}), "without DMLC_TRACKER_PORT");
   CHECK_ERROR(worker_from(R"({"dmlc_tracker_port": 1})"), "without DMLC_TRACKER_URI");
   CHECK_ERROR(worker_from(R"({"backend": "tracker"})"), "needs tracker");

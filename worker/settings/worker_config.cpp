@@ -31,14 +31,22 @@ constexpr std::array<Scheduler, 6> schedulers{{
 std::optional<int> job_size(const Scheduler& scheduler) { return to_whole_number(environment_text(scheduler.size)); }
 
 // Otherwise each of N processes would compute its share alone, and report success.
-void expect_no_larger_job() {
+void expect_no_larger_job(const Setting& task_id) {
+  const auto reject = [](std::string_view sign) {
+    reject_setting(
+        fmt::format("{}, but no tracker is named; start the job under `rallypoint run` or `rallypoint tracker`, pass "
+                    "RALLYPOINT_TRACKER on to it, or set backend=solo to run alone",
+                    sign));
+  };
   for (const Scheduler& scheduler : schedulers) {
-    if (const int size = job_size(scheduler).value_or(1); size > 1) {
-      reject_setting(fmt::format(
-          "{} is {}, but no tracker is named; start the job under `rallypoint run` or `rallypoint tracker`, pass "
-          "RALLYPOINT_TRACKER on to it, or set backend=solo to run alone",
-          scheduler.size, size));
-    }
+    if (job_size(scheduler) > 1) reject(fmt::format("{} is {}", scheduler.size, *job_size(scheduler)));
+  }
+  // Our launchers give the size under DMLC's name.
+  if (task_id.is_set() && job_size(schedulers.front()) != 1) reject(task_id.source + " is set");
+  for (const Scheduler& scheduler : schedulers) {
+    // A batch script has a SLURM_PROCID too, but is no task of a step.
+    const bool is_alone = job_size(scheduler) == 1 || (scheduler.rank == "SLURM_PROCID" && !job_size(scheduler));
+    if (!is_alone && !environment_text(scheduler.rank).empty()) reject(fmt::format("{} is set", scheduler.rank));
   }
 }
 
@@ -114,7 +122,7 @@ class WorkerResolver {
     if (settings_.in_memory_rank || settings_.in_memory_group) return "in-memory";
     if (dmlc_tracker_from_environment()) return "tracker";
     if (settings_.federated_world_size || settings_.federated_rank) return "federated";
-    expect_no_larger_job();
+    expect_no_larger_job(table_.of(&settings_.task_id));
     return "solo";
   }
 
