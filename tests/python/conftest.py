@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import sys
+import textwrap
 
 import pytest
 
@@ -14,6 +15,17 @@ sys.path.insert(0, PACKAGE_PATH)
 @pytest.fixture(autouse=True)
 def _package_on_path(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", PACKAGE_PATH)
+
+
+@pytest.fixture
+def script(processes):
+    """`script(text, tracker, task_id)` starts Python on a program that has `rp`."""
+
+    def start(text, tracker=None, task_id=None):
+        env = {**tracker.worker_env(), "RALLYPOINT_TASK_ID": task_id} if tracker else {}
+        return processes.start(sys.executable, "-uc", "import rallypoint as rp\n" + textwrap.dedent(text), env=env)
+
+    return start
 
 
 @pytest.fixture

@@ -170,10 +170,46 @@ def test_an_exception_in_merge_reaches_its_caller(group):
         group(lambda comm: comm.allreducev(b"x", lambda left, right: 1 // 0))
 
 
-def test_rows_of_different_widths_are_a_mismatch(group):
-    with pytest.raises(rp.Error, match="rank 0 gave allgatherv 16 bytes") as caught:
-        group(lambda comm: comm.allgatherv(np.zeros((1 if comm.rank == 0 else 2, 2 + comm.rank))), workers=2)
-    assert caught.value.code == "mismatch"
+def test_a_view_of_some_fields_leaves_the_others_alone(group):
+    def work(comm):
+        records = np.full(2, comm.rank, "i4,i4,i4")
+        comm.broadcast(records[["f0", "f2"]], root=1)
+        assert records.tolist() == [(1, comm.rank, 1)] * 2
+
+    group(work)
+
+
+def test_subclasses_that_are_only_their_elements_work(group, tmp_path):
+    class Named(np.ndarray):
+        pass
+
+    def work(comm):
+        on_disk = np.memmap(tmp_path / str(comm.rank), "float64", "w+", shape=2)
+        on_disk[:] = 1
+        assert comm.allreduce([np.ones(2).view(Named), on_disk][comm.rank % 2]).tolist() == [3, 3]
+
+    group(work)
+
+
+class OwnMask(np.ma.MaskedArray):
+    pass
+
+
+class WithUnit(np.ndarray):
+    def __array_finalize__(self, _):
+        self.unit = "km"
+
+
+class OldDLPack(OnlyDLPack):
+    """A producer from before DLPack 1, such as PyArrow 24, which cannot say that its memory is read-only."""
+
+    def __init__(self, values):
+        super().__init__(values)
+        self.__dlpack__ = lambda stream: values.__dlpack__(stream=stream)
+
+
+def test_an_old_capsule_is_fine_as_an_input(group):
+    assert group(lambda comm: comm.reduce_scatter(OldDLPack(np.ones(3)), np.empty(1))[0]) == [3, 3, 3]
 
 
 def read_only():
@@ -196,6 +232,11 @@ def read_only():
         (lambda comm: comm.allreduce(np.ones(1, bool)), "bool cannot be reduced with sum"),
         (lambda comm: comm.allreduce(np.ones(1, complex), "max"), "complex128 cannot be reduced with max"),
         (lambda comm: comm.allreduce(np.ma.masked_equal([1, 2], 1)), "mask"),
+        (lambda comm: comm.allreduce(OwnMask([1, 2], mask=[0, 1])), "mask"),
+        (lambda comm: comm.allgather(OwnMask([1, 2], mask=[0, 1])), "mask"),
+        (lambda comm: comm.allreduce([np.ones(2).view(WithUnit)]), "its own unit"),
+        (lambda comm: comm.allreduce(OldDLPack(np.ones(2))), "read-only"),
+        (lambda comm: comm.allreduce(np.lib.stride_tricks.as_strided(np.ones(3), [2, 2], [8, 8])), "repeats elements"),
         (lambda comm: comm.broadcast(np.array([{}])), "Python objects"),
         (lambda comm: comm.allgather(np.zeros(1, [("a", "i4"), ("b", "O")])), "Python objects"),
         (lambda comm: comm.allreduce(None), "NoneType is not an array"),

@@ -5,8 +5,8 @@ import logging
 import pickle
 import signal
 import sys
-import textwrap
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -21,15 +21,6 @@ def tracker():
         yield tracker
 
 
-@pytest.fixture
-def script(processes):
-    def start(text, tracker=None, task_id=None):
-        env = {**tracker.worker_env(), "RALLYPOINT_TASK_ID": task_id} if tracker else {}
-        return processes.start(sys.executable, "-uc", "import rallypoint as rp\n" + textwrap.dedent(text), env=env)
-
-    return start
-
-
 def failure_of(tracker):
     with pytest.raises(rp.Error) as caught:
         tracker.wait(DEADLINE)
@@ -39,9 +30,9 @@ def failure_of(tracker):
 def test_a_program_with_no_tracker_runs_alone():
     with rp.join() as comm:
         assert (comm.rank, comm.world_size, comm.is_distributed) == (0, 1, False)
-        assert comm.recover(lambda state: state or "fresh") == "fresh"
+        assert comm.restore() is None
         comm.checkpoint(np.array([1, 2], "uint8"))
-        assert comm.restore() == b"\x01\x02"
+        assert comm.recover(lambda state: state) == b"\x01\x02"
     assert rp.info()["version"] == rp.__version__
 
 
@@ -150,6 +141,48 @@ def test_a_signal_handler_that_returns_does_not_end_the_wait(script, tracker):
     assert tracker.wait(DEADLINE)
 
 
+def test_a_slow_signal_handler_is_no_dead_network(script):
+    body = """
+        import signal, time
+        signal.signal(signal.SIGUSR1, lambda *_: (print("handling"), time.sleep(4)))
+        with rp.join(transport="tcp") as comm:
+            comm.rank and input()
+            comm.allreduce(1)
+    """
+    with rp.Tracker(2, host="127.0.0.1", heartbeat_timeout=2) as tracker:
+        waiting, late = (script(body, tracker, rank) for rank in range(2))
+        wait_until(lambda: any(worker["call"] for worker in tracker.status()["workers"]))
+        waiting.signal(signal.SIGUSR1)
+        waiting.expect("handling")
+        late.send("")
+        assert tracker.wait(DEADLINE)
+
+
+def test_a_wait_off_the_main_thread_needs_no_gil(script, tracker):
+    body = """
+        import ctypes, numpy, threading
+        comm = rp.join(transport="tcp")
+        thread = threading.Thread(target=comm.allreduce, args=[numpy.ones(1 << 20)])
+        thread.start()
+        input()
+        libc = ctypes.PyDLL(None)
+        libc.write(1, b"holding\\n", 8), libc.read(0, ctypes.create_string_buffer(1), 1)  # Keeps the GIL.
+        thread.join()
+    """
+    other = (
+        "import numpy; comm = rp.join(transport='tcp'); input(); print('sum', comm.allreduce(numpy.ones(1 << 20))[0])"
+    )
+    holding, late = script(body, tracker, 0), script(other, tracker, 1)
+    wait_until(lambda: any(worker["call"] for worker in tracker.status()["workers"]))
+    holding.send("")
+    holding.expect("holding")
+    time.sleep(0.2)  # Long enough for the wait to ask about signals.
+    late.send("")
+    late.expect("sum 2")
+    holding.send("")
+    assert tracker.wait(DEADLINE)
+
+
 def test_an_exit_handler_may_wait_for_a_thread_that_uses_the_package(processes):
     program = """
 import atexit, threading
@@ -227,6 +260,34 @@ def test_logs_go_to_logging(caplog, capfd):
     caplog.set_level(logging.INFO)
     assert len(run_job()) > 1
     assert capfd.readouterr().err == ""
+
+
+def test_a_paused_log_holds_print_back_and_loses_nothing(script):
+    body = """
+        import logging, sys, threading, time
+        printed, shown, resumed = [], [], threading.Event()
+        class Paused(logging.Handler):
+            def emit(self, record):
+                resumed.wait()
+                shown.extend(word for word in record.getMessage().split() if word.startswith("#"))
+        logging.getLogger("rallypoint").addHandler(Paused())
+        def work():
+            with comm:
+                for line in range(2000):
+                    comm.print(f"#{line} " + "." * 2000)
+                    printed.append(f"#{line}")
+        with rp.Tracker(1, host="127.0.0.1") as tracker:
+            comm = rp.join(**tracker.worker_args())
+            threading.Thread(target=work).start()
+            before = None
+            while before != (before := len(printed)) or before < 400:
+                time.sleep(0.2)
+            resumed.set()
+            assert before < 1000, before
+            tracker.wait()
+        assert len(shown) == 2000 and shown == printed, len(shown)
+    """
+    assert script(body).wait() == 0
 
 
 def test_leaving_the_trackers_block_cancels_the_job(script):

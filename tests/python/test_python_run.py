@@ -1,10 +1,12 @@
 """`rallypoint.run`, and recovery in Python."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import rallypoint as rp
@@ -74,6 +76,7 @@ def test_a_result_that_cannot_travel_fails_the_job():
         ({"workers": 0}, "1 or more"),
         ({"workers": 3, "per_rank": [1, 2]}, "each of the 3 workers, not 2"),
         ({"workers": 1, "task_id": "x"}, "task_id itself"),
+        ({"per_rank": [1, 2], "min_workers": 1}, "per_rank cannot go with min_workers"),
         ({"workers": 1, "timout": 5}, "timeout"),
     ],
 )
@@ -119,6 +122,36 @@ def test_recover_goes_on_from_the_checkpoint(settings, steps):
     results = rp.run(work, 3, **settings)
     assert [result[:2] for result in results] == [(steps, rank) for rank in range(steps[-1])]
     assert [result[2] for result in results[-2:]] == [1, 1]
+
+
+def test_checkpoints_that_differ_by_rank_are_a_mismatch():
+    def work(comm):
+        comm.checkpoint(pickle.dumps(comm.rank))
+        comm.barrier()
+
+    with pytest.raises(rp.Error, match="a pickle that holds addresses") as caught:
+        rp.run(work, 2, max_restarts=1)
+    assert caught.value.code == "mismatch"
+
+
+def test_pickles_of_equal_state_are_equal(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+
+    def work(comm):
+        def body(saved):
+            state = pickle.loads(saved) if saved else {"rate": 1, "words": {f"word {each}" for each in range(50)}}
+            state["settings"] = comm.broadcast_object({"rate": 2, "weights": np.ones(2)})
+            state["rows"] = comm.allgatherv(np.array([7] * comm.rank))[0], np.arange(2)
+            state["odd"] = comm.allgather(np.ones(1, ">f8" if comm.rank else "<f8")), np.ones(1)
+            comm.checkpoint(pickle.dumps(state))
+            comm.barrier()
+            if comm.rank == 1 and saved is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return comm.allreduce(len(state["words"]))
+
+        return comm.recover(body)
+
+    assert rp.run(work, 2, max_restarts=1) == [100, 100]
 
 
 def test_recover_does_not_retry_the_programs_own_faults():

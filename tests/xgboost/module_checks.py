@@ -91,6 +91,13 @@ class CommunicatorArgsChecks(unittest.TestCase):
 
     def test_it_runs_alone_only_outside_a_job(self):
         self.assertEqual(self.args_under(WORLD_SIZE="1"), {})
-        for name, value in {"WORLD_SIZE": "2", "DMLC_TRACKER_URI": "node1", "DMLC_TRACKER_PORT": "port"}.items():
+        self.assertEqual(self.args_under(RANK="0", WORLD_SIZE="1", SLURM_PROCID="0"), {})
+        for name, value in {
+            "WORLD_SIZE": "2",
+            "RALLYPOINT_TASK_ID": "3",
+            "JOB_COMPLETION_INDEX": "0",
+            "DMLC_TRACKER_URI": "node1",
+            "DMLC_TRACKER_PORT": "port",
+        }.items():
             with self.assertRaisesRegex(XGBoostError, f"^{name} shows"):
                 self.args_under(**{name: value})

@@ -12,5 +12,12 @@ nanobind = static_library('nanobind', nanobind_dir / 'src/nb_combined.cpp',
   cpp_args: ['-fno-strict-aliasing', '-ffunction-sections', '-fdata-sections', '-w'],
   gnu_symbol_visibility: 'inlineshidden')
 
-binding_sources = files('native/communicator.cpp', 'native/interpreter.cpp', 'native/module.cpp', 'native/view.cpp')
+binding_sources = files(
+  'native/communicator.cpp',
+  'native/interpreter.cpp',
+  'native/log_queue.cpp',
+  'native/module.cpp',
+  'native/system_exit.cpp',
+  'native/view.cpp',
+)
 subdir('rallypoint')

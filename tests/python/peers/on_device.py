@@ -1,9 +1,11 @@
 """A rank for test_python_device.py. Its arrays have CuPy's interface, over the stand-in for the CUDA driver."""
 
+import contextlib
 import ctypes
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -14,8 +16,8 @@ driver = ctypes.CDLL("libcuda.so.1")
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
-CAPSULE_NAME = b"dltensor"
-CUDA = 2
+CAPSULE_NAMES = b"dltensor", b"dltensor_versioned"
+CUDA, CUDA_MANAGED = 2, 13
 stream = ctypes.c_void_p()
 
 
@@ -35,8 +37,12 @@ class Tensor(ctypes.Structure):
     )
 
 
+class VersionedTensor(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint32 * 2), ("context_deleter_flags", ctypes.c_uint64 * 3), ("tensor", Tensor))
+
+
 class DeviceArray:
-    """Float32 values that are known only by DLPack, in its first form."""
+    """Float32 values that are known only by DLPack."""
 
     def __init__(self, values):
         values = np.array(values, "float32")
@@ -45,14 +51,15 @@ class DeviceArray:
         call("cuMemAlloc_v2", ctypes.byref(self._address), ctypes.c_size_t(max(1, values.nbytes)))
         call("cuMemcpyHtoD_v2", self._address, values.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(values.nbytes))
         self._extents = np.array(self.shape, "int64")
-        self._tensor = Tensor(self._address, (CUDA, ordinal), values.ndim, (2, 32, 1, 0), self._extents.ctypes.data)
+        tensor = Tensor(self._address, self.__dlpack_device__(), values.ndim, (2, 32, 1, 0), self._extents.ctypes.data)
+        self._versioned = VersionedTensor((1, 0), (0, 0, 0), tensor)
 
     def __dlpack_device__(self):
         return CUDA, ordinal
 
-    def __dlpack__(self, stream):
+    def __dlpack__(self, stream, max_version):
         self.consumer_stream = stream
-        return new_capsule(ctypes.addressof(self._tensor), CAPSULE_NAME, None)
+        return new_capsule(ctypes.addressof(self._versioned), CAPSULE_NAMES[1], None)
 
     def tolist(self):
         values = np.empty(self.shape, "float32")
@@ -60,10 +67,22 @@ class DeviceArray:
         return values.tolist()
 
 
-class LikeCuPy(DeviceArray):
+class Managed(DeviceArray):
+    """DLPack gives 0 as the device of managed memory, whichever GPU it belongs to."""
+
+    def __dlpack_device__(self):
+        return CUDA_MANAGED, 0
+
+
+class LikeCuPy(Managed):
+    """As CuPy 13.3 exports managed memory."""
+
     dtype = np.dtype("float32")
     itemsize = 4
-    device = threading.RLock()  # Any context manager will do.
+    device = contextlib.nullcontext()
+
+    def __dlpack__(self, stream):
+        return new_capsule(ctypes.addressof(self._versioned.tensor), CAPSULE_NAMES[0], None)
 
 
 sys.modules["cupy"] = types.SimpleNamespace(
@@ -81,7 +100,10 @@ def collectives(comm):
     rows, lengths = comm.allgatherv(LikeCuPy([comm.rank] * (comm.rank + 1)))
     block = comm.reduce_scatter(LikeCuPy([1, 2]), LikeCuPy([0]))
     unknown = comm.allreduce(DeviceArray([comm.rank + 1]))
+    managed = comm.allreduce(Managed([comm.rank + 1]))
+    taken_over, _ = comm.allgatherv(LikeCuPy([[3, 4]] * comm.rank))
     comm.synchronize()
+    assert (managed.tolist(), taken_over.tolist()) == ([3], [[3, 4]])
     assert total.tolist() == [1, 2]
     assert [each.tolist() for each in several] == [[1], [2, 0]]
     assert sent.tolist() == [6]
@@ -99,9 +121,13 @@ def stream_order(comm):
     call("cuLaunchHostFunc", stream, hold, None)
     call("cuMemsetD32Async", values._address, int(np.float32(4).view("uint32")), ctypes.c_size_t(2), stream)
     comm.allreduce(values)
+    temporary = weakref.ref(comm.allreduce(LikeCuPy([1])))
+    comm.allreduce(LikeCuPy([1]))
     assert comm.stats.device_calls_completed < comm.stats.device_calls_enqueued
+    assert temporary() is not None, "its memory could be given to another array while the call is in flight"
     released.set()
     comm.synchronize()
+    assert temporary() is None
     assert values.tolist() == [8, 8]
     assert comm.nccl_communicator(ordinal) != 0
     assert len(set(comm.allgather_object(comm.nccl_unique_id()))) == 1
@@ -115,7 +141,7 @@ def refusals(comm):
 
 
 with rp.join(device_transport=sys.argv[1]) as comm:
-    ordinal = comm.local_rank
+    ordinal = LikeCuPy.device.id = comm.local_rank
     context = ctypes.c_void_p()
     call("cuInit", 0)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), ordinal)

@@ -1,5 +1,7 @@
 """Run by test_python_peers.py."""
 
+import io
+
 import pytest
 import torch
 
@@ -50,8 +52,58 @@ def test_views_whose_memory_is_not_their_values(group):
         assert comm.allreduce(torch.tensor([1j * (comm.rank + 1)]).conj().imag, "max").tolist() == [-1]
         assert comm.allreduce(torch.tensor(1j * (comm.rank + 1)).conj().imag, "max").item() == -1
         assert comm.allreduce(torch.tensor([[1j * (comm.rank + 1)], [0]]).conj().imag, "max").tolist() == [[-1], [0]]
+        assert comm.allreduce(torch._neg_view(torch.tensor([comm.rank + 1.0, 0])), "max").tolist() == [-1, 0]
 
     group(work)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda comm, saved: comm.allreduce(saved),
+        lambda comm, saved: comm.allreduce([saved]),
+        lambda comm, saved: comm.allreduce(saved[::2]),
+        lambda comm, saved: comm.reduce_scatter(torch.ones(12), saved),
+        lambda comm, saved: comm.broadcast(saved),
+    ],
+)
+def test_backward_notices_that_a_saved_tensor_was_written(group, write):
+    def work(comm):
+        saved = torch.ones(4, requires_grad=True).exp()
+        write(comm, saved)
+        if comm.rank:
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                saved.sum().backward()
+
+    group(work)
+
+
+def test_inference_tensors_and_empty_parts(group):
+    def work(comm):
+        with torch.inference_mode():
+            values = torch.ones(4)
+        assert (comm.allreduce(values)[0], comm.allreduce(values[::2])[0]) == (3, 9)
+        rows, _ = comm.allgatherv(torch.tensor([[7, 8]] * comm.rank))
+        assert (rows.dtype, rows.tolist()) == (torch.int64, [[7, 8]] * 3)
+
+    group(work)
+
+
+def test_types_of_one_size_are_told_apart(group):
+    with pytest.raises(rp.Error, match="bfloat16") as caught:
+        group(lambda comm: comm.broadcast(torch.ones(2, dtype=torch.bfloat16 if comm.rank else torch.float16)))
+    assert caught.value.code == "mismatch"
+
+
+def test_equal_models_save_as_equal_checkpoints():
+    def work(comm):
+        layer, saved = torch.nn.Linear(2, 2), io.BytesIO()
+        comm.allreduce(list(layer.parameters()), "mean")
+        torch.save(layer.state_dict(), saved)
+        comm.checkpoint(saved.getbuffer())
+        return comm.allreduce(1)
+
+    assert rp.run(work, 2, max_restarts=1) == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +111,7 @@ def test_views_whose_memory_is_not_their_values(group):
     [
         (torch.ones(1).expand(3), "repeats elements"),
         (torch.ones(2).to_sparse(), "sparse_coo"),
+        (torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])), "bytes may not be its values"),
         (torch.ones(2, device="meta"), "on meta"),
         (torch.zeros(2, dtype=torch.float8_e5m2), "float8_e5m2 cannot be reduced"),
     ],

@@ -6,8 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <memory>
 
 #include "interpreter.hpp"
+#include "log_queue.hpp"
 #include "view.hpp"
 
 namespace binding {
@@ -15,27 +17,39 @@ namespace {
 
 using rallypoint::Bytes;
 using rallypoint::CallOptions;
-using rallypoint::Communicator;
 using rallypoint::Op;
 using Label = std::string_view;
 using Timeout = std::optional<double>;
+using OnWrite = std::optional<nb::handle>;
+
+class Communicator : public rallypoint::Communicator {
+ public:
+  explicit Communicator(rallypoint::Communicator&& joined) : rallypoint::Communicator(std::move(joined)) {}
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator() {
+    const std::optional<std::string> failure = unwinding_failure();
+    const ReleasedGil released;
+    const LogQueue::Unbounded unbounded;
+    if (failure) abort(*failure);
+    const rallypoint::Communicator ended(std::move(*this));
+  }
+};
 
 void require(bool condition, const char* message) {
   if (!condition) throw rallypoint::Error(rallypoint::ErrorCode::invalid_argument, message);
 }
 
-Op op_named(std::string_view name) {
-  for (const Op op : {Op::sum, Op::max, Op::min, Op::mean, Op::bit_and, Op::bit_or, Op::bit_xor}) {
-    if (to_string(op) == name) return op;
-  }
-  throw rallypoint::Error(
-      rallypoint::ErrorCode::invalid_argument,
-      "there is no operator '" + std::string(name) + "'; use sum, mean, max, min, bit_and, bit_or or bit_xor");
+CallOptions options_of(Label label, Timeout timeout) {
+  CallOptions options{.label = label};
+  if (timeout) options.timeout = rallypoint::Seconds(*timeout);
+  return options;
 }
 
-CallOptions options_of(Label label, Timeout timeout, const std::optional<rallypoint::Cuda>& cuda = {}) {
-  CallOptions options{.label = label, .cuda = cuda};
-  if (timeout) options.timeout = rallypoint::Seconds(*timeout);
+CallOptions options_of(Label label, Timeout timeout, const View& view) {
+  CallOptions options = options_of(label, timeout);
+  options.cuda = view.cuda();
+  options.layout = view.layout();
   return options;
 }
 
@@ -54,46 +68,54 @@ rallypoint::Buffer numbers_of(const View& view, Op op) {
 
 nb::bytes to_python(const Bytes& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
-// For a callback without which the library's call cannot go on.
-void call_python(const std::function<void()>& body) {
-  if (!ReleasedGil::call_back(body)) throw std::runtime_error("a Python callback raised an exception");
-}
-
-void join(Communicator* place, std::string_view json) {
+void join(Communicator* place, std::string_view json, unsigned long main_thread) {
   auto settings = rallypoint::WorkerSettings::from_json(json);
-  settings.interrupted = signal_handler_raised;
-  std::optional<Communicator> joined;
-  without_gil([&] { joined = Communicator::join(settings); });
-  if (joined) new (place) Communicator(std::move(*joined));
-}
-
-// The two `try_` functions are the short way for the common array. They do nothing with any other, and say so.
-bool try_allreduce(Communicator& self, nb::handle array, std::string_view op_name, Label label, Timeout timeout) {
-  const Op op = op_named(op_name);
-  const View view(array);
-  const auto numbers = view.numbers_for(op);
-  if (!view.is_dense() || !view.is_writable() || !numbers) return false;
-  const rallypoint::Buffer buffer = *numbers;
-  without_gil([&] { self.allreduce(buffer.data, buffer.count, buffer.type, op, options_of(label, timeout)); });
-  return true;
-}
-
-void broadcast(Communicator& self, const View& view, int root, Label label, Timeout timeout) {
-  without_gil([&] { self.broadcast(view.data(), view.size(), root, options_of(label, timeout, view.cuda())); });
-}
-
-bool try_broadcast(Communicator& self, nb::handle array, int root, Label label, Timeout timeout) {
-  const View view(array);
-  if (!view.is_dense() || !view.is_writable()) return false;
-  broadcast(self, view, root, label, timeout);
-  return true;
+  const auto member = std::make_shared<Communicator*>();
+  settings.interrupted = [main_thread, member] {
+    // Handlers run on no other thread, and a wait for the GIL would keep this one from its peers.
+    if (PyThread_get_thread_ident() != main_thread) return false;
+    const std::optional<std::string> raised = LibraryCall::handle_signals();
+    if (raised && *member != nullptr) (*member)->abort(*raised);
+    return raised.has_value();
+  };
+  std::optional<rallypoint::Communicator> joined;
+  without_gil([&] { joined = rallypoint::Communicator::join(settings); });
+  if (joined) *member = new (place) Communicator(std::move(*joined));
 }
 
 void allreduce(Communicator& self, const View& view, std::string_view op_name, Label label, Timeout timeout) {
   const Op op = op_named(op_name);
   const auto numbers = numbers_of(view, op);
-  const auto options = options_of(label, timeout, view.cuda());
+  const auto options = options_of(label, timeout, view);
   without_gil([&] { self.allreduce(numbers.data, numbers.count, numbers.type, op, options); });
+}
+
+void broadcast(Communicator& self, const View& view, int root, Label label, Timeout timeout) {
+  without_gil([&] { self.broadcast(view.data(), view.size(), root, options_of(label, timeout, view)); });
+}
+
+// The two `try_` functions are the short way for the common array. They do nothing with any other, and say so.
+// `on_write` is None, or is called with an array before it is written.
+bool try_allreduce(Communicator& self, nb::handle array, const OnWrite& on_write, std::string_view op_name, Label label,
+                   Timeout timeout) {
+  const Op op = op_named(op_name);
+  const View view(array);
+  const auto numbers = view.numbers_for(op);
+  if (!view.is_dense() || !view.is_writable() || !numbers) return false;
+  if (on_write) (*on_write)(array);
+  CallOptions options = options_of(label, timeout);
+  options.layout = numbers->layout;
+  without_gil([&, buffer = *numbers] { self.allreduce(buffer.data, buffer.count, buffer.type, op, options); });
+  return true;
+}
+
+bool try_broadcast(Communicator& self, nb::handle array, const OnWrite& on_write, int root, Label label,
+                   Timeout timeout) {
+  const View view(array);
+  if (!view.is_dense() || !view.is_writable()) return false;
+  if (on_write && root != self.rank()) (*on_write)(array);
+  broadcast(self, view, root, label, timeout);
+  return true;
 }
 
 void allreduce_list(Communicator& self, const nb::list& views, std::string_view op_name, Label label, Timeout timeout) {
@@ -112,23 +134,33 @@ void allreduce_list(Communicator& self, const nb::list& views, std::string_view 
 void allgather(Communicator& self, const View& mine, const View& all, Label label, Timeout timeout) {
   require_same_place(mine, all);
   require(all.size() == mine.size() * self.world_size(), "the result's array has the wrong size");
-  without_gil([&] { self.allgather(mine.data(), mine.size(), all.data(), options_of(label, timeout, mine.cuda())); });
+  without_gil([&] { self.allgather(mine.data(), mine.size(), all.data(), options_of(label, timeout, mine)); });
 }
 
-std::vector<std::size_t> allgatherv(Communicator& self, const View& mine, const nb::callable& allocate, Label label,
-                                    Timeout timeout) {
+// An empty part states nothing. With `asks`, `allocate` is told the others' type and row shape.
+std::vector<std::size_t> allgatherv(Communicator& self, const View& mine, std::size_t row_size, bool asks,
+                                    const nb::callable& allocate, Label label, Timeout timeout) {
+  LibraryCall call;
   nb::object room;
-  const auto make_room = [&](std::size_t total) {
+  const auto make_room_for = [&](std::size_t total, const rallypoint::Layout& layout) {
     void* data = nullptr;
-    call_python([&] {
-      room = allocate(total);
-      data = nb::cast<const View&>(room).data();
+    call.call_back([&] {
+      room = allocate(total, to_text(layout.type), to_text(layout.shape));
+      const auto& view = nb::cast<const View&>(room);
+      require(view.is_dense() && view.size() >= total, "the result's array has the wrong size");
+      data = view.data();
     });
     return data;
   };
+  const auto make_room = [&](std::size_t total) { return make_room_for(total, {}); };
+  CallOptions options = options_of(label, timeout, mine);
+  if (asks) options.layout = {};
+  options.layout.row_size = row_size;
   std::vector<std::size_t> sizes;
-  const auto options = options_of(label, timeout, mine.cuda());
-  without_gil([&] { sizes = self.allgatherv(mine.data(), mine.size(), make_room, options); });
+  call.without_gil([&] {
+    sizes = asks ? self.allgatherv(mine.data(), mine.size(), make_room_for, options)
+                 : self.allgatherv(mine.data(), mine.size(), make_room, options);
+  });
   return sizes;
 }
 
@@ -137,11 +169,11 @@ void reduce_scatter(Communicator& self, const View& input, const View& output, s
   const Op op = op_named(op_name);
   const auto from = numbers_of(input, op);
   const auto to = numbers_of(output, op);
-  const auto options = options_of(label, timeout, input.cuda());
+  const auto options = options_of(label, timeout, input);
   const auto world_size = static_cast<std::size_t>(self.world_size());
   require_same_place(input, output);
-  require(from.type == to.type && from.count * output.count() == to.count * input.count(),
-          "the input and the output of reduce_scatter must have the same type");
+  const bool names_agree = from.layout.type == to.layout.type || from.layout.type.empty() || to.layout.type.empty();
+  require(from.type == to.type && names_agree, "the input and the output of reduce_scatter must have the same type");
   if (!counts) {
     require(from.count == to.count * world_size, "the input of reduce_scatter must be world_size times its output");
     without_gil([&] { self.reduce_scatter(from.data, to.data, to.count, to.type, op, options); });
@@ -168,12 +200,13 @@ nb::bytes allreducev(Communicator& self, const nb::bytes& mine, const nb::callab
     const auto* first = static_cast<const std::byte*>(source.data());
     target.assign(first, first + source.size());
   };
+  LibraryCall call;
   const auto merge_in_python = [&](Bytes& value, const Bytes& next) {
-    call_python([&] { assign(value, nb::bytes(merge(to_python(value), to_python(next)))); });
+    call.call_back([&] { assign(value, nb::bytes(merge(to_python(value), to_python(next)))); });
   };
   Bytes value;
   assign(value, mine);
-  without_gil([&] { self.allreducev(value, merge_in_python, options_of(label, timeout)); });
+  call.without_gil([&] { self.allreducev(value, merge_in_python, options_of(label, timeout)); });
   return to_python(value);
 }
 
@@ -201,24 +234,16 @@ nb::tuple stats_of(const Communicator& self) {
                         stats.device_calls_enqueued, stats.device_calls_completed);
 }
 
-template <void (Communicator::*collective)(const CallOptions&)>
+template <void (rallypoint::Communicator::*collective)(const CallOptions&)>
 void without_data(Communicator& self, Label label, Timeout timeout) {
   without_gil([&] { (self.*collective)(options_of(label, timeout)); });
 }
 
-void bind_view(nb::module_& module) {
-  nb::class_<View>(module, "View")
-      .def(nb::init<nb::handle>(), nb::arg().none())
-      .def(nb::init<nb::handle, std::uintptr_t>())
-      .def_prop_ro("is_dense", &View::is_dense)
-      .def_prop_ro("is_writable", &View::is_writable)
-      .def_prop_ro("is_on_device", [](const View& self) { return self.cuda().has_value(); })
-      .def_prop_ro("address", [](const View& self) { return std::bit_cast<std::uintptr_t>(self.data()); })
-      .def_prop_ro("count", &View::count)
-      .def_prop_ro("size", &View::size)
-      .def("can_reduce",
-           [](const View& self, std::string_view op) { return self.numbers_for(op_named(op)).has_value(); })
-      .def("treat_as_bfloat16", &View::treat_as_bfloat16);
+void leave(Communicator& self) {
+  without_gil([&] {
+    const LogQueue::Unbounded unbounded;
+    self.leave();
+  });
 }
 
 }  // namespace
@@ -253,10 +278,11 @@ void bind_communicator(nb::module_& module) {
       .def("restore", restore)
       .def("checkpoint", [](Communicator& self,
                             const View& state) { without_gil([&] { self.checkpoint(state.data(), state.size()); }); })
+      .def("can_rejoin", &Communicator::can_rejoin)
       .def("rejoin", [](Communicator& self) { without_gil([&] { self.rejoin(); }); })
       .def("print", [](Communicator& self, std::string_view text) { without_gil([&] { self.print(text); }); })
       .def("abort", [](Communicator& self, std::string_view text) { without_gil([&] { self.abort(text); }); })
-      .def("leave", [](Communicator& self) { without_gil([&] { self.leave(); }); });
+      .def("leave", leave);
   module.def("require_solo", [] { static_cast<void>(rallypoint::current()); });
 }
 

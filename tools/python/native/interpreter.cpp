@@ -2,15 +2,17 @@
 
 #include <cxxabi.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <unistd.h>
 
 #include <rallypoint/error.hpp>
+#include <stdexcept>
 #include <utility>
 
 namespace binding {
 namespace {
 
-thread_local ReleasedGil* innermost_release = nullptr;
+thread_local LibraryCall* innermost_call = nullptr;
 
 // Once the interpreter is shutting down, it ends a daemon thread that asks for the lock by unwinding its stack, which
 // would abort the process at the first destructor. Such a thread waits for the exit here instead.
@@ -20,8 +22,22 @@ thread_local ReleasedGil* innermost_release = nullptr;
 
 nb::object text_or_none(const std::string& text) { return text.empty() ? nb::none() : nb::object(to_text(text)); }
 
+nb::module_ error_module() { return nb::module_::import_("rallypoint._error"); }
+
+std::string text_of(const std::exception_ptr& raised) noexcept {
+  try {
+    try {
+      std::rethrow_exception(raised);
+    } catch (const nb::python_error& error) {
+      return nb::cast<std::string>(error_module().attr("describe")(error.value()));
+    }
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
 void raise_in_python(const rallypoint::Error& error) {
-  const nb::object type = nb::module_::import_("rallypoint._error").attr("Error");
+  const nb::object type = error_module().attr("Error");
   const nb::object value =
       type(to_text(to_string(error.code())), to_text(error.what()), nb::arg("rank") = error.rank(),
            nb::arg("task_id") = text_or_none(error.task_id()), nb::arg("host") = text_or_none(error.host()),
@@ -31,39 +47,63 @@ void raise_in_python(const rallypoint::Error& error) {
 
 }  // namespace
 
-ReleasedGil::ReleasedGil() noexcept : outer_(std::exchange(innermost_release, this)), thread_(PyEval_SaveThread()) {}
-
 ReleasedGil::~ReleasedGil() {
   try {
     PyEval_RestoreThread(thread_);
   } catch (const abi::__forced_unwind&) {
     wait_for_exit();
   }
-  innermost_release = outer_;
 }
 
-bool ReleasedGil::call_back(const std::function<void()>& body) noexcept {
-  ReleasedGil* const self = innermost_release;
-  if (self == nullptr) return true;  // A destructor is calling, and has nobody to raise to.
-  if (self->raised_) return false;
+LibraryCall::LibraryCall() noexcept : outer_(std::exchange(innermost_call, this)) {}
+
+LibraryCall::~LibraryCall() { innermost_call = outer_; }
+
+void LibraryCall::call_back(const std::function<void()>& body) {
+  if (!try_call_back(body)) throw std::runtime_error(raised_text_);
+}
+
+std::optional<std::string> LibraryCall::handle_signals() {
+  LibraryCall* const call = innermost_call;
+  if (call == nullptr) return {};  // A destructor has nobody to raise to, so the signal stays pending.
+  const auto run_handlers = [] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  if (call->try_call_back(run_handlers)) return {};
+  return call->raised_text_;
+}
+
+bool LibraryCall::try_call_back(const std::function<void()>& body) {
+  if (raised_) return false;
+  LibraryCall* const innermost = std::exchange(innermost_call, nullptr);
+  PyGILState_STATE state{};
   try {
-    PyEval_RestoreThread(self->thread_);
-    innermost_release = nullptr;
+    state = PyGILState_Ensure();
     body();
   } catch (const abi::__forced_unwind&) {
     wait_for_exit();
   } catch (...) {
-    self->raised_ = std::current_exception();
+    raised_ = std::current_exception();
   }
-  innermost_release = self;
-  PyEval_SaveThread();
-  return !self->raised_;
+  if (raised_) raised_text_ = text_of(raised_);
+  PyGILState_Release(state);
+  innermost_call = innermost;
+  return !raised_;
 }
 
-bool signal_handler_raised() noexcept {
-  return !ReleasedGil::call_back([] {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
+std::optional<std::string> unwinding_failure() noexcept {
+  if (PyErr_Occurred() == nullptr) return {};
+  nb::python_error unwinding;
+  bool fails = true;
+  try {
+    fails = !unwinding.matches(PyExc_StopIteration) && !unwinding.matches(PyExc_GeneratorExit) &&
+            !nb::cast<bool>(error_module().attr("is_clean_exit")(unwinding.value()));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what cannot be shown to be clean is a failure.
+  }
+  std::optional<std::string> text;
+  if (fails) text = text_of(std::make_exception_ptr(unwinding));
+  unwinding.restore();
+  return text;
 }
 
 void translate_errors() {

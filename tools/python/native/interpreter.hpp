@@ -4,6 +4,8 @@
 
 #include <exception>
 #include <functional>
+#include <optional>
+#include <string>
 #include <string_view>
 
 /// The meeting of the library's calls with Python's lock, signals and exceptions.
@@ -14,39 +16,58 @@ namespace nb = nanobind;
 /// Lets other Python threads run while it exists.
 class ReleasedGil {
  public:
-  ReleasedGil() noexcept;
+  ReleasedGil() noexcept : thread_(PyEval_SaveThread()) {}
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
   ~ReleasedGil();
 
-  /// Runs Python code from inside `without_gil`. If that raises, the result is false, and the exception replaces
-  /// whatever the library's call then ends with.
-  static bool call_back(const std::function<void()>& body) noexcept;
+ private:
+  PyThreadState* thread_;
+};
 
+/// One call into the library, which may call back into Python. What a callback raises replaces the call's own outcome.
+class LibraryCall {
+ public:
+  LibraryCall() noexcept;
+  LibraryCall(const LibraryCall&) = delete;
+  LibraryCall& operator=(const LibraryCall&) = delete;
+  ~LibraryCall();
+
+  template <class Body>
+  void without_gil(const Body& body) {
+    try {
+      const ReleasedGil released;
+      body();
+    } catch (...) {
+      rethrow_raised();
+      throw;
+    }
+    rethrow_raised();
+  }
+
+  /// Runs Python code from inside `without_gil`, on any thread. If it raises, this throws the exception's text.
+  void call_back(const std::function<void()>& body);
+  /// Runs pending signal handlers for this thread's call, and gives the text of what one raised.
+  static std::optional<std::string> handle_signals();
+
+ private:
+  bool try_call_back(const std::function<void()>& body);
   void rethrow_raised() const {
     if (raised_) std::rethrow_exception(raised_);
   }
 
- private:
-  ReleasedGil* outer_;
-  PyThreadState* thread_;
+  LibraryCall* outer_;
   std::exception_ptr raised_;
+  std::string raised_text_;
 };
 
-template <class Call>
-void without_gil(const Call& call) {
-  ReleasedGil released;  // NOLINT(misc-const-correctness): callbacks write to it.
-  try {
-    call();
-  } catch (...) {
-    released.rethrow_raised();
-    throw;
-  }
-  released.rethrow_raised();
+template <class Body>
+void without_gil(const Body& body) {
+  LibraryCall().without_gil(body);
 }
 
-/// For `WorkerSettings::interrupted`: runs pending signal handlers, and says whether one raised.
-bool signal_handler_raised() noexcept;
+/// The text of the exception that is unwinding this thread's Python stack, if one is and it means a failure.
+std::optional<std::string> unwinding_failure() noexcept;
 
 /// Makes a `rallypoint::Error` arrive in Python as `rallypoint.Error`.
 void translate_errors();

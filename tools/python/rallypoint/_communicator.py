@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import array
 import dataclasses
 import itertools
-import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
-from rallypoint import _core, _logs
-from rallypoint._arrays import Operand, box, framework_of, is_number
-from rallypoint._error import Error, describe, encodable, invalid
-from rallypoint._pickles import from_pickle, to_pickle
+from rallypoint import _core, _endings, _logs, _numbers, _objects
+from rallypoint._arrays import PLAIN_CLASSES
+from rallypoint._error import Error, describe, encodable, invalid, is_clean_exit
+from rallypoint._operands import ArraysInFlight, Operand
+from rallypoint._rows import Rows
 
 T = TypeVar("T")
 Op = Literal["sum", "mean", "max", "min", "bit_and", "bit_or", "bit_xor"]
@@ -44,6 +44,7 @@ class Communicator:
 
     def __init__(self, native: _core.Communicator) -> None:
         self._native = native
+        self._in_flight = ArraysInFlight()
 
     @property
     def rank(self) -> int:
@@ -92,18 +93,34 @@ class Communicator:
 
     def allreduce(self, data: T, /, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:
         """Reduces an array, or a list of arrays as one call, in place, and returns it. A number gives a new one."""
-        if data is not None and self._native.try_allreduce(data, op, label, timeout):
+        kind = type(data)
+        if kind in PLAIN_CLASSES and self._native.try_allreduce(data, PLAIN_CLASSES[kind], op, label, timeout):
             return data
-        if is_number(data):
-            result = self.allreduce(box(data, op), op, label=label, timeout=timeout)[0]
-            return cast(T, bool(result) if isinstance(data, bool) and op not in ("sum", "mean") else result)
+        if _numbers.is_number(data):
+            return cast(T, self._allreduce_number(data, op, label, timeout))
         if isinstance(data, list | tuple):
             self._allreduce_list(data, op, label, timeout)
             return cast(T, data)
         operand = Operand(data, written=True, op=op)
-        self._native.allreduce(operand.view, op, label, timeout)
+        try:
+            self._native.allreduce(operand.view, op, label, timeout)
+        finally:
+            self._hold(operand.view, operand)
         operand.commit()
         return data
+
+    def _hold(self, view: _core.View, *arrays: object) -> None:
+        if view.is_on_device:
+            self._in_flight.hold(arrays, *self._native.stats()[-2:])
+
+    def _release_arrays(self) -> None:
+        self._in_flight.release(*self._native.stats()[-2:])
+
+    def _allreduce_number(self, number: Any, op: Op, label: str, timeout: float | None) -> Any:
+        def reduce(values: Any, how: Op, name: str = label) -> Any:
+            return self.allreduce(values, how, label=name, timeout=timeout)
+
+        return _numbers.allreduce(number, op, self._native.world_size, reduce)
 
     def _allreduce_list(self, arrays: Sequence[object], op: Op, label: str, timeout: float | None) -> None:
         operands = [Operand(item, written=True, op=op) for item in arrays]
@@ -112,19 +129,27 @@ class Communicator:
         overlap = any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans))
         if overlap or len(set(map(id, arrays))) < len(arrays):
             raise invalid("two arrays in the list share memory, which would be reduced twice; list each only once")
-        self._native.allreduce_list(views, op, label, timeout)
+        try:
+            self._native.allreduce_list(views, op, label, timeout)
+        finally:
+            if views:
+                self._hold(views[0], operands)
         for operand in operands:
             operand.commit()
 
     def broadcast(self, data: T, /, root: int = 0, *, label: str = "", timeout: float | None = None) -> T:
         """Overwrites an array with `root`'s, and returns it. For a number, returns `root`'s."""
-        if data is not None and self._native.try_broadcast(data, root, label, timeout):
+        kind = type(data)
+        if kind in PLAIN_CLASSES and self._native.try_broadcast(data, PLAIN_CLASSES[kind], root, label, timeout):
             return data
-        if is_number(data):
+        if _numbers.is_number(data):
             return cast(T, self.broadcast_object(self._portable(data), root, label=label, timeout=timeout))
         receives = root != self.rank
         operand = Operand(data, written=receives)
-        self._native.broadcast(operand.view, root, label, timeout)
+        try:
+            self._native.broadcast(operand.view, root, label, timeout)
+        finally:
+            self._hold(operand.view, operand)
         if receives:
             operand.commit()
         return data
@@ -134,11 +159,17 @@ class Communicator:
 
         For a number, a list of the ranks' numbers.
         """
-        if is_number(data):
+        if _numbers.is_number(data):
             return self.allgather_object(self._portable(data), label=label, timeout=timeout)
-        mine, framework = Operand(data), framework_of(data)
-        result = framework.empty(data, (self.world_size, *framework.shape(data)))
-        self._native.allgather(mine.view, Operand(result, written=True).view, label, timeout)
+        mine = Operand(data)
+        shape = mine.framework.shape(data)
+        if mine.view.type:
+            mine.view.shape = str(shape)
+        result = mine.framework.empty(data, (self.world_size, *shape))
+        try:
+            self._native.allgather(mine.view, mine.framework.view(result), label, timeout)
+        finally:
+            self._hold(mine.view, mine, result)
         return result
 
     def _portable(self, number: Any) -> Any:
@@ -146,25 +177,16 @@ class Communicator:
         return number.item() if self.is_federated and hasattr(number, "item") else number
 
     def allgatherv(self, data: T, /, *, label: str = "", timeout: float | None = None) -> tuple[T, list[int]]:
-        """Joins arrays that differ in length along their first axis. Returns the whole, and each rank's length."""
-        mine, framework = Operand(data), framework_of(data)
-        row_shape = framework.shape(data)[1:]
-        row_size = math.prod(row_shape) * framework.item_size(data)
-        if row_size == 0:
-            raise invalid("allgatherv cannot count rows that hold nothing; only the first axis may have length 0")
-        results = []
+        """Joins arrays that differ in length along their first axis. Returns the whole, and each rank's length.
 
-        def allocate(total: int) -> _core.View:
-            results.append(framework.empty(data, (-(-total // row_size), *row_shape)))
-            return Operand(results[0], written=True).view
-
-        sizes = self._native.allgatherv(mine.view, allocate, label, timeout)
-        for rank, size in enumerate(sizes):
-            if size % row_size:
-                cause = f"rank {rank} gave allgatherv {size} bytes, which is no whole number of rank {self.rank}'s rows"
-                remedy = "give arrays of one type that differ only in their first axis"
-                raise Error("mismatch", f"{cause}; {remedy}", rank=rank, other_rank=self.rank)
-        return results[0] if results else framework.empty(data, (0, *row_shape)), [size // row_size for size in sizes]
+        An empty part may have any type and shape; its rank's result takes the others'.
+        """
+        rows = Rows(data)
+        try:
+            lengths = rows.gather(self._native, label, timeout)
+        finally:
+            self._hold(rows.view, rows)
+        return rows.whole, lengths
 
     def reduce_scatter(
         self,
@@ -184,7 +206,10 @@ class Communicator:
         if counts is not None and min(counts, default=0) < 0:
             raise invalid("the counts of reduce_scatter cannot be negative")
         source, result = Operand(data, op=op), Operand(output, written=True, op=op)
-        self._native.reduce_scatter(source.view, result.view, op, counts, label, timeout)
+        try:
+            self._native.reduce_scatter(source.view, result.view, op, counts, label, timeout)
+        finally:
+            self._hold(source.view, source, result)
         result.commit()
         return output
 
@@ -201,22 +226,17 @@ class Communicator:
     def broadcast_object(
         self, value: T | None = None, /, root: int = 0, *, label: str = "", timeout: float | None = None
     ) -> T:
-        """Returns `root`'s value on every rank. It travels as a pickle; in federated mode, of plain data only."""
-        sends = root == self.rank
-        pickled = to_pickle(value) if sends else b""
-        size = self.broadcast(array.array("Q", [len(pickled)]), root, label=label, timeout=timeout)[0]
-        received = self.broadcast(pickled if sends else bytearray(size), root, label=label, timeout=timeout)
-        return cast(T, value if sends and not self.is_federated else from_pickle(received, self.is_federated))
+        """A copy of `root`'s value, on every rank. It travels as a pickle; in federated mode, only plain data does."""
+        return cast(T, _objects.broadcast(self._native, value, root, label, timeout))
 
     def allgather_object(self, value: T, /, *, label: str = "", timeout: float | None = None) -> list[T]:
-        """Every rank's value, in rank order. They travel as pickles; in federated mode, of plain data only."""
-        pickled, sizes = self.allgatherv(to_pickle(value), label=label, timeout=timeout)
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return [from_pickle(memoryview(pickled)[start:end], self.is_federated) for start, end in bounds]
+        """Every rank's value, in rank order. They travel as pickles; in federated mode, only plain data does."""
+        return _objects.allgather(self._native, value, label, timeout)
 
     def synchronize(self, *, label: str = "", timeout: float | None = None) -> None:
         """Checks that all ranks enqueued the same device calls, and waits for them."""
         self._native.synchronize(label, timeout)
+        self._release_arrays()
 
     def nccl_communicator(self, device: int, *, label: str = "", timeout: float | None = None) -> int:
         """The address of the live `ncclComm_t` for `device`. A collective call; the handle stays Rallypoint's."""
@@ -226,9 +246,14 @@ class Communicator:
         """A fresh `ncclUniqueId`, the same on all ranks. A collective call."""
         return self._native.nccl_unique_id(label, timeout)
 
+    def can_rejoin(self) -> bool:
+        """Whether this group has failed in a way that `rejoin` may follow."""
+        return self._native.can_rejoin()
+
     def rejoin(self) -> None:
         """After "peer_lost", waits for the next generation. The rank and the world size may change."""
         self._native.rejoin()
+        self._release_arrays()
 
     def checkpoint(self, state: Any, /) -> None:
         """Keeps a copy of `state`, bytes or an array on the host, which must be the same on all ranks."""
@@ -242,8 +267,9 @@ class Communicator:
         return self._native.restore(label, timeout)
 
     def finish(self, *, label: str = "", timeout: float | None = None) -> None:
-        """Commits the job: once this has returned on any rank, the job has succeeded."""
+        """Commits the work: once this has returned on any rank, nothing is done again. The job can still fail."""
         self._native.finish(label, timeout)
+        self._release_arrays()
 
     def recover(self, body: Callable[[bytes | None], T]) -> T:
         """Runs `body(restore())`, finishes, and returns its result. On "peer_lost", rejoins and does so again.
@@ -251,24 +277,20 @@ class Communicator:
         Any other exception aborts the job with its text, and is raised on.
         """
         while True:
+            has_begun = False
             try:
-                result = body(self.restore())
+                state = self.restore()
+                has_begun = True
+                result = body(state)
                 self.finish()
                 return result
-            except Exception as exception:
-                if not (isinstance(exception, Error) and exception.code == "peer_lost" and self._try_to_rejoin()):
-                    self.abort(describe(exception))
+            except BaseException as exception:
+                # The body may use other groups too, and their losses are not ours to recover from.
+                if not (isinstance(exception, Error) and exception.code == "peer_lost" and self.can_rejoin()):
+                    if has_begun and not is_clean_exit(exception):
+                        self.abort(describe(exception))
                     raise
-
-    def _try_to_rejoin(self) -> bool:
-        """False if this group is whole: the body may use others too, and their losses are not ours to recover from."""
-        try:
             self.rejoin()
-        except Error as error:
-            if error.code == "invalid_argument":
-                return False
-            raise
-        return True
 
     def print(self, text: object) -> None:
         """Shows a line at the tracker, or in the log without one."""
@@ -283,6 +305,8 @@ class Communicator:
         """Ends this rank's part without waiting for the others. Leaving twice does nothing."""
         try:
             self._native.leave()
+            self._in_flight = ArraysInFlight()
+            _endings.note_end(self)
         finally:
             _logs.flush()
 
@@ -290,10 +314,14 @@ class Communicator:
         return self
 
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
-        if exception is None or (isinstance(exception, SystemExit) and exception.code in (None, 0)):
+        if exception is None or is_clean_exit(exception):
             self.leave()
         else:
             self.abort(describe(exception))
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # This module's names may be gone by then.
+            _endings.note_drop(self)
 
     def __reduce__(self) -> str:
         raise TypeError("a communicator belongs to the process that joined, and cannot be pickled")

@@ -1,5 +1,6 @@
 """The package's one exception type."""
 
+import builtins
 import traceback
 
 
@@ -46,5 +47,15 @@ def encodable(text: str) -> str:
 
 
 def describe(exception: BaseException) -> str:
-    """The last line of its traceback, such as "ValueError: no rows"."""
-    return encodable("".join(traceback.format_exception_only(exception)).strip())
+    """The last line of its traceback, such as "ValueError: no rows". A group's members follow it."""
+    text = encodable("".join(traceback.format_exception_only(exception)).strip())
+    if isinstance(exception, getattr(builtins, "BaseExceptionGroup", ())):
+        text += ": " + "; ".join(map(describe, exception.exceptions))  # type: ignore[attr-defined]
+    return text
+
+
+def is_clean_exit(exception: BaseException) -> bool:
+    """Whether it ends a program with status 0."""
+    if not isinstance(exception, SystemExit):
+        return False
+    return exception.code is None or (isinstance(exception.code, int) and exception.code == 0)

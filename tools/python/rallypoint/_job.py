@@ -11,8 +11,8 @@ from rallypoint._joining import join
 from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
 
-_FOR_TRACKER = ("host", "port", "advertise", "token", "token_file", "no_token", "heartbeat_timeout")
-_FOR_RECOVERY = ("max_restarts", "min_workers", "rejoin_timeout")
+_FOR_TRACKER = ("host", "port", "advertise", "token", "token_file", "no_token", "heartbeat_timeout", "job_name")
+_FOR_RECOVERY = ("max_restarts", "min_workers", "rejoin_timeout", "state_file")
 _FOR_BOTH = ("join_timeout", "log_level")
 _OURS_TO_SET = ("tracker", "task_id", "attempt", "max_attempts", "backend", "sort_by", "protocol", "resume")
 
@@ -50,12 +50,17 @@ def count_workers(workers: int | None, per_rank: Sized | None) -> int | None:
     return len(per_rank)
 
 
-def split_settings(settings: Mapping[str, object]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tracker's settings, and the workers'."""
+def split_settings(settings: Mapping[str, object], shards: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tracker's settings, and the workers'. `shards` is the number of values in `per_rank`."""
     given = {name.lower(): value for name, value in settings.items() if value is not None}
     for name in _OURS_TO_SET:
         if name in given:
             raise invalid(f"run chooses the setting {name} itself; to set it, use Tracker and join")
+    if shards and given.get("min_workers", shards) != shards:
+        raise invalid(
+            "per_rank cannot go with min_workers, since a group that shrinks would lose a rank's value; use "
+            "max_restarts, or give all the data in args and let each rank pick its part by rank and world_size"
+        )
     only_tracker = _FOR_TRACKER + _FOR_RECOVERY
     for_tracker = {name: value for name, value in given.items() if name in only_tracker + _FOR_BOTH}
     return for_tracker, {"backend": "tracker"} | {name: given[name] for name in given if name not in only_tracker}

@@ -1,16 +1,10 @@
-"""Ways to get a communicator, and the end of those that are still open when the interpreter exits."""
+"""Ways to get a communicator."""
 
-import atexit
-import os
-import sys
 import threading
-import weakref
 
-from rallypoint import _core, _logs, _settings
+from rallypoint import _core, _endings, _logs, _settings
 from rallypoint._communicator import Communicator
-from rallypoint._error import Error, describe, invalid
-
-_open: weakref.WeakSet[Communicator] = weakref.WeakSet()
+from rallypoint._error import invalid
 
 
 class _ThisThread(threading.local):
@@ -28,10 +22,10 @@ def join(**settings: object) -> Communicator:
     """
     _logs.start()
     try:
-        comm = Communicator(_core.Communicator(_settings.to_json(settings)))
+        comm = Communicator(_core.Communicator(_settings.to_json(settings), threading.main_thread().ident or 0))
     finally:
         _logs.flush()
-    _open.add(comm)
+    _endings.note_join(comm)
     return comm
 
 
@@ -57,19 +51,3 @@ def finalize() -> None:
     comm, _this_thread.joined = _this_thread.joined, None
     if comm is not None:
         comm.leave()
-
-
-def _end_all() -> None:
-    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    for comm in list(_open):
-        if uncaught is not None:
-            comm.abort(describe(uncaught))
-            continue
-        try:
-            comm.leave()
-        except Error as error:
-            comm.abort(f"the interpreter exited before this rank could leave: {error}")
-
-
-os.register_at_fork(after_in_child=_open.clear)
-atexit.register(_end_all)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import pickle
+import secrets
 import signal
 import subprocess
 import sys
@@ -44,26 +45,29 @@ def run(
     count = count_workers(workers, per_rank)
     if count is None:
         raise invalid("say how many processes to start, with workers or per_rank")
-    for_tracker, for_workers = split_settings(settings)
+    for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else count)
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Tracker(count, **{"host": "127.0.0.1", **for_tracker}))
         allowed = range(int(for_tracker.get("max_restarts") or 0))
         restarts = itertools.takewhile(lambda _: not tracker.status()["committed"], allowed)
         work = to_pickle((fn, tuple(args)))
+        shared = _environment(count)
         processes = []
         for index in range(count):
             own = to_pickle(() if per_rank is None else (list(per_rank)[index],))
             order = stack.enter_context(tempfile.TemporaryFile())
             pickle.dump((work, own, {**for_workers, **tracker.worker_args(), "task_id": str(index)}), order)
             order.flush()
-            processes.append(_Process(order, _environment(index, count), restarts))
+            processes.append(_Process(order, shared | {"RALLYPOINT_LOCAL_RANK": str(index)}, restarts))
             stack.callback(processes[-1].end)
         return supervise(tracker, processes)
 
 
-def _environment(index: int, count: int) -> dict[str, str]:
+def _environment(count: int) -> dict[str, str]:
     threads = max(1, len(os.sched_getaffinity(0)) // count)
-    return {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1", **os.environ, "RALLYPOINT_LOCAL_RANK": str(index)}
+    # With one seed, equal sets have the same order on all ranks, and so the same pickle.
+    seed = secrets.randbits(32)
+    return {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": str(seed), **os.environ}
 
 
 class _Process:

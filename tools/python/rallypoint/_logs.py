@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import threading
+import traceback
 
 from rallypoint import _core
 
@@ -11,7 +12,6 @@ _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _logger = logging.getLogger("rallypoint")
 _queue: _core.LogQueue | None = None
 _lock = threading.RLock()
-_has_stopped = False
 
 
 def wanted_level() -> str:
@@ -33,14 +33,19 @@ def start() -> None:
 def flush() -> None:
     """Returns once everything logged so far has reached the logger."""
     with _lock:
-        for level, text in _queue.take() if _queue else ():
-            # The library has filtered by `log_level`, which may ask for more than the logger's own level does.
-            if _logger.level == logging.NOTSET or _logger.isEnabledFor(_LEVELS[level]):
-                _emit(_LEVELS[level], text)
+        # One at a time, so that Ctrl-C loses none, and no more than there are now, so that a flood keeps nobody here.
+        for _ in range(_queue.size() if _queue else 0):
+            if _queue is None or (message := _queue.take()) is None:
+                return
+            try:
+                _emit(_LEVELS[message[0]], message[1])
+            except Exception:  # If a filter's fault ended the forwarding thread, the library would wait for ever.
+                traceback.print_exc()
 
 
 def _emit(level: int, text: str) -> None:
-    if _has_stopped or _logger.manager.disable >= level:
+    # The library has filtered by `log_level`, which may ask for more than the level that the logger inherits.
+    if _logger.manager.disable >= level or _logger.level > level:
         return
     record = _logger.makeRecord(_logger.name, level, "", 0, text, (), None)
     if _logger.hasHandlers():
@@ -62,10 +67,9 @@ def _forget_parent() -> None:
 
 def _stop() -> None:
     """A daemon thread that is caught writing to stderr at shutdown makes the interpreter abort."""
-    global _has_stopped  # noqa: PLW0603
-    with _lock:
-        flush()
-        _has_stopped = True
+    if _queue is not None:
+        _queue.close()
+    flush()
 
 
 os.register_at_fork(after_in_child=_forget_parent)

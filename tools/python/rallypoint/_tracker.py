@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from rallypoint import _core, _logs, _settings
-from rallypoint._error import describe, encodable, invalid
+from rallypoint._error import Error, describe, encodable, invalid
 
 # Signal handlers run between two waits.
 _WAIT_STEP = 0.05
@@ -59,10 +59,12 @@ class Tracker:
         try:
             while not self._native.wait(max(0.0, min(_WAIT_STEP, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
-                    return False
-            return True
-        finally:
+                    return False  # A launcher that polls must not wait for whoever reads the log.
+        except Error:
             _logs.flush()
+            raise
+        _logs.flush()
+        return True
 
     def report_exit(self, task_id: str | int, how: str) -> None:
         """For launchers: this task's process has ended for good, as `how` says ("exited with status 3").

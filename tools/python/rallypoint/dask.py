@@ -45,7 +45,7 @@ def run(
             f"{count} ranks must run at once, but the Dask cluster has only {sum(threads.values())} threads; "
             "add workers or ask for fewer ranks"
         )
-    for_tracker, for_workers = split_settings(settings)
+    for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else count)
     own = [()] * count if per_rank is None else [(_start_computing(client, value),) for value in per_rank]
     places = _place([_holders(client, values) for values in own], threads)
 

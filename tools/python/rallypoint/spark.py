@@ -49,6 +49,7 @@ def run(
     context = getattr(spark, "sparkContext", spark)
     is_rdd = isinstance(per_rank, pyspark.RDD)
     wanted = count_workers(workers, range(per_rank.getNumPartitions()) if is_rdd else per_rank)
+    for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else wanted or 0)
     count = _await_slots(context, wanted)
     if is_rdd:
         inputs = per_rank.mapPartitions(lambda records: [to_pickle((list(records),))])
@@ -56,7 +57,6 @@ def run(
         own = [()] * count if per_rank is None else [(value,) for value in per_rank]
         inputs = context.parallelize(list(map(to_pickle, own)), count)
 
-    for_tracker, for_workers = split_settings(settings)
     defaults = {"rejoin_timeout": _EXECUTOR_PATIENCE, **_driver_address(context, for_tracker)}
     with Tracker(count, max_attempts=_ANY_ATTEMPT, **(defaults | for_tracker)) as tracker:
         task = functools.partial(_run_task, fn, tuple(args), {**for_workers, **tracker.worker_args()})

@@ -22,16 +22,16 @@ if TYPE_CHECKING:
 
 __all__ = ["RabitTracker", "communicator_args", "use_in_dask", "use_in_spark"]
 
-_TASK_ID_VARIABLES = (
-    "RALLYPOINT_TASK_ID",
-    "DMLC_TASK_ID",
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "SLURM_PROCID",
-    "JOB_COMPLETION_INDEX",
-)
-_SIZE_VARIABLES = ("DMLC_NUM_WORKER", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+# Each variable that may hold a task's id, with the one that then holds the job's size.
+_SIZE_BY_TASK_ID = {
+    "RALLYPOINT_TASK_ID": "DMLC_NUM_WORKER",
+    "DMLC_TASK_ID": "DMLC_NUM_WORKER",
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+    "JOB_COMPLETION_INDEX": "",
+}
 
 
 @contextlib.contextmanager
@@ -107,14 +107,22 @@ def communicator_args() -> dict[str, str | int]:
     """
     host, port = _variable("DMLC_TRACKER_URI"), _variable("DMLC_TRACKER_PORT")
     if host and port.isdecimal():
-        task_id = next(filter(None, map(_variable, _TASK_ID_VARIABLES)), "")
+        task_id = next(filter(None, map(_variable, _SIZE_BY_TASK_ID)), "")
         return {"dmlc_tracker_uri": host, "dmlc_tracker_port": int(port), "dmlc_task_id": task_id}
     signs = [name for name in ("DMLC_TRACKER_URI", "DMLC_TRACKER_PORT", "RALLYPOINT_TRACKER") if _variable(name)]
-    signs += [name for name in _SIZE_VARIABLES if _variable(name).isdecimal() and int(_variable(name)) > 1]
+    for id_name, size_name in _SIZE_BY_TASK_ID.items():
+        size = int(_variable(size_name)) if _variable(size_name).isdecimal() else None
+        # A batch script has a SLURM_PROCID too, but is no task of a step.
+        is_alone = size == 1 or (id_name == "SLURM_PROCID" and size is None)
+        if size is not None and size > 1:
+            signs.append(size_name)
+        elif _variable(id_name) and not is_alone:
+            signs.append(id_name)
     if signs:
         raise XGBoostError(
             f"{signs[0]} shows that this process is part of a job, but DMLC_TRACKER_URI={host!r} and "
-            f"DMLC_TRACKER_PORT={port!r} are not a host and a port; pass on the tracker's whole environment"
+            f"DMLC_TRACKER_PORT={port!r} are not a host and a port; pass on the tracker's whole environment, "
+            f"or unset {signs[0]} to run alone"
         )
     return {}
 

@@ -1,0 +1,67 @@
+"""A Python number's reduction is exact, or an error."""
+
+import fractions
+import math
+import random
+
+import numpy as np
+import pytest
+
+import rallypoint as rp
+
+EDGES = [0, 1, -1, 2**53, 2**53 + 1, 2**62, 2**63 - 1, -(2**63), (2**63 - 1) // 21, (2**63 - 1) // 21 + 1]
+
+
+def test_integers_of_any_size_add_exactly(group):
+    draw = random.Random(1)
+    cases = [[edge] * 3 for edge in EDGES] + [
+        draw.choices(EDGES + [-each for each in EDGES[-2:]], k=3) for _ in range(60)
+    ]
+
+    def work(comm):
+        for numbers in cases:
+            mine = numbers[comm.rank]
+            assert (total := comm.allreduce(mine)) == sum(numbers), numbers
+            assert type(total) is int
+            assert comm.allreduce(mine, "mean") == float(fractions.Fraction(sum(numbers), 3)), numbers
+            assert (comm.allreduce(mine, "max"), comm.allreduce(mine, "min")) == (max(numbers), min(numbers))
+            assert comm.allreduce(mine, "bit_xor") == numbers[0] ^ numbers[1] ^ numbers[2]
+
+    group(work)
+
+
+def test_numpys_scalars_do_not_wrap_either(group):
+    def work(comm):
+        assert comm.allreduce(np.uint8(200)) == 600
+        assert comm.allreduce(np.uint64(2**64 - 1)) == 3 * (2**64 - 1)
+        assert comm.allreduce(np.uint64(2**64 - 1 - comm.rank), "min") == 2**64 - 3
+        assert repr(comm.allreduce(np.int8(5))) == repr(np.int8(15))
+        assert comm.allreduce(np.float16(40000), "mean") == 40000
+
+    group(work)
+
+
+def test_a_mean_takes_integers_beside_floats(group):
+    def work(comm):
+        assert comm.allreduce([0.5, 0, 2.5][comm.rank], "mean") == 1
+        assert comm.allreduce([2**62, 1.5, -(2**62)][comm.rank], "mean") == 0.5
+        assert math.isnan(comm.allreduce([math.nan, 1, 2.0][comm.rank], "mean"))
+
+    group(work)
+
+
+def test_a_number_mixes_with_an_array_of_one(group):
+    def work(comm):
+        return [float(np.sum(comm.allreduce(number if comm.rank else np.array([number])))) for number in (5, 0.5)]
+
+    assert group(work) == [[15, 1.5]] * 3
+
+
+def test_a_large_integer_beside_an_array_fails_the_job(group):
+    def work(comm):
+        comm.allreduce(2**63 - 1 if comm.rank else np.array([1]))
+        comm.allreduce(np.zeros(3))
+
+    with pytest.raises(rp.Error, match="large integer") as caught:
+        group(work)
+    assert caught.value.code == "mismatch"

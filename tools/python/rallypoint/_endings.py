@@ -1,0 +1,113 @@
+"""Ends the communicators that the program leaves open: by aborting the job if it has failed, and else by leaving."""
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from typing import NamedTuple, Protocol
+
+from rallypoint import _logs, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
+from rallypoint._error import Error, describe, is_clean_exit
+
+
+class _Member(Protocol):
+    @property
+    def is_distributed(self) -> bool: ...
+    def abort(self, message: str) -> None: ...
+    def leave(self) -> None: ...
+
+
+class _Origin(NamedTuple):
+    thread: threading.Thread
+    in_handler: bool
+
+
+class _Kept(list[_Member]):
+    """An attribute of an exception, which does not travel with it."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return list, ()
+
+
+_open: weakref.WeakKeyDictionary[_Member, _Origin] = weakref.WeakKeyDictionary()
+_lock = threading.RLock()
+_watcher: _uncaught.Watcher | None = None
+_ends_with_child = False
+
+
+def note_join(comm: _Member) -> None:
+    global _watcher, _ends_with_child  # noqa: PLW0603
+    with _lock:
+        _open[comm] = _Origin(threading.current_thread(), in_handler=sys.exc_info()[1] is not None)
+        if not comm.is_distributed:
+            return
+        _watcher = _watcher or _uncaught.Watcher(_abort_for)
+        _watcher.watch()
+        if _uncaught.in_multiprocessing_child() and not _ends_with_child:
+            from multiprocessing.util import Finalize
+
+            _ends_with_child = True
+            Finalize(None, _leave_with_child, exitpriority=-sys.maxsize)
+
+
+def note_end(comm: _Member) -> None:
+    _open.pop(comm, None)
+
+
+def note_drop(comm: _Member) -> None:
+    """If an exception is being handled, `comm` stays open for as long as that exists, since it may yet be fatal."""
+    exception, origin = sys.exc_info()[1], _open.get(comm)
+    if exception is not None and origin is not None and origin == (threading.current_thread(), False):
+        vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+
+
+def _still_open() -> list[tuple[_Member, _Origin]]:
+    # Unlike a loop over the dictionary, this is safe while other threads join and leave.
+    members = filter(None, [reference() for reference in _open.keyrefs()])
+    return [(comm, origin) for comm in members if (origin := _open.get(comm))]
+
+
+def _abort_for(exception: BaseException) -> None:
+    if is_clean_exit(exception):
+        return
+    ending = threading.current_thread()
+    for comm, origin in _still_open():
+        if ending in (origin.thread, threading.main_thread()):
+            comm.abort(describe(exception))
+
+
+def _leave_all() -> None:
+    for comm, _ in _still_open():
+        try:
+            comm.leave()
+        except Error as error:
+            comm.abort(f"the interpreter exited before this rank could leave: {error}")
+
+
+def _leave_with_child() -> None:
+    """A forked child runs no exit handlers, and before Python 3.13 it comes here while its threads still work."""
+
+    def others() -> list[threading.Thread]:
+        workers = (each for each in threading.enumerate() if each.is_alive() and not each.daemon)
+        return [each for each in workers if each is not threading.current_thread()]
+
+    def leave_last() -> None:
+        while working := others():
+            working[0].join()
+        _leave_all()
+
+    if others():
+        threading.Thread(target=leave_last, name="rallypoint-leave").start()
+    else:
+        _leave_all()
+
+
+def _forget_parent() -> None:
+    global _lock, _ends_with_child
+    _open.clear()
+    _lock, _ends_with_child = threading.RLock(), False
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+atexit.register(_leave_all)

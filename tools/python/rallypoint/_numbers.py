@@ -1,0 +1,75 @@
+"""`allreduce` of one number.
+
+An int travels as one int64 and a float as one float64, so they mix with other languages' ranks. A rank whose integer
+is too large to add safely that way sends a value that every rank recognises in the result, and all take a second step.
+The numbers are reduced and never gathered, since a federated party must learn only the result.
+"""
+
+import array
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rallypoint._error import invalid
+
+# `reduce(array, op)` or `reduce(array, op, label)`, which returns the array.
+Reduce = Callable[..., Any]
+
+_INT64 = range(-(2**63), 2**63)
+_EXACT_IN_FLOAT = 2**53
+# A float64 holds the sum of 2**21 such halves of an integer exactly.
+_HALF = 2**32
+
+
+def is_number(data: object) -> bool:
+    return isinstance(data, (int, float, getattr(sys.modules.get("numpy"), "generic", ())))
+
+
+def allreduce(number: Any, op: str, ranks: int, reduce: Reduce) -> Any:
+    is_numpys = hasattr(number, "dtype")
+    if not is_numpys and isinstance(number, int) and int(number) not in _INT64:
+        raise invalid("the integer does not fit in 64 bits; pass a float, or use allgather_object")
+    is_integer = number.dtype.kind in "biu" if is_numpys else isinstance(number, int)
+    if op == "sum" and is_integer:
+        total = _sum(int(number), ranks, reduce)
+        return _like_numpys(total, number) if is_numpys else total
+    if op == "mean" and (is_integer or isinstance(number, float)):
+        mean = _mean(int(number) if is_integer else number, ranks, reduce)
+        return sys.modules["numpy"].float64(mean) if is_numpys else mean
+    if is_numpys:
+        return reduce(sys.modules["numpy"].array([number]), op)[0]
+    result = reduce(array.array("q" if is_integer else "d", [number]), op)[0]
+    return bool(result) if isinstance(number, bool) else result
+
+
+def _sum(mine: int, ranks: int, reduce: Reduce) -> int:
+    # One alarm outweighs all the small numbers, and one from every rank does not overflow.
+    alarm = _INT64[-1] // ranks
+    small = alarm // (2 * ranks + 1)
+    total: int = reduce(array.array("q", [mine if abs(mine) <= small else alarm]), "sum")[0]
+    return total if total <= ranks * small else _sum_by_halves(mine, reduce)[0]
+
+
+def _mean(mine: float, ranks: int, reduce: Reduce) -> float:
+    is_large = isinstance(mine, int) and abs(mine) > _EXACT_IN_FLOAT // ranks
+    mean: float = reduce(array.array("d", [math.nan if is_large else mine]), "mean")[0]
+    if not math.isnan(mean):
+        return mean
+    integers, floats = _sum_by_halves(mine, reduce)
+    return (integers + floats if floats else integers) / ranks
+
+
+def _sum_by_halves(mine: float, reduce: Reduce) -> tuple[int, float]:
+    """The sum of the ranks' integers, and that of their floats."""
+    parts = (*divmod(mine, _HALF), 0) if isinstance(mine, int) else (0, 0, mine)
+    # A rank that did not give a Python number takes no such step, and must not have its next call taken for it.
+    high, low, floats = reduce(array.array("d", parts), "sum", "second step for a large integer or a NaN")
+    return int(high) * _HALF + int(low), floats
+
+
+def _like_numpys(total: int, given: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    kind = numpy.int64 if given.dtype.kind == "b" else type(given)
+    limits = numpy.iinfo(kind)
+    return kind(total) if limits.min <= total <= limits.max else total
