@@ -17,6 +17,8 @@ inline constexpr std::size_t message_bytes = 64U << 10U;
 /// Beyond this many connections that have not proved the token, plus one for each worker, the oldest is closed.
 inline constexpr std::size_t pending_handshakes = 1024;
 inline constexpr std::chrono::seconds handshake_time{10};
+/// How long a silent tracker or worker is given to explain a failure, where `heartbeat_timeout` is longer.
+inline constexpr std::chrono::seconds answer_time{30};
 /// A connection whose reader falls further behind than this is closed.
 inline constexpr std::size_t queued_output_bytes = 8U << 20U;
 /// Of log lines that wait for a reader.

@@ -13,6 +13,9 @@ using Instant = std::chrono::steady_clock::time_point;
 /// Stands for "no limit". A century is long enough, and still leaves room to add it to an Instant.
 inline constexpr Duration forever = std::chrono::hours(24 * 365 * 100);
 
+/// Stands for "no deadline".
+inline constexpr Instant never = Instant::max();
+
 /// A limit as users give it, where zero means none.
 inline Duration to_limit(Seconds limit) {
   return limit <= Seconds::zero() || limit >= forever ? forever : std::chrono::ceil<Duration>(limit);

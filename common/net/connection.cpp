@@ -33,15 +33,16 @@ void Connection::await_input() {
   });
 }
 
-void Connection::read_now() {
+bool Connection::read_now() {
   const std::shared_ptr<Receiver> receiver = receiver_;
-  if (!receiver->listening) return;
+  if (!receiver->listening) return false;
   std::array<char, 32U << 10U> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init): recv fills it.
   const ssize_t size = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (size > 0) return receiver->handlers.on_data({buffer.data(), static_cast<std::size_t>(size)});
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (size > 0) receiver->handlers.on_data({buffer.data(), static_cast<std::size_t>(size)});
+  if (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR))) return size > 0;
   receiver->listening = false;
   receiver->handlers.on_close(size < 0 ? system_message(errno) : std::string(reason_));
+  return false;
 }
 
 void Connection::send(std::string_view bytes) {

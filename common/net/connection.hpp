@@ -30,8 +30,8 @@ class Connection {
   void send(std::string_view bytes);
   /// Ends our side once all has been sent. `on_close` follows when the peer has ended its own.
   void finish_sending();
-  /// Delivers what has arrived, without waiting for the loop's turn.
-  void read_now();
+  /// Delivers what has arrived, without waiting for the loop's turn. Returns whether there was any input.
+  bool read_now();
 
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
   [[nodiscard]] std::size_t backlog() const { return unsent_.size(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -24,6 +25,12 @@ struct LinkTraffic {
   bool closed = false;
 
   RP_FIELDS(peer, sent, received, awaited, blocked, closed)
+
+  /// Whether this end owes more to the other, which has `arrived` bytes. Where only the acknowledgements are lost, all
+  /// that was sent has arrived, and yet the sender can send no more.
+  [[nodiscard]] bool has_more_than(std::uint64_t arrived) const {
+    return sent > arrived || (blocked && sent == arrived);
+  }
 };
 
 /// What a worker is doing, as it tells the tracker.
@@ -45,6 +52,11 @@ struct Activity {
             device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
+  /// Null if there is none.
+  [[nodiscard]] const LinkTraffic* link_to(int peer) const {
+    const auto link = std::ranges::find(links, peer, &LinkTraffic::peer);
+    return link == links.end() ? nullptr : &*link;
+  }
   [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }
 };
 

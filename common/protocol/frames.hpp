@@ -10,6 +10,9 @@
 /// A frame is a 32-bit big-endian length, then that many bytes of one JSON object with a "type".
 namespace rallypoint::wire {
 
+/// How XGBoost's workers and trackers begin, which no frame does.
+inline constexpr std::string_view xgboost_greeting = "\x99\xff";
+
 std::string encode(const Message& message);
 
 /// Cuts a byte stream into messages.

@@ -43,7 +43,8 @@ std::optional<Message> PeerHandshake::receive(const Message& message) {
   const Expecting expected = std::exchange(expecting_, Expecting::nothing);
   if (const auto* hello = std::get_if<PeerHello>(&message); hello != nullptr && expected == Expecting::hello) {
     // Only those who have proved the token to the tracker know the job id, so a stranger never gets our proof.
-    if (same_secret(hello->job, hello_.job) && hello->generation == hello_.generation && hello->to == hello_.from) {
+    if (same_secret(hello->job, hello_.job) && hello->generation == hello_.generation && hello->to == hello_.from &&
+        hello->is_control == hello_.is_control) {
       hello_ = *hello;
       acceptors_nonce_ = random_id();
       expecting_ = Expecting::proof;
@@ -67,7 +68,8 @@ std::optional<Message> PeerHandshake::receive(const Message& message) {
 }
 
 std::string PeerHandshake::proof(std::string_view role) const {
-  const std::string link = fmt::format("{} {} {}", hello_.generation, hello_.from, hello_.to);
+  const std::string link =
+      fmt::format("{} {} {} {}", hello_.generation, hello_.from, hello_.to, hello_.is_control ? "control" : "data");
   return prove(token_, {role, hello_.job, link, hello_.nonce, acceptors_nonce_});
 }
 

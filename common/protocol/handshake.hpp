@@ -27,7 +27,7 @@ std::optional<std::string> objection_to(const Challenge& challenge, std::string_
 /// One end of a link between peers, from the first message to the last.
 class PeerHandshake {
  public:
-  /// `self` has the job, the generation and our rank as `from`.
+  /// `self` has the job, the generation, the purpose and our rank as `from`.
   PeerHandshake(std::string token, PeerHello self);
 
   /// Makes this the dialling end.

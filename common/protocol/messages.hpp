@@ -41,17 +41,18 @@ struct Challenge {
 /// What a worker that comes back knows of its job. A replacement tracker learns the group from these.
 struct History {
   std::string job{};
-  /// The newest generation that it ran in, and its place there; -1 for none.
+  /// The newest generation that it ran in; -1 for none.
   int generation = -1;
+  /// The newest generation that it was assigned to, which may never have started, and its place there.
+  int assigned = -1;
   int rank = 0;
   int world_size = 0;
-  /// The newest generation that it was assigned to, which may never have started.
-  int assigned = -1;
   int local_rank = 0;
   std::string home{};
   int restarts = 0;
   bool checkpointed = false;
-  RP_FIELDS(job, generation, rank, world_size, assigned, local_rank, home, restarts, checkpointed)
+  bool committed = false;
+  RP_FIELDS(job, generation, assigned, rank, world_size, local_rank, home, restarts, checkpointed, committed)
 };
 
 struct Join {
@@ -68,6 +69,8 @@ struct Join {
   std::string host{};
   std::string host_id{};
   int pid = 0;
+  /// As its launcher numbers it, which is how the GPUs that it sees are numbered.
+  std::optional<int> local_rank{};
   /// What its peers dial.
   std::string address{};
   int cpus = 1;
@@ -75,8 +78,8 @@ struct Join {
   bool shared_memory = true;
   Duration timeout = forever;
   std::optional<History> history{};
-  RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, address, cpus, first_cpu,
-            shared_memory, timeout, history)
+  RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address, cpus,
+            first_cpu, shared_memory, timeout, history)
 };
 
 /// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
@@ -274,16 +277,29 @@ struct Failed {
   RP_FIELDS(generation, cause, can_rejoin)
 };
 
-/// The tracker needs no more from this worker: it has left, or the job has finished.
-struct Goodbye {
-  static constexpr const char* type = "goodbye";
-  bool finished = false;
-  /// For a launcher: the last group's tasks that named no launcher, and so may still be at work.
-  std::vector<std::string> unreported{};
-  RP_FIELDS(finished, unreported)
+/// Every rank has called `finish`.
+struct Committed {
+  static constexpr const char* type = "committed";
+  int generation = 0;
+  RP_FIELDS(generation)
 };
 
-// The handshake between peers. The higher rank dials.
+/// The oldest Prints on this connection that had no answer yet have been written.
+struct Printed {
+  static constexpr const char* type = "printed";
+  int lines = 1;
+  RP_FIELDS(lines)
+};
+
+/// The tracker needs no more from this worker or launcher.
+struct Goodbye {
+  static constexpr const char* type = "goodbye";
+  /// For a launcher: the last group's tasks that named no launcher, and so may still be at work.
+  std::vector<std::string> unreported{};
+  RP_FIELDS(unreported)
+};
+
+// Between peers. For a link of the data plane, the higher rank dials.
 
 struct PeerHello {
   static constexpr const char* type = "peer_hello";
@@ -291,8 +307,10 @@ struct PeerHello {
   int generation = 0;
   int from = 0;
   int to = 0;
+  /// The connection is for PeerStatus and Abort, not for the data plane.
+  bool is_control = false;
   std::string nonce{};
-  RP_FIELDS(job, generation, from, to, nonce)
+  RP_FIELDS(job, generation, from, to, is_control, nonce)
 };
 
 struct PeerChallenge {
@@ -308,6 +326,15 @@ struct PeerProof {
   RP_FIELDS(proof)
 };
 
+/// The heartbeat of a worker that has no tracker to judge its peers, or the answer to one.
+struct PeerStatus {
+  static constexpr const char* type = "peer_status";
+  bool is_answer = false;
+  /// The sender's end of the link between the two.
+  LinkTraffic link{};
+  RP_FIELDS(is_answer, link)
+};
+
 /// A message of a type that this release does not have. It is ignored.
 struct Unknown {
   static constexpr const char* type = "unknown";
@@ -315,8 +342,9 @@ struct Unknown {
   RP_FIELDS(name)
 };
 
-using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome,
-                             Refusal, Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave,
-                             Assignment, Start, Probe, NcclId, Failed, Goodbye, PeerHello, PeerChallenge, PeerProof>;
+using Message =
+    std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome, Refusal,
+                 Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe,
+                 NcclId, Failed, Committed, Printed, Goodbye, PeerHello, PeerChallenge, PeerProof, PeerStatus>;
 
 }  // namespace rallypoint::wire

@@ -3,6 +3,7 @@
 import collections
 import random
 import signal
+import tempfile
 import time
 
 from puppets import SHORT, TOKEN, Job, announcement, begin, freeze, kill, results, together
@@ -92,9 +93,10 @@ class ChaosRun:
     SIZE = 8
     PAUSE = 0.002
 
-    def __init__(self, processes, seed, transport):
+    def __init__(self, processes, seed, transport, directory):
         self.dice = random.Random(seed)
         settings = {"token": TOKEN, "max_restarts": 10_000, "heartbeat_timeout": 3 * SHORT}
+        settings["state_file"] = f"{directory}/state"
         self.job = Job(processes, self.SIZE, transport=transport, on=Host(processes), **settings)
         self.counts = collections.Counter()
         begin(self.job.form(), "train", pause=self.PAUSE)
@@ -123,7 +125,7 @@ class ChaosRun:
         self.counts.update({"kills": len(ranks), "of rank 0": ranks.count(0), "pairs": len(ranks) - 1})
 
     def play_round(self, most_kills, restart_tracker):
-        """At most three workers die before the group has recovered, so a majority always knows the job."""
+        """At most three workers die before the group has recovered, so that some always hold the state."""
         time.sleep(self.dice.uniform(0, 0.05))
         if restart_tracker:
             kill(self.job.tracker)
@@ -161,8 +163,9 @@ def final_state(job):
 
 def compare_with_undisturbed_run(processes, seed, transport, kills, tracker_restarts):
     """Asserts that chaos changes no bit of the result. Returns counts of what happened."""
-    chaos = ChaosRun(processes, seed, transport)
-    steps, digest = chaos.play(kills, tracker_restarts)
+    with tempfile.TemporaryDirectory() as directory:
+        chaos = ChaosRun(processes, seed, transport, directory)
+        steps, digest = chaos.play(kills, tracker_restarts)
     assert (chaos.counts["kills"], chaos.counts["tracker restarts"]) == (kills, tracker_restarts)
 
     calm = Job(processes, ChaosRun.SIZE, transport=transport)

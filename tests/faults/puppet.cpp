@@ -1,6 +1,7 @@
 // A worker that does as it is told. A command is a JSON object such as {"do": "allreduce", "count": 8}, and the answer
 // to the nth is a line `reply n {...}`. Commands are lines of input; or they are the arguments, and then the first
-// error is the end, with status 1. SIGINT interrupts a call, and SIGUSR1 ends `train` at its next step.
+// error is the end, with status 1. SIGINT interrupts a call, SIGALRM holds one up for 3 s, and SIGUSR1 ends `train` at
+// its next step.
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
 
@@ -27,6 +28,7 @@ using rallypoint::Communicator;
 using rallypoint::Seconds;
 
 std::atomic<bool> interrupted{false};
+std::atomic<bool> held_up{false};
 std::atomic<bool> asked_to_stop{false};
 
 void say(const std::string& topic, Json facts) {
@@ -118,7 +120,13 @@ class Puppet {
 
   void join(const Json& command, Json& reply) {
     auto settings = rallypoint::WorkerSettings::from_json(command.value("settings", Json::object()).dump());
-    settings.interrupted = [] { return interrupted.load(); };
+    settings.interrupted = [] {
+      if (held_up.exchange(false)) {
+        say("held up", Json::object());
+        std::this_thread::sleep_for(Seconds(3));
+      }
+      return interrupted.load();
+    };
     comm_.reset();
     comm_ = Communicator::join(settings);
     reply = place_of(comm());
@@ -242,6 +250,7 @@ class Puppet {
 
 int main(int argc, char** argv) {
   static_cast<void>(std::signal(SIGINT, [](int) { puppet::interrupted = true; }));
+  static_cast<void>(std::signal(SIGALRM, [](int) { puppet::held_up = true; }));
   static_cast<void>(std::signal(SIGUSR1, [](int) { puppet::asked_to_stop = true; }));
   puppet::Puppet worker;
   for (int index = 1; index < argc; ++index) {

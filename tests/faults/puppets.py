@@ -82,6 +82,21 @@ def common_error(workers):
     return errors[0]
 
 
+def places(workers):
+    return [(place["rank"], place["world_size"], place["generation"]) for place in results(workers)]
+
+
+def restored(workers):
+    return [reply["text"] for reply in together(workers, "restore")]
+
+
+def finishes(job, workers):
+    together(workers, "loop", calls=5)
+    together(workers, "finish")
+    together(workers, "leave")
+    assert job.tracker.wait() == 0
+
+
 def kill(*victims):
     for victim in victims:
         victim.signal(signal.SIGKILL)

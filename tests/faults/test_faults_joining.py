@@ -172,6 +172,17 @@ def test_two_workers_that_cannot_reach_each_other_are_named_to_all(new_job, netw
     assert all(setting in error["message"] for setting in ("host", "ports", "advertise"))
 
 
+def test_links_are_dialled_again_until_an_outage_ends(new_job, network):
+    hosts = three_hosts(network)
+    hosts[1].filter_input(f"ip saddr {hosts[2].address} ip protocol tcp reject with tcp reset")
+    job = new_job(3, on=hosts[0])
+    workers = [job.arrive(rank, on=host) for rank, host in enumerate(hosts)]
+    wait_until(lambda: refused_connections(hosts[2]) >= 8, "attempts to link")
+    hosts[1].nft("delete table inet faults")
+    results(workers)
+    job.succeeds(workers)
+
+
 def test_a_tracker_says_that_its_port_is_taken(processes, new_job):
     port = new_job(1).tracker.port
     second = processes.run(COMMAND, "tracker", "-n", 1, "--host", "127.0.0.1", "--port", port, status=1)

@@ -1,10 +1,10 @@
-"""Jobs that outlive their workers and their tracker."""
+"""Jobs that outlive their workers."""
 
 import signal
 import time
 
 import pytest
-from puppets import SHORT, TOKEN, announcement, begin, common_error, freeze, kill, results, together
+from puppets import SHORT, begin, common_error, finishes, freeze, kill, places, restored, results, together
 
 
 def lose(job, *ranks):
@@ -14,21 +14,6 @@ def lose(job, *ranks):
     error = common_error(survivors)
     assert error["code"] == "peer_lost" and error["rank"] in ranks
     return begin(survivors, "rejoin")
-
-
-def places(workers):
-    return [(place["rank"], place["world_size"], place["generation"]) for place in results(workers)]
-
-
-def restored(workers):
-    return [reply["text"] for reply in together(workers, "restore")]
-
-
-def finishes(job, workers):
-    together(workers, "loop", calls=5)
-    together(workers, "finish")
-    together(workers, "leave")
-    assert job.tracker.wait() == 0
 
 
 @pytest.mark.parametrize("victim", [0, 2])
@@ -236,12 +221,12 @@ def test_a_death_before_the_last_finish_sends_all_round_again(job_on_each_transp
     finishes(job, job.workers)
 
 
-def test_a_death_after_finish_is_ignored(job_on_each_transport):
+def test_a_death_after_finish_fails_the_job_and_says_that_the_work_was_committed(job_on_each_transport):
     job = job_on_each_transport(3, max_restarts=1)
     together(job.form(), "finish")
+    together(job.workers, "loop", calls=5)
     kill(job.workers[0])
-    together(job.all_but(0), "leave")
-    assert job.tracker.wait() == 0
+    assert "committed" in job.fails(begin(job.all_but(0), "barrier"), "peer_lost", rank=0)["message"]
 
 
 def test_a_death_that_races_with_finish_gives_all_survivors_the_same_answer(job_on_each_transport):
@@ -254,74 +239,6 @@ def test_a_death_that_races_with_finish_gives_all_survivors_the_same_answer(job_
         (failed,) = {"error" in worker.reply() for worker in survivors}
         if failed:
             together(survivors, "rejoin")
-            together(survivors, "finish")
-        together(survivors, "leave")
-        assert job.tracker.wait() == 0
-
-
-def start_training(workers):
-    for worker in begin(workers, "train", pause=0.002):
-        announcement(worker, "training")
-
-
-def test_a_resumed_tracker_learns_the_group_from_workers_that_never_stopped(job_on_each_transport, isolated):
-    job = job_on_each_transport(4, on=isolated, max_restarts=1, token=TOKEN)
-    start_training(job.form())
-    kill(job.tracker)
-    job.restart_tracker(resume=True)
-    job.await_members(*job.workers)
-    status = job.tracker.wait_for_status(lambda status: status["phase"] == "running")
-    assert status["generation"] == 0 and [worker["rank"] for worker in status["workers"]] == [0, 1, 2, 3]
-
-    kill(job.workers[1])
-    assert announcement(job.replace(1).begin("train"), "training")["restored"] > 0
-    job.workers[0].signal(signal.SIGUSR1)
-    assert len({reply["digest"] for reply in results(job.workers)}) == 1
-    together(job.workers, "leave")
-    assert job.tracker.wait() == 0
-
-
-def test_a_worker_that_died_while_there_was_no_tracker_is_replaced(job_on_each_transport, isolated):
-    job = job_on_each_transport(3, on=isolated, max_restarts=1, token=TOKEN, heartbeat_timeout=SHORT)
-    together(job.form(), "checkpoint", text="kept")
-    kill(job.tracker)
-    kill(job.workers[0])
-    survivors = begin(job.all_but(0), "barrier")
-    assert [worker.error()["code"] for worker in survivors] == ["peer_lost"] * 2
-    begin(survivors, "rejoin")
-    job.replace(0)
-
-    job.restart_tracker(resume=True)
-    assert places(job.workers) == [(rank, 3, 1) for rank in range(3)]
-    assert restored(job.workers) == ["kept"] * 3
-    finishes(job, job.workers)
-
-
-def test_a_resumed_tracker_forms_nothing_from_fresh_workers_alone(new_job):
-    job = new_job(2, resume=True, token=TOKEN, max_restarts=2)
-    workers = [job.arrive(rank, join_timeout=SHORT) for rank in range(2)]
-    assert [worker.error()["code"] for worker in workers] == ["timeout"] * 2
-
-
-def test_a_resumed_tracker_forms_nothing_from_a_minority(new_job, isolated):
-    job = new_job(3, on=isolated, min_workers=1, token=TOKEN, heartbeat_timeout=SHORT)
-    alone, *majority = job.form()
-    kill(job.tracker)
-    kill(*majority)
-    assert alone.begin("barrier").error()["code"] == "peer_lost"
-    alone.begin("rejoin")
-    job.restart_tracker(resume=True, join_timeout=2 * SHORT)
-    job.fails([alone], "timeout")
-
-
-def test_without_resume_the_old_workers_do_not_capture_a_new_job(new_job, isolated):
-    job = new_job(2, on=isolated, min_workers=1, token=TOKEN)
-    old = job.form()
-    kill(job.tracker)
-    job.restart_tracker()
-    job.tracker.expect("refused.*another job", count=2)
-    assert job.tracker.status()["workers"] == []
-
-    job.form()
-    together(old, "loop", calls=5)
-    finishes(job, job.workers)
+            finishes(job, survivors)
+        else:
+            assert job.tracker.wait() == 1 and "committed" in job.tracker.stderr

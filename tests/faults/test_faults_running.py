@@ -230,12 +230,64 @@ def test_without_a_tracker_workers_pass_a_death_on(job_on_each_transport):
     assert {(worker.error()["code"], worker.error()["rank"]) for worker in job.all_but(5)} == {("peer_lost", 5)}
 
 
-def test_without_a_tracker_a_frozen_peer_ends_at_the_timeout(job_on_each_transport):
-    job = job_on_each_transport(3)
+def culprits(workers):
+    return {(worker.error()["code"], worker.error()["rank"]) for worker in workers}
+
+
+def test_without_a_tracker_workers_name_a_frozen_peer_and_wait_for_a_slow_one(job_on_each_transport):
+    job = job_on_each_transport(5, heartbeat_timeout=SHORT)
     job.form()
     kill(job.tracker)
+    job.workers[2].begin("compute", seconds=1.5 * SHORT)
+    together(job.workers, "barrier")
+
     freeze(job.workers[2])
-    assert [worker.error()["code"] for worker in begin(job.all_but(2), "barrier", timeout=1)] == ["timeout"] * 2
+    assert culprits(begin(job.all_but(2), "barrier")) == {("peer_lost", 2)}
+
+
+def test_a_host_that_drops_off_with_the_tracker_is_named_by_the_rest(job_on_each_transport, network):
+    first, *others = (network.add_host() for _ in range(3))
+    job = job_on_each_transport(4, on=first, heartbeat_timeout=SHORT)
+    start_looping(job.form([first, others[0], others[1], others[1]]))
+    network.unplug(first)
+    assert culprits(job.all_but(0)) == {("peer_lost", 0)}
+
+
+def test_without_a_tracker_an_abort_reaches_all_with_its_text(job_on_each_transport):
+    job = job_on_each_transport(6)
+    job.form()
+    kill(job.tracker)
+    waiting = begin(job.all_but(4), "barrier")
+    job.workers[4].do("abort", text="shard 12 is corrupt")
+    error = common_error(waiting)
+    assert (error["code"], error["rank"]) == ("aborted", 4) and "shard 12 is corrupt" in error["message"]
+
+
+def test_a_worker_whose_line_to_the_tracker_is_reset_comes_back(job_on_each_transport, network):
+    here, there = network.add_host(), network.add_host()
+    job = job_on_each_transport(3, on=here, heartbeat_timeout=6 * SHORT)
+    cut_off = job.form([here, there, here], log_level="info")[1]
+    here.filter_input(f"ip saddr {there.address} tcp dport {job.tracker.port} reject with tcp reset")
+    there.filter_input(f"tcp sport {job.tracker.port} tcp flags & rst == 0 reject with tcp reset")
+    cut_off.do("print", text="a word, to find the line reset")
+    cut_off.expect("lost the tracker")
+    together(job.workers, "loop", calls=5)
+
+    for host in (here, there):
+        host.nft("delete table inet faults")
+    cut_off.expect("the tracker is back")
+    job.succeeds()
+
+
+def test_a_rank_that_is_held_up_in_a_wait_is_not_a_dead_network(job_on_each_transport):
+    job = job_on_each_transport(2, heartbeat_timeout=1)
+    held_up, sender = job.form()
+    job.await_blocked([held_up.begin("allreduce", count=8 * MIB)])
+    held_up.signal(signal.SIGALRM)
+    held_up.expect("held up")
+    sender.do("allreduce", count=8 * MIB)
+    held_up.result()
+    job.succeeds()
 
 
 def test_what_needs_a_tracker_waits_for_one_and_then_gives_up(job_on_each_transport, isolated):

@@ -8,7 +8,7 @@ import signal
 import struct
 
 import pytest
-from puppets import begin, freeze, is_sanitized, resident_mib, results, together
+from puppets import SHORT, begin, freeze, is_sanitized, resident_mib, results, together
 from strangers import (
     HELLO,
     connect,
@@ -225,7 +225,7 @@ def test_a_long_print_or_abort_is_cut_but_not_lost(new_job):
 
 
 def test_a_worker_that_prints_to_a_frozen_tracker_stays_small_and_computes_on(new_job):
-    job = new_job(2)
+    job = new_job(2, heartbeat_timeout=SHORT)
     talker, _ = job.form()
     freeze(job.tracker)
     talker.do("print", text="x" * MESSAGE_BYTES, times=64 * MIB // MESSAGE_BYTES)

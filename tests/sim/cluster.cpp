@@ -14,11 +14,13 @@ Cluster::Cluster(TrackerConfig config, std::uint64_t seed) : dice(seed), config_
 void Cluster::start_tracker(bool resume) {
   config_.resume = resume;
   verdict.reset();
-  tracker_.emplace(config_, "");
+  tracker_.emplace(config_, "", resume ? state_file_ : std::nullopt);
+  if (!resume && !config_.state_file.empty()) state_file_ = tracker_->record();
 }
 
 void Cluster::kill_tracker() {
   tracker_.reset();
+  unwritten.clear();
   for (const auto& [id, cable] : std::exchange(cables_, {})) cable->to_worker.push(arrival(), {});
 }
 
@@ -26,6 +28,8 @@ Process& Cluster::start(Program program) {
   const WorkerConfig config{.tracker = {"tracker", 1},
                             .token = program.token,
                             .task_ids = {{program.task_id, "task_id"}},
+                            .launcher = program.launcher,
+                            .local_rank = program.local_rank,
                             .attempt = program.attempt,
                             .timeout = call_timeout,
                             .join_timeout = 2 * config_.join_timeout};
@@ -34,43 +38,55 @@ Process& Cluster::start(Program program) {
       .instance = std::to_string(processes.size()), .host = host, .host_id = host, .address = host + ":1"};
   Process& process = processes.emplace_back();
   process.program = std::move(program);
-  process.session.emplace(config, self, [&process] { return process.activity; }, process.clock);
+  process.session.emplace(config, self, [this, &process] { return activity_of(process); }, process.clock);
   return process;
+}
+
+Launcher& Cluster::start_launcher() {
+  Launcher& launcher = launchers_.emplace_back(*this, fmt::format("launcher{}", launchers_.size()));
+  advance(500ms);
+  return launcher;
 }
 
 void Cluster::kill(Process& process) {
   process.has_exited = true;
-  hang_up(process.cable);
-  hang_up(process.parked);
+  for (const auto& [id, cable] : std::exchange(process.cables, {})) hang_up(*cable);
   close_links(process);
 }
 
-void Cluster::isolate(Process& process) {
-  process.is_isolated = true;
-  for (const auto& cable : {process.cable, process.parked}) {
-    if (cable) cable->is_cut = true;
+void Cluster::reset_line(Process& process) {
+  for (const auto& [id, cable] : process.cables) {
+    for (Pipe* pipe : {&cable->to_tracker, &cable->to_worker}) {
+      *pipe = {};
+      pipe->push(arrival(), {});
+    }
   }
 }
 
-Process* Cluster::break_a_link(const Process& process, bool silently) {
-  if (process.activity.links.empty()) return nullptr;
-  const int peer = process.activity.links.front().peer;
-  Group& group = group_of(process);
-  if (!group.members.contains(peer)) return nullptr;
-  group.broken_links_are_silent[std::minmax(process.rank, peer)] = silently;
-  return group.members[peer];
+void Cluster::send_junk(const wire::Message& message) {
+  if (const std::shared_ptr<Cable> cable = dial_tracker(tracker_zone)) send(*cable, message);
 }
 
-void Cluster::send_junk(const wire::Message& message) {
+void Cluster::report_exit(const std::string& task_id) {
+  tracker_->on_exit(task_id, "exited with status 1", tracker_clock_);
+  obey_orders();
+}
+
+std::shared_ptr<Cable> Cluster::dial_tracker(const Zone& zone) {
+  if (!tracker_ || zone != tracker_zone || refuses_connections) return {};
   const ConnectionId id = next_id_++;
-  cables_[id] = std::make_shared<Cable>(Cable{id});
-  cables_[id]->to_tracker.push(arrival(), message);
+  return cables_[id] = std::make_shared<Cable>(Cable{id, &zone});
+}
+
+std::optional<Pipe::Packet> Cluster::receive(Cable& cable) const {
+  return *cable.zone == tracker_zone ? cable.to_worker.pop(now_) : std::nullopt;
 }
 
 void Cluster::advance(Duration duration) {
   for (const Instant end = now_ + duration; now_ < end;) {
     now_ += step_time;
     if (tracker_ && !is_tracker_frozen) step_tracker();
+    for (Launcher& launcher : launchers_) launcher.step();
     for (Process& process : processes) {
       if (!process.has_exited && !process.is_frozen) step_process(process);
     }
@@ -78,41 +94,62 @@ void Cluster::advance(Duration duration) {
 }
 
 void Cluster::step_tracker() {
+  tracker_busy_until_ = std::max(tracker_busy_until_, tracker_clock_);
   tracker_clock_ += step_time;
-  std::erase_if(cables_, [&](const auto& entry) {
-    Cable& cable = *entry.second;
-    while (const auto packet = cable.is_cut ? std::nullopt : cable.to_tracker.pop(now_)) {
-      if (!packet->message) tracker_->on_closed(cable.id, "closed", tracker_clock_);
-      if (packet->message && !cable.is_dismissed) tracker_->on_message(cable.id, *packet->message, tracker_clock_);
-      obey_orders();
-      if (!packet->message) return true;
+  auto next = cables_.lower_bound(next_to_read_);
+  for (std::size_t left = cables_.size(); left > 0 && tracker_busy_until_ < tracker_clock_; --left) {
+    if (next == cables_.end()) next = cables_.begin();
+    next_to_read_ = next->first + 1;
+    next = read(*next->second, false) ? cables_.erase(next) : std::next(next);
+  }
+  if (!is_log_reader_paused) {
+    for (order::Print& print : std::exchange(unwritten, {})) {
+      printed.push_back(std::move(print.text));
+      if (cables_.contains(print.from)) cables_[print.from]->to_worker.push(arrival(), wire::Printed{});
     }
-    return false;
-  });
+  }
   if (tracker_clock_ < next_tick_) return;
   next_tick_ = tracker_clock_ + Coordinator::tick_period;
+  for (const ConnectionId id : tracker_->overdue(tracker_clock_)) {
+    if (read(*cables_.at(id), true)) cables_.erase(id);
+  }
   tracker_->on_tick(tracker_clock_);
   obey_orders();
 }
 
+bool Cluster::read(Cable& cable, bool however_busy) {
+  while (*cable.zone == tracker_zone && (however_busy || tracker_busy_until_ < tracker_clock_)) {
+    const std::optional<Pipe::Packet> packet = cable.to_tracker.pop(now_);
+    if (!packet) break;
+    tracker_busy_until_ += message_cost;
+    if (!packet->message) tracker_->on_closed(cable.id, "closed", tracker_clock_);
+    if (packet->message && !cable.is_dismissed) tracker_->on_message(cable.id, *packet->message, tracker_clock_);
+    obey_orders();
+    if (!packet->message) return true;
+  }
+  return false;
+}
+
 void Cluster::obey_orders() {
+  const auto write = [this](ConnectionId id, std::optional<wire::Message> message) {
+    if (!cables_.contains(id)) return;
+    tracker_busy_until_ += message_cost;
+    const Duration backlog = std::max<Duration>(tracker_busy_until_ - tracker_clock_, {});
+    cables_[id]->is_dismissed = cables_[id]->is_dismissed || !message;
+    cables_[id]->to_worker.push(arrival() + backlog, std::move(message));
+  };
   for (order::Any& each : tracker_->take_orders()) {
     std::visit(Overloaded{
-                   [&](order::Send& send) {
-                     if (cables_.contains(send.to))
-                       cables_[send.to]->to_worker.push(arrival(), std::move(send.message));
-                   },
-                   [&](order::Dismiss& dismiss) {
-                     if (!cables_.contains(dismiss.id)) return;
-                     cables_[dismiss.id]->is_dismissed = true;
-                     cables_[dismiss.id]->to_worker.push(arrival(), {});
-                   },
+                   [&](order::Send& send) { write(send.to, std::move(send.message)); },
+                   [&](order::Dismiss& dismiss) { write(dismiss.id, {}); },
                    [&](order::Log& log) { transcript += describe(now_.time_since_epoch()) + ": " + log.text + '\n'; },
+                   [&](order::Print& print) { unwritten.push_back(std::move(print)); },
+                   [&](order::Save& save) { state_file_ = std::move(save.record); },
                    [&](order::Verdict& decision) {
                      if (verdict) violations.emplace_back("the tracker gave two verdicts");
                      verdict.emplace(decision.failure);
                    },
-                   [](auto& /*no effect here*/) {},
+                   [](order::Admit& /*only raises a limit on sizes*/) {},
                },
                each);
   }
@@ -120,54 +157,43 @@ void Cluster::obey_orders() {
 
 void Cluster::step_process(Process& process) {
   process.clock += step_time;
-  if (const auto cable = process.parked) receive(process, cable);
-  if (const auto cable = process.cable) receive(process, cable);
-  if (process.clock >= process.session->next_deadline()) process.session->on_tick(process.clock);
+  if (process.clock < process.next_turn) return;
+  if (longest_wait_for_cpu > 0s) process.next_turn = process.clock + dice.up_to(longest_wait_for_cpu);
+  Session& session = *process.session;
+  for (const auto& [id, cable] : std::map(process.cables)) {
+    while (const auto packet = process.cables.contains(id) ? receive(*cable) : std::nullopt) {
+      if (packet->message) session.on_message(id, *packet->message, process.clock);
+      if (!packet->message) session.on_disconnected(id, "closed", process.clock);
+      run_errands(process);
+    }
+  }
+  for (auto& [rank, pipe] : process.from_peers) {
+    while (const auto packet = pipe.pop(now_)) session.on_peer_message(rank, *packet->message, process.clock);
+  }
+  if (process.clock >= session.next_deadline()) session.on_tick(process.clock);
   run_errands(process);
   run_program(process);
   run_errands(process);
 }
 
-void Cluster::receive(Process& process, const std::shared_ptr<Cable>& cable) {
-  while (const auto packet = cable->is_cut ? std::nullopt : cable->to_worker.pop(now_)) {
-    const wire::Message* message = packet->message ? &*packet->message : nullptr;
-    if (cable == process.parked) {
-      if (const auto* failed = std::get_if<wire::Failed>(message)) process.session->on_verdict(*failed);
-    } else if (cable == process.cable && message == nullptr) {
-      hang_up(process.cable);
-      process.session->on_disconnected("closed", process.clock);
-    } else if (cable == process.cable) {
-      process.session->on_message(*message, process.clock);
-      if (std::holds_alternative<wire::Welcome>(*message)) hang_up(process.parked);
-    }
-    run_errands(process);
-  }
-}
-
 void Cluster::run_errands(Process& process) {
-  const auto dial = [&] {
-    if (process.cable) {
-      hang_up(process.parked);
-      process.parked = std::move(process.cable);
-    }
-    if (!tracker_ || process.is_isolated) return process.session->on_disconnected("refused", process.clock);
-    process.cable = cables_[next_id_] = std::make_shared<Cable>(Cable{next_id_});
-    ++next_id_;
-    process.session->on_connected(process.clock);
-  };
   for (auto errands = process.session->take_errands(); !errands.empty(); errands = process.session->take_errands()) {
     for (errand::Any& each : errands) {
       std::visit(Overloaded{
-                     [&](errand::Dial&) { dial(); },
-                     [&](errand::HangUp&) { hang_up(process.cable); },
-                     [&](errand::Send& send) {
-                       if (process.cable) process.cable->to_tracker.push(arrival(), std::move(send.message));
+                     [&](errand::Dial& errand) { dial(process, errand.id); },
+                     [&](errand::HangUp& errand) {
+                       if (const auto cable = process.cables.extract(errand.id)) hang_up(*cable.mapped());
                      },
-                     [&](errand::SendAnyway& send) {
-                       const auto& cable = process.parked ? process.parked : process.cable;
-                       if (cable) cable->to_tracker.push(arrival(), std::move(send.message));
+                     [&](errand::Send& errand) { send(*process.cables.at(errand.id), std::move(errand.message)); },
+                     [&](errand::LinkUp& errand) { enter_group(process, errand.assignment); },
+                     [&](errand::OpenToPeers& errand) { process.open_to_peers = errand.assignment.generation; },
+                     [&](errand::CloseToPeers&) {
+                       process.open_to_peers.reset();
+                       process.from_peers.clear();
                      },
-                     [&](errand::LinkUp& link_up) { enter_group(process, link_up.assignment); },
+                     [&](errand::SendToPeer& errand) { send_to_peer(process, errand); },
+                     [&](errand::TellLauncher& errand) { process.receipts.push_back(std::move(errand.leave)); },
+                     [&](errand::Print& errand) { process.printed.push_back(std::move(errand.text)); },
                      [](auto& /*no effect here*/) {},
                  },
                  each);
@@ -175,34 +201,17 @@ void Cluster::run_errands(Process& process) {
   }
 }
 
-void Cluster::hang_up(std::shared_ptr<Cable>& cable) {
-  if (cable) std::exchange(cable, {})->to_tracker.push(arrival(), {});
+void Cluster::dial(Process& process, ConnectionId id) {
+  std::shared_ptr<Cable> cable = dial_tracker(process.zone);
+  if (!cable) return process.session->on_disconnected(id, "refused", process.clock);
+  process.cables[id] = std::move(cable);
+  process.session->on_connected(id, process.clock);
 }
 
-void Cluster::enter_group(Process& process, const wire::Assignment& assignment) {
-  close_links(process);
-  process.generation = assignment.generation;
-  process.rank = assignment.placement.rank;
-  process.has_linked = false;
-  process.call_start = process.clock;
-  process.activity = {};
-  for (const wire::Peer& peer : assignment.peers) process.activity.links.push_back({.peer = *peer.who.rank});
-
-  Group& group = group_of(process);
-  Process*& holder = group.members[process.rank];
-  // A tracker that died while assigning may have used the number too. That is harmless until a group runs on it.
-  if (holder != nullptr && holder->generation == process.generation && !group.calls.empty()) {
-    violations.push_back(fmt::format("two workers are rank {} of generation {}", process.rank, process.generation));
-  }
-  holder = &process;
-  group.closed.erase(process.rank);
-  group.restored_step = std::max(group.restored_step, process.step);
-}
-
-void Cluster::close_links(Process& process) {
-  if (process.generation < 0) return;
-  const std::size_t completed = process.activity.calls_entered() - (process.activity.in_call ? 1 : 0);
-  group_of(process).closed.try_emplace(process.rank, completed);
+void Cluster::send_to_peer(const Process& process, errand::SendToPeer& errand) {
+  Process& peer = *group_of(process).members.at(errand.rank);
+  if (peer.zone != process.zone || peer.open_to_peers != process.generation || refuses_connections) return;
+  peer.from_peers[process.rank].push(arrival(), std::move(errand.message));
 }
 
 }  // namespace rallypoint::sim

@@ -3,75 +3,41 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "tests/sim/network.hpp"
+#include "tests/sim/launcher.hpp"
+#include "tests/sim/process.hpp"
 #include "tracker/core/coordinator.hpp"
-#include "worker/core/session.hpp"
 
 /// The real Coordinator and Sessions on a simulated clock and network. The data plane is a model: a call sends one
 /// message on each link, and completes when those of the peers have come and every rank has entered the same call.
 namespace rallypoint::sim {
-
-inline constexpr std::string_view job_token = "a token for the simulator";
-
-/// What a worker's program does.
-struct Program {
-  std::string task_id{};
-  std::string token{job_token};
-  int attempt = 0;
-  int steps = 4;
-  /// At this step, if at all.
-  int makes_odd_call_at = -1;
-  int aborts_at = -1;
-  int hangs_at = -1;
-  /// How long it computes after `restore`, and after a failure before it calls `rejoin`.
-  Duration loading_time{};
-  Duration time_to_rejoin{};
-  /// Random if empty.
-  std::string host{};
-};
-
-struct Process {
-  Program program{};
-  /// Stands still while the process is frozen.
-  Instant clock{};
-  std::optional<Session> session{};
-  std::shared_ptr<Cable> cable{};
-  std::shared_ptr<Cable> parked{};
-  bool has_exited = false;
-  bool is_frozen = false;
-  bool is_isolated = false;
-
-  int generation = -1;
-  int rank = 0;
-  bool has_linked = false;
-  bool is_leaving = false;
-  int step = 0;
-  Instant busy_until{};
-  std::optional<Instant> rejoins_at{};
-  Instant call_start{};
-  bool is_stalled = false;
-  Activity activity{};
-  /// What `join` or a call threw at last.
-  std::optional<Failure> error{};
-  bool has_succeeded = false;
-};
 
 class Cluster {
  public:
   Cluster(TrackerConfig config, std::uint64_t seed);
 
   Process& start(Program program);
+  Launcher& start_launcher();
   void kill(Process& process);
-  void isolate(Process& process);
+  void isolate(Process& process) { process.zone = ++zones_; }
+  /// Ends its connection to the tracker at both ends, and loses what was on the way.
+  void reset_line(Process& process);
   /// Of the links that `process` has now, the first goes silent or is reset. Returns the other end, if there is one.
   Process* break_a_link(const Process& process, bool silently);
   void send_junk(const wire::Message& message);
+  /// As a scheduler's script does, naming no process.
+  void report_exit(const std::string& task_id);
   void kill_tracker();
   void start_tracker(bool resume);
+
+  // For a worker's or a launcher's end of a connection to the tracker.
+  /// Null if it is refused.
+  std::shared_ptr<Cable> dial_tracker(const Zone& zone);
+  void send(Cable& cable, wire::Message message) { cable.to_tracker.push(arrival(), std::move(message)); }
+  void hang_up(Cable& cable) { cable.to_tracker.push(arrival(), {}); }
+  std::optional<Pipe::Packet> receive(Cable& cable) const;
 
   void advance(Duration duration);
   [[nodiscard]] JobStatus status() const { return tracker_->status(tracker_clock_); }
@@ -79,7 +45,16 @@ class Cluster {
   Dice dice;
   Duration call_timeout = 8s;
   Duration longest_delay = 60ms;
+  /// What the tracker spends on each message that it reads or writes.
+  Duration message_cost{};
+  /// How long a worker may have to wait for a CPU.
+  Duration longest_wait_for_cpu{};
+  /// New connections are refused, to the tracker and between workers alike.
+  bool refuses_connections = false;
+  Zone tracker_zone = 0;
   bool is_tracker_frozen = false;
+  bool is_log_reader_paused = false;
+
   std::list<Process> processes;
   /// The outer one is empty until the tracker has decided.
   std::optional<std::optional<Failure>> verdict;
@@ -87,32 +62,48 @@ class Cluster {
   std::vector<std::string> violations;
   /// What the tracker logged.
   std::string transcript;
+  /// The workers' lines that the tracker has written, and those that wait for the log's reader.
+  std::vector<std::string> printed;
+  std::vector<order::Print> unwritten;
 
  private:
+  /// The calls of one number.
+  struct Round {
+    Call first;
+    Instant start;
+    int ranks_in_first = 0;
+  };
+  struct ClosedLinks {
+    std::size_t calls_completed;
+    std::optional<Failure> cause;
+  };
   struct Group {
     std::map<int, Process*> members;
     /// Each rank's calls, from which the others' links read.
     std::map<int, std::vector<Call>> calls;
-    /// By rank: how many calls it had completed when it closed its links.
-    std::map<int, std::size_t> closed;
+    std::vector<Round> rounds;
+    /// By rank.
+    std::map<int, ClosedLinks> closed;
     std::map<std::pair<int, int>, bool> broken_links_are_silent;
     std::optional<Instant> superseded;
-    std::map<std::size_t, Instant> first_entered;
     /// The newest checkpoint among its members. Each has it only once its own `restore`, the first call, is complete.
     int restored_step = 0;
   };
 
   Instant arrival() { return now_ + dice.up_to(longest_delay); }
   void step_tracker();
+  /// Returns whether the connection has ended.
+  bool read(Cable& cable, bool however_busy);
   void obey_orders();
   void step_process(Process& process);
-  void receive(Process& process, const std::shared_ptr<Cable>& cable);
   void run_errands(Process& process);
-  void hang_up(std::shared_ptr<Cable>& cable);
-  void enter_group(Process& process, const wire::Assignment& assignment);
-  void close_links(Process& process);
+  void dial(Process& process, ConnectionId id);
+  void send_to_peer(const Process& process, errand::SendToPeer& errand);
 
   // The modelled program and data plane.
+  void enter_group(Process& process, const wire::Assignment& assignment);
+  void close_links(Process& process);
+  [[nodiscard]] Activity activity_of(const Process& process);
   void run_program(Process& process);
   void link_up(Process& process);
   void start_call(Process& process);
@@ -120,19 +111,25 @@ class Cluster {
   bool exchange(Process& process, LinkTraffic& link);
   void complete_call(Process& process);
   void complete_restore(Process& process);
-  static void complain(Process& process, const wire::Trouble& trouble);
-  bool can_talk(const Process& one, const Process& other);
+  bool can_talk(const Process& process, int peer);
+  bool was_reset(const Process& process, int peer);
+  Group& group_of(const Process& process) { return groups_[{process.program.attempt, process.generation}]; }
 
   TrackerConfig config_;
   Instant now_{};
   Instant tracker_clock_{};
+  Instant tracker_busy_until_{};
   Instant next_tick_{};
   std::optional<Coordinator> tracker_;
+  std::optional<GenerationRecord> state_file_;
   std::map<ConnectionId, std::shared_ptr<Cable>> cables_;
   ConnectionId next_id_ = 1;
+  /// A busy tracker goes on from here, as its event loop serves all in turn.
+  ConnectionId next_to_read_ = 0;
+  Zone zones_ = 0;
+  std::list<Launcher> launchers_;
   /// By attempt and generation.
   std::map<std::pair<int, int>, Group> groups_;
-  Group& group_of(const Process& process) { return groups_[{process.program.attempt, process.generation}]; }
 };
 
 }  // namespace rallypoint::sim

@@ -52,12 +52,16 @@ class Pipe {
   bool has_ended_ = false;
 };
 
-/// A worker's connection to the tracker.
+/// A part of the network. Nothing passes between two of them, and what was sent arrives once they are one again.
+using Zone = int;
+
+/// A connection to the tracker.
 struct Cable {
   ConnectionId id = 0;
+  /// Of its other end.
+  const Zone* zone = nullptr;
   Pipe to_tracker{};
   Pipe to_worker{};
-  bool is_cut = false;
   bool is_dismissed = false;
 };
 

@@ -9,50 +9,108 @@ namespace rallypoint::sim {
 using Stage = Session::Stage;
 using TroubleKind = wire::Trouble::Kind;
 
+void Cluster::enter_group(Process& process, const wire::Assignment& assignment) {
+  close_links(process);
+  process.generation = assignment.generation;
+  process.rank = assignment.placement.rank;
+  process.has_linked = false;
+  process.link_attempts.emplace(config_.heartbeat_timeout, process.clock);
+  process.busy_until = {};
+  process.activity = {};
+  for (const wire::Peer& peer : assignment.peers) process.activity.links.push_back({.peer = *peer.who.rank});
+
+  Group& group = group_of(process);
+  Process*& holder = group.members[process.rank];
+  // A tracker that died while assigning may have used the number too. That is harmless until a group runs on it.
+  if (holder != nullptr && holder->generation == process.generation && !group.calls.empty()) {
+    violations.push_back(fmt::format("two workers are rank {} of generation {}", process.rank, process.generation));
+  }
+  holder = &process;
+  group.closed.erase(process.rank);
+  group.restored_step = std::max(group.restored_step, process.step);
+}
+
+void Cluster::close_links(Process& process) {
+  if (process.generation < 0) return;
+  const std::size_t completed = process.activity.calls_entered() - (process.activity.in_call ? 1 : 0);
+  group_of(process).closed.try_emplace(process.rank, ClosedLinks{completed, process.session->failure()});
+}
+
+Process* Cluster::break_a_link(const Process& process, bool silently) {
+  if (process.activity.links.empty()) return nullptr;
+  const int peer = process.activity.links.front().peer;
+  Group& group = group_of(process);
+  if (!group.members.contains(peer)) return nullptr;
+  group.broken_links_are_silent[std::minmax(process.rank, peer)] = silently;
+  return group.members[peer];
+}
+
+bool Cluster::can_talk(const Process& process, int peer) {
+  const Group& group = group_of(process);
+  return group.members.contains(peer) && group.members.at(peer)->zone == process.zone &&
+         !group.broken_links_are_silent.contains(std::minmax(process.rank, peer));
+}
+
+bool Cluster::was_reset(const Process& process, int peer) {
+  const auto& broken = group_of(process).broken_links_are_silent;
+  const auto link = broken.find(std::minmax(process.rank, peer));
+  return link != broken.end() && !link->second;
+}
+
+Activity Cluster::activity_of(const Process& process) {
+  Activity activity = process.activity;
+  // As in the product, only a running engine has links to report.
+  if (process.session->stage() != Stage::running) activity.links.clear();
+  for (LinkTraffic& link : activity.links) {
+    link.closed =
+        was_reset(process, link.peer) || (group_of(process).closed.contains(link.peer) && can_talk(process, link.peer));
+  }
+  return activity;
+}
+
 void Cluster::run_program(Process& process) {
   Session& session = *process.session;
   if (session.stage() == Stage::left) {
     process.error = session.failure();
     process.has_succeeded = !process.error;
-    run_errands(process);
     return kill(process);
   }
-  if (process.is_leaving) return;
+  if (process.is_leaving || session.stage() == Stage::joining) return;
+  if (process.clock < process.busy_until && !process.activity.in_call) return;
   if (session.stage() == Stage::linking) return link_up(process);
-  if (session.stage() == Stage::joining || (process.clock < process.busy_until && !process.activity.in_call)) return;
+  if (session.failure()) close_links(process);
   if (session.can_rejoin()) {
     if (!process.rejoins_at) process.rejoins_at = process.clock + process.program.time_to_rejoin;
     if (process.clock < *process.rejoins_at) return;
     process.rejoins_at.reset();
-    close_links(process);
     process.activity = {};
     return session.rejoin(process.clock);
   }
   const bool is_done = config_.recovers() ? session.has_finished() : process.step == process.program.steps;
   if (session.failure() || is_done) {
+    if (session.has_finished()) process.activity.in_call = false;
+    if (!process.leaves_at) process.leaves_at = process.clock + process.program.saving_time;
+    if (process.clock < *process.leaves_at && !session.failure()) return;
     process.is_leaving = true;
     return session.leave(process.clock);
   }
+  if (process.is_aborting) return;
   if (process.activity.in_call) return continue_call(process);
   start_call(process);
-}
-
-bool Cluster::can_talk(const Process& one, const Process& other) {
-  return !one.is_isolated && !other.is_isolated &&
-         !group_of(one).broken_links_are_silent.contains(std::minmax(one.rank, other.rank));
 }
 
 void Cluster::link_up(Process& process) {
   if (process.has_linked || dice.one_in(2)) return;
   Group& group = group_of(process);
   for (const LinkTraffic& link : process.activity.links) {
-    const Process* peer = group.members.contains(link.peer) ? group.members[link.peer] : nullptr;
-    const bool is_gone = group.closed.contains(link.peer);
-    if (peer != nullptr && !is_gone && !peer->is_frozen && can_talk(process, *peer)) continue;
-    const bool has_given_up = is_gone || process.clock - process.call_start > config_.heartbeat_timeout;
-    if (has_given_up && link.peer < process.rank)
-      complain(process, {.kind = TroubleKind::unreachable, .peer = link.peer});
-    return;
+    const bool answers = can_talk(process, link.peer) && !group.closed.contains(link.peer) && !refuses_connections;
+    if (answers && !group.members.at(link.peer)->is_frozen) continue;
+    if (link.peer > process.rank) return;
+    if (const std::optional<Duration> rest = process.link_attempts->on_failure(process.clock)) {
+      process.busy_until = process.clock + *rest;
+      return;
+    }
+    return process.session->complain({.kind = TroubleKind::unreachable, .peer = link.peer}, process.clock);
   }
   process.has_linked = true;
   process.session->on_linked(process.generation);
@@ -68,57 +126,68 @@ void Cluster::start_call(Process& process) {
   }
 
   const Program& program = process.program;
-  if (!restores && process.step == program.hangs_at && !process.session->failure()) return;
+  if (!restores && process.step == program.hangs_at) return;
   if (!restores && process.step == program.aborts_at) {
+    process.is_aborting = true;
     return process.session->abort(blame(ErrorCode::aborted, process.session->who(), "aborted"), process.clock);
   }
-  const Call work{.kind = process.step >= program.steps ? CallKind::finish : CallKind::allreduce,
-                  .count = process.step == program.makes_odd_call_at ? 2U : 1U};
-  calls.push_back(restores ? Call{.kind = CallKind::broadcast} : work);
-  calls.back().number = calls.size();
-  group.first_entered.try_emplace(calls.size(), now_);
-  process.activity.recent = {calls.back()};
+  const CallKind kind = restores                                   ? CallKind::broadcast
+                        : process.step >= program.steps            ? CallKind::finish
+                        : process.step == program.offers_device_at ? CallKind::barrier
+                                                                   : CallKind::allreduce;
+  const bool is_odd = !restores && process.step == program.makes_odd_call_at;
+  Call& call = calls.emplace_back(Call{.kind = kind, .count = is_odd ? 2U : 1U});
+  call.number = calls.size();
+  if (group.rounds.size() < call.number) group.rounds.push_back({call, now_});
+  if (Round& round = group.rounds[call.number - 1]; round.first == call) ++round.ranks_in_first;
+  process.activity.recent = {call};
   process.activity.in_call = true;
-  process.call_start = process.clock;
-  process.is_stalled = false;
-  if (calls.back().kind == CallKind::finish) return process.session->finish(process.clock);
+  process.progress.emplace(call_timeout, process.clock);
+  if (kind == CallKind::finish) return process.session->finish(process.clock);
+  if (kind == CallKind::barrier) {
+    process.session->offer({.nccl_id = process.rank == 0 ? "an id" : ""}, process.clock);
+  }
   for (LinkTraffic& link : process.activity.links) ++link.sent;
 }
 
 void Cluster::continue_call(Process& process) {
   const Call call = process.activity.recent.back();
-  Group& group = group_of(process);
-  bool is_complete = call.kind != CallKind::finish;
-  if (is_complete) {
-    for (LinkTraffic& link : process.activity.links) is_complete = exchange(process, link) && is_complete;
-    for (int rank = 0; is_complete && rank < process.session->assignment().placement.world_size; ++rank) {
-      const std::vector<Call>& theirs = group.calls[rank];
-      is_complete = theirs.size() >= call.number && theirs[call.number - 1] == call;
-    }
+  Session& session = *process.session;
+  // A barrier stands for the relay of an NCCL ID, for which the tracker is needed.
+  bool is_complete = call.kind != CallKind::finish && (call.kind != CallKind::barrier || session.nccl_id());
+  std::uint64_t received = 0;
+  for (LinkTraffic& link : process.activity.links) {
+    if (call.kind != CallKind::finish) is_complete = exchange(process, link) && is_complete;
+    received += link.received;
   }
-  if (is_complete) return complete_call(process);
+  const int entered = group_of(process).rounds[call.number - 1].ranks_in_first;
+  if (is_complete && entered == session.assignment().placement.world_size) return complete_call(process);
 
-  const Duration waited = process.clock - process.call_start;
-  if (waited >= 250ms && !std::exchange(process.is_stalled, true)) process.session->set_stalled(true);
-  if (waited >= call_timeout) complain(process, {.kind = TroubleKind::call_timeout, .limit = call_timeout});
+  process.progress->look(process.clock, received);
+  session.set_stalled(process.progress->is_stalled());
+  if (process.progress->has_timed_out()) {
+    session.complain({.kind = TroubleKind::call_timeout, .limit = call_timeout}, process.clock);
+  }
 }
 
 bool Cluster::exchange(Process& process, LinkTraffic& link) {
   const Call& call = process.activity.recent.back();
   Group& group = group_of(process);
   const std::vector<Call>& theirs = group.calls[link.peer];
-  const auto broken = group.broken_links_are_silent.find(std::minmax(process.rank, link.peer));
-  const bool is_open = can_talk(process, *group.members.at(link.peer));
-  const bool was_reset = broken != group.broken_links_are_silent.end() && !broken->second;
-  const bool was_closed = is_open && group.closed.contains(link.peer) && group.closed[link.peer] < call.number;
-  if (was_reset || was_closed) {
-    complain(process, {.kind = TroubleKind::link_broken, .peer = link.peer, .detail = "closed"});
+  const bool is_open = can_talk(process, link.peer);
+  const auto closed = group.closed.find(link.peer);
+  const bool was_closed = is_open && closed != group.closed.end() && closed->second.calls_completed < call.number;
+  if (was_closed || was_reset(process, link.peer)) {
+    process.session->complain({.kind = TroubleKind::link_broken, .peer = link.peer, .detail = "closed"}, process.clock,
+                              was_closed ? closed->second.cause : std::nullopt);
     return false;
   }
   if (is_open && link.received < call.number && theirs.size() >= call.number &&
       theirs[call.number - 1].kind != CallKind::finish) {
     ++link.received;
-    if (theirs[call.number - 1] != call) complain(process, {.kind = TroubleKind::disagreement, .peer = link.peer});
+    if (theirs[call.number - 1] != call) {
+      process.session->complain({.kind = TroubleKind::disagreement, .peer = link.peer}, process.clock);
+    }
   }
   link.awaited = link.received < call.number;
   return !link.awaited;
@@ -126,11 +195,11 @@ bool Cluster::exchange(Process& process, LinkTraffic& link) {
 
 void Cluster::complete_call(Process& process) {
   const Group& group = group_of(process);
-  if (group.superseded && group.first_entered.at(process.activity.calls_entered()) > *group.superseded) {
+  if (group.superseded && group.rounds[process.activity.calls_entered() - 1].start > *group.superseded) {
     violations.push_back(fmt::format("generation {} is still computing beside a newer one", process.generation));
   }
   process.activity.in_call = false;
-  if (process.is_stalled) process.session->set_stalled(false);
+  process.session->set_stalled(false);
   if (process.activity.recent.back().kind == CallKind::broadcast) return complete_restore(process);
   ++process.step;
   if (config_.recovers()) process.session->note_checkpoint();
@@ -142,12 +211,9 @@ void Cluster::complete_restore(Process& process) {
   process.busy_until = process.clock + process.program.loading_time;
   if (process.step > 0) return process.session->note_checkpoint();
   if (process.session->assignment().checkpointed) {
+    process.is_aborting = true;
     process.session->abort({ErrorCode::state_lost, "every holder is gone"}, process.clock);
   }
-}
-
-void Cluster::complain(Process& process, const wire::Trouble& trouble) {
-  process.session->complain(trouble, process.session->guess_at(trouble), process.clock);
 }
 
 }  // namespace rallypoint::sim

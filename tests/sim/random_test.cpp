@@ -17,6 +17,10 @@ enum class Fault {
   extra_worker,
   short_pause,
   tracker_pause,
+  line_reset,
+  outage,
+  stale_exit_report,
+  tracker_restart,
   // A job with recovery outlives these.
   kill,
   freeze,
@@ -24,7 +28,6 @@ enum class Fault {
   isolate,
   silent_link,
   reset_link,
-  tracker_restart,
   // These end any job.
   odd_call,
   early_leave,
@@ -64,14 +67,18 @@ class Scenario {
     config.min_workers = mode == 0 || mode == 2 ? 1 : config.workers;
     config.max_restarts = mode == 1 || mode == 2 ? 10 : 0;
     config.sort_by = dice_.one_in(4) ? SortBy::host : SortBy::task;
+    config.state_file = dice_.one_in(3) ? "" : "state";
     return config;
   }
 
   void start_workers(Fault fault) {
     const int odd_one = dice_.below(config_.workers);
     const int step = dice_.below(Program{}.steps);
+    const int device_step = fault < Fault::odd_call && dice_.one_in(4) ? step : -1;
+    if (dice_.one_in(3)) launchers_ = {&cluster_.start_launcher(), &cluster_.start_launcher()};
     for (int task = 0; task < config_.workers; ++task) {
-      Program program{.task_id = std::to_string(task)};
+      Program program{.task_id = std::to_string(task), .offers_device_at = device_step};
+      if (dice_.one_in(8)) program.saving_time = 2s;
       if (task == odd_one && fault >= Fault::odd_call) {
         suspects_.insert(program.task_id);
         must_fail_with_ = fault == Fault::abort  ? ErrorCode::aborted
@@ -83,7 +90,7 @@ class Scenario {
          : fault == Fault::hang   ? program.hangs_at
                                   : program.steps) = step;
       }
-      workers_.push_back(&cluster_.start(program));
+      workers_.push_back(launchers_.empty() ? &cluster_.start(program) : &launchers_[task % 2]->start(program));
       pass(dice_.up_to(40ms));
     }
   }
@@ -94,7 +101,7 @@ class Scenario {
     if (cluster_.verdict || victim.has_exited || victim.is_frozen) return;
     cluster_.transcript += fmt::format("fault {} at task {}\n", static_cast<int>(fault), victim.program.task_id);
     const bool has_formed = cluster_.status().phase != Phase::gathering;
-    if (fault >= Fault::kill && fault != Fault::tracker_restart) {
+    if (fault >= Fault::kill) {
       suspects_.insert(victim.program.task_id);
       // A worker that is lost before the group forms is only an absent one, and without a restart nothing is shrunk.
       may_fail_ = may_fail_ || !config_.recovers() || (config_.max_restarts == 0 && !has_formed);
@@ -115,6 +122,19 @@ class Scenario {
         break;
       case Fault::tracker_pause:
         pause_tracker();
+        break;
+      case Fault::line_reset:
+        cluster_.reset_line(victim);
+        pass(300ms);
+        break;
+      case Fault::outage:
+        pause(cluster_.refuses_connections, config_.heartbeat_timeout / 3);
+        break;
+      case Fault::stale_exit_report:
+        if (has_formed && cluster_.status().phase != Phase::resuming && !victims_.contains(&victim)) {
+          cluster_.report_exit(victim.program.task_id);
+          pass(200ms);
+        }
         break;
       case Fault::kill:
         lose(victim);
@@ -154,7 +174,8 @@ class Scenario {
 
   void lose(const Process& victim) {
     victims_.insert(&victim);
-    may_fail_ = may_fail_ || std::ssize(victims_) >= config_.workers;
+    // Nothing is recovered after the commit.
+    may_fail_ = may_fail_ || std::ssize(victims_) >= config_.workers || victim.step >= victim.program.steps;
   }
 
   void break_link(const Process& victim, bool silently) {
@@ -163,16 +184,16 @@ class Scenario {
   }
 
   void restart_tracker() {
-    const auto is_running = [](const Process* each) { return each->step > 0 && !each->is_leaving; };
-    // Without recovery, a worker may leave while there is no tracker to witness it.
-    if (!config_.recovers() || !std::ranges::any_of(workers_, is_running)) return;
+    // Without a file there must be a group to learn the job from.
+    if (config_.state_file.empty() && std::ranges::all_of(workers_, [](auto* each) { return each->step == 0; })) return;
     was_resumed_ = true;
+    had_leavers_ = had_leavers_ || std::ranges::any_of(workers_, &Process::is_leaving);
     cluster_.kill_tracker();
     pass(dice_.up_to(1s));
     cluster_.start_tracker(true);
   }
 
-  /// Lets time pass, with a launcher that replaces lost workers.
+  /// Lets time pass, with a scheduler that replaces lost workers where no launcher does.
   void pass(Duration duration) {
     for (; duration > 0ms; duration -= 200ms) {
       cluster_.advance(std::min<Duration>(duration, 200ms));
@@ -181,10 +202,11 @@ class Scenario {
   }
 
   void replace_the_lost() {
-    if (config_.max_restarts == 0 || cluster_.verdict) return;
+    if (config_.max_restarts == 0 || cluster_.verdict || !launchers_.empty()) return;
     for (Process*& worker : workers_) {
-      if (victims_.contains(worker) && (worker->has_exited || dice_.one_in(8)))
+      if (victims_.contains(worker) && (worker->has_exited || dice_.one_in(8))) {
         worker = &cluster_.start(worker->program);
+      }
     }
   }
 
@@ -200,14 +222,15 @@ class Scenario {
   void judge() {
     expect(has_ended(), "the job never ended");
     if (!has_ended()) return;
+    pass(200ms);
     const std::optional<Failure>& failure = *cluster_.verdict;
-    // A restarted tracker forms nothing without a majority, and cannot know who finished before it came.
-    const bool may_fail = may_fail_ || must_fail_with_ || (was_resumed_ && 2 * std::ssize(victims_) >= config_.workers);
-    expect(!failure || may_fail, "the job failed although it should have succeeded");
+    const bool lacks_proof = failure && failure->message.find("`state_file`") != std::string::npos;
+    const bool misses_members = was_resumed_ && config_.state_file.empty() && (!victims_.empty() || had_leavers_);
+    expect(!lacks_proof || misses_members, "a tracker asked for proof that it had");
+    expect(!failure || may_fail_ || must_fail_with_ || lacks_proof, "the job failed although it should have succeeded");
     expect(!must_fail_with_ || (failure && failure->code == *must_fail_with_), "the verdict has the wrong code");
-    // A tracker without a majority has no group to judge, so each worker may have to name what it saw.
-    const bool had_no_majority = was_resumed_ && failure && failure->message.find("majority") != std::string::npos;
-    if (failure && !had_no_majority) judge_culprit(*failure);
+    if (failure && !lacks_proof) judge_culprit(*failure);
+    for (const Launcher* launcher : launchers_) expect(launcher->verdict == cluster_.verdict, "a launcher disagrees");
     for (const Process* stranger : strangers_) expect(stranger->error && stranger->step == 0, "a stranger got in");
     for (const Process& each : cluster_.processes) {
       if (victims_.contains(&each) || std::ranges::count(strangers_, &each) > 0) continue;
@@ -215,7 +238,7 @@ class Scenario {
       const bool was_not_needed = each.error && each.error->code == ErrorCode::refused && each.generation < 0;
       if (each.has_succeeded) expect(each.step >= each.program.steps, name + " succeeded without doing its work");
       if (!failure) expect(each.has_succeeded || was_not_needed, name + " failed in a job that succeeded");
-      if (failure && each.error && !had_no_majority && !was_not_needed) {
+      if (failure && each.error && !was_not_needed) {
         expect(each.error == failure, name + " reports another cause: " + each.error->message);
       }
     }
@@ -236,12 +259,14 @@ class Scenario {
   Cluster cluster_;
   /// The newest process of each task.
   std::vector<Process*> workers_;
+  std::vector<Launcher*> launchers_;
   std::vector<const Process*> strangers_;
   std::set<const Process*> victims_;
   std::set<std::string> suspects_;
   std::optional<ErrorCode> must_fail_with_;
   bool may_fail_ = false;
   bool was_resumed_ = false;
+  bool had_leavers_ = false;
 };
 
 std::uint64_t number_from(const char* variable, std::uint64_t otherwise) {

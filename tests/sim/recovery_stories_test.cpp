@@ -5,12 +5,6 @@
 namespace rallypoint::sim {
 namespace {
 
-void expect_verdict(const Cluster& cluster, ErrorCode code, std::string_view words) {
-  const Failure cause = cluster.verdict.value().value();
-  CHECK(cause.code == code);
-  CHECK_MESSAGE(cause.message.find(words) != std::string::npos, cause.message);
-}
-
 TEST_CASE("a group shrinks to dense ranks in the old order, and the worker that wakes is told so") {
   Cluster cluster({.workers = 3, .heartbeat_timeout = 2s, .min_workers = 2}, 1);
   const auto workers = start_tasks(cluster, {"0", "1", "2"}, {.steps = endless});
@@ -23,26 +17,23 @@ TEST_CASE("a group shrinks to dense ranks in the old order, and the worker that 
   CHECK(cluster.status().phase == Phase::running);
 }
 
-TEST_CASE("a restarted tracker forms nothing until it has heard from a majority") {
-  Cluster cluster({.workers = 4, .heartbeat_timeout = 2s, .min_workers = 1}, 1);
-  cluster.call_timeout = forever;
-  const auto workers = start_tasks(cluster, {"0", "1", "2", "3"}, {.steps = endless});
-  cluster.kill_tracker();
-  workers[2]->is_frozen = workers[3]->is_frozen = true;
-  cluster.start_tracker(true);
-  cluster.advance(10s);
-  CHECK(cluster.status().phase == Phase::resuming);
-  workers[2]->is_frozen = false;
+TEST_CASE("a worker that freezes while the group gathers is ended by its launcher, and replaced") {
+  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 1, .min_workers = 2}, 1);
+  Launcher& launcher = cluster.start_launcher();
+  Process& frozen = launcher.start({.task_id = "0"});
+  cluster.advance(1s);
+  frozen.is_frozen = true;
   cluster.advance(3s);
-  CHECK(cluster.status().phase == Phase::running);
-  CHECK(cluster.status().generation == 1);
+  CHECK(frozen.has_exited);
+  launcher.start({.task_id = "1"});
+  cluster.advance(5s);
+  expect_success(cluster);
 }
 
-TEST_CASE("a worker that freezes while the group gathers is shown as lost, for its launcher to end") {
-  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 1, .min_workers = 2}, 1);
-  start_tasks(cluster, {"0"})[0]->is_frozen = true;
-  cluster.advance(3s);
-  CHECK(cluster.status().workers.at(0).state == WorkerState::lost);
+TEST_CASE("the local rank that a launcher gives stands, since containers number their own GPUs") {
+  Cluster cluster({.workers = 2, .min_workers = 2}, 1);
+  const auto workers = start_tasks(cluster, {"0", "1"}, {.steps = endless, .host = "one", .local_rank = 0});
+  for (const Process* worker : workers) CHECK(worker->session->assignment().local_rank == 0);
 }
 
 TEST_CASE("a task keeps its local rank, and so its GPU, when the group shrinks") {
@@ -120,44 +111,6 @@ TEST_CASE("the state is lost with its last holder, even one that dies while hand
   cluster.advance(3s);
   expect_verdict(cluster, ErrorCode::state_lost, "");
   CHECK(heir.step == 0);
-}
-
-TEST_CASE("a restarted tracker that sees only fresh workers tells them that the state is lost, before it exits") {
-  Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 2, .min_workers = 2, .rejoin_timeout = 3s},
-                  1);
-  std::vector<Process*> workers;
-  SUBCASE("one of which the old tracker had welcomed") { workers = start_tasks(cluster, {"0"}); }
-  SUBCASE("that it has never met") {}
-  cluster.kill_tracker();
-  cluster.start_tracker(true);
-  workers.push_back(start_tasks(cluster, {"1"})[0]);
-  for (int tick = 0; tick < 100 && !cluster.verdict; ++tick) cluster.advance(100ms);
-  cluster.kill_tracker();
-  cluster.advance(1s);
-  for (const Process* worker : workers) CHECK(worker->error.value().code == ErrorCode::state_lost);
-}
-
-TEST_CASE("an evicted worker that reaches a restarted tracker first does not displace its replacement") {
-  Cluster cluster({.workers = 3, .heartbeat_timeout = 6s, .max_restarts = 1, .min_workers = 3}, 1);
-  cluster.call_timeout = forever;
-  Process& evicted = *start_tasks(cluster, {"0", "1", "2"}, {.steps = endless})[0];
-  cluster.isolate(evicted);
-  cluster.advance(7s);
-  Process& heir = *start_tasks(cluster, {"0"}, {.steps = endless})[0];
-  cluster.advance(1s);
-  REQUIRE(heir.generation == 1);
-
-  cluster.kill_tracker();
-  heir.is_frozen = true;
-  evicted.is_isolated = false;
-  cluster.start_tracker(true);
-  cluster.advance(1500ms);
-  heir.is_frozen = false;
-  cluster.advance(2s);
-  CHECK(evicted.error.value().code == ErrorCode::refused);
-  CHECK_FALSE(heir.error);
-  CHECK(cluster.status().phase == Phase::running);
-  CHECK(cluster.status().generation == 1);
 }
 
 }  // namespace

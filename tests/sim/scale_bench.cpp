@@ -25,6 +25,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* bench_token = "a token for the benchmark";
+/// A Session's id for its first.
+constexpr ConnectionId only_connection = 1;
 
 /// The real worker core, on one of many imagined hosts of eight.
 Session make_session(int task, Instant now) {
@@ -49,7 +51,7 @@ void form_in_memory(int workers) {
     Session& session = sessions[id - 1];
     for (auto errands = session.take_errands(); !errands.empty(); errands = session.take_errands()) {
       for (const errand::Any& each : errands) {
-        if (std::holds_alternative<errand::Dial>(each)) session.on_connected({});
+        if (std::holds_alternative<errand::Dial>(each)) session.on_connected(only_connection, {});
         if (std::holds_alternative<errand::LinkUp>(each)) session.on_linked(0);
         if (const auto* send = std::get_if<errand::Send>(&each)) {
           count(send->message);
@@ -67,7 +69,7 @@ void form_in_memory(int workers) {
       const auto* send = std::get_if<order::Send>(&each);
       if (send == nullptr) continue;
       count(send->message);
-      sessions[send->to - 1].on_message(send->message, {});
+      sessions[send->to - 1].on_message(only_connection, send->message, {});
       run_errands(send->to);
     }
   }
@@ -88,13 +90,14 @@ class LightClient {
           connection_.emplace(loop, std::move(socket),
                               Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
                                                    [&loop](const std::string& /*reason*/) { loop.stop(); }});
-          session_.on_connected(Clock::now());
+          session_.on_connected(only_connection, Clock::now());
           run_errands();
         }) {}
 
  private:
   void receive(std::string_view bytes) {
-    while (const auto message = reader_.take(bytes, limits::frame_bytes)) session_.on_message(*message, Clock::now());
+    while (const auto message = reader_.take(bytes, limits::frame_bytes))
+      session_.on_message(only_connection, *message, Clock::now());
     if (session_.stage() == Session::Stage::linking) session_.on_linked(0);
     run_errands();
   }

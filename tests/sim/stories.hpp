@@ -1,5 +1,7 @@
 #pragma once
 
+#include <doctest/doctest.h>
+
 #include "tests/sim/cluster.hpp"
 
 namespace rallypoint::sim {
@@ -15,6 +17,18 @@ inline std::vector<Process*> start_tasks(Cluster& cluster, const std::vector<std
   }
   cluster.advance(1s);
   return workers;
+}
+
+inline void expect_verdict(const Cluster& cluster, ErrorCode code, std::string_view words) {
+  REQUIRE_MESSAGE((cluster.verdict && *cluster.verdict), cluster.transcript);
+  const Failure cause = cluster.verdict.value().value();
+  CHECK(cause.code == code);
+  CHECK_MESSAGE(cause.message.find(words) != std::string::npos, cause.message);
+}
+
+inline void expect_success(const Cluster& cluster) {
+  CHECK_MESSAGE((cluster.verdict && !*cluster.verdict), cluster.transcript);
+  CHECK(cluster.violations.empty());
 }
 
 }  // namespace rallypoint::sim

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/base/descriptor.hpp"
+#include "common/base/log_queue.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 #include "common/launcher/tracker_line.hpp"
@@ -23,12 +24,17 @@ std::unique_ptr<Service> serve(const TrackerConfig& config, OnVerdict on_verdict
   return serve_native(config, std::move(on_verdict));
 }
 
+TrackerConfig logging_through(LogQueue& queue, TrackerConfig config) {
+  config.log.queue = &queue;
+  return config;
+}
+
 }  // namespace
 
 class Tracker::State {
  public:
   explicit State(const TrackerSettings& settings)
-      : config(resolve(settings)),
+      : config(logging_through(*log_queue, resolve(settings))),
         service_(serve(config, [this](const std::optional<Failure>& failure) { record(failure); })) {
     address = service_->address();
     if (const std::optional<Address> http = service_->status_address()) {
@@ -51,6 +57,9 @@ class Tracker::State {
   bool wait(Duration limit) {
     std::unique_lock lock(verdict_mutex_);
     if (!ended_.wait_for(lock, limit, [this] { return has_ended_; })) return false;
+    lock.unlock();
+    // So that what the caller says of the verdict comes after the log, unless that has stalled.
+    log_queue->flush(std::chrono::milliseconds(250));
     if (failure_) raise(*failure_);
     return true;
   }
@@ -68,16 +77,20 @@ class Tracker::State {
   }
 
   void stop(std::string_view reason) {
-    const std::lock_guard lock(service_mutex_);
+    std::unique_lock lock(service_mutex_);
     if (!service_) return;
     const Failure cancellation{ErrorCode::cancelled,
                                "the tracker was stopped" + (reason.empty() ? "" : ": " + printable_lines(reason))};
     last_status_ = service_->stop(cancellation);
     service_.reset();
     record(cancellation);
+    lock.unlock();
+    log_queue->flush(forever);
   }
 
   const Birthplace birthplace;
+  /// A log that nobody reads must hold up no heartbeat and no verdict.
+  const std::shared_ptr<LogQueue> log_queue = std::make_shared<LogQueue>();
   const TrackerConfig config;
   Address address;
   std::string status_url;

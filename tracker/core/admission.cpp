@@ -2,25 +2,34 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint {
 
+namespace {
+
+const std::string* proof_in(const wire::Message& message) {
+  if (const auto* join = std::get_if<wire::Join>(&message)) return &join->proof;
+  if (const auto* attach = std::get_if<wire::Attach>(&message))
+    return attach->launcher.empty() ? nullptr : &attach->proof;
+  const auto* exited = std::get_if<wire::Exited>(&message);
+  return exited == nullptr ? nullptr : &exited->proof;
+}
+
+}  // namespace
+
 std::optional<wire::Nonces> Admission::receive(ConnectionId id, const wire::Message& message) {
   auto nonces = challenged_.extract(id);
   const auto* hello = std::get_if<wire::Hello>(&message);
   const auto* join = std::get_if<wire::Join>(&message);
-  const auto* exited = std::get_if<wire::Exited>(&message);
+  const std::string* proof = proof_in(message);
   if (!nonces && hello != nullptr) {
     challenge(id, *hello);
-  } else if (!nonces || (join == nullptr && exited == nullptr)) {
+  } else if (!nonces || proof == nullptr) {
     out_.add(order::Dismiss{id});
-  } else if (!same_secret(join != nullptr ? join->proof : exited->proof,
-                          nonces.mapped().callers_proof(config_.token))) {
+  } else if (!same_secret(*proof, nonces.mapped().callers_proof(config_.token))) {
     refuse(id, "the token is not this job's; check `token` or `token_file` (RALLYPOINT_TOKEN), and `tracker`");
   } else if (join != nullptr && (join->task_id.empty() || join->task_id.size() > limits::task_id_bytes)) {
     refuse(id, fmt::format("a task id must have 1 to {} bytes, not {}", limits::task_id_bytes, join->task_id.size()));

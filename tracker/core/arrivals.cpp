@@ -12,6 +12,32 @@ int last_assignment(const wire::Join& join) { return join.history ? join.history
 
 }  // namespace
 
+void Coordinator::on_stranger(ConnectionId from, const wire::Message& message, Instant now) {
+  const std::optional<wire::Nonces> nonces = admission_.receive(from, message);
+  if (!nonces) return;
+  if (const auto* join = std::get_if<wire::Join>(&message)) return on_join(from, *join, *nonces, now);
+  if (const auto* attach = std::get_if<wire::Attach>(&message)) {
+    welcome(from, *nonces);
+    launchers_.attach(attach->launcher, from, now);
+    if (is_over()) out_.send(from, verdict_for_launchers());
+    return;
+  }
+  const auto& exited = std::get<wire::Exited>(message);
+  on_exit(exited.task_id, exited.how, now);
+  out_.send(from, wire::Goodbye{});
+  out_.add(order::Dismiss{from});
+}
+
+void Coordinator::welcome(ConnectionId connection, const wire::Nonces& nonces) {
+  out_.add(order::Admit{connection});
+  out_.send(connection, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
+                                      .job = job_,
+                                      .heartbeat_period = heartbeat_period(),
+                                      .heartbeat_timeout = config_.heartbeat_timeout,
+                                      .rejoin_timeout = config_.rejoin_timeout,
+                                      .recovers = config_.recovers()});
+}
+
 void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now) {
   if (join.history && job_.empty()) job_ = join.history->job;
   if (join.history && join.history->job != job_) {
@@ -19,10 +45,8 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
                              "this tracker serves another job; to take over a running one, start it with `resume`");
   }
   // A fresh worker is not welcomed into a job that we cannot name yet. It will call again.
-  if (job_.empty()) {
-    if (!phase_start_) phase_start_ = now;
-    return out_.add(order::Dismiss{from});
-  }
+  if (!phase_start_) phase_start_ = now;
+  if (job_.empty()) return out_.add(order::Dismiss{from});
 
   if (attempts_opened_ == 0 || (join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over())) {
     open_attempt(join.attempt, now);
@@ -34,13 +58,7 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
                           : join.attempt > attempt_ ? "; raise max_attempts"
                                                     : ""));
   }
-  out_.add(order::Admit{from});
-  out_.send(from, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
-                                .job = job_,
-                                .heartbeat_period = heartbeat_period(),
-                                .heartbeat_timeout = config_.heartbeat_timeout,
-                                .rejoin_timeout = config_.rejoin_timeout,
-                                .recovers = config_.recovers()});
+  welcome(from, nonces);
   place({from, join}, now);
 }
 
@@ -49,14 +67,14 @@ void Coordinator::open_attempt(int attempt, Instant now) {
     const Failure cause{ErrorCode::cancelled, fmt::format("attempt {} was replaced by attempt {}", attempt_, attempt)};
     out_.log(LogLevel::warning, cause.message);
     for (const auto& [task_id, member] : roster_) send_away(member.connection, cause);
-    for (const auto& [task_id, rival] : std::exchange(rivals_, {})) send_away(rival.connection, cause);
+    for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, cause);
     generation_.reset();
     roster_ = {};
     cause_.reset();
-    deferred_.clear();
+    succession_ = {};
     generation_number_ = -1;
-    restarts_ = 0;
-    checkpointed_ = false;
+    restarts_ = restarts_granted_ = 0;
+    checkpointed_ = committed_ = false;
     phase_ = Phase::gathering;
   }
   attempt_ = attempt;
@@ -67,10 +85,12 @@ void Coordinator::place(Applicant applicant, Instant now) {
   const wire::Join& join = applicant.join;
   Member* holder = roster_.find(join.task_id);
   if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
-  if (holder != nullptr && holder->join.instance == join.instance && holder->state != WorkerState::lost) {
+  const bool was_dismissed = holder != nullptr && holder->state == WorkerState::left && !holder->rank;
+  if (holder != nullptr && holder->join.instance == join.instance && holder->state != WorkerState::lost &&
+      !was_dismissed) {
     return readmit(*holder, applicant.connection, now);
   }
-  if (phase_ == Phase::succeeded) return turn_down(applicant, "the job has already finished");
+  if (phase_ == Phase::succeeded || committed_) return turn_down(applicant, "the job has already finished");
   if (last_assignment(join) >= 0 && phase_ != Phase::resuming) {
     return turn_down(applicant, given_up);
   }
@@ -78,18 +98,15 @@ void Coordinator::place(Applicant applicant, Instant now) {
   const int holders_generation = holder == nullptr ? -1 : last_assignment(holder->join);
   if (holders_generation >= 0 && holders_generation < last_assignment(join)) {
     turn_down({holder->connection, holder->join}, given_up);
-    std::erase_if(deferred_, [&](const auto& each) { return each.first == join.task_id; });
+    resumption_->forget(join.task_id);
     roster_.erase(*std::exchange(holder, nullptr));
   }
   if (holder != nullptr && holder->is_present()) {
-    applicant.probe = ++probes_;
-    out_.send(holder->connection, wire::Probe{probes_});
-    rivals_.emplace(holder->join.task_id, std::move(applicant));
-    return;
+    out_.send(holder->connection, wire::Probe{++probes_});
+    return duplicates_.add(std::move(applicant), probes_, now);
   }
   if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
 
-  frozen_before_start_.erase(join.task_id);
   Member& member = roster_.seat(std::move(applicant.join), applicant.connection, now);
   const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
   if (is_replacement) {
@@ -105,9 +122,12 @@ void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) 
   if (member.connection != 0) out_.add(order::Dismiss{member.connection});
   roster_.connect(member, connection);
   member.last_heard = now;
-  if (member.state == WorkerState::left) out_.send(connection, wire::Goodbye{.finished = phase_ == Phase::succeeded});
+  last_return_ = now;
+  duplicates_.note_answer(member.join.task_id, probes_);
+  if (member.state == WorkerState::left) out_.send(connection, wire::Goodbye{});
   if (member.state == WorkerState::interrupted) out_.send(connection, wire::Failed{generation_number_, *cause_, true});
   if (is_live(member)) generation_->remind(member);
+  if (is_live(member) && committed_) out_.send(connection, wire::Committed{generation_number_});
 }
 
 std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
@@ -137,24 +157,34 @@ void Coordinator::turn_down(const Applicant& applicant, const std::string& reaso
   const Who who{{}, applicant.join.task_id, applicant.join.host};
   const Failure refusal = blame(ErrorCode::refused, who, "was refused: " + reason);
   out_.log(LogLevel::warning, refusal.message);
+  launchers_.note_refused(applicant.join);
   send_away(applicant.connection, refusal);
 }
 
-void Coordinator::settle_rivalry(const Member& holder, std::uint64_t probe_answered) {
-  auto [rival, end] = rivals_.equal_range(holder.join.task_id);
-  while (rival != end && rival->second.probe <= probe_answered) {
-    turn_down(rival->second,
-              fmt::format("its task id, from {}, belongs to a live worker on {} (pid {}); give every "
-                          "worker an id of its own",
-                          printable(rival->second.join.task_id_source), printable(holder.join.host), holder.join.pid));
-    rival = rivals_.erase(rival);
+void Coordinator::on_duplicates_message(ConnectionId from, const wire::Message& message) {
+  if (std::holds_alternative<wire::Heartbeat>(message)) return out_.send(from, wire::Probe{});
+  // Otherwise it has lost patience, or was interrupted.
+  const auto* abort = std::get_if<wire::Abort>(&message);
+  if (abort == nullptr && !std::holds_alternative<wire::Trouble>(message)) return;
+  for (const Applicant& applicant : duplicates_.take(from)) {
+    if (abort != nullptr) send_away(from, abort->cause);
+    if (abort == nullptr) turn_down_duplicate(applicant);
   }
 }
 
-void Coordinator::place_rivals(const std::string& task_id, Instant now) {
-  std::vector<Applicant> applicants;
-  while (auto rival = rivals_.extract(task_id)) applicants.push_back(std::move(rival.mapped()));
-  for (Applicant& applicant : applicants) place(std::move(applicant), now);
+void Coordinator::turn_down_duplicates(Instant now) {
+  // A scheduler may start a replacement while the worker that it replaces is still ending.
+  const Duration patience = config_.recovers() ? config_.rejoin_timeout : Duration::zero();
+  for (const Applicant& applicant : duplicates_.take_hopeless(now - patience)) turn_down_duplicate(applicant);
+}
+
+void Coordinator::turn_down_duplicate(const Applicant& applicant) {
+  const Member* holder = roster_.find(applicant.join.task_id);
+  const std::string where =
+      holder == nullptr ? "" : fmt::format(" on {} (pid {})", printable(holder->join.host), holder->join.pid);
+  turn_down(applicant,
+            fmt::format("its task id, from {}, belongs to a live worker{}; give every worker an id of its own",
+                        printable(applicant.join.task_id_source), where));
 }
 
 }  // namespace rallypoint

@@ -10,30 +10,36 @@
 
 namespace rallypoint {
 
-Coordinator::Coordinator(TrackerConfig config, std::string outward_host)
-    : config_(std::move(config)),
-      admission_(config_, std::move(outward_host), out_),
-      job_(config_.resume ? "" : random_id()),
-      phase_(config_.resume ? Phase::resuming : Phase::gathering) {}
+Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::optional<GenerationRecord> earlier)
+    : config_(std::move(config)), admission_(config_, std::move(outward_host), out_) {
+  if (!config_.resume) job_ = random_id();
+  if (earlier) job_ = earlier->job;
+  // A tracker that died before it formed a group has left nothing to take over.
+  if (!config_.resume || (earlier && earlier->generation < 0)) return;
+  phase_ = Phase::resuming;
+  if (earlier) {
+    attempt_ = earlier->attempt;
+    attempts_opened_ = 1;
+  }
+  resumption_.emplace(config_, std::move(earlier));
+  resumption_->seat_leavers(roster_, {});
+}
 
 void Coordinator::on_message(ConnectionId from, const wire::Message& message, Instant now) {
   if (Member* member = roster_.find(from)) {
     member->last_heard = now;
     on_member_message(*member, message, now);
+    turn_down_duplicates(now);
     // Between generations `advance` looks at every member, which would take N squared steps if every message led to it.
     const Member* straggler = phase_ == Phase::regrouping ? roster_.find(straggler_) : nullptr;
     if (straggler != nullptr && straggler->state == WorkerState::interrupted) return;
     if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
-  } else if (std::ranges::any_of(rivals_, [&](const auto& rival) { return rival.second.connection == from; })) {
-    if (std::holds_alternative<wire::Heartbeat>(message)) out_.send(from, wire::Probe{});
-  } else if (const std::optional<wire::Nonces> nonces = admission_.receive(from, message)) {
-    if (const auto* exited = std::get_if<wire::Exited>(&message)) {
-      on_exit(exited->task_id, exited->how, now);
-      out_.send(from, wire::Goodbye{});
-      out_.add(order::Dismiss{from});
-    } else {
-      on_join(from, std::get<wire::Join>(message), *nonces, now);
-    }
+  } else if (duplicates_.contains(from)) {
+    on_duplicates_message(from, message);
+  } else if (const std::optional<std::string> launcher = launchers_.hear(from, now)) {
+    on_launcher_message(*launcher, message, now);
+  } else {
+    on_stranger(from, message, now);
   }
   advance(now);
 }
@@ -42,13 +48,18 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
   if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) on_heartbeat(member, *heartbeat);
   if (const auto* print = std::get_if<wire::Print>(&message)) {
     const std::string name = member.rank ? std::to_string(*member.rank) : printable(member.join.task_id);
-    return out_.add(order::Print{fmt::format("[{}] {}", name, shortened(print->text, limits::message_bytes))});
+    const std::string text = shortened(print->text, limits::message_bytes);
+    return out_.add(order::Print{member.connection, fmt::format("[{}] {}", name, text)});
+  }
+  const auto* trouble = std::get_if<wire::Trouble>(&message);
+  if (trouble != nullptr && trouble->kind == wire::Trouble::Kind::join_timeout) {
+    return on_join_timeout(member, trouble->limit, now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
     if (std::holds_alternative<wire::Heartbeat>(message)) return;
-    if (deferred_.size() < 8U * static_cast<std::size_t>(config_.workers))
-      deferred_.emplace_back(member.join.task_id, message);
-    if (std::holds_alternative<wire::Leave>(message)) {
+    resumption_->defer(member.join.task_id, message);
+    // With a record we take over soon, and must first store that it has left.
+    if (std::holds_alternative<wire::Leave>(message) && !resumption_->has_record()) {
       out_.send(member.connection, wire::Goodbye{});
       roster_.connect(member, 0);
     }
@@ -67,11 +78,7 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                      member.state = WorkerState::joined;
                    }
                  },
-                 [&](const wire::Trouble& trouble) {
-                   if (trouble.kind == wire::Trouble::Kind::join_timeout)
-                     return on_join_timeout(member, trouble.limit, now);
-                   pass_on(trouble);
-                 },
+                 [&](const wire::Trouble& symptom) { pass_on(symptom); },
                  [&](const wire::Heartbeat& heartbeat) { pass_on(heartbeat); },
                  [&](const wire::Linked& linked) { pass_on(linked); },
                  [&](const wire::Offer& offer) { pass_on(offer); },
@@ -85,11 +92,12 @@ void Coordinator::on_heartbeat(Member& member, const wire::Heartbeat& heartbeat)
   out_.send(member.connection, wire::Probe{});
   checkpointed_ = checkpointed_ || heartbeat.checkpointed;
   if (!generation_ && heartbeat.generation == generation_number_) member.activity = heartbeat.activity;
-  settle_rivalry(member, heartbeat.probe);
+  duplicates_.note_answer(member.join.task_id, heartbeat.probe);
+  if (member.exit_report && heartbeat.probe >= member.exit_report->probe) member.exit_report.reset();
 }
 
 void Coordinator::on_abort(Member& member, const wire::Abort& abort, Instant now) {
-  if (is_over() || phase_ == Phase::retrying) return;
+  if (is_decided()) return;
   const bool might_pass = abort.cause.code == ErrorCode::peer_lost;
   if (generation_ && !member.rank) {  // A spare is no part of the group, and cannot end it.
     send_away(member.connection, abort.cause);
@@ -102,23 +110,10 @@ void Coordinator::on_abort(Member& member, const wire::Abort& abort, Instant now
   }
 }
 
-void Coordinator::on_leave(Member& member, const wire::Leave& leave, Instant now) {
-  if (is_live(member) && leave.generation == generation_->number()) {
-    generation_->on(member, leave, now);
-    advance(now);
-  } else if (phase_ == Phase::regrouping) {
-    fail(*cause_, now);
-  }
-  if (is_live(member)) return lose(member, "left before its group had formed", now);
-  out_.send(member.connection, wire::Goodbye{});
-  if (phase_ == Phase::failed) log_last_calls(member);
-  roster_.connect(member, 0);
-  if (phase_ == Phase::gathering) return roster_.erase(member);
-  member.state = WorkerState::left;
-}
-
 void Coordinator::on_join_timeout(Member& member, Duration limit, Instant now) {
   Failure cause = incomplete_group(limit);
+  // The group that a resumed tracker is unsure of may be an old one, which must not end the job.
+  if (phase_ == Phase::resuming) return send_away(member.connection, cause);
   if (generation_ && !member.rank) {
     cause =
         blame(ErrorCode::timeout, member.who(), "was not needed within its join_timeout: the group went on without it");
@@ -126,8 +121,11 @@ void Coordinator::on_join_timeout(Member& member, Duration limit, Instant now) {
   if (!generation_ || !generation_->has_started() || !member.rank) on_abort(member, {.cause = cause}, now);
 }
 
-Failure Coordinator::incomplete_group(Duration limit) const {
-  if (phase_ == Phase::resuming) return no_majority(limit);
+Failure Coordinator::incomplete_group(Duration limit) {
+  if (phase_ == Phase::resuming) {
+    return {ErrorCode::timeout, fmt::format("the resumed tracker could not take over within {}: {}", describe(limit),
+                                            Resumption::explain_doubt(resumption_->survey(roster_)))};
+  }
   for (const auto& [task_id, member] : roster_) {
     if (member.state != WorkerState::linking && member.state != WorkerState::interrupted) continue;
     return blame(
@@ -145,47 +143,13 @@ Failure Coordinator::incomplete_group(Duration limit) const {
   return cause;
 }
 
-void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant now) {
-  admission_.forget(id);
-  std::erase_if(rivals_, [&](const auto& rival) { return rival.second.connection == id; });
-  Member* member = roster_.find(id);
-  if (member == nullptr) return;
-  roster_.connect(*member, 0);
-  if (phase_ == Phase::failed) log_last_calls(*member);
-  lose(*member,
-       fmt::format("went away without leaving (connection to the tracker: {}); it crashed, was killed or exited: see "
-                   "its output, and its host's log for an out-of-memory kill",
-                   reason),
-       now);
-  advance(now);
-}
-
-void Coordinator::on_exit(const std::string& task_id, const std::string& how, Instant now) {
-  const std::string what = printable(shortened(how, limits::message_bytes));
-  Member* member = roster_.find(task_id);
-  if (phase_ == Phase::gathering) {
-    const Who who = member != nullptr ? member->who() : Who{.task_id = task_id};
-    fail(blame(ErrorCode::peer_lost, who, what + " before the group had formed; see its output"), now);
-  } else if (member != nullptr && member->state != WorkerState::left && phase_ != Phase::resuming) {
-    member->worth_waiting_for = false;
-    lose(*member, what + " without leaving; see its output", now);
-  }
-  advance(now);
-}
-
 void Coordinator::on_tick(Instant now) {
-  for (const ConnectionId id : overdue(now)) {
-    Member* member = roster_.find(id);
-    if (member == nullptr) continue;
-    lose(*member,
-         fmt::format("sent no heartbeat for {}; check that process and its network, and if it only paused, raise "
-                     "heartbeat_timeout",
-                     describe(config_.heartbeat_timeout)),
-         now);
-  }
+  save_and_answer();
+  look_for_losses(now);
+  turn_down_duplicates(now);
   if (generation_) generation_->on_tick(now);
   if (phase_ == Phase::resuming) resume(now);
-  if (phase_ == Phase::resuming) despair_of_veterans(now);
+  if (phase_ == Phase::resuming) fail_if_no_survivor_returns(now);
   const Duration waited = now - phase_start_.value_or(now);
   const bool is_forming = phase_ == Phase::gathering || phase_ == Phase::linking || phase_ == Phase::resuming;
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
@@ -193,72 +157,91 @@ void Coordinator::on_tick(Instant now) {
   advance(now);
 }
 
-void Coordinator::lose(Member& member, const std::string& what, Instant now) {
-  if (is_over() || phase_ == Phase::retrying || !member.is_present()) return;
-  const Failure cause = blame(ErrorCode::peer_lost, member.who(), what);
-  const std::string task_id = member.join.task_id;
-  const ConnectionId connection = member.connection;
-  const bool was_live = is_live(member);
-  roster_.connect(member, 0);
-  member.state = WorkerState::lost;
-  if (was_live) {
-    end_generation(cause, true, now);
-  } else {
-    out_.log(LogLevel::warning, cause.message);
-    if (phase_ == Phase::gathering && connection != 0 && config_.recovers()) {
-      frozen_before_start_[task_id] = {.who = member.who(), .pid = member.join.pid, .state = WorkerState::lost};
-    }
-    if (phase_ == Phase::gathering || phase_ == Phase::resuming) roster_.erase(member);
-  }
-  // It may only be frozen, and will read this when it wakes.
-  const bool job_ended = is_over() || phase_ == Phase::retrying;
-  send_away(connection,
-            job_ended ? *cause_ : Failure{ErrorCode::refused, "this worker was given up for lost: " + cause.message});
-  place_rivals(task_id, now);
-}
-
 void Coordinator::advance(Instant now) {
   if (phase_ == Phase::resuming && roster_.size() >= config_.workers) resume(now);  // Or else at the next tick.
-  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->might_pass(), now);
-  if (generation_ && generation_->has_succeeded()) succeed();
-  if (phase_ == Phase::linking && generation_->has_started()) enter(Phase::running, now);
-  if (phase_ == Phase::regrouping) regroup(now);
-  if (phase_ == Phase::gathering && roster_.size() == config_.workers) {
-    form_generation();
-    enter(Phase::linking, now);
+  if (generation_) {
+    for (Member* member : generation_->take_newly_closed()) judge_disconnected(*member, now);
   }
+  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->might_pass(), now);
+  if (generation_ && !committed_ && generation_->all_wait_in_finish()) commit();
+  const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
+  if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
+    dismiss_outsiders();
+    end_with({});
+  }
+  if (phase_ == Phase::linking && generation_->has_started()) {
+    succession_.note_started();
+    enter(Phase::running, now);
+  }
+  if (phase_ == Phase::regrouping) regroup(now);
+  if (phase_ == Phase::gathering && roster_.size() == config_.workers) form_generation(now);
 }
 
-void Coordinator::form_generation() {
+void Coordinator::form_generation(Instant now) {
   std::vector<Member*> group = roster_.assign_ranks(config_.sort_by);
   out_.log(LogLevel::info, fmt::format("generation {} has {} workers", ++generation_number_, group.size()));
+  succession_.note_formed(group);
   generation_.emplace(generation_number_, std::move(group), config_.heartbeat_timeout, probes_, out_);
+  save();
   generation_->assign(restarts_, checkpointed_);
-  frozen_before_start_.clear();
   cause_.reset();
+  enter(Phase::linking, now);
 }
 
-void Coordinator::succeed() {
-  committed_ = generation_->has_finished();
+void Coordinator::commit() {
+  committed_ = true;
+  save();
+  dismiss_outsiders();
+  tell_all(wire::Committed{generation_number_});
+}
+
+void Coordinator::dismiss_outsiders() {
   const Failure too_late{ErrorCode::refused, "the job has finished without needing this worker"};
   for (auto& [task_id, member] : roster_) {
-    if (!member.is_present()) continue;
-    if (member.rank) {
-      out_.send(member.connection, wire::Goodbye{.finished = true});
-    } else {
-      send_away(member.connection, too_late);
-    }
+    if (member.rank || !member.is_present()) continue;
+    send_away(member.connection, too_late);
+    roster_.connect(member, 0);
     member.state = WorkerState::left;
   }
-  for (const auto& [task_id, rival] : std::exchange(rivals_, {})) send_away(rival.connection, too_late);
-  end_with({});
+  for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, too_late);
+}
+
+GenerationRecord Coordinator::record() const {
+  GenerationRecord record{.job = job_,
+                          .attempt = attempt_,
+                          .generation = generation_number_,
+                          .restarts = restarts_,
+                          .committed = committed_};
+  if (!generation_) return record;
+  for (const Member* member : generation_->group()) {
+    const wire::Join& join = member->join;
+    record.members.push_back({join.task_id, join.instance, join.launcher, join.host, member->state == WorkerState::left,
+                              member->has_exited});
+  }
+  return record;
+}
+
+void Coordinator::save() {
+  if (!config_.state_file.empty()) out_.add(order::Save{record()});
+}
+
+// One write for each tick, however many leave in it.
+void Coordinator::answer_once_saved(ConnectionId connection, wire::Message answer) {
+  if (config_.state_file.empty() || !generation_) return out_.send(connection, std::move(answer));
+  unsaved_answers_.push_back({connection, std::move(answer)});
+}
+
+void Coordinator::save_and_answer() {
+  if (generation_ && !unsaved_answers_.empty()) save();
+  for (order::Send& answer : std::exchange(unsaved_answers_, {})) out_.send(answer.to, std::move(answer.message));
 }
 
 void Coordinator::fail(const Failure& cause, Instant now) {
   cause_ = cause;
+  if (committed_) cause_->message += " (the work had been committed by finish)";
   generation_.reset();
   tell_all(wire::Failed{generation_number_, *cause_});
-  for (const auto& [task_id, rival] : std::exchange(rivals_, {})) send_away(rival.connection, *cause_);
+  for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, *cause_);
   if (attempts_opened_ == 0 || attempts_opened_ >= config_.max_attempts) return end_with(cause_);
   out_.log(LogLevel::warning, fmt::format("attempt {} failed; waiting for the next: {}", attempt_, cause_->message));
   enter(Phase::retrying, now);
@@ -272,7 +255,9 @@ void Coordinator::cancel(const Failure& cause) {
 }
 
 void Coordinator::end_with(const std::optional<Failure>& failure) {
+  if (!failure) save();
   generation_.reset();
+  save_and_answer();
   phase_ = failure ? Phase::failed : Phase::succeeded;
   if (!failure) out_.log(LogLevel::info, "the job has succeeded");
   if (failure) {
@@ -282,7 +267,17 @@ void Coordinator::end_with(const std::optional<Failure>& failure) {
       if (member.connection == 0) log_last_calls(member);
     }
   }
+  launchers_.tell_all(verdict_for_launchers());
   out_.add(order::Verdict{failure});
+}
+
+wire::Message Coordinator::verdict_for_launchers() const {
+  if (phase_ == Phase::failed) return wire::Failed{generation_number_, *cause_};
+  wire::Goodbye success;
+  for (const auto& [task_id, member] : roster_) {
+    if (member.rank && !launchers_.knows(member.join.launcher)) success.unreported.push_back(task_id);
+  }
+  return success;
 }
 
 void Coordinator::log_last_calls(const Member& member) {
@@ -315,6 +310,10 @@ Duration Coordinator::heartbeat_period() const {
   return config_.heartbeat_timeout == forever ? std::chrono::seconds(5) : config_.heartbeat_timeout / 6;
 }
 
+Duration Coordinator::silence_limit() const {
+  return config_.heartbeat_timeout == forever ? limits::answer_time : config_.heartbeat_timeout;
+}
+
 bool Coordinator::is_overdue(const Member& member, Instant now) const {
   return member.connection != 0 && now - member.last_heard >= config_.heartbeat_timeout;
 }
@@ -333,7 +332,8 @@ ConnectionId Coordinator::connection_of(const std::string& task_id) {
 }
 
 bool Coordinator::has_listeners() const {
-  return std::any_of(roster_.begin(), roster_.end(), [](const auto& entry) { return entry.second.connection != 0; });
+  const auto is_connected = [](const auto& entry) { return entry.second.connection != 0; };
+  return launchers_.is_any_connected() || std::any_of(roster_.begin(), roster_.end(), is_connected);
 }
 
 JobStatus Coordinator::status(Instant now) const {
@@ -355,7 +355,6 @@ JobStatus Coordinator::status(Instant now) const {
                               .activity = member.activity,
                               .restarts = member.restarts});
   }
-  for (const auto& [task_id, worker] : frozen_before_start_) status.workers.push_back(worker);
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
   if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.missing(config_.workers);

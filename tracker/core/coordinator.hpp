@@ -1,26 +1,32 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tracker/core/admission.hpp"
+#include "tracker/core/duplicates.hpp"
 #include "tracker/core/generation.hpp"
+#include "tracker/core/launchers.hpp"
+#include "tracker/core/resumption.hpp"
 #include "tracker/core/roster.hpp"
+#include "tracker/core/succession.hpp"
 
 namespace rallypoint {
 
 /// The tracker's decisions, without I/O: events and the time go in, and orders come out.
-/// coordinator.cpp follows the job's course, arrivals.cpp seats workers, and regrouping.cpp recovers.
+/// coordinator.cpp follows the job's course, arrivals.cpp seats workers, departures.cpp learns how they end, and
+/// regrouping.cpp recovers.
 class Coordinator {
  public:
-  Coordinator(TrackerConfig config, std::string outward_host);
+  /// `earlier` is what the tracker that this one replaces had stored.
+  Coordinator(TrackerConfig config, std::string outward_host, std::optional<GenerationRecord> earlier = {});
 
   void on_message(ConnectionId from, const wire::Message& message, Instant now);
   void on_closed(ConnectionId id, const std::string& reason, Instant now);
   /// At least every `tick_period`.
   void on_tick(Instant now);
+  /// A report that names no process.
   void on_exit(const std::string& task_id, const std::string& how, Instant now);
   void cancel(const Failure& cause);
   std::vector<order::Any> take_orders() { return std::exchange(out_.orders, {}); }
@@ -30,50 +36,69 @@ class Coordinator {
   [[nodiscard]] std::vector<ConnectionId> overdue(Instant now) const;
   /// 0 if that task has none.
   [[nodiscard]] ConnectionId connection_of(const std::string& task_id);
-  /// Whether a worker has yet to hang up.
+  /// Whether a worker or a launcher has yet to hang up.
   [[nodiscard]] bool has_listeners() const;
+  [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
 
  private:
-  /// A worker that has proved the token, and has no place yet.
-  struct Applicant {
-    ConnectionId connection;
-    wire::Join join;
-    /// Sent to the holder of its task id.
-    std::uint64_t probe = 0;
-  };
-
   // The job's course.
   void on_member_message(Member& member, const wire::Message& message, Instant now);
   void on_heartbeat(Member& member, const wire::Heartbeat& heartbeat);
   void on_abort(Member& member, const wire::Abort& abort, Instant now);
-  void on_leave(Member& member, const wire::Leave& leave, Instant now);
   void on_join_timeout(Member& member, Duration limit, Instant now);
-  void lose(Member& member, const std::string& what, Instant now);
   void advance(Instant now);
-  void form_generation();
-  void succeed();
+  void form_generation(Instant now);
+  void commit();
+  void dismiss_outsiders();
+  void save();
+  void answer_once_saved(ConnectionId connection, wire::Message answer);
+  void save_and_answer();
   void fail(const Failure& cause, Instant now);
   void end_with(const std::optional<Failure>& failure);
+  [[nodiscard]] wire::Message verdict_for_launchers() const;
   void tell_all(const wire::Message& message);
   void send_away(ConnectionId connection, const Failure& cause);
   void log_last_calls(const Member& member);
   void enter(Phase phase, Instant now);
-  [[nodiscard]] Failure incomplete_group(Duration limit) const;
+  [[nodiscard]] Failure incomplete_group(Duration limit);
   [[nodiscard]] bool is_over() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
+  /// The job is over, or this attempt is.
+  [[nodiscard]] bool is_decided() const { return is_over() || phase_ == Phase::retrying; }
   [[nodiscard]] bool is_live(const Member& member) const { return generation_ && member.rank && member.is_present(); }
   [[nodiscard]] bool is_overdue(const Member& member, Instant now) const;
   [[nodiscard]] Duration heartbeat_period() const;
+  [[nodiscard]] Duration silence_limit() const;
 
   // Arrivals.
+  void on_stranger(ConnectionId from, const wire::Message& message, Instant now);
+  void welcome(ConnectionId connection, const wire::Nonces& nonces);
   void on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now);
+  void on_duplicates_message(ConnectionId from, const wire::Message& message);
   void open_attempt(int attempt, Instant now);
   void place(Applicant applicant, Instant now);
   void readmit(Member& member, ConnectionId connection, Instant now);
   [[nodiscard]] std::optional<std::string> make_room(const wire::Join& join);
   void turn_down(const Applicant& applicant, const std::string& reason);
-  void settle_rivalry(const Member& holder, std::uint64_t probe_answered);
-  void place_rivals(const std::string& task_id, Instant now);
+  void turn_down_duplicate(const Applicant& applicant);
+  void turn_down_duplicates(Instant now);
+
+  // Departures.
+  void on_leave(Member& member, const wire::Leave& leave, Instant now);
+  void note_leave(Member& member, const wire::Leave& leave, Instant now);
+  void judge_disconnected(Member& member, Instant now);
+  void look_for_losses(Instant now);
+  void look_at(Member& member, Instant now);
+  void give_up_on(Member& silent, const std::string& what, Instant now);
+  void lose(Member& member, const std::string& what, Instant now);
+  /// Its process has ended, as `what` says, and no other will come.
+  void end_task(const std::string& task_id, const std::string& what, Instant now);
+  void on_launcher_message(const std::string& launcher, const wire::Message& message, Instant now);
+  void on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now);
+  /// Whether the launcher may start the task again.
+  bool on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now);
+  [[nodiscard]] bool is_anothers(const Member& member, const std::string& launcher) const;
+  [[nodiscard]] bool awaits_exit_of(const Member& member) const;
 
   // Recovery.
   void end_generation(Failure cause, bool might_pass, Instant now);
@@ -82,44 +107,45 @@ class Coordinator {
   [[nodiscard]] int replacements_to_expect() const;
   [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
-  void despair_of_veterans(Instant now);
-  [[nodiscard]] Failure no_majority(Duration limit) const;
-  void replay_deferred(Instant now);
+  void take_over(const Resumption::Group& group, Instant now);
+  void fail_if_no_survivor_returns(Instant now);
 
   TrackerConfig config_;
   order::Outbox out_;
   Admission admission_;
   std::string job_;
   Roster roster_;
-  /// Those who want the task id of a worker that may still be alive.
-  std::multimap<std::string, Applicant> rivals_;
-  /// They hold no place, and are in the status only so that their launcher ends them.
-  std::map<std::string, WorkerStatus> frozen_before_start_;
+  Duplicates duplicates_;
+  Launchers launchers_{out_};
+  Succession succession_;
+  /// While the phase is `resuming`.
+  std::optional<Resumption> resumption_;
   std::optional<Generation> generation_;
 
   Phase phase_ = Phase::gathering;
   /// Unset until somebody arrives.
   std::optional<Instant> phase_start_;
+  /// When a member last came back on a new connection. While they keep coming, those still away are not given up.
+  Instant last_return_{};
   int generation_number_ = -1;
   std::uint64_t probes_ = 0;
   int attempt_ = 0;
   int attempts_opened_ = 0;
   int restarts_ = 0;
+  /// To launchers. A process that dies before it joins counts here, and not in `restarts_`.
+  int restarts_granted_ = 0;
   int link_failures_in_a_row_ = 0;
   std::uint64_t last_link_failure_call_ = 0;
   Instant generation_start_{};
   /// A survivor that had not called `rejoin` at the last look. Until it has, the others' calls complete nothing.
   std::string straggler_;
-  /// When a resumed tracker that only fresh workers have come to will tell them so.
-  std::optional<Instant> state_lost_at_;
   bool checkpointed_ = false;
   bool committed_ = false;
   /// Why the newest generation, the attempt or the job ended.
   std::optional<Failure> cause_;
+  std::vector<order::Send> unsaved_answers_;
   std::vector<EndedGeneration> ended_;
   int histories_logged_ = 0;
-  /// What workers said to a replacement tracker before it knew their group.
-  std::vector<std::pair<std::string, wire::Message>> deferred_;
 };
 
 }  // namespace rallypoint

@@ -6,29 +6,43 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "common/device/device_mismatch.hpp"
 
 namespace rallypoint {
 namespace {
 
 using TroubleKind = wire::Trouble::Kind;
 
-constexpr std::chrono::seconds inquiry_time{1};
+constexpr std::chrono::milliseconds device_check_period{500};
 
-bool is_about_a_link(const wire::Trouble& trouble) {
-  return trouble.kind == TroubleKind::link_broken || trouble.kind == TroubleKind::unreachable;
+bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
+  const LinkTraffic* link = sender.activity.link_to(receiver);
+  return link != nullptr && link->has_more_than(received);
 }
 
-/// Where only the acknowledgements are lost, all that was sent has arrived, and yet the sender can send no more.
-bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
-  const auto link = std::ranges::find(sender.activity.links, receiver, &LinkTraffic::peer);
-  return link != sender.activity.links.end() && (link->sent > received || (link->blocked && link->sent == received));
+Topology topology_of(const std::vector<Member*>& group) {
+  std::vector<Site> sites;
+  sites.reserve(group.size());
+  for (const Member* member : group) {
+    const wire::Join& join = member->join;
+    sites.push_back({.host_id = join.host_id,
+                     .cpus = join.cpus,
+                     .allows_shared_memory = join.shared_memory,
+                     .first_cpu = join.first_cpu});
+  }
+  return Topology(sites);
 }
 
 }  // namespace
 
 Generation::Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
                        order::Outbox& out)
-    : number_(number), group_(std::move(group)), heartbeat_timeout_(heartbeat_timeout), probes_(probes), out_(out) {
+    : number_(number),
+      group_(std::move(group)),
+      heartbeat_timeout_(heartbeat_timeout),
+      probes_(probes),
+      out_(out),
+      topology_(topology_of(group_)) {
   for (Member* member : group_) {
     member->state = WorkerState::running;
     member->stalled = false;
@@ -37,16 +51,7 @@ Generation::Generation(int number, std::vector<Member*> group, Duration heartbea
 }
 
 void Generation::assign(int restarts, bool checkpointed) {
-  std::vector<Site> sites;
-  for (Member* member : group_) {
-    const wire::Join& join = member->join;
-    sites.push_back({.host_id = join.host_id,
-                     .cpus = join.cpus,
-                     .allows_shared_memory = join.shared_memory,
-                     .first_cpu = join.first_cpu});
-    member->state = WorkerState::linking;
-  }
-  topology_.emplace(sites);
+  for (Member* member : group_) member->state = WorkerState::linking;
   common_assignment_ = {.generation = number_, .restarts = restarts, .checkpointed = checkpointed};
   started_ = false;
   for (const Member* member : group_) send_assignment(*member);
@@ -54,10 +59,10 @@ void Generation::assign(int restarts, bool checkpointed) {
 
 void Generation::send_assignment(const Member& member) {
   wire::Assignment assignment = common_assignment_;
-  assignment.placement = topology_->placement(*member.rank);
+  assignment.placement = topology_.placement(*member.rank);
   assignment.local_rank = *member.local_rank;
   assignment.home = member.home;
-  for (const int peer : topology_->peers(*member.rank))
+  for (const int peer : topology_.peers(*member.rank))
     assignment.peers.push_back({at(peer).who(), at(peer).join.address});
   out_.send(member.connection, std::move(assignment));
 }
@@ -65,6 +70,7 @@ void Generation::send_assignment(const Member& member) {
 void Generation::remind(const Member& member) {
   if (member.state == WorkerState::linking) send_assignment(member);
   if (started_) out_.send(member.connection, wire::Start{number_});
+  if (inquiry_) out_.send(member.connection, wire::Probe{inquiry_->probe()});
 }
 
 void Generation::on(Member& member, const wire::Linked& /*linked*/, Instant /*now*/) {
@@ -78,13 +84,14 @@ void Generation::on(Member& member, const wire::Linked& /*linked*/, Instant /*no
 void Generation::on(Member& member, const wire::Heartbeat& heartbeat, Instant now) {
   observe(member, heartbeat.activity, now);
   member.stalled = heartbeat.stalled;
-  if (inquiry_ && heartbeat.probe >= inquiry_->probe) inquiry_->unanswered.erase(*member.rank);
+  if (inquiry_ && heartbeat.probe >= inquiry_->probe()) inquiry_->note_answer(*member.rank, now);
   conclude_if_ready(now);
 }
 
 void Generation::on(Member& member, const wire::Trouble& trouble, Instant now) {
   if (trouble.peer < 0 || trouble.peer >= size()) return;
   observe(member, trouble.activity, now);
+  if (trouble.kind == TroubleKind::link_broken) note_closed(trouble.peer);
   inquire(*member.rank, trouble, now);
   conclude_if_ready(now);
 }
@@ -92,7 +99,9 @@ void Generation::on(Member& member, const wire::Trouble& trouble, Instant now) {
 void Generation::on(Member& member, const wire::Offer& offer, Instant now) {
   observe(member, offer.activity, now);
   const std::uint64_t call = offer.activity.calls_entered();
-  if (call <= last_relayed_call_) return;
+  // It offers again if the answer was lost with its connection.
+  if (call == last_relayed_.call) out_.send(member.connection, last_relayed_);
+  if (call <= last_relayed_.call) return;
   offers_[*member.rank] = offer.offer;
   if (inquiry_ || offers_.size() < group_.size()) return;
   std::vector<DeviceOffer> offers;
@@ -103,13 +112,16 @@ void Generation::on(Member& member, const wire::Offer& offer, Instant now) {
   }
   failure_ = compare_offers(offers, ranks);
   if (failure_) return;
-  last_relayed_call_ = call;
-  for (const Member* each : group_) out_.send(each->connection, wire::NcclId{number_, call, offers.front().nccl_id});
+  last_relayed_ = {number_, call, offers.front().nccl_id};
+  for (const Member* each : group_) out_.send(each->connection, last_relayed_);
 }
 
 void Generation::on(Member& member, const wire::Finish& finish, Instant now) {
   observe(member, finish.activity, now);
-  finished_.insert(*member.rank);
+  // No link carries this call, so nobody else compares what the ranks claim in it.
+  if (finished_.insert(*member.rank).second && finished_.size() == group_.size() && !failure_) {
+    failure_ = find_mismatch(witnesses());
+  }
 }
 
 void Generation::on(Member& member, const wire::Leave& leave, Instant now) {
@@ -118,23 +130,39 @@ void Generation::on(Member& member, const wire::Leave& leave, Instant now) {
   const std::uint64_t calls = leave.activity.calls_entered();
   calls_of_first_to_leave_ = std::min(calls, calls_of_first_to_leave_.value_or(calls));
   observe(member, leave.activity, now);
-  if (inquiry_) inquiry_->unanswered.erase(*member.rank);
+  if (inquiry_) inquiry_->note_answer(*member.rank, now);
+  conclude_if_ready(now);
+}
+
+void Generation::on_left_unseen(Member& member, Instant now) {
+  member.state = WorkerState::left;
+  ++left_;
+  left_unseen_.insert(*member.rank);
+  if (inquiry_) inquiry_->note_answer(*member.rank, now);
   conclude_if_ready(now);
 }
 
 void Generation::on_tick(Instant now) {
   look_for_silent_links(now);
+  compare_device_calls(now);
   log_long_wait(now);
   conclude_if_ready(now);
 }
 
-bool Generation::has_succeeded() const { return !failure_ && !inquiry_ && (left_ == size() || has_finished()); }
+bool Generation::all_wait_in_finish() const {
+  // A death can still be recovered from before the commit, and not after.
+  const auto is_connected = [](const Member* member) { return member->connection != 0; };
+  return !failure_ && !inquiry_ && finished_.size() == group_.size() && std::ranges::all_of(group_, is_connected);
+}
 
 void Generation::observe(Member& member, const Activity& activity, Instant now) {
   if (activity.calls_entered() != member.activity.calls_entered()) member.call_start = now;
   member.activity = activity;
   member.activity_time = now;
-  member.stalled = member.stalled && activity.in_call;
+  for (const LinkTraffic& link : activity.links) {
+    if (link.closed) note_closed(link.peer);
+  }
+  member.stalled = member.stalled && (activity.in_call || activity.device.is_waiting());
   if (activity.calls_entered() > newest_call_.number) newest_call_ = activity.recent.back();
 
   const bool differs = newest_call_.number > 0 && activity.calls_entered() == newest_call_.number &&
@@ -143,60 +171,51 @@ void Generation::observe(Member& member, const Activity& activity, Instant now) 
   if (differs || one_left_early) inquire(*member.rank, {.kind = TroubleKind::disagreement}, now);
 }
 
+void Generation::note_closed(int rank) {
+  if (rank >= 0 && rank < size() && seen_closed_.insert(rank).second) newly_closed_.push_back(&at(rank));
+}
+
+void Generation::ask_peers_about(const Member& member) {
+  if (!started_) return;
+  ++probes_;
+  for (const int peer : topology_.peers(*member.rank)) out_.send(at(peer).connection, wire::Probe{probes_});
+}
+
+bool Generation::has_witness_for(const Member& member) const {
+  const auto can_answer = [this](int peer) { return at(peer).is_present() && at(peer).connection != 0; };
+  return started_ && std::ranges::any_of(topology_.peers(*member.rank), can_answer);
+}
+
 void Generation::inquire(int complainant, wire::Trouble trouble, Instant now) {
   if (inquiry_) return;
-  inquiry_ = Inquiry{complainant, std::move(trouble), ++probes_, now + inquiry_time};
-  for (const Member* member : group_) {
-    if (!member->is_present() || (is_about_a_link(inquiry_->trouble) && member->rank != inquiry_->trouble.peer))
-      continue;
-    inquiry_->unanswered.insert(*member->rank);
-    out_.send(member->connection, wire::Probe{probes_});
-  }
+  inquiry_.emplace(group_, complainant, std::move(trouble), ++probes_, heartbeat_timeout_, now);
+  for (const int rank : inquiry_->unanswered()) out_.send(at(rank).connection, wire::Probe{probes_});
 }
 
 void Generation::conclude_if_ready(Instant now) {
-  if (!inquiry_ || (!inquiry_->unanswered.empty() && now < inquiry_->deadline)) return;
-  const std::vector<Witness> ranks = witnesses();
-  const wire::Trouble& trouble = inquiry_->trouble;
-  failure_ = find_mismatch(ranks);
-  if (failure_) return;
-  if (is_about_a_link(trouble)) {
-    failure_ = explain_link(*inquiry_);
-    might_pass_ = trouble.kind == TroubleKind::link_broken || !inquiry_->unanswered.empty();
-  } else if (trouble.kind == TroubleKind::disagreement) {
-    failure_ = blame(ErrorCode::mismatch, at(trouble.peer).who(),
-                     fmt::format("is not in the same call as {}; every rank must make the same calls in the same order",
-                                 describe(at(inquiry_->complainant).who())),
-                     inquiry_->complainant);
-  } else if (!inquiry_->unanswered.empty()) {
-    failure_ =
-        blame(ErrorCode::timeout, at(*inquiry_->unanswered.begin()).who(),
-              fmt::format("does not answer, and rank {} has waited {} in call {}; check that process and its host",
-                          inquiry_->complainant, describe(trouble.limit), trouble.activity.calls_entered()),
-              inquiry_->complainant);
-    might_pass_ = true;
-  } else {
-    failure_ = explain_timeout(ranks, inquiry_->complainant, trouble.limit);
+  if (failure_ || !inquiry_ || !inquiry_->is_due(now)) return;
+  if (const std::optional<Inquiry::Finding> finding = inquiry_->conclude(witnesses(), now)) {
+    failure_ = finding->cause;
+    might_pass_ = finding->might_pass;
   }
 }
 
-Failure Generation::explain_link(const Inquiry& inquiry) const {
-  const Member& peer = at(inquiry.trouble.peer);
-  const std::string other = describe(at(inquiry.complainant).who());
-  const std::string detail = printable(inquiry.trouble.detail);
-  std::string what;
-  if (!inquiry.unanswered.empty()) {
-    what = fmt::format("answers neither {} ({}) nor the tracker; check that process and its host", other, detail);
-  } else if (inquiry.trouble.kind == TroubleKind::unreachable) {
-    what = fmt::format(
-        "cannot be reached at {} by {}: {}; both reach the tracker, so check the firewall between "
-        "them, or set `host`, `ports` or `advertise`",
-        printable(peer.join.address), other, detail);
-  } else {
-    what = fmt::format("and {} lost the link between them: {}; both are alive, so check the network between them",
-                       other, detail);
+// NCCL compares nothing, so ranks in different device calls just wait. So do ranks behind a long kernel.
+void Generation::compare_device_calls(Instant now) {
+  if (failure_ || now < next_device_check_) return;
+  next_device_check_ = now + device_check_period;
+  const auto waits = [](const Member* member) { return member->stalled && member->activity.device.is_waiting(); };
+  if (std::ranges::none_of(group_, waits)) {
+    device_stall_start_ = never;
+    return;
   }
-  return blame(ErrorCode::peer_lost, peer.who(), what, inquiry.complainant);
+  failure_ = find_device_mismatch(witnesses());
+  device_stall_start_ = std::min(device_stall_start_, now);
+  if (device_stall_start_ == now) return;
+  ++probes_;
+  for (const Member* member : group_) {
+    if (!waits(member)) out_.send(member->connection, wire::Probe{probes_});
+  }
 }
 
 // Neither end can tell a dead link from a busy peer. Together their counters can: one has sent what the other awaits.
@@ -252,8 +271,10 @@ std::vector<int> Generation::awaited() const {
 std::vector<Witness> Generation::witnesses() const {
   std::vector<Witness> ranks;
   ranks.reserve(group_.size());
-  for (const Member* member : group_)
-    ranks.push_back({member->who(), member->activity, member->state == WorkerState::left});
+  for (const Member* member : group_) {
+    const bool has_left = member->state == WorkerState::left && !left_unseen_.contains(*member->rank);
+    ranks.push_back({member->who(), member->activity, has_left});
+  }
   return ranks;
 }
 

@@ -4,10 +4,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
-#include "common/protocol/diagnosis.hpp"
-#include "tracker/core/member.hpp"
+#include "tracker/core/inquiry.hpp"
 #include "tracker/core/outbox.hpp"
 
 namespace rallypoint {
@@ -30,29 +30,32 @@ class Generation {
   void on(Member& member, const wire::Offer& offer, Instant now);
   void on(Member& member, const wire::Finish& finish, Instant now);
   void on(Member& member, const wire::Leave& leave, Instant now);
+  /// For a member that is known to have left, but not after which call.
+  void on_left_unseen(Member& member, Instant now);
   void on_tick(Instant now);
+
+  // For judging a member whose connection has ended.
+  /// Has those with a link to it say whether that has ended too.
+  void ask_peers_about(const Member& member);
+  [[nodiscard]] bool has_witness_for(const Member& member) const;
+  [[nodiscard]] bool is_seen_closed(const Member& member) const { return seen_closed_.contains(*member.rank); }
+  /// Those for whom that has come true since the last call.
+  std::vector<Member*> take_newly_closed() { return std::exchange(newly_closed_, {}); }
 
   [[nodiscard]] int number() const { return number_; }
   [[nodiscard]] bool has_started() const { return started_; }
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
   /// Whether a new generation might get past the failure, which is not so if it is the program's own.
   [[nodiscard]] bool might_pass() const { return might_pass_; }
-  /// Every rank has left, or every rank has called `finish`, after the same calls.
-  [[nodiscard]] bool has_succeeded() const;
-  [[nodiscard]] bool has_finished() const { return finished_.size() == group_.size(); }
+  // These two hold only after the same calls on every rank.
+  [[nodiscard]] bool all_have_left() const { return !failure_ && !inquiry_ && left_ == size(); }
+  [[nodiscard]] bool all_wait_in_finish() const;
+  [[nodiscard]] const std::vector<Member*>& group() const { return group_; }
   [[nodiscard]] std::uint64_t calls_reported() const { return newest_call_.number; }
   /// The ranks that others are known to be waiting for.
   [[nodiscard]] std::vector<int> awaited() const;
 
  private:
-  /// A symptom is not judged before those who know more have had a moment to speak, or to be found dead.
-  struct Inquiry {
-    int complainant;
-    wire::Trouble trouble;
-    std::uint64_t probe;
-    Instant deadline;
-    std::set<int> unanswered{};
-  };
   /// Bytes that were sent on a link and that its other end is waiting for.
   struct Debt {
     std::uint64_t received;
@@ -66,7 +69,8 @@ class Generation {
   void observe(Member& member, const Activity& activity, Instant now);
   void inquire(int complainant, wire::Trouble trouble, Instant now);
   void conclude_if_ready(Instant now);
-  [[nodiscard]] Failure explain_link(const Inquiry& inquiry) const;
+  void note_closed(int rank);
+  void compare_device_calls(Instant now);
   void look_for_silent_links(Instant now);
   void log_long_wait(Instant now);
 
@@ -76,7 +80,7 @@ class Generation {
   std::uint64_t& probes_;
   order::Outbox& out_;
 
-  std::optional<Topology> topology_;
+  Topology topology_;
   wire::Assignment common_assignment_;
   int linked_ = 0;
   bool started_ = true;
@@ -84,9 +88,14 @@ class Generation {
   Call newest_call_;
   std::optional<std::uint64_t> calls_of_first_to_leave_;
   int left_ = 0;
+  std::set<int> left_unseen_;
   std::set<int> finished_;
+  std::set<int> seen_closed_;
+  std::vector<Member*> newly_closed_;
   std::map<int, DeviceOffer> offers_;
-  std::uint64_t last_relayed_call_ = 0;
+  wire::NcclId last_relayed_;
+  Instant next_device_check_{};
+  Instant device_stall_start_ = never;
   std::uint64_t last_wait_logged_ = 0;
   /// By (receiver, sender).
   std::map<std::pair<int, int>, Debt> debts_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,8 +10,25 @@
 
 namespace rallypoint {
 
+/// A worker that has proved the token, and has no place yet.
+struct Applicant {
+  ConnectionId connection;
+  wire::Join join;
+};
+
 /// A task's place in the job. It outlasts the process that holds it.
 struct Member {
+  struct Disconnection {
+    Instant since;
+    std::string reason;
+  };
+  /// A report of the task's end that names no process. It stands unless the member answers `probe` in time.
+  struct ExitReport {
+    std::string what;
+    std::uint64_t probe;
+    Instant deadline;
+  };
+
   wire::Join join{};
   /// 0 for none.
   ConnectionId connection = 0;
@@ -23,6 +41,11 @@ struct Member {
   int restarts = 0;
   /// Whether the group should wait for a replacement, once this one is lost.
   bool worth_waiting_for = true;
+
+  std::optional<Disconnection> disconnection{};
+  std::optional<ExitReport> exit_report{};
+  /// By its own launcher's word.
+  bool has_exited = false;
 
   Instant last_heard{};
   Activity activity{};

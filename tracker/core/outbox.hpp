@@ -10,6 +10,7 @@
 
 #include "common/base/connection_id.hpp"
 #include "common/protocol/messages.hpp"
+#include "tracker/core/generation_record.hpp"
 
 /// What the tracker's core wants done.
 namespace rallypoint::order {
@@ -30,15 +31,21 @@ struct Log {
   LogLevel level;
   std::string text;
 };
+/// Answer with wire::Printed once it has been written.
 struct Print {
+  ConnectionId from;
   std::string text;
+};
+/// Store this before carrying out the orders that follow. If that fails, cancel the job instead.
+struct Save {
+  GenerationRecord record;
 };
 /// Given once. No failure means success.
 struct Verdict {
   std::optional<Failure> failure;
 };
 
-using Any = std::variant<Send, Admit, Dismiss, Log, Print, Verdict>;
+using Any = std::variant<Send, Admit, Dismiss, Log, Print, Save, Verdict>;
 
 struct Outbox {
   std::vector<Any> orders;

@@ -8,7 +8,6 @@
 namespace rallypoint {
 namespace {
 
-constexpr Duration time_to_redial = std::chrono::seconds(2);
 constexpr std::size_t most_generations_remembered = 32;
 // A link that breaks again and again costs no restart, so it needs a limit of its own.
 constexpr int most_link_failures_in_a_row = 20;
@@ -18,8 +17,17 @@ Failure with_remark(Failure cause, std::string_view remark) {
   return cause;
 }
 
-bool is_veteran(const std::pair<const std::string, Member>& entry) {
-  return entry.second.join.history.value_or(wire::History{}).generation >= 0;
+/// For a generation that a new tracker finds incomplete. What a worker has been told, or has thrown, stays the cause.
+Failure explain_end(const Resumption::Group& group, const std::vector<std::pair<std::string, wire::Message>>& said) {
+  for (const auto& [task_id, message] : said) {
+    const auto* abort = std::get_if<wire::Abort>(&message);
+    if (abort != nullptr && abort->generation == group.generation) return abort->cause;
+  }
+  const auto absent = std::ranges::find(group.members, nullptr);
+  return blame(ErrorCode::peer_lost, {.rank = static_cast<int>(absent - group.members.begin())},
+               group.knows_leavers ? "did not come back to the restarted tracker; check that process"
+                                   : "did not come back to the restarted tracker; check that process, and if it had "
+                                     "left already, give every tracker a `state_file`, which records that");
 }
 
 }  // namespace
@@ -34,7 +42,7 @@ void Coordinator::count_link_failure(const Failure& cause, Instant now) {
 }
 
 void Coordinator::end_generation(Failure cause, bool might_pass, Instant now) {
-  if (!might_pass || !config_.recovers()) return fail(cause, now);
+  if (!might_pass || !config_.recovers() || committed_) return fail(cause, now);
   cause.code = ErrorCode::peer_lost;  // It was `timeout` if that came before a frozen worker's heartbeats were missed.
   count_link_failure(cause, now);
   if (roster_.count(WorkerState::left) > 0) {
@@ -77,7 +85,9 @@ void Coordinator::regroup(Instant now) {
   const Duration waited = now - *phase_start_;
   const int ready = roster_.count(WorkerState::joined);
   int busy = 0;
+  bool is_anyone_away = false;
   for (const auto& [task_id, member] : roster_) {
+    is_anyone_away = is_anyone_away || (member.is_present() && member.connection == 0);
     if (member.state != WorkerState::interrupted) continue;
     ++busy;
     straggler_ = task_id;
@@ -91,108 +101,93 @@ void Coordinator::regroup(Instant now) {
   }
   const int coming = waited < config_.rejoin_timeout ? replacements_to_expect() : 0;
   if (ready + busy + coming < config_.min_workers) return fail(with_remark(*cause_, explain_shortage(waited)), now);
-  if (busy > 0 || coming > 0) return;
+  if (busy > 0 || coming > 0 || is_anyone_away) return;
+  if (succession_.earlier_group_may_live()) {
+    if (waited < config_.rejoin_timeout) return;
+    return fail(with_remark(*cause_, "the whole group fell silent and may still be computing, so no other is formed"),
+                now);
+  }
   for (auto& [task_id, member] : roster_) member.worth_waiting_for = member.state != WorkerState::lost;
   generation_start_ = now;
-  form_generation();
-  enter(Phase::linking, now);
+  form_generation(now);
 }
 
-// Finds the newest generation from what its members remember, and either carries on with it or ends it.
 void Coordinator::resume(Instant now) {
-  const wire::History* newest = nullptr;
-  for (const auto& [task_id, member] : roster_) {
-    const std::optional<wire::History>& history = member.join.history;
-    if (history && history->generation > (newest == nullptr ? -1 : newest->generation)) newest = &*history;
+  const Resumption::Group group = resumption_->survey(roster_);
+  if (group.heard == 0) return;
+  if (!phase_start_) phase_start_ = now;
+  if (now - *phase_start_ < resumption_->patience(group, roster_)) return;
+  if (group.is_surely_newest) return take_over(group, now);
+  if (!std::exchange(resumption_->has_explained_doubt, true)) {
+    out_.log(LogLevel::warning, "waiting to take over: " + Resumption::explain_doubt(group));
   }
-  if (newest == nullptr || newest->world_size < 1 || newest->world_size > config_.workers) return;
-  const int generation = newest->generation;
-  const int world_size = newest->world_size;
+}
 
-  std::vector<Member*> group(static_cast<std::size_t>(world_size));
-  std::vector<Member*> veterans;
-  std::vector<Member*> newcomers;
-  std::vector<Member*> stale;
-  for (auto& [task_id, member] : roster_) {
-    const wire::History history = member.join.history.value_or(wire::History{});
-    (history.assigned >= generation ? veterans : history.assigned < 0 ? newcomers : stale).push_back(&member);
-    if (history.assigned == generation && history.rank >= 0 && history.rank < world_size) {
-      group[static_cast<std::size_t>(history.rank)] = &member;
+// Either carries on with the generation, or ends it.
+void Coordinator::take_over(const Resumption::Group& group, Instant now) {
+  const auto deferred = resumption_->take_deferred();
+  resumption_.reset();
+  generation_number_ = group.generation;
+  restarts_ = group.restarts;
+  checkpointed_ = checkpointed_ || group.checkpointed;
+  committed_ = group.committed;
+  std::vector<Member*> leavers;
+  for (int rank = 0; Member * member : group.members) {
+    if (member != nullptr && member->state == WorkerState::left) {
+      leavers.push_back(member);
+    } else if (member != nullptr) {
+      member->rank = rank;
+      member->state = WorkerState::running;
     }
+    if (member != nullptr && member->join.history && member->join.history->assigned >= 0) {
+      member->local_rank = member->join.history->local_rank;
+      member->home = member->join.history->home;
+    }
+    ++rank;
   }
-  const int heard = static_cast<int>(veterans.size());
-  const bool is_whole = std::ranges::count(group, nullptr) == 0;
-  // Even when every place could be filled, a newcomer must not get ahead of a veteran that is about to redial.
-  const bool could_fill = heard + std::ssize(newcomers) >= config_.workers;
-  const Duration patience =
-      could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
-  const bool waited_enough = heard >= world_size || now - *phase_start_ >= patience;
-  // Without a majority, a newer generation may be running that we have not heard of.
-  if (!is_whole && (!waited_enough || 2 * heard <= world_size)) return;
+  std::vector<Applicant> applicants = duplicates_.take_all();
+  for (auto entry = roster_.begin(); entry != roster_.end();) {
+    Member& member = (entry++)->second;
+    if (member.rank) continue;
+    if (member.connection != 0) applicants.push_back({member.connection, member.join});
+    roster_.erase(member);
+  }
+  out_.log(LogLevel::info, fmt::format("resumed generation {} with {} of its {} workers", group.generation, group.heard,
+                                       group.members.size()));
 
-  for (Member* member : veterans) {
-    const wire::History& history = *member->join.history;
-    generation_number_ = std::max(generation_number_, history.assigned);
-    restarts_ = std::max(restarts_, history.restarts);
-    checkpointed_ = checkpointed_ || history.checkpointed;
-    member->rank = history.rank;
-    member->local_rank = history.local_rank;
-    member->home = history.home;
-    member->state = WorkerState::running;
-  }
-  std::vector<Applicant> applicants;
-  newcomers.insert(newcomers.end(), stale.begin(), stale.end());
-  for (Member* member : newcomers) {
-    if (member->connection != 0) applicants.push_back({member->connection, member->join});
-    roster_.erase(*member);
-  }
-  out_.log(LogLevel::info,
-           fmt::format("resumed generation {} with {} of its {} workers", generation, heard, world_size));
-
-  if (is_whole && generation_number_ == generation) {
-    generation_.emplace(generation, group, config_.heartbeat_timeout, probes_, out_);
-    enter(Phase::running, now);
-    for (const Member* member : group) generation_->remind(*member);
+  if (group.heard == std::ssize(group.members)) {
+    succession_.note_formed(group.members);
+    assign_local_ranks(group.members);
+    generation_.emplace(group.generation, group.members, config_.heartbeat_timeout, probes_, out_);
+    for (Member* member : leavers) generation_->on_left_unseen(*member, now);
+    save();
+    enter(group.has_started ? Phase::running : Phase::linking, now);
+    if (!group.has_started) generation_->assign(restarts_, checkpointed_);
+    for (const Member* member : group.members) generation_->remind(*member);
+    if (committed_) tell_all(wire::Committed{generation_number_});
   } else {
-    Failure cause{ErrorCode::peer_lost,
-                  fmt::format("generation {} did not outlast the tracker's restart", generation_number_)};
-    if (heard < world_size) {
-      const auto rank = static_cast<int>(std::ranges::find(group, nullptr) - group.begin());
-      cause =
-          blame(ErrorCode::peer_lost, {.rank = rank}, "did not come back to the restarted tracker; check that process");
-    }
-    end_generation(cause, true, now);
+    const Failure cause = explain_end(group, deferred);
+    end_generation(cause, cause.code == ErrorCode::peer_lost, now);
+  }
+  for (const auto& [task_id, message] : deferred) {
+    if (Member* member = roster_.find(task_id)) on_member_message(*member, message, now);
   }
   for (Applicant& applicant : applicants) place(std::move(applicant), now);
-  replay_deferred(now);
 }
 
-void Coordinator::despair_of_veterans(Instant now) {
-  if (!phase_start_ || std::any_of(roster_.begin(), roster_.end(), is_veteran)) return;
-  if (!state_lost_at_ && now - *phase_start_ >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
+void Coordinator::fail_if_no_survivor_returns(Instant now) {
+  if (!phase_start_ || resumption_->survey(roster_).heard > 0) return;
+  Instant& deadline = resumption_->gives_up_at;
+  if (deadline == never && now - *phase_start_ >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout)) {
     // The fresh workers must first be let in, or they would go on calling a tracker that has exited.
     if (job_.empty()) job_ = random_id();
-    state_lost_at_ = now + time_to_redial;
+    deadline = now + Resumption::time_to_redial;
   }
-  if (!state_lost_at_ || now < *state_lost_at_) return;
+  if (now < deadline) return;
   fail({ErrorCode::state_lost,
         "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
         "`resume`"},
        now);
-}
-
-Failure Coordinator::no_majority(Duration limit) const {
-  return {ErrorCode::timeout,
-          fmt::format("the resumed tracker did not hear from a majority of the last group within {} ({} of its workers "
-                      "are here), so another group may be running; check the others, or start the job again without "
-                      "`resume`",
-                      describe(limit), std::count_if(roster_.begin(), roster_.end(), is_veteran))};
-}
-
-void Coordinator::replay_deferred(Instant now) {
-  for (const auto& [task_id, message] : std::exchange(deferred_, {})) {
-    if (Member* member = roster_.find(task_id)) on_member_message(*member, message, now);
-  }
 }
 
 }  // namespace rallypoint

@@ -8,9 +8,7 @@
 #include <utility>
 
 namespace rallypoint {
-namespace {
 
-/// A task keeps its local rank, and so its GPU, for as long as nobody on its host has taken it.
 void assign_local_ranks(const std::vector<Member*>& group) {
   struct Host {
     std::set<int> taken;
@@ -18,7 +16,11 @@ void assign_local_ranks(const std::vector<Member*>& group) {
   };
   std::unordered_map<std::string_view, Host> hosts;
   for (Member* member : group) {
-    if (member->local_rank && !hosts[member->join.host_id].taken.insert(*member->local_rank).second) {
+    // Containers that share a host's network count as one host, and yet each numbers its own GPUs from 0.
+    if (member->join.local_rank) {
+      member->local_rank = member->join.local_rank;
+      hosts[member->join.host_id].taken.insert(*member->local_rank);
+    } else if (member->local_rank && !hosts[member->join.host_id].taken.insert(*member->local_rank).second) {
       member->local_rank.reset();
     }
   }
@@ -29,8 +31,6 @@ void assign_local_ranks(const std::vector<Member*>& group) {
     member->local_rank = host.lowest_free++;
   }
 }
-
-}  // namespace
 
 Member* Roster::find(const std::string& task_id) {
   const auto found = members_.find(task_id);
@@ -49,6 +49,7 @@ Member& Roster::seat(wire::Join join, ConnectionId connection, Instant now) {
   member.join = std::move(join);
   member.state = WorkerState::joined;
   member.worth_waiting_for = true;
+  member.has_exited = false;
   member.activity = {};
   member.last_heard = now;
   connect(member, connection);
@@ -57,7 +58,10 @@ Member& Roster::seat(wire::Join join, ConnectionId connection, Instant now) {
 
 void Roster::connect(Member& member, ConnectionId connection) {
   by_connection_.erase(std::exchange(member.connection, connection));
-  if (connection != 0) by_connection_[connection] = &member;
+  if (connection == 0) return;
+  by_connection_[connection] = &member;
+  member.disconnection.reset();
+  member.exit_report.reset();
 }
 
 void Roster::erase(Member& member) {

@@ -11,6 +11,9 @@
 
 namespace rallypoint {
 
+/// A task keeps its local rank, and so its GPU, for as long as nobody on its host has taken it.
+void assign_local_ranks(const std::vector<Member*>& group);
+
 /// The job's members, by task id and by connection. A Member stays where it is until it is erased.
 class Roster {
  public:

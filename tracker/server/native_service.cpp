@@ -4,28 +4,37 @@
 #include <utility>
 
 #include "common/base/limits.hpp"
+#include "common/base/log_queue.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/protocol/frames.hpp"
 #include "tracker/core/coordinator.hpp"
 #include "tracker/server/front_door.hpp"
 #include "tracker/server/listeners.hpp"
 #include "tracker/server/service.hpp"
+#include "tracker/server/state_file.hpp"
 
 namespace rallypoint {
 namespace {
+
+std::optional<GenerationRecord> earlier_record(const TrackerConfig& config) {
+  if (!config.resume || config.state_file.empty()) return {};
+  return read_state_file(config.state_file);
+}
 
 /// Feeds the Coordinator from sockets and a clock, and carries out its orders.
 class NativeService final : public Service {
  public:
   NativeService(const TrackerConfig& config, OnVerdict on_verdict)
       : log_(config.log),
+        state_file_(config.state_file),
         on_verdict_(std::move(on_verdict)),
         loop_(config.log),
         door_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
               {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
                [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
-        coordinator_(config, outward_host(door_.listener())),
+        coordinator_(config, outward_host(door_.listener()), earlier_record(config)),
         timer_(loop_) {
+    if (!config.resume && !state_file_.empty()) write_state_file(state_file_, coordinator_.record());
     clock_.will_look_within(Coordinator::tick_period);
     tick();
     loop_.start();
@@ -72,7 +81,7 @@ class NativeService final : public Service {
 
   void on_data(ConnectionId id, std::string_view bytes) {
     Caller& caller = callers_[id];
-    const bool is_stock_xgboost = !caller.is_admitted && bytes.starts_with("\x99\xff");
+    const bool is_stock_xgboost = !caller.is_admitted && bytes.starts_with(wire::xgboost_greeting);
     if (is_stock_xgboost && !std::exchange(has_warned_of_xgboost_, true)) {
       log_.warning("a stock XGBoost worker connected; to serve those, start the tracker with protocol=xgboost");
     }
@@ -85,8 +94,9 @@ class NativeService final : public Service {
         return on_close(id, error.what());
       }
       if (!message) return;
-      if (const auto* exited = std::get_if<wire::Exited>(&*message); exited != nullptr && !caller.is_admitted) {
-        read_pending(coordinator_.connection_of(exited->task_id));
+      if (const auto* exited = std::get_if<wire::Exited>(&*message)) {
+        const ConnectionId worker = coordinator_.connection_of(exited->task_id);
+        if (worker != id) read_pending(worker);
       }
       coordinator_.on_message(id, *message, clock_.now());
       obey();
@@ -101,7 +111,11 @@ class NativeService final : public Service {
 
   /// Nobody is judged while their last words may be lying unread.
   void read_pending(ConnectionId id) {
-    if (Connection* connection = door_.connections().find(id)) connection->read_now();
+    // Enough for all that a worker may have printed ahead of them.
+    for (int reads = 0; reads < 32; ++reads) {
+      Connection* connection = door_.connections().find(id);
+      if (connection == nullptr || !connection->read_now()) return;
+    }
   }
 
   void tick() {
@@ -112,9 +126,30 @@ class NativeService final : public Service {
     obey();
   }
 
+  void show(const order::Print& print) {
+    log_.print(print.text);
+    log_.queue->when_written([this, post = loop_.mailbox(), id = print.from] {
+      post([this, id] { door_.connections().send(id, wire::encode(wire::Printed{})); });
+    });
+  }
+
   void obey() {
+    try {
+      carry_out(coordinator_.take_orders());
+    } catch (const Error& error) {
+      // What could not be stored must not be announced, or a later tracker would trust an old file.
+      coordinator_.cancel(to_failure(error));
+      carry_out(coordinator_.take_orders());
+    }
+    if (!stopping_ || coordinator_.has_listeners()) return;
+    const std::lock_guard lock(mutex_);
+    nobody_listens_ = true;
+    all_have_heard_.notify_all();
+  }
+
+  void carry_out(const std::vector<order::Any>& orders) {
     Switchboard& connections = door_.connections();
-    for (const order::Any& each : coordinator_.take_orders()) {
+    for (const order::Any& each : orders) {
       std::visit(Overloaded{
                      [&](const order::Send& send) { connections.send(send.to, wire::encode(send.message)); },
                      [&](const order::Admit& admit) {
@@ -126,18 +161,16 @@ class NativeService final : public Service {
                        connections.dismiss(dismiss.id);
                      },
                      [&](const order::Log& log) { log_.write(log.level, log.text); },
-                     [&](const order::Print& print) { log_.print(print.text); },
+                     [&](const order::Print& print) { show(print); },
+                     [&](const order::Save& save) { write_state_file(state_file_, save.record); },
                      [&](const order::Verdict& verdict) { on_verdict_(verdict.failure); },
                  },
                  each);
     }
-    if (!stopping_ || coordinator_.has_listeners()) return;
-    const std::lock_guard lock(mutex_);
-    nobody_listens_ = true;
-    all_have_heard_.notify_all();
   }
 
   Logger log_;
+  std::string state_file_;
   OnVerdict on_verdict_;
   EventLoop loop_;
   AwakeClock clock_;

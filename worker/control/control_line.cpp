@@ -9,6 +9,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/base/secrets.hpp"
+#include "common/launcher/receipt.hpp"
 #include "common/net/interfaces.hpp"
 
 namespace rallypoint {
@@ -47,9 +48,10 @@ Address address_for_peers(const WorkerConfig& config, Address listening, const s
 
 ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> activity,
                          std::function<void()> interrupt)
-    : config_(config),
+    : log_{config.log.threshold, log_queue_.get()},
+      config_(config),
       interrupt_(std::move(interrupt)),
-      loop_(config.log),
+      loop_(log_),
       session_(config, describe_this_process(), std::move(activity), clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
@@ -60,12 +62,14 @@ ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> a
 
 ControlLine::~ControlLine() {
   // The last errands may be the last words to the tracker.
-  flush();
+  loop_.call([this] { run_errands(); });
   loop_.stop();
+  log_queue_->flush(forever);
 }
 
 void ControlLine::flush() {
   loop_.call([this] { run_errands(); });
+  log_queue_->flush(forever);
 }
 
 void ControlLine::apply(const Command& command) {
@@ -74,7 +78,8 @@ void ControlLine::apply(const Command& command) {
     // Nobody waits for linking to begin, and a needless wake-up is dear on a host with a thousand workers.
     const Session::Stage stage =
         session_.stage() == Session::Stage::linking ? Session::Stage::joining : session_.stage();
-    return std::tuple(stage, session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value());
+    return std::tuple(stage, session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value(),
+                      session_.can_print());
   };
   const auto before = progress();
   command(session_, clock_.now());
@@ -104,13 +109,14 @@ std::optional<Failure> ControlLine::locked_failure() const {
 
 void ControlLine::tick() {
   next_tick_.reset();
-  if (const auto tracker = tracker_) tracker->connection->read_now();
+  // The tracker is not judged silent while its words lie unread.
+  if (!sockets_.empty() && sockets_.rbegin()->second.connection) sockets_.rbegin()->second.connection->read_now();
   handle([](Session& session, Instant now) { session.on_tick(now); });
 }
 
 void ControlLine::run_errands() {
   std::unique_lock lock(mutex_);
-  const std::vector<errand::Any> errands = session_.take_errands();
+  const errand::List errands = session_.take_errands();
   const Instant now = clock_.now();
   const Duration sleep = std::clamp<Duration>(session_.next_deadline() - now, {}, longest_sleep);
   clock_.will_look_within(sleep);
@@ -120,96 +126,87 @@ void ControlLine::run_errands() {
     next_tick_ = now + sleep;
     timer_.after(sleep, [this] { tick(); });
   }
-  for (const errand::Any& each : errands) {
-    std::visit(Overloaded{
-                   [&](const errand::Dial&) { dial(); },
-                   [&](const errand::HangUp&) {
-                     dial_.reset();
-                     tracker_.reset();
-                   },
-                   [&](const errand::Send& errand) { send(errand.message); },
-                   [&](const errand::SendAnyway& errand) {
-                     const auto& last = tracker_ && tracker_->is_welcomed ? tracker_ : parked_;
-                     if (last) last->connection->send(wire::encode(errand.message));
-                   },
-                   [&](const errand::LinkUp& errand) { link_up(errand); },
-                   [&](const errand::Interrupt&) {
-                     linker_.reset();
-                     interrupt_();
-                   },
-                   [&](const errand::Log& log) { config_.log.write(log.level, log.text); },
-                   [&](const errand::Print& print) { config_.log.print(print.text); },
-               },
-               each);
+  for (const errand::Any& each : errands) run(each);
+}
+
+void ControlLine::run(const errand::Any& each) {
+  std::visit(
+      Overloaded{
+          [&](const errand::Dial& errand) { dial(errand.id); },
+          [&](const errand::HangUp& errand) { sockets_.erase(errand.id); },
+          [&](const errand::Send& errand) { sockets_.at(errand.id).connection->send(wire::encode(errand.message)); },
+          [&](const errand::LinkUp& errand) { link_up(errand); },
+          [&](const errand::OpenToPeers& errand) {
+            linker_.reset();
+            peers_.emplace(loop_, listener_, config_.token, errand, log_,
+                           [this](int rank, const wire::Message& message) {
+                             tell([&](Session& session, Instant now) { session.on_peer_message(rank, message, now); });
+                           });
+          },
+          [&](const errand::CloseToPeers&) { peers_.reset(); },
+          [&](const errand::SendToPeer& errand) { peers_->send(errand.rank, errand.message); },
+          [&](const errand::TellLauncher& errand) { send_receipt(config_.launcher, config_.token, errand.leave); },
+          [&](const errand::Interrupt&) {
+            linker_.reset();
+            interrupt_();
+          },
+          [&](const errand::Log& log) { log_.write(log.level, log.text); },
+          [&](const errand::Print& print) { log_.print(print.text); },
+      },
+      each);
+}
+
+void ControlLine::dial(ConnectionId id) {
+  sockets_[id].dial.emplace(
+      loop_, config_.tracker, limits::handshake_time,
+      [this, id](Descriptor socket, const std::string& problem) { on_dialled(id, std::move(socket), problem); });
+}
+
+void ControlLine::on_dialled(ConnectionId id, Descriptor socket, const std::string& problem) {
+  if (socket) {
+    sockets_.at(id).connection.emplace(
+        loop_, std::move(socket),
+        Connection::Handlers{[this, id](std::string_view bytes) { on_data(id, bytes); },
+                             [this, id](const std::string& reason) { on_close(id, reason); }});
+    return handle([&](Session& session, Instant now) { session.on_connected(id, now); });
   }
-}
-
-void ControlLine::send(const wire::Message& message) {
-  if (!tracker_) return;
-  // Output that a slow tracker has not taken must not cost the connection.
-  const auto* print = std::get_if<wire::Print>(&message);
-  if (print != nullptr && tracker_->connection->backlog() > limits::queued_output_bytes / 8)
-    return config_.log.print(print->text);
-  tracker_->connection->send(wire::encode(message));
-}
-
-void ControlLine::dial() {
-  if (tracker_) parked_ = std::move(tracker_);
-  dial_.emplace(loop_, config_.tracker, limits::handshake_time, [this](Descriptor socket, const std::string& problem) {
-    if (socket) return on_connected(std::move(socket));
-    handle([&](Session& session, Instant now) {
-      if (session.stage() == Session::Stage::joining && !has_spare_descriptors(1)) {
-        session.abort({ErrorCode::system, "cannot connect to the tracker: " + system_message(EMFILE)}, now);
-      }
-      session.on_disconnected(problem, now);
-    });
+  handle([&](Session& session, Instant now) {
+    if (session.stage() == Session::Stage::joining && !has_spare_descriptors(1)) {
+      session.abort({ErrorCode::system, "cannot connect to the tracker: " + system_message(EMFILE)}, now);
+    }
+    session.on_disconnected(id, problem, now);
   });
 }
 
-void ControlLine::on_connected(Descriptor socket) {
-  tracker_ = std::make_shared<TrackerConnection>();
-  const std::weak_ptr<TrackerConnection> source = tracker_;
-  tracker_->connection.emplace(
-      loop_, std::move(socket),
-      Connection::Handlers{[this, source](std::string_view bytes) { on_data(source.lock(), bytes); },
-                           [this, source](const std::string& reason) { on_close(*source.lock(), reason); }});
-  handle([](Session& session, Instant now) { session.on_connected(now); });
-}
-
-void ControlLine::on_data(const std::shared_ptr<TrackerConnection>& source, std::string_view bytes) {
-  while (source == tracker_ || source == parked_) {
+void ControlLine::on_data(ConnectionId id, std::string_view bytes) {
+  while (sockets_.contains(id)) {
+    Socket& socket = sockets_.at(id);
     std::optional<wire::Message> message;
     try {
-      message = source->reader.take(bytes, source->is_welcomed ? limits::frame_bytes : limits::handshake_frame_bytes);
+      if (!socket.is_welcomed && bytes.starts_with(wire::xgboost_greeting)) {
+        message = wire::Refusal{"it speaks XGBoost's protocol; start a Rallypoint tracker with protocol=native"};
+        bytes = {};
+      } else {
+        message = socket.reader.take(bytes, socket.is_welcomed ? limits::frame_bytes : limits::handshake_frame_bytes);
+      }
     } catch (const Error& error) {
-      return on_close(*source,
-                      fmt::format("what answers is no Rallypoint tracker with protocol=native: {}", error.what()));
+      return on_close(id, fmt::format("what answers is no Rallypoint tracker with protocol=native: {}", error.what()));
     }
     if (!message) return;
-    if (source == tracker_) {
-      on_message(*message);
-    } else if (const auto* failed = std::get_if<wire::Failed>(&*message)) {
-      handle([&](Session& session, Instant /*now*/) { session.on_verdict(*failed); });
-    }
+    if (const auto* challenge = std::get_if<wire::Challenge>(&*message))
+      listen(socket.connection->socket(), *challenge);
+    if (std::holds_alternative<wire::Welcome>(*message)) socket.is_welcomed = true;
+    handle([&](Session& session, Instant now) { session.on_message(id, *message, now); });
   }
 }
 
-void ControlLine::on_message(const wire::Message& message) {
-  if (const auto* challenge = std::get_if<wire::Challenge>(&message)) listen(*challenge);
-  if (std::holds_alternative<wire::Welcome>(message)) tracker_->is_welcomed = true;
-  handle([&](Session& session, Instant now) { session.on_message(message, now); });
-  if (std::holds_alternative<wire::Welcome>(message)) parked_.reset();
+void ControlLine::on_close(ConnectionId id, const std::string& reason) {
+  handle([&](Session& session, Instant now) { session.on_disconnected(id, reason, now); });
 }
 
-void ControlLine::on_close(const TrackerConnection& source, const std::string& reason) {
-  if (&source == parked_.get()) return parked_.reset();
-  tracker_.reset();
-  handle([&](Session& session, Instant now) { session.on_disconnected(reason, now); });
-}
-
-void ControlLine::listen(const wire::Challenge& challenge) {
+void ControlLine::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
   try {
-    std::string host = local_address(tracker_->connection->socket()).host;
+    std::string host = local_address(to_tracker).host;
     const auto is_outward = [&](const Interface& interface) { return interface.address == challenge.outward; };
     if (is_loopback(host) && !challenge.outward.empty() && std::ranges::any_of(list_interfaces(), is_outward)) {
       host = challenge.outward;
@@ -233,11 +230,8 @@ void ControlLine::link_up(const errand::LinkUp& errand) {
       if (linker_generation_ == generation) linker_.reset();
     });
   };
-  const auto on_unreachable = [this](int peer, const std::string& problem) {
-    tell([&](Session& session, Instant now) {
-      const wire::Trouble trouble{.kind = wire::Trouble::Kind::unreachable, .peer = peer, .detail = problem};
-      session.complain(trouble, session.guess_at(trouble), now);
-    });
+  const auto on_trouble = [this](const wire::Trouble& trouble) {
+    tell([&](Session& session, Instant now) { session.complain(trouble, now); });
   };
   // Running out halfway would look like a fault of the network.
   if (const std::size_t links = errand.assignment.peers.size(); !has_spare_descriptors(links)) {
@@ -247,8 +241,8 @@ void ControlLine::link_up(const errand::LinkUp& errand) {
     });
   }
   linker_generation_ = generation;
-  linker_.emplace(loop_, listener_, config_.token, errand.terms, errand.assignment, config_.log,
-                  Linker::Handlers{on_linked, on_unreachable});
+  linker_.emplace(loop_, listener_, config_.token, errand.terms, errand.assignment, log_,
+                  Linker::Handlers{on_linked, on_trouble});
 }
 
 }  // namespace rallypoint

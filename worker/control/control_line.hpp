@@ -3,11 +3,14 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 
+#include "common/base/log_queue.hpp"
 #include "worker/control/linker.hpp"
+#include "worker/control/peer_channels.hpp"
 #include "worker/core/session.hpp"
 
 namespace rallypoint {
@@ -23,7 +26,7 @@ class ControlLine {
   ~ControlLine();
 
   void tell(const Command& command);
-  /// Returns when what has been told is with the connection, so that a talkative caller cannot outrun it.
+  /// Returns when what has been told is done, and what that logged has been written.
   void flush();
   /// Whether `query` came true within `limit`.
   bool await(const Query& query, Duration limit) const;
@@ -35,7 +38,8 @@ class ControlLine {
   std::vector<PeerSocket> take_links() { return std::exchange(links_, {}); }
 
  private:
-  struct TrackerConnection {
+  struct Socket {
+    std::optional<Dial> dial;
     wire::FrameReader reader;
     std::optional<Connection> connection;
     bool is_welcomed = false;
@@ -47,15 +51,17 @@ class ControlLine {
   void handle(const Command& command);
   void tick();
   void run_errands();
-  void send(const wire::Message& message);
-  void dial();
-  void on_connected(Descriptor socket);
-  void on_data(const std::shared_ptr<TrackerConnection>& source, std::string_view bytes);
-  void on_message(const wire::Message& message);
-  void on_close(const TrackerConnection& source, const std::string& reason);
-  void listen(const wire::Challenge& challenge);
+  void run(const errand::Any& each);
+  void dial(ConnectionId id);
+  void on_dialled(ConnectionId id, Descriptor socket, const std::string& problem);
+  void on_data(ConnectionId id, std::string_view bytes);
+  void on_close(ConnectionId id, const std::string& reason);
+  void listen(const Descriptor& to_tracker, const wire::Challenge& challenge);
   void link_up(const errand::LinkUp& errand);
 
+  /// A log that nobody reads must not stop the heartbeats.
+  std::shared_ptr<LogQueue> log_queue_ = std::make_shared<LogQueue>();
+  Logger log_;
   WorkerConfig config_;
   std::function<void()> interrupt_;
   EventLoop loop_;
@@ -70,13 +76,11 @@ class ControlLine {
   // Only for the loop's thread.
   Timer timer_;
   std::optional<Instant> next_tick_;
-  std::optional<Dial> dial_;
-  std::shared_ptr<TrackerConnection> tracker_;
-  /// See errand::Dial.
-  std::shared_ptr<TrackerConnection> parked_;
+  std::map<ConnectionId, Socket> sockets_;
   Descriptor listener_;
   std::optional<Linker> linker_;
   int linker_generation_ = -1;
+  std::optional<PeerChannels> peers_;
 };
 
 }  // namespace rallypoint

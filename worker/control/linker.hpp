@@ -9,8 +9,8 @@
 
 #include "common/net/dial.hpp"
 #include "common/net/switchboard.hpp"
-#include "common/protocol/frames.hpp"
-#include "common/protocol/handshake.hpp"
+#include "worker/control/peer_stream.hpp"
+#include "worker/core/link_attempts.hpp"
 #include "worker/transport/engine.hpp"
 
 namespace rallypoint {
@@ -22,30 +22,23 @@ class Linker {
   /// Neither may destroy the Linker.
   struct Handlers {
     std::function<void(std::vector<PeerSocket>)> on_linked;
-    std::function<void(int peer, const std::string& problem)> on_unreachable;
+    std::function<void(const wire::Trouble&)> on_trouble;
   };
 
   Linker(EventLoop& loop, const Descriptor& listener, const std::string& token, const wire::Welcome& terms,
          const wire::Assignment& assignment, Logger log, Handlers handlers);
 
  private:
-  struct Greeting {
-    wire::PeerHandshake handshake;
-    wire::FrameReader reader{};
-
-    /// Answers on `connection`, and returns the peer's rank once it is proven. Throws if it is a stranger.
-    std::optional<int> receive(std::string_view bytes, Connection& connection);
-  };
-
   struct Outgoing {
-    Outgoing(EventLoop& loop, int peer, std::string address) : peer(peer), address(std::move(address)), timer(loop) {}
+    Outgoing(EventLoop& loop, int peer, std::string address, const LinkAttempts& attempts)
+        : peer(peer), address(std::move(address)), attempts(attempts), timer(loop) {}
     int peer;
     std::string address;
-    int attempts = 0;
+    LinkAttempts attempts;
     Timer timer;
     std::optional<Dial> dial;
     std::optional<Connection> connection;
-    std::optional<Greeting> greeting;
+    std::optional<PeerStream> stream;
   };
 
   void call(Outgoing& link);
@@ -53,18 +46,19 @@ class Linker {
   void retry(Outgoing& link, const std::string& problem);
   void on_incoming(ConnectionId id, std::string_view bytes);
   void add(int peer, Descriptor socket);
-  void await_callers(int rounds_left);
+  void await_callers();
   void hand_over_if_complete();
 
   EventLoop& loop_;
   wire::PeerHandshake fresh_handshake_;
-  Duration attempt_time_;
+  AwakeClock clock_;
+  LinkAttempts attempts_;
   Handlers handlers_;
   /// Has an entry for every peer from the start.
   std::map<int, Descriptor> sockets_;
   std::size_t missing_;
   std::list<Outgoing> outgoing_;
-  std::unordered_map<ConnectionId, Greeting> incoming_;
+  std::unordered_map<ConnectionId, PeerStream> incoming_;
   Switchboard switchboard_;
   Timer patience_;
 };

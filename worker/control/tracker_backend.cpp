@@ -1,8 +1,12 @@
+#include <fmt/core.h>
+
+#include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "worker/backend/backend.hpp"
 #include "worker/control/control_line.hpp"
+#include "worker/core/call_progress.hpp"
 
 namespace rallypoint {
 namespace {
@@ -10,13 +14,12 @@ namespace {
 using Stage = Session::Stage;
 using TroubleKind = wire::Trouble::Kind;
 
-constexpr std::chrono::milliseconds stall_time{250};
-
 /// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the control line.
 class TrackerBackend final : public Backend {
  public:
   explicit TrackerBackend(WorkerConfig config)
       : config_(std::move(config)), line_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
+    clock_.will_look_within(wait_slice);
     enter_generation();
   }
 
@@ -55,8 +58,16 @@ class TrackerBackend final : public Backend {
   }
 
   void print(std::string_view text) override {
-    line_.tell([&](Session& session, Instant /*now*/) { session.print(std::string(text)); });
+    while (!line_.await(&Session::can_print, wait_slice)) check_interruption();
+    bool was_sent = false;
+    line_.tell([&](Session& session, Instant /*now*/) { was_sent = session.print(std::string(text)); });
+    if (was_sent) return;
     line_.flush();
+    config_.log.print(fmt::format("[{}] {}", membership_.rank, text));
+  }
+
+  void set_stalled(bool stalled) override {
+    if (device_is_stalled_.exchange(stalled) != stalled) report_stalls();
   }
 
   void note_checkpoint() override {
@@ -66,9 +77,7 @@ class TrackerBackend final : public Backend {
 
   Failure fail(const Failure& cause) noexcept override {
     line_.tell([&](Session& session, Instant now) { session.abort(cause, now); });
-    // The session has a shorter limit of its own; this one is for a log sink that calls us on the session's thread.
-    line_.await([](const Session& session) { return session.failure() || session.stage() == Stage::left; },
-                std::chrono::seconds(10));
+    line_.await([](const Session& session) { return session.failure() || session.stage() == Stage::left; }, forever);
     return failure().value_or(cause);
   }
 
@@ -81,32 +90,24 @@ class TrackerBackend final : public Backend {
     line_.tell([](Session& session, Instant now) { session.leave(now); });
     line_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
     close_engine();
+    line_.flush();
     if (const std::optional<Failure> cause = failure()) raise(*cause);
   }
 
  private:
-  /// What `watch` remembers of the call that it was last called in.
-  struct Wait {
-    std::uint64_t call = 0;
-    AwakeClock clock{};
-    std::uint64_t bytes_moved = 0;
-    Duration last_progress{};
-    bool is_reported = false;
-  };
-
   template <class Body>
   void as_call(Request& request, const Body& body) {
     if (failure()) raise_verdict();
     calls_.enter(request.call);
     timeout_ = request.timeout;
-    ++calls_watched_;
     guarded(body);
     calls_.complete();
-    if (wait_.call == calls_watched_) end_stall();
+    end_wait();
   }
 
   template <class Body>
   void guarded(const Body& body) {
+    progress_.reset();
     try {
       body();
     } catch (const PeerFault& fault) {
@@ -124,9 +125,7 @@ class TrackerBackend final : public Backend {
 
   /// Returns once there is a verdict, the tracker's or else our own.
   void complain(const wire::Trouble& trouble, const std::optional<Failure>& hearsay = {}) {
-    line_.tell([&](Session& session, Instant now) {
-      session.complain(trouble, hearsay ? *hearsay : session.guess_at(trouble), now);
-    });
+    line_.tell([&](Session& session, Instant now) { session.complain(trouble, now, hearsay); });
     line_.await([](const Session& session) { return session.failure().has_value(); }, forever);
   }
 
@@ -152,29 +151,24 @@ class TrackerBackend final : public Backend {
 
   void watch() {
     if (const std::optional<Failure> cause = failure()) raise(*cause);
-    if (wait_.call != calls_watched_) wait_ = {.call = calls_watched_};
-    wait_.clock.will_look_within(wait_slice);
-    const Duration waited = wait_slice + wait_.clock.now().time_since_epoch();
-    if (waited >= timeout_) {
+    const Instant now = clock_.now();
+    if (!progress_) progress_.emplace(timeout_, now - wait_slice);
+    const Activity traffic = activity();
+    progress_->look(now, traffic.bytes_sent + traffic.bytes_received);
+    if (progress_->has_timed_out()) {
       complain({.kind = TroubleKind::call_timeout, .limit = timeout_});
       raise(*failure());
     }
-    const Activity now = activity();
-    if (const std::uint64_t moved = now.bytes_sent + now.bytes_received;
-        std::exchange(wait_.bytes_moved, moved) != moved) {
-      wait_.last_progress = waited - wait_slice;
-      end_stall();
-    }
-    if (waited - wait_.last_progress >= stall_time && !std::exchange(wait_.is_reported, true)) report_stall(true);
+    if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
     check_interruption();
   }
 
-  void end_stall() {
-    if (std::exchange(wait_.is_reported, false)) report_stall(false);
+  void end_wait() {
+    if (progress_ && call_is_stalled_.exchange(false)) report_stalls();
   }
 
-  void report_stall(bool stalled) {
-    line_.tell([&](Session& session, Instant /*now*/) { session.set_stalled(stalled); });
+  void report_stalls() {
+    line_.tell([&](Session& session, Instant /*now*/) { session.set_stalled(call_is_stalled_ || device_is_stalled_); });
   }
 
   /// Waits for a generation and starts its engine, for as long as losses on the way can be absorbed.
@@ -197,6 +191,7 @@ class TrackerBackend final : public Backend {
   void ask_to_rejoin() {
     close_engine();
     calls_.start_generation();
+    call_is_stalled_ = device_is_stalled_ = false;
     line_.tell([](Session& session, Instant now) { session.rejoin(now); });
   }
 
@@ -211,7 +206,8 @@ class TrackerBackend final : public Backend {
       placement = assignment.placement;
       links = line_.take_links();
       membership_ = {placement.rank,        placement.world_size,  assignment.local_rank, placement.local_world_size,
-                     assignment.generation, session.who().task_id, session.who().host,    assignment.checkpointed};
+                     assignment.generation, session.who().task_id, session.who().host,    assignment.checkpointed,
+                     session.recovers()};
     });
     if (cause) raise(*cause);
     std::unique_ptr<Engine> engine = make_socket_engine(placement, std::move(links), [this] { watch(); }, config_.log);
@@ -220,18 +216,19 @@ class TrackerBackend final : public Backend {
       engine_ = std::move(engine);
     }
     timeout_ = config_.join_timeout;
-    ++calls_watched_;
     guarded([this] { engine_->start(); });
-    end_stall();
+    end_wait();
   }
 
   void close_engine() {
     if (!engine_) return;
-    engine_->close(failure());
+    // Heartbeats look at the engine's sockets, so it goes out of their sight before those close.
     Activity totals = activity();
-    const std::lock_guard lock(engine_mutex_);
+    std::unique_lock lock(engine_mutex_);
     earlier_ = std::move(totals);
-    engine_.reset();
+    const std::unique_ptr<Engine> engine = std::move(engine_);
+    lock.unlock();
+    engine->close(failure());
   }
 
   void interrupt() {
@@ -246,8 +243,11 @@ class TrackerBackend final : public Backend {
   std::unique_ptr<Engine> engine_;
   Activity earlier_;
   Duration timeout_ = forever;
-  std::uint64_t calls_watched_ = 0;
-  Wait wait_;
+  AwakeClock clock_;
+  /// Made at the first look at a call, so that a short one reads no clock.
+  std::optional<CallProgress> progress_;
+  std::atomic<bool> call_is_stalled_{};
+  std::atomic<bool> device_is_stalled_{};
   bool has_noted_checkpoint_ = false;
   /// Last: its thread reads the members above.
   ControlLine line_;

@@ -1,1 +1,1 @@
-library_sources += files('session.cpp', 'session_line.cpp')
+library_sources += files('peer_monitor.cpp', 'session.cpp', 'session_failure.cpp', 'tracker_connection.cpp')

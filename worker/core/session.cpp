@@ -4,32 +4,114 @@
 
 #include <algorithm>
 
-#include "common/base/text.hpp"
+#include "common/base/overloaded.hpp"
 
 namespace rallypoint {
 namespace {
 
-// Long enough for the tracker's own inquiry on a busy machine.
-constexpr std::chrono::seconds answer_time{5};
+using namespace std::chrono_literals;
+
+/// A goodbye that has no answer by then also goes by way of the launcher.
+constexpr Duration time_before_relay = 250ms;
+/// How long `leave` keeps dialling a tracker whose connection has ended, which may be dead.
+constexpr Duration time_to_deliver_goodbye = 3s;
 
 }  // namespace
 
 Session::Session(WorkerConfig config, wire::Join self, std::function<Activity()> activity, Instant now)
     : config_(std::move(config)),
-      self_(std::move(self)),
       activity_(std::move(activity)),
+      tracker_(config_, std::move(self), history_, errands_, now),
       needed_since_(now),
-      join_deadline_(now + config_.join_timeout) {
-  self_.attempt = config_.attempt;
-  self_.timeout = config_.timeout;
-  self_.shared_memory = config_.shared_memory;
-  dial();
+      join_deadline_(now + config_.join_timeout) {}
+
+void Session::on_disconnected(ConnectionId id, const std::string& reason, Instant now) {
+  on_news(tracker_.on_disconnected(id, reason, now), now);
+}
+
+void Session::on_message(ConnectionId id, const wire::Message& message, Instant now) {
+  const TrackerConnection::News news = tracker_.on_message(id, message, now);
+  if (news == TrackerConnection::News::message) obey(message);
+  on_news(news, now);
+}
+
+void Session::on_news(TrackerConnection::News news, Instant now) {
+  if (news == TrackerConnection::News::welcomed) on_welcome(now);
+  if (news == TrackerConnection::News::lost) on_line_lost(now);
+  if (news == TrackerConnection::News::refused) on_refusal();
+  if (peers_ && now < monitoring_time()) peers_->set_active(false, now);
+}
+
+void Session::on_welcome(Instant now) {
+  const bool is_return = !std::exchange(history_.job, tracker_.terms()->job).empty();
+  next_heartbeat_ = now + tracker_.terms()->heartbeat_period;
+  probe_ = 0;
+  has_warned_ = false;
+  if (!is_return) return;
+  errands_.emplace_back(errand::Log{LogLevel::info, "the tracker is back"});
+  if (is_forming()) {
+    unsupervised_since_ = never;
+    close_to_peers();
+  }
+  if (untold_) tracker_.send(*untold_);
+  if (request_) tracker_.send(*request_);
+  if (report_) tracker_.send(report_->message);
+  send_heartbeat();
+  if (departure_) tracker_.send(departure_->message);
+}
+
+void Session::on_line_lost(Instant now) {
+  if (std::exchange(next_heartbeat_, never) != never) needed_since_ = now;
+  if (tracker_.terms()) unsupervised_since_ = std::min(unsupervised_since_, tracker_.last_contact());
+  print_unconfirmed();
+  const int dials = tracker_.dials();
+  if (!tracker_.terms() && config_.retry && dials >= *config_.retry && stage_ == Stage::joining) {
+    fail(unreachable_tracker(ErrorCode::timeout, fmt::format("in {} attempt{}", dials, dials == 1 ? "" : "s")), false);
+  }
+}
+
+void Session::on_refusal() {
+  const std::string& why = tracker_.last_problem();
+  if (!tracker_.terms()) {
+    fail({ErrorCode::refused, fmt::format("cannot join the tracker at {}: {}", to_string(config_.tracker), why)},
+         false);
+  } else if (request_ || (stage_ != Stage::running && !departure_)) {
+    fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
+  } else {
+    errands_.emplace_back(errand::Log{LogLevel::info, "going on without a tracker: " + why});
+  }
+}
+
+void Session::obey(const wire::Message& message) {
+  std::visit(Overloaded{
+                 [&](const wire::Assignment& assignment) { on_assignment(assignment); },
+                 [&](const wire::Start& start) {
+                   if (start.generation == assignment_.generation) on_start();
+                 },
+                 [&](const wire::Probe& probe) {
+                   if (probe.number <= probe_) return;
+                   probe_ = probe.number;
+                   send_heartbeat();
+                 },
+                 [&](const wire::NcclId& relayed) { on_nccl_id(relayed); },
+                 [&](const wire::Printed& printed) { prints_.confirm(printed.lines); },
+                 [&](const wire::Committed& committed) {
+                   if (committed.generation != assignment_.generation) return;
+                   if (!std::exchange(history_.committed, true)) request_.reset();
+                 },
+                 [&](const wire::Failed& failed) { on_verdict(failed); },
+                 [&](const wire::Goodbye& /*goodbye*/) { close_line(); },
+                 [](const auto& /*not for a worker*/) {},
+             },
+             message);
 }
 
 void Session::on_assignment(const wire::Assignment& assignment) {
   if (stage_ != Stage::joining || assignment.generation <= assignment_.generation) return;
   assignment_ = assignment;
   history_.assigned = assignment.generation;
+  history_.rank = assignment.placement.rank;
+  history_.world_size = assignment.placement.world_size;
   history_.local_rank = assignment.local_rank;
   history_.home = assignment.home;
   history_.restarts = assignment.restarts;
@@ -37,129 +119,103 @@ void Session::on_assignment(const wire::Assignment& assignment) {
   stage_ = Stage::linking;
   request_.reset();
   untold_.reset();
-  errands_.emplace_back(errand::LinkUp{assignment, *terms_});
+  close_to_peers();
+  errands_.emplace_back(errand::LinkUp{assignment, *tracker_.terms()});
 }
 
 void Session::on_linked(int generation) {
   if (stage_ != Stage::linking || generation != assignment_.generation) return;
   request_ = wire::Linked{generation};
-  send(*request_);
+  tracker_.send(*request_);
 }
 
 void Session::on_start() {
+  // A tracker repeats this to a worker that comes back, and a new one says it once it has taken over.
+  if (tracker_.is_up()) unsupervised_since_ = never;
   if (stage_ != Stage::linking || !request_) return;
   stage_ = Stage::running;
   request_.reset();
   join_deadline_ = never;
   // Our join_timeout may have crossed this on the way, and the tracker will have ignored it.
-  if (guess_ && guess_->code == ErrorCode::timeout) guess_.reset();
+  if (report_ && report_->guess.code == ErrorCode::timeout) report_.reset();
   history_.generation = assignment_.generation;
-  history_.rank = assignment_.placement.rank;
-  history_.world_size = assignment_.placement.world_size;
+  peers_.emplace(assignment_, *tracker_.terms(), errands_);
+  errands_.emplace_back(errand::OpenToPeers{assignment_, *tracker_.terms()});
 }
 
-void Session::on_goodbye(const wire::Goodbye& goodbye) {
-  finished_ = goodbye.finished;
+void Session::on_nccl_id(const wire::NcclId& relayed) {
+  const auto* offer = request_ ? std::get_if<wire::Offer>(&*request_) : nullptr;
+  if (offer == nullptr || offer->generation != relayed.generation) return;
+  if (offer->activity.calls_entered() != relayed.call) return;
+  nccl_id_ = relayed.id;
   request_.reset();
-  close_line();
-}
-
-void Session::on_verdict(const wire::Failed& failed) {
-  if (stage_ == Stage::left) return;
-  // A tracker that replaces this one would otherwise carry on with the generation.
-  if (failed.can_rejoin) untold_ = wire::Abort{failed.generation, failed.cause};
-  // Our own abort is still on its way, and will end the job.
-  if (failed.can_rejoin && guess_ && guess_->code == ErrorCode::aborted) return;
-  if (stage_ == Stage::failed && failed.can_rejoin) return;
-  fail(failed.cause, failed.can_rejoin);
 }
 
 void Session::on_tick(Instant now) {
-  if (now >= answer_deadline_) {
-    if (leaving_) close_line();
-    settle_for_guess();
+  on_news(tracker_.on_tick(now), now);
+  if (now >= warning_time()) {
+    has_warned_ = true;
+    const std::string where = to_string(config_.tracker);
+    const std::string& why = tracker_.last_problem();
+    errands_.emplace_back(errand::Log{
+        LogLevel::warning,
+        tracker_.terms()
+            ? fmt::format("lost the tracker at {} ({}); collectives go on, and the workers watch each other", where,
+                          why)
+            : fmt::format("still trying to reach the tracker at {}: {}", where, why)});
   }
+  monitor_peers(now);
   if (now >= join_deadline_ && is_forming()) {
     join_deadline_ = never;
     const std::string limit = "within " + describe(config_.join_timeout);
     await_verdict(wire::Trouble{.kind = wire::Trouble::Kind::join_timeout, .limit = config_.join_timeout},
                   unreachable_tracker(ErrorCode::timeout, limit), now);
   }
+  if (now >= verdict_deadline()) settle_for_guess();
   if (now >= tracker_deadline()) {
-    fail(unreachable_tracker(ErrorCode::tracker_lost, "again within " + describe(terms_->rejoin_timeout)), false);
+    const std::string limit = "again within " + describe(tracker_.terms()->rejoin_timeout);
+    fail(unreachable_tracker(ErrorCode::tracker_lost, limit), false);
   }
-  if (now >= line_deadline_) {
-    if (line_ == Line::resting) {
-      dial();
-    } else if (line_ == Line::up) {
-      lose_line("silent for " + describe(terms_->heartbeat_timeout), now);
-    } else {
-      errands_.emplace_back(errand::HangUp{});
-      lose_line("it does not answer the handshake", now);
-    }
+  if (departure_ && now >= std::min(departure_->time + time_before_relay, departure_deadline())) relay_departure();
+  if (now >= departure_deadline()) {
+    if (!tracker_.is_up()) tracker_.send_anyway(departure_->message);
+    print_unconfirmed();
+    settle_for_guess();
+    close_line();
   }
-  if (line_ == Line::up && now >= next_heartbeat_) {
-    next_heartbeat_ = now + terms_->heartbeat_period;
+  if (now >= next_heartbeat_) {
+    // The answers show whether a tracker that we are waiting for is still at work.
+    const Duration period = tracker_.terms()->heartbeat_period;
+    next_heartbeat_ = now + (report_ || departure_ ? std::min<Duration>(period, 1s) : period);
     send_heartbeat();
   }
 }
 
 Instant Session::next_deadline() const {
-  return std::min({answer_deadline_, is_forming() ? join_deadline_ : never, tracker_deadline(), line_deadline_,
-                   line_ == Line::up ? next_heartbeat_ : never});
+  const bool is_monitoring = peers_ && peers_->is_active();
+  return std::min({tracker_.next_deadline(), warning_time(),
+                   is_monitoring ? peers_->next_deadline() : monitoring_time(), is_forming() ? join_deadline_ : never,
+                   verdict_deadline(), tracker_deadline(),
+                   departure_ && !departure_->was_relayed ? departure_->time + time_before_relay : never,
+                   departure_deadline(), next_heartbeat_});
+}
+
+// A connection that is back within a moment is no news.
+Instant Session::warning_time() const {
+  if (has_warned_ || tracker_.is_up() || stage_ == Stage::left || (failure_ && !can_rejoin_)) return never;
+  return tracker_.last_contact() + (tracker_.terms() ? 1s : 10s);
 }
 
 Instant Session::tracker_deadline() const {
-  const bool needs_tracker = terms_ && line_ != Line::up && (request_ || is_forming());
-  return needs_tracker ? needed_since_ + terms_->rejoin_timeout : never;
+  const bool needs_tracker = tracker_.terms() && !tracker_.is_up() && (request_ || is_forming());
+  return needs_tracker ? needed_since_ + tracker_.terms()->rejoin_timeout : never;
 }
 
-void Session::complain(wire::Trouble trouble, Failure guess, Instant now) {
-  if (stage_ != Stage::linking && stage_ != Stage::running) return;
-  trouble.generation = assignment_.generation;
-  trouble.activity = activity_();
-  await_verdict(std::move(trouble), std::move(guess), now);
-}
-
-void Session::abort(const Failure& cause, Instant now) {
-  if (stage_ == Stage::left || (stage_ == Stage::failed && !can_rejoin_)) return;
-  if (stage_ == Stage::failed) {
-    // We are giving up on a recovery, and the reason is still the loss that began it.
-    send(wire::Leave{assignment_.generation, activity_()});
-    return fail(*failure_, false);
-  }
-  guess_.reset();
-  await_verdict(wire::Abort{assignment_.generation, cause}, cause, now);
-}
-
-void Session::await_verdict(wire::Message report, Failure guess, Instant now) {
-  if (guess_) return;
-  guess_ = std::move(guess);
-  if (line_ != Line::up) return settle_for_guess();
-  send(std::move(report));
-  answer_deadline_ = now + answer_time;
-}
-
-void Session::settle_for_guess() {
-  answer_deadline_ = never;
-  if (!guess_) return;
-  untold_ = wire::Abort{assignment_.generation, *guess_};
-  send_last_words(*untold_);
-  fail(*guess_, terms_ && terms_->recovers && guess_->code == ErrorCode::peer_lost && line_ != Line::closed);
-}
-
-void Session::fail(Failure cause, bool can_rejoin) {
-  guess_.reset();
-  request_.reset();
-  if (!leaving_) answer_deadline_ = never;
-  errands_.emplace_back(errand::Interrupt{});
-  if (can_rejoin && is_forming()) return ask_to_rejoin();
-  stage_ = Stage::failed;
-  failure_ = std::move(cause);
-  can_rejoin_ = can_rejoin;
-  if (can_rejoin) return;
-  send_heartbeat();  // For the tracker's log of everyone's last calls.
-  close_line();
+Instant Session::departure_deadline() const {
+  if (!departure_) return never;
+  if (tracker_.is_closed()) return departure_->time;
+  if (!tracker_.is_up()) return tracker_.last_contact() + time_to_deliver_goodbye;
+  return std::max(departure_->time, tracker_.last_contact()) + short_answer_time();
 }
 
 void Session::rejoin(Instant now) {
@@ -173,16 +229,26 @@ void Session::ask_to_rejoin() {
   stage_ = Stage::joining;
   failure_.reset();
   stalled_ = false;
+  // Without a tracker, peers may still have to hear the cause from us.
+  if (tracker_.is_up()) {
+    unsupervised_since_ = never;
+    close_to_peers();
+  }
   request_ = wire::Rejoin{assignment_.generation, history_.checkpointed};
-  send(*request_);
+  tracker_.send(*request_);
+}
+
+void Session::close_to_peers() {
+  if (peers_) errands_.emplace_back(errand::CloseToPeers{});
+  peers_.reset();
 }
 
 void Session::ask(wire::Message request, Instant now) {
   if (stage_ != Stage::running) return;
-  if (line_ == Line::closed) return fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
+  if (tracker_.is_closed()) return fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
   needed_since_ = now;
   request_ = std::move(request);
-  send(*request_);
+  tracker_.send(*request_);
 }
 
 void Session::offer(DeviceOffer offer, Instant now) {
@@ -191,61 +257,75 @@ void Session::offer(DeviceOffer offer, Instant now) {
 }
 
 void Session::finish(Instant now) {
-  if (!finished_) ask(wire::Finish{assignment_.generation, activity_()}, now);
+  if (!has_finished()) ask(wire::Finish{assignment_.generation, activity_()}, now);
 }
 
 void Session::leave(Instant now) {
-  leaving_ = true;
-  send_last_words(wire::Leave{assignment_.generation, activity_()});
-  if (line_ != Line::up) return close_line();
-  answer_deadline_ = now + answer_time;
+  if (departure_ || stage_ == Stage::left) return;
+  departure_ = Departure{{assignment_.generation, activity_()}, now};
+  tracker_.send_anyway(departure_->message);
+  if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
+  if (failure_ && !tracker_.is_up()) close_line();
+}
+
+void Session::relay_departure() {
+  if (std::exchange(departure_->was_relayed, true) || failure_ || report_ || config_.launcher.empty()) return;
+  errands_.emplace_back(errand::TellLauncher{{tracker_.self().task_id, departure_->message}});
+}
+
+void Session::close_line() {
+  tracker_.close();
+  next_heartbeat_ = never;
+  prints_.take_all();
+  if (!departure_) return;
+  stage_ = Stage::left;
+  departure_.reset();
+  report_.reset();
+  request_.reset();
 }
 
 void Session::set_stalled(bool stalled) {
-  stalled_ = stalled;
-  send_heartbeat();
+  if (std::exchange(stalled_, stalled) != stalled) send_heartbeat();
 }
 
-void Session::print(std::string text) {
-  if (line_ == Line::up) return send(wire::Print{std::move(text)});
-  errands_.emplace_back(errand::Print{fmt::format("[{}] {}", assignment_.placement.rank, text)});
+bool Session::print(std::string text) {
+  if (!tracker_.is_up()) return false;
+  prints_.add(text);
+  tracker_.send(wire::Print{std::move(text)});
+  return true;
+}
+
+// A line may then be shown twice, which is better than not at all.
+void Session::print_unconfirmed() {
+  for (const std::string& line : prints_.take_all()) {
+    errands_.emplace_back(errand::Print{fmt::format("[{}] {}", assignment_.placement.rank, line)});
+  }
 }
 
 void Session::note_checkpoint() {
   if (!std::exchange(history_.checkpointed, true)) send_heartbeat();
 }
 
+void Session::send_heartbeat() {
+  if (!tracker_.is_up()) return;
+  tracker_.send(wire::Heartbeat{.generation = assignment_.generation,
+                                .activity = activity_(),
+                                .stalled = stalled_,
+                                .probe = probe_,
+                                .checkpointed = history_.checkpointed});
+}
+
 Who Session::who() const {
-  return {assignment_.generation < 0 ? std::nullopt : std::optional(assignment_.placement.rank), self_.task_id,
-          self_.host};
+  const std::optional<int> rank = assignment_.generation < 0 ? std::nullopt : std::optional(assignment_.placement.rank);
+  return {rank, tracker_.self().task_id, tracker_.self().host};
 }
 
-Who Session::who_is(int peer) const {
-  const auto found = std::ranges::find(assignment_.peers, peer, [](const wire::Peer& each) { return each.who.rank; });
-  return found == assignment_.peers.end() ? Who{.rank = peer} : found->who;
-}
-
-Failure Session::guess_at(const wire::Trouble& trouble) const {
-  const int rank = assignment_.placement.rank;
-  const Activity activity = activity_();
-  const std::string call = activity.recent.empty()
-                               ? "no call"
-                               : fmt::format("call {}, {}", activity.calls_entered(), describe(activity.recent.back()));
-  if (trouble.kind == wire::Trouble::Kind::disagreement) {
-    return blame(
-        ErrorCode::mismatch, who_is(trouble.peer),
-        fmt::format("is not in the same call as rank {} ({}); every rank must make the same calls", rank, call), rank);
-  }
-  if (trouble.kind == wire::Trouble::Kind::call_timeout) {
-    // The peer that we wait on may itself be waiting, so nobody is named.
-    return {ErrorCode::timeout,
-            fmt::format("rank {} waited {} in {}, and no tracker could say for whom; look for a frozen or slow worker",
-                        rank, describe(trouble.limit), call)};
-  }
-  return blame(ErrorCode::peer_lost, who_is(trouble.peer),
-               fmt::format("lost its link to rank {} ({}), and no tracker could say why; check that process", rank,
-                           trouble.detail),
-               rank);
+Failure Session::unreachable_tracker(ErrorCode code, const std::string& how_long) const {
+  const std::string_view remedy = tracker_.terms() ? "start it again with `resume`, or restart the job"
+                                                   : "check `tracker`, that it is running, and the firewall; or raise "
+                                                     "join_timeout or retry";
+  return {code, fmt::format("could not reach the tracker at {} {}: {}; {}", to_string(config_.tracker), how_long,
+                            tracker_.last_problem(), remedy)};
 }
 
 }  // namespace rallypoint

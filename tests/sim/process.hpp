@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/sim/network.hpp"
+#include "worker/core/call_progress.hpp"
+#include "worker/core/link_attempts.hpp"
+#include "worker/core/session.hpp"
+
+namespace rallypoint::sim {
+
+inline constexpr std::string_view job_token = "a token for the simulator";
+
+/// What a worker's program does.
+struct Program {
+  std::string task_id{};
+  std::string token{job_token};
+  std::string launcher{};
+  int attempt = 0;
+  int steps = 4;
+  /// At this step, if at all.
+  int makes_odd_call_at = -1;
+  int aborts_at = -1;
+  int hangs_at = -1;
+  int offers_device_at = -1;
+  /// Once it has left.
+  bool exits_with_failure = false;
+  /// How long it computes after `restore`, after a failure before it calls `rejoin`, and before it leaves.
+  Duration loading_time{};
+  Duration time_to_rejoin{};
+  Duration saving_time{};
+  /// Random if empty.
+  std::string host{};
+  std::optional<int> local_rank{};
+};
+
+struct Process {
+  Program program{};
+  /// Stands still while the process is frozen.
+  Instant clock{};
+  /// On a loaded host, when it gets a CPU again.
+  Instant next_turn{};
+  Zone zone = 0;
+  bool has_exited = false;
+  bool is_frozen = false;
+
+  // The control plane.
+  std::optional<Session> session{};
+  /// By the session's ids.
+  std::map<ConnectionId, std::shared_ptr<Cable>> cables{};
+  /// The generation whose control connections it takes.
+  std::optional<int> open_to_peers{};
+  /// By the sender's rank.
+  std::map<int, Pipe> from_peers{};
+  std::vector<wire::RelayedLeave> receipts{};
+  /// What it printed by itself, for want of a tracker.
+  std::vector<std::string> printed{};
+
+  // The program and the data plane.
+  int generation = -1;
+  int rank = 0;
+  std::optional<LinkAttempts> link_attempts{};
+  bool has_linked = false;
+  bool is_aborting = false;
+  bool is_leaving = false;
+  int step = 0;
+  Instant busy_until{};
+  std::optional<Instant> rejoins_at{};
+  std::optional<Instant> leaves_at{};
+  std::optional<CallProgress> progress{};
+  Activity activity{};
+  /// What `join` or a call threw at last.
+  std::optional<Failure> error{};
+  bool has_succeeded = false;
+};
+
+}  // namespace rallypoint::sim

@@ -1,0 +1,234 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+#include "tracker/core/coordinator.hpp"
+
+namespace rallypoint {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For a worker whose connection has ended and whose peers cannot be asked. A live one redials within 100 ms.
+constexpr Duration time_to_come_back = 600ms;
+/// For a worker to contradict a report of its exit.
+constexpr Duration time_to_object = 2s;
+
+std::string describe_crash(const std::string& reason) {
+  return fmt::format(
+      "went away without leaving (connection to the tracker: {}); it crashed, threw an uncaught exception, exited or "
+      "was killed: see its output, and if that shows no cause, look for an out-of-memory kill in its host's log",
+      reason);
+}
+
+std::string describe_exit(const std::string& how) { return printable(shortened(how, limits::message_bytes)); }
+
+}  // namespace
+
+void Coordinator::on_leave(Member& member, const wire::Leave& leave, Instant now) {
+  note_leave(member, leave, now);
+  if (is_live(member)) return lose(member, "left before its group had formed", now);
+  answer_once_saved(member.connection, wire::Goodbye{});
+  if (phase_ == Phase::failed) log_last_calls(member);
+  roster_.connect(member, 0);
+  member.state = WorkerState::left;
+  const std::string task_id = member.join.task_id;
+  if (phase_ == Phase::gathering) roster_.erase(member);
+  for (Applicant& applicant : duplicates_.take(task_id)) place(std::move(applicant), now);
+}
+
+void Coordinator::note_leave(Member& member, const wire::Leave& leave, Instant now) {
+  if (is_live(member) && leave.generation == generation_->number()) {
+    generation_->on(member, leave, now);
+    advance(now);
+  } else if (phase_ == Phase::regrouping) {
+    fail(*cause_, now);
+  }
+}
+
+void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant now) {
+  admission_.forget(id);
+  duplicates_.take(id);
+  launchers_.on_closed(id);
+  Member* member = roster_.find(id);
+  if (member == nullptr) return;
+  roster_.connect(*member, 0);
+  if (phase_ == Phase::failed) log_last_calls(*member);
+  member->disconnection = {now, reason};
+  // A worker that has no rank yet loses nothing by joining again.
+  if (phase_ == Phase::gathering || phase_ == Phase::resuming) {
+    if (member->exit_report) return end_task(std::string(member->join.task_id), member->exit_report->what, now);
+    lose(*member, describe_crash(reason), now);
+  } else if (!is_decided()) {
+    if (is_live(*member)) generation_->ask_peers_about(*member);
+    judge_disconnected(*member, now);
+  }
+  advance(now);
+}
+
+// A connection can end while its worker lives. Its links cannot all outlast it, so its peers are the witnesses.
+void Coordinator::judge_disconnected(Member& member, Instant now) {
+  if (!member.is_present() || !member.disconnection) return;
+  if (member.exit_report) return end_task(member.join.task_id, member.exit_report->what, now);
+  const auto& [since, reason] = *member.disconnection;
+  // After `finish`, an exit with status 0 is as good as leaving.
+  const bool awaits_exit = committed_ && launchers_.connection_of(member.join.launcher) != 0;
+  const bool has_witness = is_live(member) && generation_->has_witness_for(member);
+  const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
+  const bool stays_away = !has_witness && now >= std::max(since, last_return_) + time_to_come_back;
+  if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
+  if (now - since < silence_limit()) return;
+  give_up_on(member,
+             fmt::format(
+                 "lost its connection to the tracker ({}), and did not come back within {}; check that process and its "
+                 "network",
+                 reason, describe(silence_limit())),
+             now);
+}
+
+void Coordinator::look_for_losses(Instant now) {
+  // Losing one member can erase others.
+  std::vector<std::string> doubtful;
+  for (const auto& [task_id, member] : roster_) {
+    const bool is_in_doubt = member.disconnection || member.exit_report || is_overdue(member, now);
+    if (member.is_present() ? is_in_doubt : awaits_exit_of(member)) doubtful.push_back(task_id);
+  }
+  for (const std::string& task_id : doubtful) {
+    Member* member = roster_.find(task_id);
+    if (member != nullptr && !is_decided()) look_at(*member, now);
+  }
+}
+
+void Coordinator::look_at(Member& member, Instant now) {
+  if (awaits_exit_of(member)) {
+    if (now - launchers_.last_heard(member.join.launcher) < config_.heartbeat_timeout) return;
+    fail(blame(ErrorCode::peer_lost, member.who(),
+               "had left, but its launcher was lost before it could say how the process ended; check that host"),
+         now);
+  } else if (member.exit_report && now >= member.exit_report->deadline) {
+    end_task(std::string(member.join.task_id), member.exit_report->what, now);
+  } else if (member.disconnection) {
+    if (is_live(member)) generation_->ask_peers_about(member);
+    judge_disconnected(member, now);
+  } else if (member.is_present() && is_overdue(member, now)) {
+    give_up_on(member,
+               fmt::format("sent no heartbeat for {}; check that process and its network, and if it only paused, raise "
+                           "heartbeat_timeout",
+                           describe(config_.heartbeat_timeout)),
+               now);
+  }
+}
+
+void Coordinator::give_up_on(Member& silent, const std::string& what, Instant now) {
+  succession_.note_silent(silent.join);
+  if (config_.recovers()) launchers_.send(silent.join.launcher, wire::Evict{silent.join.task_id});
+  lose(silent, what, now);
+}
+
+void Coordinator::lose(Member& member, const std::string& what, Instant now) {
+  if (is_decided() || !member.is_present()) return;
+  const Failure cause = blame(ErrorCode::peer_lost, member.who(), what);
+  const std::string task_id = member.join.task_id;
+  const ConnectionId connection = member.connection;
+  const bool was_live = is_live(member);
+  roster_.connect(member, 0);
+  member.state = WorkerState::lost;
+  if (was_live) {
+    end_generation(cause, true, now);
+  } else {
+    out_.log(LogLevel::warning, cause.message);
+    if (phase_ == Phase::gathering || phase_ == Phase::resuming) roster_.erase(member);
+  }
+  // It may only be frozen, and will read this when it wakes.
+  send_away(connection, is_decided()
+                            ? *cause_
+                            : Failure{ErrorCode::refused, "this worker was given up for lost: " + cause.message});
+  for (Applicant& applicant : duplicates_.take(task_id)) place(std::move(applicant), now);
+}
+
+void Coordinator::on_exit(const std::string& task_id, const std::string& how, Instant now) {
+  Member* member = roster_.find(task_id);
+  // The report names no process, and may be about one that never held the place.
+  if (member != nullptr && member->is_present() && member->connection != 0) {
+    member->exit_report = {describe_exit(how), ++probes_, now + time_to_object};
+    out_.send(member->connection, wire::Probe{probes_});
+    return;
+  }
+  succession_.note_dead(task_id, "");
+  end_task(task_id, describe_exit(how), now);
+  advance(now);
+}
+
+void Coordinator::end_task(const std::string& task_id, const std::string& what, Instant now) {
+  Member* member = roster_.find(task_id);
+  if (phase_ == Phase::gathering) {
+    const Who who = member != nullptr ? member->who() : Who{.task_id = task_id};
+    fail(blame(ErrorCode::peer_lost, who, what + " before the group had formed; see its output"), now);
+  } else if (member != nullptr && member->state != WorkerState::left && phase_ != Phase::resuming) {
+    member->worth_waiting_for = false;
+    lose(*member, what + " without leaving; see its output", now);
+  }
+}
+
+void Coordinator::on_launcher_message(const std::string& launcher, const wire::Message& message, Instant now) {
+  if (std::holds_alternative<wire::Heartbeat>(message)) launchers_.send(launcher, wire::Probe{});
+  if (const auto* relayed = std::get_if<wire::RelayedLeave>(&message)) on_relayed_leave(launcher, *relayed, now);
+  const auto* report = std::get_if<wire::Exited>(&message);
+  if (report == nullptr || launchers_.repeat_answer(launcher, *report)) return;
+  const bool may_restart = on_exit_report(launcher, *report, now);
+  if (may_restart) restarts_granted_ = std::max(restarts_granted_, restarts_) + 1;
+  launchers_.note_answer(launcher, *report, may_restart);
+  answer_once_saved(launchers_.connection_of(launcher), wire::Restart{report->task_id, may_restart});
+}
+
+void Coordinator::on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now) {
+  if (phase_ == Phase::resuming) return resumption_->note_left(relayed.task_id, launcher, roster_, now);
+  Member* member = roster_.find(relayed.task_id);
+  if (member == nullptr || !member->is_present() || is_anothers(*member, launcher)) return;
+  // The worker's own connection stays as it is: its last lines may still be on their way.
+  if (relayed.leave.generation >= 0) return note_leave(*member, relayed.leave, now);
+  if (is_live(*member) && generation_->has_started()) generation_->on_left_unseen(*member, now);
+}
+
+bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now) {
+  succession_.note_dead(report.task_id, launcher);
+  if (is_decided() || launchers_.was_refused(launcher, report.task_id)) return false;
+  if (phase_ == Phase::resuming && report.succeeded && resumption_->was_committed()) {
+    resumption_->note_left(report.task_id, launcher, roster_, now);
+  }
+  Member* member = roster_.find(report.task_id);
+  if (member != nullptr && member->state != WorkerState::lost && is_anothers(*member, launcher)) return false;
+  const bool is_named = member != nullptr && member->join.launcher == launcher;
+  const std::string what = describe_exit(report.how);
+  if (is_named) member->has_exited = true;
+  if (is_named && report.succeeded && committed_ && is_live(*member)) generation_->on_left_unseen(*member, now);
+  if (member != nullptr && member->state == WorkerState::left) {
+    if (is_named && member->rank && !report.succeeded) {
+      fail(blame(ErrorCode::peer_lost, member->who(), what + " after it had left; see its output"), now);
+    }
+    return false;
+  }
+  if (report.can_restart && !report.succeeded && !committed_ &&
+      std::max(restarts_granted_, restarts_) < config_.max_restarts) {
+    if (is_named) lose(*member, what + " without leaving; see its output", now);
+    return !is_decided();
+  }
+  if (is_named) {
+    end_task(report.task_id, what, now);
+  } else {
+    on_exit(report.task_id, report.how, now);
+  }
+  return false;
+}
+
+bool Coordinator::is_anothers(const Member& member, const std::string& launcher) const {
+  return member.join.launcher != launcher && launchers_.knows(member.join.launcher);
+}
+
+bool Coordinator::awaits_exit_of(const Member& member) const {
+  return generation_ && member.rank && member.state == WorkerState::left && !member.has_exited &&
+         launchers_.knows(member.join.launcher);
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/base/fields.hpp"
+
+namespace rallypoint {
+
+/// What a tracker stores before it announces a generation or a commit, or lets a worker go. A replacement that reads it
+/// knows that no newer generation exists, and who will not come back.
+struct GenerationRecord {
+  struct Seat {
+    std::string task_id{};
+    std::string instance{};
+    std::string launcher{};
+    std::string host{};
+    bool has_left = false;
+    bool has_exited = false;
+    RP_FIELDS(task_id, instance, launcher, host, has_left, has_exited)
+  };
+
+  std::string job{};
+  int attempt = 0;
+  /// -1 before the first.
+  int generation = -1;
+  /// In rank order.
+  std::vector<Seat> members{};
+  int restarts = 0;
+  bool committed = false;
+
+  RP_FIELDS(job, attempt, generation, members, restarts, committed)
+};
+
+}  // namespace rallypoint

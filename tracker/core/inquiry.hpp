@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "common/protocol/diagnosis.hpp"
+#include "tracker/core/member.hpp"
+
+namespace rallypoint {
+
+/// Turns one symptom into a cause, once those who know more have spoken. A slow answer is no evidence of anything, so
+/// the wait grows while answers keep coming.
+class Inquiry {
+ public:
+  struct Finding {
+    Failure cause;
+    /// Whether a new generation might get past it, which is not so if it is the program's own.
+    bool might_pass = false;
+  };
+
+  /// `group` is in rank order, and must last. The caller sends `probe` to those who are `unanswered`.
+  Inquiry(std::span<Member* const> group, int complainant, wire::Trouble trouble, std::uint64_t probe,
+          Duration heartbeat_timeout, Instant now);
+
+  [[nodiscard]] std::uint64_t probe() const { return probe_; }
+  [[nodiscard]] const std::set<int>& unanswered() const { return unanswered_; }
+  void note_answer(int rank, Instant now);
+  [[nodiscard]] bool is_due(Instant now) const { return unanswered_.empty() || now >= deadline_; }
+  /// When it `is_due`. Gives nothing if the one rank that could settle it deserves more time.
+  std::optional<Finding> conclude(std::vector<Witness> ranks, Instant now);
+
+ private:
+  [[nodiscard]] const Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] bool is_about_a_link() const;
+  [[nodiscard]] Finding explain_link() const;
+  [[nodiscard]] Finding explain_wait(std::vector<Witness> ranks) const;
+
+  std::span<Member* const> group_;
+  int complainant_;
+  wire::Trouble trouble_;
+  std::uint64_t probe_;
+  std::set<int> unanswered_;
+  Instant start_;
+  Instant deadline_;
+  /// For the other end of the symptom.
+  Instant last_deadline_;
+};
+
+}  // namespace rallypoint

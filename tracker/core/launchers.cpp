@@ -1,0 +1,52 @@
+#include "tracker/core/launchers.hpp"
+
+namespace rallypoint {
+
+void Launchers::attach(const std::string& name, ConnectionId connection, Instant now) {
+  Launcher& launcher = by_name_[name];
+  if (names_.erase(launcher.connection) > 0) out_.add(order::Dismiss{launcher.connection});
+  launcher.connection = connection;
+  launcher.last_heard = now;
+  names_[connection] = name;
+}
+
+std::optional<std::string> Launchers::hear(ConnectionId connection, Instant now) {
+  const auto name = names_.find(connection);
+  if (name == names_.end()) return {};
+  by_name_.at(name->second).last_heard = now;
+  return name->second;
+}
+
+void Launchers::on_closed(ConnectionId connection) {
+  if (const auto name = names_.extract(connection)) by_name_.at(name.mapped()).connection = 0;
+}
+
+void Launchers::send(const std::string& name, const wire::Message& message) { out_.send(connection_of(name), message); }
+
+void Launchers::tell_all(const wire::Message& message) {
+  for (const auto& [name, launcher] : by_name_) out_.send(launcher.connection, message);
+}
+
+void Launchers::note_refused(const wire::Join& worker) {
+  if (knows(worker.launcher)) by_name_.at(worker.launcher).refused_tasks.insert(worker.task_id);
+}
+
+bool Launchers::was_refused(const std::string& name, const std::string& task_id) const {
+  return by_name_.at(name).refused_tasks.contains(task_id);
+}
+
+bool Launchers::repeat_answer(const std::string& name, const wire::Exited& report) {
+  const auto& answers = by_name_.at(name).answers;
+  const auto earlier = answers.find(report.task_id);
+  if (earlier == answers.end() || report.number == 0 || earlier->second.number != report.number) return false;
+  send(name, wire::Restart{report.task_id, earlier->second.granted});
+  return true;
+}
+
+void Launchers::note_answer(const std::string& name, const wire::Exited& report, bool may_restart) {
+  Launcher& launcher = by_name_.at(name);
+  launcher.refused_tasks.erase(report.task_id);
+  launcher.answers[report.task_id] = {report.number, may_restart};
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "tracker/core/outbox.hpp"
+
+namespace rallypoint {
+
+/// The launchers that have attached, by name. One is remembered when its connection ends, since it may come back.
+class Launchers {
+ public:
+  explicit Launchers(order::Outbox& out) : out_(out) {}
+
+  void attach(const std::string& name, ConnectionId connection, Instant now);
+  /// The name of the launcher on that connection, if it is one, which counts as heard.
+  std::optional<std::string> hear(ConnectionId connection, Instant now);
+  void on_closed(ConnectionId connection);
+
+  [[nodiscard]] bool knows(const std::string& name) const { return by_name_.contains(name); }
+  [[nodiscard]] bool is_any_connected() const { return !names_.empty(); }
+  /// 0 for none.
+  [[nodiscard]] ConnectionId connection_of(const std::string& name) const {
+    return knows(name) ? by_name_.at(name).connection : 0;
+  }
+  /// Of a known one.
+  [[nodiscard]] Instant last_heard(const std::string& name) const { return by_name_.at(name).last_heard; }
+
+  /// Does nothing for an unknown name.
+  void send(const std::string& name, const wire::Message& message);
+  void tell_all(const wire::Message& message);
+
+  /// The launcher's process for that task holds no place, so its end says nothing about the job.
+  void note_refused(const wire::Join& worker);
+  [[nodiscard]] bool was_refused(const std::string& name, const std::string& task_id) const;
+
+  /// False if the report is new.
+  bool repeat_answer(const std::string& name, const wire::Exited& report);
+  void note_answer(const std::string& name, const wire::Exited& report, bool may_restart);
+
+ private:
+  struct Answer {
+    std::uint64_t number;
+    bool granted;
+  };
+  struct Launcher {
+    ConnectionId connection = 0;
+    Instant last_heard{};
+    std::set<std::string> refused_tasks{};
+    /// The newest for each task.
+    std::map<std::string, Answer> answers{};
+  };
+
+  order::Outbox& out_;
+  std::map<std::string, Launcher> by_name_;
+  std::unordered_map<ConnectionId, std::string> names_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,128 @@
+#include "tracker/core/resumption.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace rallypoint {
+namespace {
+
+using Group = Resumption::Group;
+
+const wire::History& history_of(const Member& member) {
+  static const wire::History none;
+  return member.join.history ? *member.join.history : none;
+}
+
+Group group_in_record(const GenerationRecord& record, Roster& roster) {
+  Group group{.generation = record.generation, .restarts = record.restarts, .committed = record.committed};
+  std::unordered_map<std::string_view, Member*> by_instance;
+  for (auto& [task_id, member] : roster) by_instance[member.join.instance] = &member;
+  for (const GenerationRecord::Seat& seat : record.members) group.members.push_back(by_instance[seat.instance]);
+  return group;
+}
+
+Group group_in_histories(int generation, Roster& roster, int most_members) {
+  Group group{.generation = generation};
+  for (auto& [task_id, member] : roster) {
+    const wire::History& history = history_of(member);
+    if (generation < 0 || history.assigned != generation) continue;
+    if (group.members.empty()) group.members.resize(std::clamp(history.world_size, 1, most_members));
+    if (history.rank >= 0 && history.rank < std::ssize(group.members)) group.members[history.rank] = &member;
+  }
+  return group;
+}
+
+}  // namespace
+
+Group Resumption::survey(Roster& roster) const {
+  int newest = -1;
+  for (const auto& [task_id, member] : roster) newest = std::max(newest, history_of(member).assigned);
+  // A tracker that ran without the file, since the one that wrote it, has left it out of date.
+  const bool is_current = record_ && record_->generation >= newest;
+  Group group = is_current ? group_in_record(*record_, roster) : group_in_histories(newest, roster, config_.workers);
+
+  group.knows_leavers = is_current;
+  for (const Member* member : group.members) {
+    if (member == nullptr) continue;
+    const wire::History& history = history_of(*member);
+    ++group.heard;
+    group.has_started = group.has_started || history.generation == group.generation;
+    group.restarts = std::max(group.restarts, history.restarts);
+    group.checkpointed = group.checkpointed || history.checkpointed;
+    group.committed = group.committed || history.committed;
+  }
+  const int size = static_cast<int>(group.members.size());
+  // A later generation has none of those whom we have heard, so it is made of the others and of replacements. It never
+  // follows a group that fell silent as a whole (see Succession), or one that has committed.
+  const int largest_rival = size - group.heard + std::max(0, config_.max_restarts - group.restarts);
+  group.is_surely_newest =
+      group.heard > 0 && (is_current || group.heard == size || group.committed || largest_rival < config_.min_workers);
+  return group;
+}
+
+Duration Resumption::patience(const Group& group, const Roster& roster) const {
+  if (group.heard == std::ssize(group.members)) return {};
+  const auto fresh = std::count_if(roster.begin(), roster.end(),
+                                   [](const auto& entry) { return history_of(entry.second).assigned < 0; });
+  // Even when every place could be filled, a newcomer must not get ahead of a member that is about to redial.
+  const bool could_fill = group.heard + fresh >= config_.workers;
+  return could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
+}
+
+std::string Resumption::explain_doubt(const Group& group) {
+  if (group.heard == 0) return "no worker of the last group has come back; check that they can reach this address";
+  std::vector<int> absent;
+  for (int rank = 0; const Member* member : group.members) {
+    if (member == nullptr) absent.push_back(rank);
+    ++rank;
+  }
+  return fmt::format(
+      "only {} of the {} workers of generation {} have come back, and the others (ranks {}) may be computing in a "
+      "newer one; check them, and give every tracker a `state_file`, which rules that out",
+      group.heard, group.members.size(), group.generation, describe_numbers(absent));
+}
+
+void Resumption::seat_leavers(Roster& roster, Instant now) const {
+  if (!record_) return;
+  for (const GenerationRecord::Seat& seat : record_->members) {
+    if (seat.has_left) seat_leaver(seat, roster, now);
+  }
+}
+
+void Resumption::note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const {
+  if (!record_) return;
+  const auto seat = std::ranges::find(record_->members, task_id, &GenerationRecord::Seat::task_id);
+  if (seat != record_->members.end() && seat->launcher == launcher) seat_leaver(*seat, roster, now);
+}
+
+void Resumption::seat_leaver(const GenerationRecord::Seat& seat, Roster& roster, Instant now) const {
+  const int rank = static_cast<int>(&seat - record_->members.data());
+  Member* member = roster.find(seat.task_id);
+  if (member == nullptr) {
+    const wire::History history{.generation = record_->generation, .assigned = record_->generation, .rank = rank};
+    member = &roster.seat({.task_id = seat.task_id,
+                           .instance = seat.instance,
+                           .launcher = seat.launcher,
+                           .host = seat.host,
+                           .history = history},
+                          0, now);
+    member->has_exited = seat.has_exited;
+  }
+  if (member->join.instance != seat.instance) return;
+  member->rank = rank;
+  member->state = WorkerState::left;
+}
+
+void Resumption::defer(const std::string& task_id, const wire::Message& message) {
+  constexpr std::size_t most_for_each = 8;
+  if (deferred_.size() < most_for_each * static_cast<std::size_t>(config_.workers))
+    deferred_.emplace_back(task_id, message);
+}
+
+void Resumption::forget(const std::string& task_id) {
+  std::erase_if(deferred_, [&](const auto& each) { return each.first == task_id; });
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tracker/core/generation_record.hpp"
+#include "tracker/core/roster.hpp"
+
+namespace rallypoint {
+
+/// Finds the job's newest generation for a replacement tracker, from what the workers remember and from the earlier
+/// tracker's record if there is one.
+class Resumption {
+ public:
+  /// What is known of the newest generation that anybody has heard of.
+  struct Group {
+    int generation = -1;
+    /// By rank; null for those who have not come.
+    std::vector<Member*> members{};
+    int heard = 0;
+    int restarts = 0;
+    bool checkpointed = false;
+    bool committed = false;
+    bool knows_leavers = false;
+    bool has_started = false;
+    /// No later generation can have started, so ending or continuing this one makes no second group.
+    bool is_surely_newest = false;
+  };
+
+  /// Long enough for a worker's longest rest between two attempts to connect.
+  static constexpr Duration time_to_redial = std::chrono::seconds(2);
+
+  Resumption(const TrackerConfig& config, std::optional<GenerationRecord> record)
+      : config_(config), record_(std::move(record)) {}
+
+  [[nodiscard]] Group survey(Roster& roster) const;
+  /// How long to wait for the rest of a group, before they count as lost.
+  [[nodiscard]] Duration patience(const Group& group, const Roster& roster) const;
+  /// Why nothing can be done with `group` yet.
+  [[nodiscard]] static std::string explain_doubt(const Group& group);
+
+  // Those who have left never come back, so the record stands in for them.
+  [[nodiscard]] bool has_record() const { return record_.has_value(); }
+  [[nodiscard]] bool was_committed() const { return record_ && record_->committed; }
+  void seat_leavers(Roster& roster, Instant now) const;
+  /// By its launcher's word.
+  void note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const;
+
+  /// Keeps what a worker says before its group is known.
+  void defer(const std::string& task_id, const wire::Message& message);
+  void forget(const std::string& task_id);
+  std::vector<std::pair<std::string, wire::Message>> take_deferred() { return std::exchange(deferred_, {}); }
+
+  bool has_explained_doubt = false;
+  /// When a tracker that only fresh workers have come to will tell them so.
+  Instant gives_up_at = never;
+
+ private:
+  void seat_leaver(const GenerationRecord::Seat& seat, Roster& roster, Instant now) const;
+
+  const TrackerConfig& config_;
+  std::optional<GenerationRecord> record_;
+  std::vector<std::pair<std::string, wire::Message>> deferred_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,151 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+#include "worker/core/session.hpp"
+
+namespace rallypoint {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A tracker whose connection has ended gets this long to be back, before a worker names what it saw.
+constexpr Duration time_to_reconnect = 1s;
+/// Shorter, so that the connections to the peers are up by then.
+constexpr Duration time_before_monitoring = 200ms;
+/// A peer that has closed its link may have said why on its control connection.
+constexpr Duration time_for_hearsay = 100ms;
+
+}  // namespace
+
+void Session::complain(wire::Trouble trouble, Instant now, const std::optional<Failure>& hearsay) {
+  if (stage_ != Stage::linking && stage_ != Stage::running) return;
+  trouble.generation = assignment_.generation;
+  trouble.activity = activity_();
+  Failure guess = hearsay ? *hearsay : guess_at(trouble);
+  await_verdict(std::move(trouble), std::move(guess), now);
+}
+
+void Session::abort(const Failure& cause, Instant now) {
+  if (stage_ == Stage::left || (stage_ == Stage::failed && !can_rejoin_)) return;
+  if (stage_ == Stage::failed) {
+    // We are giving up on a recovery, and the reason is still the loss that began it.
+    tracker_.send(wire::Leave{assignment_.generation, activity_()});
+    return fail(*failure_, false);
+  }
+  report_.reset();
+  await_verdict(wire::Abort{assignment_.generation, cause}, cause, now);
+}
+
+void Session::on_peer_message(int rank, const wire::Message& message, Instant now) {
+  if (!peers_) return;
+  if (const auto* status = std::get_if<wire::PeerStatus>(&message)) peers_->on_status(rank, *status, activity_(), now);
+  const auto* hearsay = std::get_if<wire::Abort>(&message);
+  if (hearsay == nullptr || hearsay->generation != assignment_.generation || stage_ != Stage::running) return;
+  if (departure_ || (report_ && std::holds_alternative<wire::Abort>(report_->message))) return;
+  abort(hearsay->cause, now);
+}
+
+void Session::await_verdict(wire::Message report, Failure guess, Instant now) {
+  if (report_) return;
+  report_ = Report{std::move(report), std::move(guess), now};
+  tracker_.send(report_->message);
+  if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
+  if (now >= verdict_deadline()) settle_for_guess();
+}
+
+Instant Session::verdict_deadline() const {
+  if (!report_) return never;
+  if (!tracker_.terms()) return report_->time;
+  const bool is_own_cause = std::holds_alternative<wire::Abort>(report_->message);
+  if (unsupervised_since_ != never) {
+    return std::max(unsupervised_since_ + time_to_reconnect, report_->time + (is_own_cause ? 0ms : time_for_hearsay));
+  }
+  // A tracker that answers heartbeats is still at work on it, however many workers it has to hear.
+  const Duration longest = std::min<Duration>(tracker_.terms()->heartbeat_timeout, limits::answer_time);
+  const Instant last_sign = std::max(report_->time, tracker_.last_contact());
+  return std::min(last_sign + (is_own_cause ? short_answer_time() : longest), report_->time + 3 * limits::answer_time);
+}
+
+// For where the caller knows the outcome already, and a tracker's silence should not keep it long.
+Duration Session::short_answer_time() const { return 5s + 10ms * assignment_.placement.world_size; }
+
+void Session::on_verdict(const wire::Failed& failed) {
+  if (stage_ == Stage::left) return;
+  // A tracker that replaces this one would otherwise carry on with the generation.
+  if (failed.can_rejoin) untold_ = wire::Abort{failed.generation, failed.cause};
+  // Our own abort is still on its way, and will end the job.
+  if (failed.can_rejoin && report_ && report_->guess.code == ErrorCode::aborted) return;
+  if (stage_ == Stage::failed && failed.can_rejoin) return;
+  // A refusal is ours alone. Peers learn of it from the tracker, as our loss.
+  if (failed.cause.code == ErrorCode::refused) close_to_peers();
+  fail(failed.cause, failed.can_rejoin);
+}
+
+void Session::settle_for_guess() {
+  if (!report_) return;
+  const Failure guess = report_->guess;
+  print_unconfirmed();
+  untold_ = wire::Abort{assignment_.generation, guess};
+  tracker_.send_anyway(*untold_);
+  if (peers_) peers_->fail(guess, true);
+  fail(guess, recovers() && guess.code == ErrorCode::peer_lost && !tracker_.is_closed() && !has_finished());
+}
+
+void Session::fail(Failure cause, bool can_rejoin) {
+  report_.reset();
+  request_.reset();
+  if (peers_) peers_->fail(cause, unsupervised_since_ != never);
+  errands_.emplace_back(errand::Interrupt{});
+  if (can_rejoin && is_forming()) return ask_to_rejoin();
+  stage_ = Stage::failed;
+  failure_ = std::move(cause);
+  can_rejoin_ = can_rejoin;
+  if (can_rejoin) return;
+  send_heartbeat();  // For the tracker's log of everyone's last calls.
+  close_line();
+}
+
+// Watching begins well before the tracker is given up, so that a host which took both it and a peer is named sooner.
+Instant Session::monitoring_time() const {
+  if (!peers_ || stage_ != Stage::running) return never;
+  if (unsupervised_since_ != never) return unsupervised_since_ + time_before_monitoring;
+  return tracker_.last_contact() + tracker_.terms()->heartbeat_timeout / 2;
+}
+
+void Session::monitor_peers(Instant now) {
+  if (!peers_) return;
+  peers_->set_active(now >= monitoring_time(), now);
+  if (now < peers_->next_deadline()) return;
+  const std::optional<Failure> failure = peers_->on_tick(activity_(), now);
+  if (failure && !departure_) await_verdict(wire::Abort{assignment_.generation, *failure}, *failure, now);
+}
+
+Failure Session::guess_at(const wire::Trouble& trouble) const {
+  const int rank = assignment_.placement.rank;
+  const Activity& activity = trouble.activity;
+  const std::string call = activity.recent.empty()
+                               ? "no call"
+                               : fmt::format("call {}, {}", activity.calls_entered(), describe(activity.recent.back()));
+  if (trouble.kind == wire::Trouble::Kind::call_timeout) {
+    // The peer that we wait on may itself be waiting, so nobody is named.
+    return {ErrorCode::timeout,
+            fmt::format("rank {} waited {} in {}, and no tracker could say for whom; look for a frozen or slow worker",
+                        rank, describe(trouble.limit), call)};
+  }
+  const auto& peers = assignment_.peers;
+  const auto found = std::ranges::find(peers, trouble.peer, [](const wire::Peer& each) { return each.who.rank; });
+  const Who peer = found == peers.end() ? Who{.rank = trouble.peer} : found->who;
+  if (trouble.kind == wire::Trouble::Kind::disagreement) {
+    return blame(
+        ErrorCode::mismatch, peer,
+        fmt::format("is not in the same call as rank {} ({}); every rank must make the same calls", rank, call), rank);
+  }
+  return blame(ErrorCode::peer_lost, peer,
+               fmt::format("lost its link to rank {} ({}), and no tracker could say why; check that process", rank,
+                           trouble.detail),
+               rank);
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,156 @@
+#include "worker/core/tracker_connection.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/limits.hpp"
+#include "common/base/secrets.hpp"
+#include "common/base/text.hpp"
+#include "worker/core/back_off.hpp"
+
+namespace rallypoint {
+
+using namespace std::chrono_literals;
+
+TrackerConnection::TrackerConnection(const WorkerConfig& config, wire::Join self, const wire::History& history,
+                                     errand::List& errands, Instant now)
+    : config_(config), self_(std::move(self)), history_(history), errands_(errands), last_contact_(now) {
+  self_.launcher = config.launcher;
+  self_.attempt = config.attempt;
+  self_.local_rank = config.local_rank;
+  self_.timeout = config.timeout;
+  self_.shared_memory = config.shared_memory;
+  dial();
+}
+
+void TrackerConnection::dial() {
+  state_ = State::dialing;
+  deadline_ = never;
+  ++dials_;
+  current_ = ++last_id_;
+  errands_.emplace_back(errand::Dial{current_});
+}
+
+void TrackerConnection::on_connected(ConnectionId id, Instant now) {
+  if (id != current_) return;
+  state_ = State::greeting;
+  deadline_ = now + limits::handshake_time;
+  errands_.emplace_back(errand::Send{current_, wire::make_hello(nonces_)});
+}
+
+TrackerConnection::News TrackerConnection::on_disconnected(ConnectionId id, const std::string& reason, Instant now) {
+  if (id == parked_) hang_up(parked_);
+  if (id != current_) return News::none;
+  if (is_up()) last_contact_ = now;
+  hang_up(current_);
+  return rest(reason, now);
+}
+
+TrackerConnection::News TrackerConnection::on_message(ConnectionId id, const wire::Message& message, Instant now) {
+  if (id == parked_) {
+    last_contact_ = now;
+    return News::message;
+  }
+  if (id != current_) return News::none;
+  if (!is_up()) return on_handshake(message, now);
+  last_contact_ = now;
+  deadline_ = now + terms_->heartbeat_timeout;
+  return News::message;
+}
+
+TrackerConnection::News TrackerConnection::on_tick(Instant now) {
+  if (now < deadline_) return News::none;
+  if (state_ == State::resting) {
+    dial();
+    return News::none;
+  }
+  if (is_up()) {
+    parked_ = std::exchange(current_, 0);
+    return rest("silent for " + describe(terms_->heartbeat_timeout), now);
+  }
+  hang_up(current_);
+  return rest("it does not answer the handshake", now);
+}
+
+TrackerConnection::News TrackerConnection::on_handshake(const wire::Message& message, Instant now) {
+  const auto* challenge = std::get_if<wire::Challenge>(&message);
+  const auto* welcome = std::get_if<wire::Welcome>(&message);
+  if (const auto* refusal = std::get_if<wire::Refusal>(&message)) return on_refusal(refusal->reason);
+  if (challenge != nullptr && state_ == State::greeting) return on_challenge(*challenge);
+  if (welcome != nullptr && state_ == State::proving) return on_welcome(*welcome, now);
+  return News::none;
+}
+
+TrackerConnection::News TrackerConnection::on_challenge(const wire::Challenge& challenge) {
+  if (const auto objection = wire::objection_to(challenge, config_.token)) return on_refusal(*objection);
+  if (self_.task_id.empty()) {
+    const auto fits = [&](const TaskIdCandidate& each) {
+      return each.job_size.value_or(challenge.workers) == challenge.workers;
+    };
+    const auto chosen = std::ranges::find_if(config_.task_ids, fits);
+    const bool made_up = chosen == config_.task_ids.end();
+    self_.task_id =
+        made_up ? fmt::format("{}-{}-{}", self_.host, self_.pid, self_.instance.substr(0, 8)) : chosen->task_id;
+    self_.task_id_source = made_up ? "" : chosen->source;
+  }
+  nonces_.tracker = challenge.nonce;
+  wire::Join join = self_;
+  join.proof = nonces_.callers_proof(config_.token);
+  if (terms_) join.history = history_;
+  state_ = State::proving;
+  errands_.emplace_back(errand::Send{current_, std::move(join)});
+  return News::none;
+}
+
+TrackerConnection::News TrackerConnection::on_welcome(const wire::Welcome& welcome, Instant now) {
+  if (!same_secret(welcome.proof, nonces_.trackers_proof(config_.token, welcome.job))) {
+    return on_refusal("it could not prove that it holds the token; check `tracker`");
+  }
+  hang_up(parked_);
+  terms_ = welcome;
+  state_ = State::up;
+  last_contact_ = now;
+  deadline_ = now + welcome.heartbeat_timeout;
+  dials_ = 0;
+  return News::welcomed;
+}
+
+TrackerConnection::News TrackerConnection::on_refusal(const std::string& reason) {
+  last_problem_ = printable(reason);
+  close();
+  return News::refused;
+}
+
+TrackerConnection::News TrackerConnection::rest(const std::string& reason, Instant now) {
+  last_problem_ = reason;
+  state_ = State::resting;
+  // A tracker with no witness to ask takes a worker for dead unless it is back within a moment.
+  const Duration longest = terms_ && now - last_contact_ < 1s ? 100ms : 1s;
+  deadline_ = now + back_off(dials_, longest, std::hash<std::string>{}(self_.instance));
+  return News::lost;
+}
+
+void TrackerConnection::send(wire::Message message) {
+  if (is_up()) errands_.emplace_back(errand::Send{current_, std::move(message)});
+}
+
+void TrackerConnection::send_anyway(wire::Message message) {
+  if (parked_ != 0) errands_.emplace_back(errand::Send{parked_, message});
+  // A tracker that has read our Join no longer reads the parked connection.
+  if (is_up() || state_ == State::proving) errands_.emplace_back(errand::Send{current_, std::move(message)});
+}
+
+void TrackerConnection::close() {
+  hang_up(current_);
+  hang_up(parked_);
+  state_ = State::closed;
+  deadline_ = never;
+}
+
+void TrackerConnection::hang_up(ConnectionId& id) {
+  if (id != 0) errands_.emplace_back(errand::HangUp{std::exchange(id, 0)});
+}
+
+}  // namespace rallypoint
