@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <rallypoint/tracker.h>
 #include <rallypoint/worker.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -140,6 +141,32 @@ static void fail_to_merge(rp_comm* comm, int rank, int size) {
   CHECK(merged == NULL);
 }
 
+static void state_other_types(rp_comm* comm, int rank, int size) {
+  const char* const types[GROUP] = {NULL, "int32", "float32"};
+  const rp_call call = {.size = sizeof call, .type = types[rank]};
+  FAILS(rp_broadcast(comm, &size, sizeof size, 0, &call), RP_MISMATCH, "gave float32");
+  CHECK(rp_can_rejoin(comm) == 0);
+}
+
+static void* wait_in_barrier(void* comm) {
+  FAILS(rp_barrier(comm, NULL), RP_ABORTED, "enough");
+  return NULL;
+}
+
+static void leave_during_a_call(rp_comm* comm, int rank, int size) {
+  (void)size;
+  if (rank != 0) {
+    while (rp_checkpoint(comm, NULL, 0) == RP_OK) sched_yield();
+    return;
+  }
+  pthread_t waiter;
+  CHECK(pthread_create(&waiter, NULL, wait_in_barrier, comm) == 0);
+  for (rp_comm_stats stats = {.size = sizeof stats}; stats.calls == 0; sched_yield()) OK(rp_stats(comm, &stats));
+  FAILS(rp_leave(comm), RP_INVALID_ARGUMENT, "another call");
+  OK(rp_abort(comm, "enough"));
+  pthread_join(waiter, NULL);
+}
+
 typedef void Scenario(rp_comm* comm, int rank, int size);
 
 typedef struct Worker {
@@ -275,6 +302,8 @@ int main(void) {
   CHECK(printed == 1 + 2 * GROUP);
   CHECK(run_job(abort_on_rank_one) == RP_ABORTED);
   CHECK(run_job(fail_to_merge) == RP_ABORTED);
+  CHECK(run_job(state_other_types) == RP_MISMATCH);
+  CHECK(run_job(leave_during_a_call) == RP_ABORTED);
   check_tracker();
   check_misuse();
   OK(rp_set_log_sink(NULL, NULL));

@@ -3,13 +3,12 @@
 
 #include <array>
 #include <cmath>
-#include <latch>
 #include <mutex>
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
 #include <thread>
 
-#include "tests/api/helpers.hpp"
+#include "tests/api/groups.hpp"
 
 using namespace rallypoint;
 using namespace rallypoint::testing;
@@ -17,61 +16,6 @@ using namespace rallypoint::testing;
 namespace {
 
 using Ints = std::vector<int>;
-
-WorkerSettings solo() { return WorkerSettings::from_json(R"({"backend": "solo"})"); }
-
-/// Runs `body(comm, rank)` on a thread for each rank, and returns the tracker's verdict where there is one.
-template <class Body>
-std::string in_group(const std::string& backend, int size, const Body& body) {
-  const Environment nothing_inherited;
-  std::optional<Tracker> tracker;
-  if (backend == "tracker") {
-    tracker.emplace(TrackerSettings::from_json(fmt::format(R"({{"workers": {}, "host": "127.0.0.1"}})", size)));
-  }
-  // A failure that came sooner would end the others' join, and not the call under test.
-  std::latch all_joined(size);
-  std::vector<std::jthread> threads(static_cast<std::size_t>(size));
-  for (int rank = 0; rank < size; ++rank) {
-    WorkerSettings settings = WorkerSettings::from_json(tracker ? tracker->worker_args() : "");
-    settings.backend = backend;
-    settings.task_id = std::to_string(rank);
-    settings.in_memory_world_size = size;
-    settings.in_memory_rank = rank;
-    threads[static_cast<std::size_t>(rank)] = std::jthread([settings, rank, &body, &all_joined] {
-      CHECK(error_of([&] {
-              Communicator comm = Communicator::join(settings);
-              all_joined.arrive_and_wait();
-              body(comm, rank);
-            }) == "no error");
-    });
-  }
-  threads.clear();
-  return error_of([&] {
-    if (tracker) tracker->wait();
-  });
-}
-
-template <class Body>
-void on_every_backend(const Body& body) {
-  for (const std::string backend : {"solo", "in-memory", "tracker"}) {
-    CAPTURE(backend);
-    CHECK(in_group(backend, backend == "solo" ? 1 : 3, body) == "no error");
-  }
-}
-
-/// For scenarios that end the job.
-template <class Body>
-void in_groups_of_three(const Body& body) {
-  in_group("in-memory", 3, body);
-  CHECK(in_group("tracker", 3, body) != "no error");
-}
-
-std::string restored(Communicator& comm) {
-  const std::optional<Bytes> state = comm.restore();
-  return state ? std::string(reinterpret_cast<const char*>(state->data()), state->size()) : "nothing";
-}
-
-void keep(Communicator& comm, std::string_view state) { comm.checkpoint(state.data(), state.size()); }
 
 }  // namespace
 
@@ -207,7 +151,7 @@ TEST_CASE("an abort from another thread ends a waiting call, and sticks") {
       });
     }
     // The others stay out of the call, so that only the abort can end it.
-    while (rank != 1 && error_of([&] { keep(comm, ""); }) == "no error") std::this_thread::yield();
+    while (rank != 1 && error_of([&] { comm.checkpoint(nullptr, 0); }) == "no error") std::this_thread::yield();
     CHECK_ERROR(comm.barrier(), "aborted: rank 1", "out of data");
     comm.abort("too late");
     CHECK_ERROR(comm.allreduce(Ints(1)), "aborted: rank 1", "out of data");
@@ -286,38 +230,55 @@ TEST_CASE("each thread has its own current communicator") {
   finalize();
 }
 
-TEST_CASE("restore gives everyone the newest checkpoint, and versions go on from it") {
-  on_every_backend([](Communicator& comm, int rank) {
-    CHECK(restored(comm) == "nothing");
-    const int last = comm.world_size() - 1;
-    if (rank > 0 || last == 0) keep(comm, "old");
-    if (rank == last) keep(comm, "newest");
-    CHECK(restored(comm) == "newest");
-    if (rank == 0) keep(comm, "");
-    CHECK(restored(comm).empty());
+TEST_CASE("a thread that ends without finalize aborts the job") {
+  const Environment nothing_inherited;
+  const auto settings_of = [](int rank) {
+    return WorkerSettings::from_json(fmt::format(R"({{"in_memory_world_size": 2, "in_memory_rank": {}}})", rank));
+  };
+  std::latch has_joined(1);
+  std::jthread forgetful([&] {
+    init(settings_of(1));
+    has_joined.wait();
   });
+  auto comm = Communicator::join(settings_of(0));
+  has_joined.count_down();
+  forgetful.join();
+  CHECK_ERROR(comm.leave(), "aborted: rank 1", "without calling finalize");
 }
 
-TEST_CASE("checkpoints that differ are a mismatch that names the odd rank") {
-  in_groups_of_three([](Communicator& comm, int rank) {
-    keep(comm, rank == 0 ? "odd" : "one");
-    CHECK_ERROR(comm.restore(), "mismatch: rank 0 (", "checkpoint 1");
-    CHECK_ERROR(keep(comm, "more"), "mismatch");
-  });
-}
-
-TEST_CASE("recover runs its body on the restored state, and finishes") {
-  on_every_backend([](Communicator& comm, int) {
-    keep(comm, "abc");
-    std::size_t seen = 0;
-    comm.recover([&](const std::optional<Bytes>& state) { seen += state.value().size(); });
-    CHECK(seen == 3);
-  });
-}
-
-TEST_CASE("any other error in recover aborts the job with its text") {
-  auto comm = Communicator::join(WorkerSettings::from_json(R"({"backend": "solo"})"));
-  const auto other_groups_loss = [](const auto&) { throw Error(ErrorCode::peer_lost, "elsewhere"); };
-  CHECK_ERROR(comm.recover(other_groups_loss), "peer_lost: elsewhere");
-  CHECK_ERROR(comm.barrier(), "aborted", "elsewhere");
+TEST_CASE("an Error from interrupted passes through, and fails the group") {
+  const Environment nothing_inherited;
+  for (const std::string backend : {"in-memory", "tracker"}) {
+    Tracker tracker(TrackerSettings::from_json(R"({"workers": 2, "host": "127.0.0.1", "log_level": "off"})"));
+    const auto settings_of = [&](int rank) {
+      WorkerSettings settings = WorkerSettings::from_json(backend == "tracker" ? tracker.worker_args() : "");
+      settings.backend = backend;
+      settings.task_id = std::to_string(rank);
+      settings.in_memory_world_size = 2;
+      settings.in_memory_rank = rank;
+      return settings;
+    };
+    std::latch all_joined(2);
+    std::latch has_given_up(1);
+    const std::jthread other([&] {
+      auto comm = Communicator::join(settings_of(1));
+      all_joined.arrive_and_wait();
+      has_given_up.wait();
+      // Rank 0 did enter the first, which may therefore complete before the verdict is here.
+      CHECK_ERROR((comm.barrier(), comm.barrier()), "aborted: rank 0", "my own error");
+    });
+    bool is_armed = false;
+    WorkerSettings settings = settings_of(0);
+    settings.interrupted = [&]() -> bool {
+      if (is_armed) throw Error(ErrorCode::invalid_argument, "my own error");
+      return false;
+    };
+    auto comm = Communicator::join(settings);
+    all_joined.arrive_and_wait();
+    is_armed = true;
+    CHECK_ERROR(comm.barrier(), "invalid_argument: my own error");
+    is_armed = false;
+    has_given_up.count_down();
+    CHECK_ERROR(comm.barrier(), "aborted: rank 0", "my own error");
+  }
 }

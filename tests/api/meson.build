@@ -1,6 +1,7 @@
 test('settings', executable('settings_test', 'settings_test.cpp',
   cpp_args: '-DSETTINGS_PAGE="@0@"'.format(meson.project_source_root() / 'docs/settings.md'),
   dependencies: unit_test))
-test('communicator', executable('communicator_test', 'communicator_test.cpp', dependencies: unit_test), suite: 'threaded')
+test('communicator', executable('communicator_test', 'communicator_test.cpp', 'recovery_test.cpp',
+  dependencies: unit_test), suite: 'threaded')
 test('c', executable('c_test', 'c_test.c', c_args: '-pedantic', dependencies: [rallypoint, threads]), suite: 'threaded')
 executable('counter', 'counter.c', dependencies: rallypoint)

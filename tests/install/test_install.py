@@ -1,5 +1,6 @@
 """Programs outside the checkout, built against what `meson install` gives."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -47,6 +48,21 @@ def test_cmake(processes, prefix, project):
     processes.run("cmake", "--build", "out", cwd=project)
     for program in ("shared_cpp", "static_c"):
         check_runs(processes, prefix, project / "out" / program)
+
+
+def test_a_c_program_of_the_first_release_still_runs(processes, prefix, project):
+    library = next(prefix.rglob("librallypoint.so.0"))
+    processes.run("cc", "-std=c99", *STRICT, "earlier_consumer.c", library, cwd=project)
+    check_runs(processes, prefix, project / "a.out", {"LD_LIBRARY_PATH": library.parent})
+
+
+def test_a_cpp_program_of_another_release_fails_to_link(processes, prefix, project):
+    headers = shutil.copytree(prefix / "include", project / "include")
+    export = headers / "rallypoint/export.h"
+    export.write_text(re.sub(r"(#define RP_RELEASE_NAMESPACE) \w+", r"\1 v0_0", export.read_text()))
+    library = next(prefix.rglob("librallypoint.so.0"))
+    linking = processes.run("c++", "-std=c++17", f"-I{headers}", "consumer.cpp", library, cwd=project, status=1)
+    assert "undefined reference to `rallypoint::v0_0::Communicator::join" in linking.stderr
 
 
 def test_no_stand_in_is_installed(prefix):

@@ -40,12 +40,19 @@ def test_public_headers_include_only_each_other_and_the_standard_library(part):
     assert not [(file, path) for file, path in includes(f"{part}/include") if not allowed.fullmatch(path)]
 
 
+def test_every_exported_type_belongs_to_the_release(processes):
+    """Otherwise a binary of release 0.1.0, which had no such namespace, would link to it."""
+    symbols = processes.run("nm", "-DC", "--defined-only", "--format=just-symbols", built("librallypoint.so")).stdout
+    assert "rallypoint::v0_2::WorkerSettings" in symbols
+    assert not re.findall(r"rallypoint::[A-Z]\w*", symbols)
+
+
 def test_only_public_names_are_exported(processes):
     headers = "".join((SOURCE_DIR / part / "include/rallypoint" / name).read_text() for name, part in PUBLIC.items())
     public = set(re.findall(r"\w+", re.sub(r"//.*|/\*(.|\n)*?\*/|class State;|struct State;", "", headers)))
     symbols = processes.run("nm", "-DC", "--defined-only", "--format=just-symbols", built("librallypoint.so")).stdout
     names = [re.sub(r"^.* for |[(\[<].*|operator.*", "", symbol) for symbol in symbols.splitlines()]
-    assert {"rp_join", "rallypoint::Communicator::join"} <= set(names)
+    assert {"rp_join", "rallypoint::v0_2::Communicator::join"} <= set(names)
     assert not [name for name in names if not set(re.findall(r"\w+", name)) <= public]
 
 

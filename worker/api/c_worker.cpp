@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <rallypoint/worker.hpp>
 
 #include "common/api/c_calls.hpp"
@@ -34,25 +35,50 @@ Communicator& communicator_in(const rp_comm* comm) {
 
 WorkerSettings settings_from(const char* json) { return WorkerSettings::from_json(c::optional_text(json)); }
 
-void expect_struct_size(std::string_view name, std::size_t size, std::size_t known) {
+/// How many bytes of a struct that starts with its size both sides know: the caller's may be an earlier or a later
+/// release's.
+template <class Struct>
+std::size_t shared_size(std::string_view name, const Struct* given) {
   constexpr std::size_t most = 4096;
-  if (size < known || size > most) {
-    reject_argument(fmt::format("{0}.size is {1}; expected sizeof({0}), {2}", name, size, known));
+  if (given->size == 0 || given->size > most || given->size % alignof(Struct) != 0) {
+    reject_argument(fmt::format("{0}.size is {1}; expected sizeof({0}), {2}", name, given->size, sizeof(Struct)));
   }
+  return std::min(given->size, sizeof(Struct));
 }
 
-CallOptions options_from(const rp_call* call) {
-  if (call == nullptr) return {};
-  expect_struct_size("rp_call", call->size, sizeof *call);
+CallOptions options_from(const rp_call* given) {
+  if (given == nullptr) return {};
+  rp_call call{};
+  const std::size_t known = shared_size("rp_call", given);
+  std::memcpy(&call, given, known);
   // A program built for a later release runs on this one, as long as it leaves the later options alone.
-  const auto later = std::span(reinterpret_cast<const unsigned char*>(call), call->size).subspan(sizeof *call);
+  const auto later = std::span(reinterpret_cast<const unsigned char*>(given), given->size).subspan(known);
   if (std::ranges::count(later, 0) != std::ssize(later)) {
     throw Error(ErrorCode::unsupported, "rp_call sets an option that this release lacks; upgrade the library");
   }
-  CallOptions options{.label = c::optional_text(call->label)};
-  if (call->timeout != 0) options.timeout = Seconds(call->timeout);
-  if (call->cuda != 0) options.cuda = Cuda{call->device, call->stream};
+  CallOptions options{.label = c::optional_text(call.label),
+                      .layout = {c::optional_text(call.type), c::optional_text(call.shape)}};
+  if (call.timeout != 0) options.timeout = Seconds(call.timeout);
+  if (call.cuda != 0) options.cuda = Cuda{call.device, call.stream};
   return options;
+}
+
+/// A whole C function that runs `leave`, and then `release` unless the communicator is in another call. Only that
+/// refusal has the code `invalid_argument`, so that the caller can tell whether the handle is gone.
+int leave_and_release(const auto& leave, const auto& release) {
+  const int code = guarded([&] {
+    try {
+      leave();
+    } catch (const InUse&) {
+      throw;
+    } catch (const Error& error) {
+      Failure failure = to_failure(error);
+      if (failure.code == ErrorCode::invalid_argument) failure.code = ErrorCode::aborted;
+      raise(failure);
+    }
+  });
+  if (code != RP_INVALID_ARGUMENT) release();
+  return code;
 }
 
 template <class Value>
@@ -100,9 +126,7 @@ int rp_leave(rp_comm* comm) {
   if (comm == nullptr) return RP_OK;
   if (!comm->owned)
     return guarded([] { reject_argument("this handle came from rp_current; end it with rp_finalize"); });
-  const int code = guarded([&] { comm->communicator->leave(); });
-  delete comm;
-  return code;
+  return leave_and_release([&] { comm->communicator->leave(); }, [&] { delete comm; });
 }
 
 int rp_rank(const rp_comm* comm) { return value_of(comm, &Communicator::rank); }
@@ -112,6 +136,7 @@ int rp_local_world_size(const rp_comm* comm) { return value_of(comm, &Communicat
 int rp_generation(const rp_comm* comm) { return value_of(comm, &Communicator::generation); }
 int rp_is_distributed(const rp_comm* comm) { return value_of(comm, &Communicator::is_distributed); }
 int rp_is_federated(const rp_comm* comm) { return value_of(comm, &Communicator::is_federated); }
+int rp_can_rejoin(const rp_comm* comm) { return value_of(comm, &Communicator::can_rejoin); }
 
 int rp_processor_name(const rp_comm* comm, char** name) {
   return c::return_text(name, [&] { return communicator_in(comm).processor_name(); });
@@ -119,15 +144,16 @@ int rp_processor_name(const rp_comm* comm, char** name) {
 
 int rp_stats(const rp_comm* comm, rp_comm_stats* stats) {
   return guarded([&] {
-    expect_struct_size("rp_comm_stats", required(stats, "stats")->size, sizeof *stats);
+    const std::size_t known = shared_size("rp_comm_stats", required(stats, "stats"));
     const Stats totals = communicator_in(comm).stats();
-    *stats = {.size = stats->size,
-              .calls = totals.calls,
-              .bytes_sent = totals.bytes_sent,
-              .bytes_received = totals.bytes_received,
-              .time_waiting = totals.time_waiting.count(),
-              .device_calls_enqueued = totals.device_calls_enqueued,
-              .device_calls_completed = totals.device_calls_completed};
+    const rp_comm_stats all{.size = stats->size,
+                            .calls = totals.calls,
+                            .bytes_sent = totals.bytes_sent,
+                            .bytes_received = totals.bytes_received,
+                            .time_waiting = totals.time_waiting.count(),
+                            .device_calls_enqueued = totals.device_calls_enqueued,
+                            .device_calls_completed = totals.device_calls_completed};
+    std::memcpy(stats, &all, known);
   });
 }
 
@@ -254,9 +280,11 @@ int rp_recover(rp_comm* comm, int (*body)(void*, const void*, size_t), void* con
     required(body, "body");
     Communicator& communicator = communicator_in(comm);
     communicator.recover([&](const std::optional<Bytes>& state) {
-      const Allocation copy(state ? c::copy_out(*state) : nullptr, rp_free);
+      // Only the lack of a checkpoint is NULL, and an empty one is not.
+      const void* bytes = state ? "" : nullptr;
+      if (state && !state->empty()) bytes = state->data();
       c::last_error().reset();
-      const int code = body(context, copy.get(), state ? state->size() : 0);
+      const int code = body(context, bytes, state ? state->size() : 0);
       if (code == RP_OK) return;
       if (const std::optional<Failure>& error = c::last_error(); error && error->code == ErrorCode{code}) raise(*error);
       const std::string text = fmt::format("the body of rp_recover returned {}", code);
@@ -287,8 +315,7 @@ int rp_current(rp_comm** comm) {
 }
 
 int rp_finalize() {
-  this_threads_handle.communicator = nullptr;
-  return guarded(finalize);
+  return leave_and_release(finalize, [] { this_threads_handle.communicator = nullptr; });
 }
 
 int rp_info(const char* settings, char** json) {

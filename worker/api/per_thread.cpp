@@ -9,6 +9,12 @@ namespace rallypoint {
 namespace {
 
 struct ThreadCommunicator {
+  ThreadCommunicator(Communicator joined, bool from_init) : communicator(std::move(joined)), from_init(from_init) {}
+  // This cannot see an exit status, nor an exception that the thread has caught.
+  ~ThreadCommunicator() {
+    if (from_init) communicator.abort("its thread ended, or called exit, without calling finalize");
+  }
+
   Communicator communicator;
   /// Otherwise `current` made it, to run alone.
   bool from_init;
@@ -23,7 +29,7 @@ void init(const WorkerSettings& settings) {
   if (this_threads && this_threads->from_init && !this_threads->birth.inherited()) {
     reject_argument("this thread has already called init; call finalize first");
   }
-  this_threads = ThreadCommunicator{Communicator::join(settings), true};
+  this_threads.emplace(Communicator::join(settings), true);
 }
 
 Communicator& current() {
@@ -31,13 +37,22 @@ Communicator& current() {
     if (resolve(WorkerSettings{}).backend != BackendKind::solo) {
       reject_argument("this process belongs to a job, but this thread has no communicator; call init on it first");
     }
-    this_threads = ThreadCommunicator{Communicator::join(), false};
+    this_threads.emplace(Communicator::join(), false);
   }
   return this_threads->communicator;
 }
 
 void finalize() {
-  if (std::optional<ThreadCommunicator> ended = std::exchange(this_threads, std::nullopt)) ended->communicator.leave();
+  if (!this_threads) return;
+  try {
+    this_threads->communicator.leave();
+  } catch (const InUse&) {
+    throw;
+  } catch (...) {
+    this_threads.reset();
+    throw;
+  }
+  this_threads.reset();
 }
 
 }  // namespace rallypoint

@@ -101,6 +101,11 @@ void Communicator::recover(const std::function<void(const std::optional<Bytes>&)
   if (!body) reject_argument("body is empty; expected a function that does the work");
   // A call from a callback, or from a second thread, is refused here, before it could abort the job.
   State::Turn(state())->expect_unfinished("recover");
+  if (state().is_recovering.exchange(true)) {
+    throw InUse("recover was called inside recover, whose work it would commit too soon; do all the work in one");
+  }
+  const auto clear = [](std::atomic<bool>* flag) { *flag = false; };
+  const std::unique_ptr<std::atomic<bool>, decltype(clear)> until_return(&state().is_recovering);
   while (true) {
     try {
       body(restore());

@@ -88,6 +88,7 @@ void Communicator::State::expect_unfinished(std::string_view call) const {
 
 Stats Communicator::State::stats() const {
   if (birth.inherited()) refuse_call();
+  const std::shared_lock visit(visitors_);
   const Activity activity = backend->activity();
   return {.calls = backend->calls().total_calls(),
           .bytes_sent = activity.bytes_sent,
@@ -103,7 +104,9 @@ std::byte* Communicator::State::staging(std::size_t size) {
 }
 
 void Communicator::State::abort(std::string_view message) noexcept {
-  if (birth.inherited() || has_left) return;
+  if (birth.inherited()) return;
+  const std::shared_lock visit(visitors_);
+  if (has_left) return;
   const std::string text = printable_lines(shortened(message, limits::message_bytes));
   std::unique_lock lock(who_mutex_);
   const Who who = who_;
@@ -120,6 +123,7 @@ void Communicator::State::rejoin() {
 
 void Communicator::State::leave() {
   if (birth.inherited() || has_left) return;
+  if (is_recovering) throw InUse("this communicator is in recover; leave it once that has returned");
   const Turn turn(*this);
   // `abort` must still be able to end the wait for the devices.
   std::exception_ptr device_error;
@@ -136,7 +140,11 @@ void Communicator::State::leave() {
 }
 
 void Communicator::State::end() noexcept {
-  if (has_left) return;
+  if (!has_left) leave_or_abort();
+  const std::lock_guard all_gone(visitors_);
+}
+
+void Communicator::State::leave_or_abort() noexcept {
   // Each thread has its own count. The exception's text is out of reach until something catches it.
   const int exceptions_before = std::this_thread::get_id() == joining_thread_ ? exceptions_at_join_ : 0;
   if (std::uncaught_exceptions() > exceptions_before) abort("an exception left the scope of its communicator");
@@ -153,7 +161,7 @@ void Communicator::State::refuse_call() const {
     reject_argument("this communicator belongs to the process that this one was forked from; join a group of its own");
   }
   if (has_left) reject_argument("this communicator has left its group; join again for a new one");
-  reject_argument("this communicator is in another call; use it from one thread at a time, and not from a callback");
+  throw InUse("this communicator is in another call; use it from one thread at a time, and not from a callback");
 }
 
 std::string current_exception_text() {

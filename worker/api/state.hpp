@@ -7,6 +7,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <thread>
 
 #include "common/base/descriptor.hpp"
@@ -15,6 +16,11 @@
 #include "worker/device/devices.hpp"
 
 namespace rallypoint {
+
+/// The `invalid_argument` for a communicator that is in another call, and that therefore must not be destroyed.
+struct [[gnu::visibility("hidden")]] InUse : Error {
+  explicit InUse(const std::string& message) : Error(ErrorCode::invalid_argument, message) {}
+};
 
 /// What a Communicator holds. It outlives `leave`, so that `abort` from another thread always has something to look at.
 class [[gnu::visibility("hidden")]] Communicator::State {
@@ -86,13 +92,18 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   const std::unique_ptr<Backend> backend;
   Devices devices;
   Checkpoint checkpoint;
+  std::atomic<bool> is_recovering = false;
   std::atomic<bool> has_finished = false;
   std::atomic<bool> has_left = false;
 
  private:
+  void leave_or_abort() noexcept;
   void fail_after_exception(std::string_view name) noexcept;
 
   std::atomic<bool> in_use_ = false;
+  // Shared by the calls that any thread may make. The call that an `abort` ends can return, and its thread destroy the
+  // communicator, before that `abort` has returned.
+  mutable std::shared_mutex visitors_;
   // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
   std::mutex who_mutex_;
   Who who_ = membership().who();

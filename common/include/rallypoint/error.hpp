@@ -8,6 +8,7 @@
 #include <string_view>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// The numbers are fixed; later releases may add codes.
 enum class ErrorCode {
@@ -24,9 +25,6 @@ enum class ErrorCode {
   unsupported = 11,
   system = 12,
 };
-
-/// The enumerator's name, such as "peer_lost".
-RP_API std::string_view to_string(ErrorCode code) noexcept;
 
 /// What every Rallypoint call throws. `what()` gives the cause and the remedy.
 class RP_API Error : public std::runtime_error {
@@ -52,5 +50,10 @@ class RP_API Error : public std::runtime_error {
   std::string host_;
   std::optional<int> other_rank_;
 };
+
+}  // namespace RP_RELEASE_NAMESPACE
+
+/// The enumerator's name, such as "peer_lost".
+RP_API std::string_view to_string(ErrorCode code) noexcept;
 
 }  // namespace rallypoint

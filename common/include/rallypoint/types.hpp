@@ -7,6 +7,7 @@
 #include <type_traits>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// Element types. The numbers are fixed, and up to uint64 they are XGBoost's.
 enum class DataType {
@@ -46,6 +47,8 @@ enum class Op { max = 0, min = 1, sum = 2, bit_and = 3, bit_or = 4, bit_xor = 5,
 
 /// Any std::chrono duration converts to this. As a limit, zero means none.
 using Seconds = std::chrono::duration<double>;
+
+}  // namespace RP_RELEASE_NAMESPACE
 
 /// The enumerator's name, or "unknown".
 RP_API std::string_view to_string(DataType type) noexcept;

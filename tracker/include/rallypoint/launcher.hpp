@@ -11,6 +11,7 @@
 #include <vector>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// A launcher's connection to its tracker. Make it before starting any worker, and report the end of each one: the job
 /// does not succeed until then, so a worker that fails after `leave` still fails it. The connection is made again if it
@@ -76,4 +77,5 @@ class RP_API Launcher {
   std::unique_ptr<State> state_;
 };
 
+}  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint

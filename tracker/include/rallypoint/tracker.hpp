@@ -13,6 +13,8 @@ namespace rallypoint {
 
 struct TrackerContact;
 
+inline namespace RP_RELEASE_NAMESPACE {
+
 /// Serves one job from a thread of its own. Every member function is safe from any thread.
 class RP_API Tracker {
  public:
@@ -73,4 +75,5 @@ class RP_API RemoteTracker {
   std::shared_ptr<const State> state_;
 };
 
+}  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint

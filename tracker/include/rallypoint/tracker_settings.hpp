@@ -8,6 +8,7 @@
 #include <vector>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// Only `workers` is required. docs/settings.md describes each one.
 struct RP_API TrackerSettings {
@@ -42,4 +43,5 @@ struct RP_API TrackerSettings {
   static TrackerSettings from_json(std::string_view json);
 };
 
+}  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint

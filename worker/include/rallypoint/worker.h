@@ -43,6 +43,9 @@ typedef struct rp_call {
   int cuda;
   int device;
   void* stream;
+  /* What this rank knows of its data, such as "float32" and "(2, 3)", or NULL. See `Layout` in worker.hpp. */
+  const char* type;
+  const char* shape;
 } rp_call;
 
 typedef struct rp_buffer {
@@ -68,7 +71,7 @@ RP_API int rp_join(const char* settings, rp_comm** comm);
  * An answer other than 0 aborts the job and ends the call with RP_CANCELLED. */
 RP_API int rp_join_interruptible(const char* settings, int (*interrupted)(void* context), void* context,
                                  rp_comm** comm);
-/* Frees the handle, whatever it returns. NULL is allowed. */
+/* Frees the handle, unless it returns RP_INVALID_ARGUMENT because another call is using it. NULL is allowed. */
 RP_API int rp_leave(rp_comm* comm);
 
 /* These return the value, or -1 for a NULL handle. */
@@ -79,6 +82,7 @@ RP_API int rp_local_world_size(const rp_comm* comm);
 RP_API int rp_generation(const rp_comm* comm);
 RP_API int rp_is_distributed(const rp_comm* comm);
 RP_API int rp_is_federated(const rp_comm* comm);
+RP_API int rp_can_rejoin(const rp_comm* comm);
 
 RP_API int rp_processor_name(const rp_comm* comm, char** name);
 RP_API int rp_stats(const rp_comm* comm, rp_comm_stats* stats);
@@ -119,7 +123,7 @@ RP_API int rp_checkpoint(rp_comm* comm, const void* state, size_t size);
 RP_API int rp_restore(rp_comm* comm, void** state, size_t* size, const rp_call* call);
 RP_API int rp_finish(rp_comm* comm, const rp_call* call);
 /* `body` gets what rp_restore would give, for as long as it runs. It returns RP_OK, or the code of the call that failed
- * in it. Anything but RP_OK and this group's RP_PEER_LOST aborts the job. */
+ * in it. Anything but RP_OK and a failure of this group that rp_can_rejoin aborts the job. */
 RP_API int rp_recover(rp_comm* comm, int (*body)(void* context, const void* state, size_t size), void* context);
 
 RP_API int rp_print(rp_comm* comm, const char* text);

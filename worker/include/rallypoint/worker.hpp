@@ -18,6 +18,7 @@
 #include <vector>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 using Bytes = std::vector<std::byte>;
 
@@ -255,7 +256,8 @@ class RP_API Communicator {
   /// Ends the job: every rank gets `aborted` with this text, and a call that is waiting here returns with it. Any
   /// thread may call it for as long as this object exists. After `leave`, or in a forked child, it does nothing.
   void abort(std::string_view message) noexcept;
-  /// Ends this rank's part without waiting for the others. Leaving twice does nothing.
+  /// Ends this rank's part without waiting for the others. Leaving twice does nothing. During another call, such as
+  /// `recover`, it is refused.
   void leave();
 
  private:
@@ -272,7 +274,10 @@ class RP_API Communicator {
   std::unique_ptr<State> state_;
 };
 
-/// One communicator per thread, for code that cannot pass a handle around.
+}  // namespace RP_RELEASE_NAMESPACE
+
+/// One communicator per thread, for code that cannot pass a handle around. A thread that ends, or calls `exit`, between
+/// `init` and `finalize` aborts the job.
 RP_API void init(const WorkerSettings& settings = {});
 RP_API Communicator& current();
 RP_API void finalize();

@@ -8,6 +8,7 @@
 #include <string_view>
 
 namespace rallypoint {
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// What is left unset comes from RALLYPOINT_<NAME>, then from the aliases, then from the default.
 /// docs/settings.md describes each one.
@@ -47,4 +48,5 @@ struct RP_API WorkerSettings {
   static WorkerSettings from_json(std::string_view json);
 };
 
+}  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint
