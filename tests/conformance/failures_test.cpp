@@ -155,6 +155,16 @@ TEST_CASE("an interrupted rank is cancelled, and the others hear that it aborted
   expect_failure(outcome, ErrorCode::aborted, 0);
 }
 
+TEST_CASE("a failure after finish fails the job") {
+  const Outcome outcome = run_job(3, [](Communicator& comm) {
+    comm.finish();
+    comm.barrier();
+    if (comm.rank() == 1) comm.abort("the model is NaN");
+    comm.barrier();
+  });
+  expect_failure(outcome, ErrorCode::aborted, 1, {"the model is NaN"});
+}
+
 TEST_CASE("an exception from a merge function reaches its caller, and ends the job") {
   std::atomic<int> thrown = 0;
   const Outcome outcome = run_job(3, [&](Communicator& comm) {

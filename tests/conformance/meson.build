@@ -4,7 +4,7 @@ reference = static_library('reference', 'reference.cpp', include_directories: pr
 test('kernels', executable('kernels_test', 'kernels_test.cpp', link_with: reference, dependencies: unit_test))
 test('in_memory', executable('in_memory_test', 'in_memory_test.cpp', dependencies: unit_test), suite: 'threaded')
 
-conformance = executable('conformance_test', 'failures_test.cpp', 'job.cpp', 'results_test.cpp',
+conformance = executable('conformance_test', 'failures_test.cpp', 'job.cpp', 'layouts_test.cpp', 'results_test.cpp',
   link_with: reference, dependencies: unit_test)
 
 test('conformance solo', conformance, args: '--test-suite-exclude=several ranks', env: {'CONFORMANCE_BACKEND': 'solo'})
