@@ -29,6 +29,7 @@ struct Note {
   int world_size = 0;
   std::string host{};
   int pid = 0;
+  std::string release{};
   /// Heartbeat: whether the party knows that the group has formed.
   bool formed = false;
   /// A collective: the call that this round is a piece of.
@@ -39,7 +40,7 @@ struct Note {
   std::optional<Failure> failure{};
   std::optional<Duration> waited{};
 
-  RP_FIELDS(version, world_size, host, pid, formed, call, text, failure, waited)
+  RP_FIELDS(version, world_size, host, pid, release, formed, call, text, failure, waited)
 };
 
 /// The answer to Join and Heartbeat, and the details of a failed call.

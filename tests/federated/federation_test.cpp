@@ -4,6 +4,10 @@
 
 #include <cstring>
 #include <deque>
+#include <latch>
+
+#include "common/base/limits.hpp"
+#include "common/base/log_queue.hpp"
 
 namespace rallypoint::federated {
 namespace {
@@ -15,9 +19,9 @@ using Reply = std::optional<rpc::Answer>;
 /// A server of three parties, on a simulated clock. Party r calls from port r unless told otherwise.
 class Server {
  public:
-  explicit Server(std::vector<std::string> rank_names = {})
+  explicit Server(std::vector<std::string> rank_names = {}, Logger log = {LogLevel::off})
       : federation_({.workers = 3,
-                     .log = {LogLevel::off},
+                     .log = log,
                      .join_timeout = 100s,
                      .federated = {.rank_names = std::move(rank_names)}},
                     [this](const std::optional<Failure>& cause) { verdicts.push_back(cause); }) {}
@@ -129,7 +133,9 @@ TEST_CASE("those who do not belong are refused, and the job goes on") {
   expect_reason(server.send(gather(0, 0)), "has sent round 0 already");
   expect_reason(server.join(1), "cannot share a job");
   expect_reason(server.join(1, {}, {protocol_version, 4}), "federated_world_size is 4");
-  expect_reason(server.join(1, {}, {protocol_version + 1, 3}), "version 2 of the protocol");
+  expect_reason(server.join(1, {}, {.version = protocol_version + 1, .world_size = 3, .release = "9.1.0"}),
+                "it is Rallypoint 9.1.0, whose protocol the server's Rallypoint " + std::string(version()));
+  expect_reason(server.join(1, {}, {.version = 1, .world_size = 3}), "it is Rallypoint 0.1.0");
   expect_reason(server.send({.method = Method::fail, .rank = 1, .details = "{}"}), "has not joined");
   expect_reason(server.send({.method = Method::join, .rank = 1, .details = std::string(100, '[')}), "malformed");
   server.send(gather(1, 0, "b"));
@@ -291,14 +297,61 @@ TEST_CASE("a party cannot fail with the code of success") {
   server.expect_failure(ErrorCode::peer_lost, 0);
 }
 
-TEST_CASE("the keys on the wire stay as other releases know them") {
+TEST_CASE("a print waits while the log's reader is far behind, and nothing is lost or fails") {
+  std::latch reader_wakes(1);
+  std::size_t lines_read = 0;
+  set_log_sink([&](LogLevel level, std::string_view /*text*/) {
+    reader_wakes.wait();
+    lines_read += level == LogLevel::info ? 1 : 0;
+  });
+  const auto queue = std::make_shared<LogQueue>();
+  Server server({}, {LogLevel::error, queue.get()});
+  for (const int rank : {0, 1, 2}) server.join(rank);
+  const std::string line = to_text(Note{.text = std::string(limits::unwritten_print_bytes / 2, 'x')});
+  const auto print = [&](int rank) -> const Reply& {
+    return server.send({.method = Method::print, .rank = rank, .details = line});
+  };
+  CHECK(print(0));
+  const Reply& held = print(0);
+  CHECK(print(1));
+  server.advance(1h);
+  CHECK_FALSE(held);
+  CHECK(server.verdicts.empty());
+  expect_reason(print(0), "before its last print had returned");
+
+  bool has_failed = false;
+  SUBCASE("until the reader catches up") {}
+  SUBCASE("or the job fails") {
+    server.close(2);
+    expect_reason(held, "peer_lost");
+    has_failed = true;
+  }
+  reader_wakes.count_down();
+  CHECK(queue->flush(1min));
+  server.advance(1ms);
+  CHECK((held.value().status == rpc::Answer::Status::ok) != has_failed);
+  CHECK(lines_read == 3);
+  set_log_sink({});
+}
+
+TEST_CASE("a party that knows nothing of its data does not stand between two that differ") {
+  Server server;
+  for (const int rank : {0, 1, 2}) server.join(rank);
+  for (const int rank : {0, 1, 2}) {
+    rpc::Message message = gather(rank, 0);
+    message.details = to_text(Note{.call = Call{.number = 1, .claims = {.type = static_cast<std::uint64_t>(rank)}}});
+    server.send(std::move(message));
+  }
+  server.expect_failure(ErrorCode::mismatch, 2);
+}
+
+TEST_CASE("the keys of a join and of its refusal stay as other releases know them") {
   const Failure failure{ErrorCode::aborted, "m", 1, "t", "h", 2};
   const std::string failure_text = R"({"code":5,"host":"h","message":"m","other_rank":2,"rank":1,"task_id":"t"})";
   CHECK(to_text(News{true, 30s, failure}) ==
         R"({"failure":)" + failure_text + R"(,"formed":true,"heartbeat_timeout":30.0})");
-  CHECK(to_text(Note{1, 3, "h", 7, true, Call{.number = 1}, "x", {}, 2s}) ==
-        R"({"call":{"count":0,"device_history":0,"kind":0,"label":"","number":1,"op":2,"root":0,"shape":0,"type":8},)"
-        R"("formed":true,"host":"h","pid":7,"text":"x","version":1,"waited":2.0,"world_size":3})");
+  CHECK(to_text(Note{1, 3, "h", 7, "r", true, {}, "x", {}, 2s}) ==
+        R"({"formed":true,"host":"h","pid":7,"release":"r","text":"x","version":1,"waited":2.0,"world_size":3})");
 }
 
 }  // namespace

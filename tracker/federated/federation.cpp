@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/base/limits.hpp"
+#include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint::federated {
@@ -68,8 +69,10 @@ std::optional<std::string> Federation::find_objection(const Caller& caller, cons
   const int rank = message.rank;
   const bool is_stock = is_collective(message.method) && message.details.empty();
   if (message.method == Method::join && note.version != protocol_version) {
-    return fmt::format("it speaks version {} of the protocol, and the server version {}; upgrade the older one",
-                       note.version, protocol_version);
+    return fmt::format(
+        "it is Rallypoint {}, whose protocol the server's Rallypoint {} does not speak; install one release on both "
+        "sides",
+        note.release.empty() ? "0.1.0" : printable(shortened(note.release, 40)), version());
   }
   if (message.method == Method::join && note.world_size != config_.workers) {
     return fmt::format("federated_world_size is {}, but the job has {} parties", note.world_size, config_.workers);
@@ -131,14 +134,29 @@ void Federation::on_control(Party& party, Method method, const Note& note, const
     fail(note.waited ? explain_wait(*party.who.rank, *note.waited) : in_own_name(party.who, claim));
     return send_verdict(party, respond);
   }
-  if (method == Method::print) {
-    work_.emplace_back([log = config_.log,
-                        line = fmt::format("[{}] {}", *party.who.rank, shortened(note.text, limits::message_bytes))] {
-      log.print(line);
-    });
-  }
+  if (method == Method::print) return on_print(party, note.text, respond);
   if (method == Method::leave) depart(party);
   failure_ ? send_verdict(party, respond) : send_news(respond);
+}
+
+void Federation::on_print(Party& party, std::string_view text, const rpc::Respond& respond) {
+  if (party.held_print) {
+    return send_failure(respond, blame(ErrorCode::refused, party.who, "printed before its last print had returned"),
+                        false);
+  }
+  std::string line = fmt::format("[{}] {}", *party.who.rank, shortened(text, limits::message_bytes));
+  *party.unwritten_bytes += line.size();
+  work_.emplace_back([log = config_.log, line = std::move(line), unwritten = party.unwritten_bytes] {
+    log.print(line);
+    const auto on_written = [unwritten, size = line.size()] { *unwritten -= size; };
+    log.queue != nullptr ? log.queue->when_written(on_written) : on_written();
+  });
+  party.held_print = respond;
+  release_print(party);
+}
+
+void Federation::release_print(Party& party) {
+  if (*party.unwritten_bytes <= limits::unwritten_print_bytes) send_news(std::exchange(party.held_print, {}));
 }
 
 void Federation::on_contribution(Party& party, Contribution contribution, Instant now) {
@@ -213,6 +231,7 @@ void Federation::on_closed(const Address& connection, Instant now) {
     } else if (phase_ == Phase::gathering && !is_waiting(rank)) {
       log(LogLevel::warning, describe(party.who) + " disconnected before the group formed; its rank is free again");
       send_news(party.heartbeat);
+      send_news(party.held_print);
       parties_.erase(std::prev(next));
     } else {
       lose(party, "closed its connection without leaving; check that process and its network");
@@ -239,6 +258,7 @@ void Federation::on_tick(Instant now) {
   for (auto& [rank, party] : parties_) {
     if (!has_ended() && party.is_present()) check_silence(party, now);
     if (now >= party.heartbeat_due) send_news(std::exchange(party.heartbeat, {}));
+    release_print(party);
   }
   for (const auto& [sequence, round] : rounds_) {
     if (round && round->disagrees_since && now - *round->disagrees_since >= majority_wait) {
@@ -263,6 +283,7 @@ void Federation::check_silence(Party& party, Instant now) {
 void Federation::depart(Party& party) {
   party.state = WorkerState::left;
   send_news(std::exchange(party.heartbeat, {}));
+  send_news(std::exchange(party.held_print, {}));
   check_departures();
   const auto has_left = [](const auto& entry) { return entry.second.state == WorkerState::left; };
   if (phase_ != Phase::running || !std::ranges::all_of(parties_, has_left)) return;
@@ -298,6 +319,7 @@ void Federation::fail(const Failure& cause) {
   }
   for (auto& [rank, party] : parties_) {
     if (party.heartbeat) send_verdict(party, std::exchange(party.heartbeat, {}));
+    if (party.held_print) send_verdict(party, std::exchange(party.held_print, {}));
   }
   work_.emplace_back([tell = on_verdict_, cause] { tell(cause); });
 }

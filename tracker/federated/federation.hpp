@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -67,6 +69,10 @@ class Federation {
     /// Its open heartbeat, if any.
     rpc::Respond heartbeat{};
     Instant heartbeat_due{};
+    /// Of its printed lines. The log's thread counts them down, and may outlive the server.
+    std::shared_ptr<std::atomic<std::size_t>> unwritten_bytes = std::make_shared<std::atomic<std::size_t>>();
+    /// The answer to its newest print, while too much is unwritten.
+    rpc::Respond held_print{};
 
     [[nodiscard]] bool is_present() const { return state != WorkerState::left && state != WorkerState::lost; }
     /// Between its calls, a stock client's gRPC looks at its connection only every five seconds.
@@ -78,6 +84,8 @@ class Federation {
   void seat(const Caller& caller, const rpc::Message& message, const Note& note, Instant now);
   void check_silence(Party& party, Instant now);
   void on_control(Party& party, rpc::Method method, const Note& note, const rpc::Respond& respond, Instant now);
+  void on_print(Party& party, std::string_view text, const rpc::Respond& respond);
+  void release_print(Party& party);
   void on_contribution(Party& party, Contribution contribution, Instant now);
   void close_round(std::optional<Round>& slot);
   void on_unreadable(const Caller& caller, rpc::Method method, const rpc::Respond& respond);

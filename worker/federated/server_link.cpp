@@ -128,9 +128,11 @@ void ServerLink::pause(Duration length, Countdown& joining) {
 rpc::Answer ServerLink::try_to_join(Countdown& joining) {
   // A new channel resolves the name again, and has no back-off of its own to sit out.
   client_ = dial(address_, rpc_options(config_.federated), config_.log);
-  const auto call = start(
-      rpc::Method::join,
-      {.version = protocol_version, .world_size = config_.federated.world_size, .host = self_.host, .pid = getpid()});
+  const auto call = start(rpc::Method::join, {.version = protocol_version,
+                                              .world_size = config_.federated.world_size,
+                                              .host = self_.host,
+                                              .pid = getpid(),
+                                              .release = std::string(version())});
   while (true) {
     if (std::optional<rpc::Answer> answer = call->wait(Countdown::slice)) return *answer;
     check_interruption();
@@ -210,7 +212,8 @@ void ServerLink::check_interruption() {
 
 void ServerLink::print(std::string_view text) {
   raise_any_failure();
-  Countdown countdown(config_.timeout);
+  // The server answers late while its log's reader is far behind. If it is gone, the heartbeats find that out.
+  Countdown countdown(forever);
   await(*start(rpc::Method::print, {.text = shortened(text, limits::message_bytes)}), countdown);
 }
 
