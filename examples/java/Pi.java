@@ -9,7 +9,7 @@ public final class Pi {
 
   /** Runs under any launcher, or alone. */
   public static void main(String[] arguments) {
-    try (Communicator comm = Communicator.join()) {
+    Communicator.call(comm -> {
       double[] area = new double[1];
       for (int step = comm.rank(); step < STEPS; step += comm.worldSize()) {
         double x = (step + 0.5) / STEPS;
@@ -19,6 +19,7 @@ public final class Pi {
       if (comm.rank() == 0) {
         System.out.printf(Locale.ROOT, "pi is %.9f, from %d workers%n", area[0], comm.worldSize());
       }
-    }
+      return area[0];
+    });
   }
 }

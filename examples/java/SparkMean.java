@@ -54,9 +54,7 @@ public final class SparkMean {
       workerArgs.put("task_id", context.partitionId());
       // When Spark runs the stage again, the higher attempt cancels what is left of the old group.
       workerArgs.put("attempt", context.stageAttemptNumber());
-      try (Communicator comm = Communicator.join(workerArgs)) {
-        comm.allreduce(sumAndCount);
-      }
+      Communicator.call(workerArgs, comm -> comm.allreduce(sumAndCount));
       return Option.apply((double) sumAndCount[0] / sumAndCount[1]).iterator();
     }
   }

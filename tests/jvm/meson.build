@@ -10,8 +10,8 @@ foreach name : ['apiguardian-api', 'junit-jupiter-api', 'junit-jupiter-engine', 
 endforeach
 
 java_tests = custom_target('tests',
-  input: files('org/rallypoint/CollectivesTest.java', 'org/rallypoint/Jobs.java', 'org/rallypoint/LifecycleTest.java',
-    'org/rallypoint/MixedWorker.java'),
+  input: files('org/rallypoint/CollectivesTest.java', 'org/rallypoint/FailingWorker.java', 'org/rallypoint/Jobs.java',
+    'org/rallypoint/LifecycleTest.java', 'org/rallypoint/MixedWorker.java'),
   output: 'tests.jar',
   command: [pack, 'classes', '@OUTPUT@', '-Xlint:-path', '-cp', ':'.join(junit + java_classes[1].full_path()), '@INPUT@'],
   depends: java_classes,

@@ -56,13 +56,23 @@ def test_the_native_library_needs_only_the_c_and_cpp_runtimes(processes, jar, tm
 
 
 def test_the_launcher_runs_the_example_and_leaves_no_files(processes, java, tmp_path):
-    java = [*java, f"-Djava.io.tmpdir={tmp_path}"]
-    assert processes.run(*java, "Launcher", 2, *java, "Pi").stdout == "pi is 3.141592654, from 2 workers\n"
+    java = [*java, "-Djava.io.tmpdir=."]
+    job = processes.run(*java, "Launcher", 2, *java, "Pi", cwd=tmp_path)
+    assert job.stdout == "pi is 3.141592654, from 2 workers\n"
     assert not list(tmp_path.iterdir())
 
 
 def test_the_launcher_names_a_worker_that_ends_before_it_joins(processes, java):
     assert "exited with status 3" in processes.run(*java, "Launcher", 1, "sh", "-c", "exit 3", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [("exit", "rank 0"), ("throw", "aborted: java.lang.IllegalStateException: the model is NaN")]
+)
+def test_a_worker_that_fails_after_its_last_call_has_not_left(processes, java, how, cause):
+    job = processes.run(*java, "Launcher", 1, *java, "org.rallypoint.FailingWorker", how, status=1)
+    (verdict,) = (line for line in job.stderr.splitlines() if line.startswith("the job failed"))
+    assert cause in verdict
 
 
 def test_a_java_tracker_serves_cpp_python_and_java_in_one_group(processes, java):

@@ -4,7 +4,7 @@ endif
 
 java_sources = []
 foreach name : ['CallOptions', 'Communicator', 'DataType', 'ErrorCode', 'Handle', 'Native', 'Op', 'RallypointException',
-                'Region', 'Settings', 'Stats', 'Tracker', 'package-info']
+                'Region', 'Settings', 'Stats', 'ThreadWatch', 'Tracker', 'package-info']
   java_sources += files('org/rallypoint' / name + '.java')
 endforeach
 pack = find_program('pack')

@@ -14,7 +14,7 @@ struct Ids {
   JavaVM* vm;
   jclass native;
   jmethodID failure, interrupted, merge;
-  jfieldID base, direct, offset, size, type_number, count;
+  jfieldID base, direct, offset, size, type_number, count, typed_in_reductions, typed_in_moves;
   jfieldID label, timeout;
 } ids;
 
@@ -38,6 +38,8 @@ void look_up_ids(JNIEnv* env) {
   ids.size = field(region, "size", "J");
   ids.type_number = field(region, "typeNumber", "I");
   ids.count = field(region, "count", "J");
+  ids.typed_in_reductions = field(region, "typedInReductions", "Z");
+  ids.typed_in_moves = field(region, "typedInMoves", "Z");
   ids.label = field(options, "label", "[B");
   ids.timeout = field(options, "timeout", "D");
 }
@@ -114,6 +116,9 @@ Memory::Memory(JNIEnv* env, jobject region, Contents contents)
       size_(static_cast<std::size_t>(env->GetLongField(region, ids.size))),
       buffer_{.count = static_cast<std::size_t>(env->GetLongField(region, ids.count)),
               .type = DataType{env->GetIntField(region, ids.type_number)}} {
+  const std::string_view type = to_string(buffer_.type);
+  if (env->GetBooleanField(region, ids.typed_in_reductions) == JNI_TRUE) buffer_.layout.type = type;
+  if (env->GetBooleanField(region, ids.typed_in_moves) == JNI_TRUE) layout_for_moving_.type = type;
   if (size_ == 0) return;
   if (env->GetBooleanField(region, ids.direct) == JNI_TRUE) {
     // If this JVM gives no address, the library refuses the null.

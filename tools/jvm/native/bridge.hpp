@@ -52,7 +52,9 @@ void call_merge(JNIEnv* env, jobject merge, Bytes& value, const Bytes& next);
 class Options {
  public:
   Options(JNIEnv* env, jobject options);
-  [[nodiscard]] CallOptions get() const { return {.label = label_, .timeout = timeout_}; }
+  [[nodiscard]] CallOptions get(const Layout& layout = {}) const {
+    return {.label = label_, .timeout = timeout_, .layout = layout};
+  }
 
  private:
   std::string label_;
@@ -71,7 +73,9 @@ class Memory {
 
   [[nodiscard]] void* data() const { return buffer_.data; }
   [[nodiscard]] std::size_t size() const { return size_; }
+  /// Its layout is for reductions.
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+  [[nodiscard]] const Layout& layout_for_moving() const { return layout_for_moving_; }
 
  private:
   void transfer(bool to_array) const;
@@ -81,6 +85,7 @@ class Memory {
   std::size_t offset_;
   std::size_t size_;
   Buffer buffer_;
+  Layout layout_for_moving_;
   std::unique_ptr<std::byte[]> copy_;
 };
 

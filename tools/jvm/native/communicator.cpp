@@ -49,7 +49,7 @@ void Java_org_rallypoint_Native_allreduce(JNIEnv* env, jclass, jlong comm, jobje
   guarded(env, [&] {
     const Memory memory(env, data);
     const Buffer& buffer = memory.buffer();
-    comm_at(comm).allreduce(buffer.data, buffer.count, buffer.type, Op{op}, Options(env, options).get());
+    comm_at(comm).allreduce(buffer.data, buffer.count, buffer.type, Op{op}, Options(env, options).get(buffer.layout));
     memory.store();
   });
 }
@@ -78,7 +78,7 @@ void Java_org_rallypoint_Native_broadcast(JNIEnv* env, jclass, jlong comm, jobje
   guarded(env, [&] {
     const bool is_root = comm_at(comm).rank() == root;
     const Memory memory(env, data, is_root ? Memory::Contents::needed : Memory::Contents::overwritten);
-    comm_at(comm).broadcast(memory.data(), memory.size(), root, Options(env, options).get());
+    comm_at(comm).broadcast(memory.data(), memory.size(), root, Options(env, options).get(memory.layout_for_moving()));
     if (!is_root) memory.store();
   });
 }
@@ -87,7 +87,7 @@ void Java_org_rallypoint_Native_allgather(JNIEnv* env, jclass, jlong comm, jobje
   guarded(env, [&] {
     const Memory input(env, mine);
     const Memory output(env, all, Memory::Contents::overwritten);
-    comm_at(comm).allgather(input.data(), input.size(), output.data(), Options(env, options).get());
+    comm_at(comm).allgather(input.data(), input.size(), output.data(), Options(env, options).get(input.layout_for_moving()));
     output.store();
   });
 }
@@ -95,12 +95,16 @@ void Java_org_rallypoint_Native_allgather(JNIEnv* env, jclass, jlong comm, jobje
 jobjectArray Java_org_rallypoint_Native_allgatherv(JNIEnv* env, jclass, jlong comm, jobject mine, jobject options) {
   return guarded(env, [&] {
     const Memory input(env, mine);
-    const Gathered<std::byte> all =
-        comm_at(comm).allgatherv(static_cast<std::byte*>(input.data()), input.size(), Options(env, options).get());
-    const auto ranks = static_cast<jsize>(all.sizes.size());
+    Bytes all;
+    const auto allocate = [&all](std::size_t total) {
+      all.resize(total);
+      return all.data();
+    };
+    const std::vector<std::size_t> sizes = comm_at(comm).allgatherv(input.data(), input.size(), allocate, Options(env, options).get(input.layout_for_moving()));
+    const auto ranks = static_cast<jsize>(sizes.size());
     jobjectArray parts = checked(env, env->NewObjectArray(ranks, checked(env, env->FindClass("[B")), nullptr));
-    std::span<const std::byte> rest = all.data;
-    for (jsize rank = 0; const std::size_t size : all.sizes) {
+    std::span<const std::byte> rest = all;
+    for (jsize rank = 0; const std::size_t size : sizes) {
       jbyteArray part = to_java(env, rest.first(size));
       env->SetObjectArrayElement(parts, rank++, part);
       env->DeleteLocalRef(checked(env, part));
@@ -119,7 +123,7 @@ void Java_org_rallypoint_Native_reduceScatter(JNIEnv* env, jclass, jlong comm, j
     const Memory input(env, checked(env, from));
     const Memory output(env, to, Memory::Contents::overwritten);
     comm_at(comm).reduce_scatter(input.data(), output.data(), std::vector<std::size_t>(blocks.begin(), blocks.end()),
-                                 input.buffer().type, Op{op}, Options(env, options).get());
+                                 input.buffer().type, Op{op}, Options(env, options).get(input.buffer().layout));
     output.store();
   });
 }
@@ -136,6 +140,10 @@ jbyteArray Java_org_rallypoint_Native_allreducev(JNIEnv* env, jclass, jlong comm
 
 void Java_org_rallypoint_Native_barrier(JNIEnv* env, jclass, jlong comm, jobject options) {
   guarded(env, [&] { comm_at(comm).barrier(Options(env, options).get()); });
+}
+
+jboolean Java_org_rallypoint_Native_canRejoin(JNIEnv* env, jclass, jlong comm) {
+  return guarded(env, [&] { return static_cast<jboolean>(comm_at(comm).can_rejoin()); });
 }
 
 void Java_org_rallypoint_Native_rejoin(JNIEnv* env, jclass, jlong comm) {

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 import static org.rallypoint.CallOptions.DEFAULT;
+import static org.rallypoint.Jobs.assertFails;
 import static org.rallypoint.Jobs.assertInvalid;
 
 import java.nio.ByteBuffer;
@@ -15,6 +16,8 @@ import java.nio.IntBuffer;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
+import java.util.function.BiConsumer;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -100,6 +103,34 @@ class CollectivesTest {
       assertArrayEquals(parts[rank], comm.reduceScatter(parts[1], new double[2 * rank], counts, Op.MAX, DEFAULT));
       byte[] merged = comm.allreducev(new byte[] {(byte) rank}, (first, second) -> new byte[] {first[0], 9, second[0]});
       assertArrayEquals(new byte[] {0, 9, 1}, merged);
+    });
+  }
+
+  @Test
+  void ranksThatDifferInTheirElementTypeAllFail() {
+    List<BiConsumer<Communicator, Object>> calls =
+        List.of((comm, data) -> comm.broadcast(data, 0), Communicator::allgather, Communicator::allgatherv);
+    for (BiConsumer<Communicator, Object> call : calls) {
+      Jobs.fail(comm -> assertFails(ErrorCode.MISMATCH, "gave int64",
+          () -> call.accept(comm, comm.rank() == 0 ? new double[1] : new long[] {7})));
+    }
+    Jobs.fail(comm -> assertFails(ErrorCode.MISMATCH, "gave float16", () -> comm.broadcast(
+        direct(2).asShortBuffer(), 0, comm.rank() == 0 ? DEFAULT : DEFAULT.withType(DataType.FLOAT16))));
+    Jobs.fail(comm -> assertFails(ErrorCode.MISMATCH, "3 bytes",
+        () -> comm.allgatherv(comm.rank() == 0 ? new int[1] : new byte[3])));
+  }
+
+  @Test
+  void bytesMixWithAnyType() {
+    Jobs.succeed(comm -> {
+      boolean isTyped = comm.rank() == 0;
+      ByteBuffer bytes = direct(8);
+      comm.broadcast(isTyped ? new double[] {1.5} : bytes, 0);
+      assertEquals(isTyped ? 0 : 1.5, bytes.getDouble(0));
+      Object all = comm.allgather(isTyped ? new short[] {0x0101} : new byte[] {2, 2});
+      assertTrue(Objects.deepEquals(isTyped ? new short[] {0x0101, 0x0202} : new byte[] {1, 1, 2, 2}, all));
+      comm.allreduce(isTyped ? new double[] {1} : bytes, Op.SUM, DEFAULT.withType(DataType.FLOAT64));
+      assertEquals(isTyped ? 0 : 2.5, bytes.getDouble(0));
     });
   }
 

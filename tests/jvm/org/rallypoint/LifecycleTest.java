@@ -13,6 +13,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.ObjectInputStream;
 import java.io.ObjectOutputStream;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -21,6 +22,7 @@ import java.util.OptionalInt;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class LifecycleTest {
   private static Object serializedCopy(Object value) throws IOException, ClassNotFoundException {
@@ -133,11 +135,11 @@ class LifecycleTest {
 
   @Test
   void anExceptionInMergeOrRecoverAbortsTheJobWithItsText() {
-    RallypointException cause = Jobs.fail(comm -> assertThrows(RuntimeException.class,
+    RallypointException cause = Jobs.fail(comm -> assertThrows(Throwable.class,
         () -> comm.allreducev(new byte[1], (first, second) -> {
-          throw new ArithmeticException("cannot merge");
+          throw new StackOverflowError("cannot merge");
         })));
-    assertFails(ErrorCode.ABORTED, "ArithmeticException: cannot merge", () -> {
+    assertFails(ErrorCode.ABORTED, "StackOverflowError: cannot merge", () -> {
       throw cause;
     });
     try (Communicator comm = Communicator.join(Map.of("backend", "solo"))) {
@@ -146,6 +148,82 @@ class LifecycleTest {
         throw full;
       })));
       assertFails(ErrorCode.ABORTED, "disk full", comm::barrier);
+    }
+  }
+
+  @Test
+  void callLeavesWithAResultOrAbortsWithTheExceptionAndItsCause() {
+    try (Tracker tracker = Jobs.tracker(1, Map.of())) {
+      assertEquals(1, Communicator.call(tracker.workerArgs(), Communicator::worldSize));
+      tracker.waitFor();
+    }
+    try (Tracker tracker = Jobs.tracker(1, Map.of("log_level", "off"))) {
+      IOException unsaved = new IOException("cannot save", new IOException("disk full"));
+      assertSame(unsaved, assertThrows(IOException.class, () -> Communicator.call(tracker.workerArgs(), comm -> {
+        throw unsaved;
+      })));
+      assertFails(ErrorCode.ABORTED, "cannot save; caused by java.io.IOException: disk full", tracker::waitFor);
+    }
+  }
+
+  @Test
+  void anExceptionThatEndsTheJoiningThreadAbortsTheJob() {
+    try (Tracker tracker = Jobs.tracker(1, Map.of("log_level", "off"))) {
+      CompletableFuture<Communicator> joined = new CompletableFuture<>();
+      CompletableFuture<Throwable> passedOn = new CompletableFuture<>();
+      Thread worker = new Thread(() -> {
+        Communicator other = Communicator.join(Map.of("backend", "solo"));
+        joined.complete(Jobs.join(tracker, 0));
+        other.close();
+        throw new IllegalStateException("no data");
+      });
+      worker.setUncaughtExceptionHandler((thread, error) -> passedOn.complete(error));
+      worker.start();
+      assertEquals("no data", passedOn.join().getMessage());
+      assertFails(ErrorCode.ABORTED, "IllegalStateException: no data", tracker::waitFor);
+      joined.join().close();
+    }
+  }
+
+  @Test
+  void aThreadHasItsOwnHandlerBackOnceItHasLeftAllGroups() {
+    Thread.UncaughtExceptionHandler own = Thread.currentThread().getUncaughtExceptionHandler();
+    Communicator first = Communicator.join(Map.of("backend", "solo"));
+    Communicator second = Communicator.join(Map.of("backend", "solo"));
+    first.close();
+    second.close();
+    assertSame(own, Thread.currentThread().getUncaughtExceptionHandler());
+  }
+
+  @Test
+  void afterFinishCollectivesWorkAndCanFailButRecoverIsRefused() {
+    RallypointException cause = Jobs.fail(comm -> {
+      comm.recover(state -> assertInvalid("inside recover", () -> comm.recover(inner -> comm.barrier())));
+      assertInvalid("after finish", () -> comm.recover(state -> comm.barrier()));
+      assertInvalid("after finish", () -> comm.checkpoint(new byte[1]));
+      assertEquals(2, comm.allreduce(new int[] {1})[0]);
+      assertFails(ErrorCode.MISMATCH, "", () -> comm.allreduce(new int[1 + comm.rank()]));
+      assertFalse(comm.canRejoin());
+    });
+    assertEquals(ErrorCode.MISMATCH, cause.code());
+  }
+
+  @Test
+  void checkpointsThatDifferFailAJobThatCanRecover() {
+    try (Tracker tracker = Jobs.tracker(2, Map.of("max_restarts", 1, "log_level", "off"))) {
+      Jobs.runWorkers(tracker, 2, comm -> assertFails(ErrorCode.MISMATCH, "checkpoint 1",
+          () -> comm.recover(state -> comm.checkpoint(new int[] {comm.rank()}))));
+      assertFails(ErrorCode.MISMATCH, "checkpoint 1", tracker::waitFor);
+    }
+  }
+
+  @Test
+  void aTrackerNamesItsJobAndKeepsAStateFile(@TempDir Path directory) {
+    Path file = directory.resolve("job.state");
+    try (Tracker tracker = Jobs.tracker(1, Map.of("job_name", "nightly", "state_file", file, "max_restarts", 1))) {
+      assertTrue(Communicator.call(tracker.workerArgs(), comm -> Files.exists(file)));
+      assertTrue(tracker.status().contains("nightly"));
+      tracker.waitFor();
     }
   }
 

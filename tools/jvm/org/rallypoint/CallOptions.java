@@ -30,7 +30,7 @@ public final class CallOptions {
     return new CallOptions(label, Settings.seconds(required(limit, "the timeout")), type);
   }
 
-  /** Returns a copy under which a reduction reads bytes, or elements of the same width, as {@code elements}. */
+  /** Returns a copy under which a call takes bytes, or elements of the same width, as {@code elements}. */
   public CallOptions withType(DataType elements) {
     return new CallOptions(label, timeout, required(elements, "the type"));
   }

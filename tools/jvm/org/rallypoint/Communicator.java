@@ -22,7 +22,7 @@ import java.util.function.LongFunction;
  *
  * <p>One thread makes calls at a time. The accessors, {@link #abort} and {@link #close} are safe from any thread.
  * Interrupting a thread that waits aborts the job, ends the call with {@link ErrorCode#CANCELLED} and leaves the
- * thread's flag set.
+ * thread's flag set. An exception that ends the thread that joined aborts the job, unless it has been left.
  */
 public final class Communicator implements AutoCloseable {
   /**
@@ -36,16 +36,34 @@ public final class Communicator implements AutoCloseable {
     void run(Optional<byte[]> state) throws E;
   }
 
+  /**
+   * The work that {@link #call} runs.
+   *
+   * @param <R> what it returns
+   * @param <E> what it may throw
+   */
+  @FunctionalInterface
+  public interface Task<R, E extends Exception> {
+    /** Does this rank's part of the job. */
+    R call(Communicator comm) throws E;
+  }
+
+  private static final int CAUSES_SHOWN = 4;
+
   private final Handle handle;
+  private final ThreadWatch joiningThread;
   private final AtomicBoolean inCall = new AtomicBoolean();
+  private final AtomicBoolean inRecover = new AtomicBoolean();
   private final String processorName;
   private volatile long[] membership;
   private volatile boolean callerKnowsOfFailure;
+  private volatile boolean hasFinished;
 
   private Communicator(long comm) {
     handle = new Handle(comm, Native::freeCommunicator, "communicator");
     processorName = Native.text(Native.processorName(comm));
     membership = Native.membership(comm);
+    joiningThread = ThreadWatch.onThisThread(this::abortWith);
   }
 
   /** Joins the group that the environment names, or runs alone if it names none. */
@@ -57,6 +75,27 @@ public final class Communicator implements AutoCloseable {
   public static Communicator join(Map<String, ?> settings) {
     Native.load();
     return new Communicator(Native.join(Settings.toJson(settings)));
+  }
+
+  /** As {@link #call(Map, Task)}, in the group that the environment names. */
+  public static <R, E extends Exception> R call(Task<R, E> task) throws E {
+    return call(Map.of(), task);
+  }
+
+  /**
+   * Joins, runs {@code task}, leaves, and returns its result. Whatever {@code task} throws aborts the job with its
+   * text, and is thrown on.
+   */
+  public static <R, E extends Exception> R call(Map<String, ?> settings, Task<R, E> task) throws E {
+    required(task, "task");
+    try (Communicator comm = join(settings)) {
+      try {
+        return task.call(comm);
+      } catch (Throwable error) {
+        comm.abortWith(error);
+        throw error;
+      }
+    }
   }
 
   /** Returns this worker's rank, from 0. */
@@ -208,9 +247,9 @@ public final class Communicator implements AutoCloseable {
     required(merge, "merge");
     BinaryOperator<byte[]> telling = (first, second) -> {
       try {
-        return merge.apply(first, second);
-      } catch (RuntimeException error) {
-        abort(error.toString());
+        return required(merge.apply(first, second), "the merged value");
+      } catch (Throwable error) {
+        abortWith(error);
         throw error;
       }
     };
@@ -227,6 +266,13 @@ public final class Communicator implements AutoCloseable {
     run(comm -> Native.barrier(comm, required(options, "options")));
   }
 
+  /** Returns whether the group has failed in a way that {@link #rejoin} can mend. */
+  public boolean canRejoin() {
+    boolean[] answer = {false};
+    handle.runIfOpen(comm -> answer[0] = Native.canRejoin(comm));
+    return answer[0];
+  }
+
   /** After {@link ErrorCode#PEER_LOST}, waits for the next generation. The rank and the world size may change. */
   public void rejoin() {
     run(comm -> {
@@ -239,7 +285,10 @@ public final class Communicator implements AutoCloseable {
     });
   }
 
-  /** Keeps a copy of the data in {@code state}, which must be the same on all ranks. */
+  /**
+   * Keeps a copy of the data in {@code state}, which must be the same on all ranks. In a job that can recover, ranks
+   * whose n-th checkpoints differ get {@link ErrorCode#MISMATCH} from the next collective.
+   */
   public void checkpoint(Object state) {
     run(comm -> Native.checkpoint(comm, Region.readable(state, CallOptions.DEFAULT)));
   }
@@ -254,7 +303,10 @@ public final class Communicator implements AutoCloseable {
     return Optional.ofNullable(get(comm -> Native.restore(comm, required(options, "options"))));
   }
 
-  /** Commits the job: once this has returned on any rank, the job has succeeded. */
+  /**
+   * Commits the work: once this has returned on any rank, no rank does it again. Later collectives work, but any
+   * failure before leaving still fails the job, and the calls of recovery are refused.
+   */
   public void finish() {
     finish(CallOptions.DEFAULT);
   }
@@ -262,44 +314,52 @@ public final class Communicator implements AutoCloseable {
   /** As {@link #finish()}, with options. */
   public void finish(CallOptions options) {
     run(comm -> Native.finish(comm, required(options, "options")));
+    hasFinished = true;
   }
 
   /**
-   * Runs {@code body} on the restored state and finishes; on {@link ErrorCode#PEER_LOST}, rejoins and does so again.
-   * Anything else that {@code body} throws aborts the job with its text, and is thrown on.
+   * Runs {@code body} on the restored state and finishes; after a failure that {@link #canRejoin}, rejoins and does so
+   * again. Anything else that {@code body} throws aborts the job with its text, and is thrown on.
    */
   public <E extends Exception> void recover(Body<E> body) throws E {
     required(body, "body");
-    while (true) {
-      try {
-        body.run(restore());
-        finish();
-        return;
-      } catch (Exception | Error error) {
-        boolean isLoss =
-            error instanceof RallypointException && ((RallypointException) error).code() == ErrorCode.PEER_LOST;
-        if (!isLoss || !tryToRejoin()) {
-          abort(error.toString());
-          throw error;
-        }
+    // A misplaced call is refused here, before it could abort the job.
+    run(comm -> {
+      if (hasFinished) {
+        throw invalid("recover was called after finish, when the work is committed and nothing can be recovered any "
+            + "more; recover ends with finish, so do all the work in one recover");
       }
+      if (inRecover.getAndSet(true)) {
+        throw invalid("recover was called inside recover, whose work it would commit too soon; do all the work in one");
+      }
+    });
+    try {
+      while (!attempt(body)) {
+        rejoin();
+      }
+    } finally {
+      inRecover.set(false);
     }
   }
 
-  /** False if this group is whole: the body may use others too, and their losses are not ours to recover from. */
-  private boolean tryToRejoin() {
+  /** Returns false after a loss. */
+  private <E extends Exception> boolean attempt(Body<E> body) throws E {
     try {
-      rejoin();
+      body.run(restore());
+      finish();
       return true;
-    } catch (RallypointException error) {
-      if (error.code() == ErrorCode.INVALID_ARGUMENT) {
+    } catch (Throwable error) {
+      // The body may use other groups too, and their losses are not ours to recover from.
+      if (error instanceof RallypointException && ((RallypointException) error).code() == ErrorCode.PEER_LOST
+          && canRejoin()) {
         return false;
       }
+      abortWith(error);
       throw error;
     }
   }
 
-  /** Shows a line at the tracker, or on standard error without one. */
+  /** Shows a line at the tracker, or on standard error without one. It waits while the log's reader is far behind. */
   public void print(String text) {
     run(comm -> Native.print(comm, Native.utf8(text, "the text")));
   }
@@ -308,6 +368,17 @@ public final class Communicator implements AutoCloseable {
   public void abort(String message) {
     callerKnowsOfFailure = true;
     handle.runIfOpen(comm -> Native.abort(comm, Native.utf8(String.valueOf(message), "the message")));
+  }
+
+  private void abortWith(Throwable error) {
+    StringBuilder text = new StringBuilder(error.toString());
+    Throwable cause = error.getCause();
+    for (int shown = 0; cause != null && shown < CAUSES_SHOWN; shown++, cause = cause.getCause()) {
+      if (text.indexOf(cause.toString()) < 0) {
+        text.append("; caused by ").append(cause);
+      }
+    }
+    abort(text.toString());
   }
 
   /** Ends this rank's part without waiting for the others; the same as {@link #close}. */
@@ -322,6 +393,7 @@ public final class Communicator implements AutoCloseable {
   @Override
   public void close() {
     handle.close(comm -> {
+      joiningThread.end();
       if (!inCall.compareAndSet(false, true)) {
         Native.abort(comm, Native.utf8("its communicator was closed during a call", "the message"));
         return;

@@ -22,7 +22,7 @@ final class Native {
       return;
     }
     try {
-      Path directory = Files.createTempDirectory("rallypoint");
+      Path directory = Files.createTempDirectory("rallypoint").toAbsolutePath();
       directory.toFile().deleteOnExit();
       Path library = directory.resolve("librallypoint_jni.so");
       if (!unpack(library)) {
@@ -69,7 +69,7 @@ final class Native {
   }
 
   private static byte[] merge(BinaryOperator<byte[]> merge, byte[] first, byte[] second) {
-    return RallypointException.required(merge.apply(first, second), "the merged value");
+    return merge.apply(first, second);
   }
 
   private static native byte[] version();
@@ -122,6 +122,8 @@ final class Native {
   static native byte[] allreducev(long comm, byte[] value, BinaryOperator<byte[]> merge, CallOptions options);
 
   static native void barrier(long comm, CallOptions options);
+
+  static native boolean canRejoin(long comm);
 
   static native void rejoin(long comm);
 

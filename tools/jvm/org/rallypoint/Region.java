@@ -57,6 +57,8 @@ final class Region {
   private final long size;
   private final int typeNumber;
   private final long count;
+  private final boolean typedInReductions;
+  private final boolean typedInMoves;
 
   private final DataType type;
 
@@ -89,6 +91,9 @@ final class Region {
     }
     typeNumber = type.number;
     count = size / type.bytes;
+    // Bytes are how programs hold any data, so they say nothing of its type unless they are numbers to the call.
+    typedInReductions = width > 1 || type.bytes == 1 && !(data instanceof Buffer);
+    typedInMoves = width > 1 || asked != null;
   }
 
   static Region readable(Object data, CallOptions options) {
