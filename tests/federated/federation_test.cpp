@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <cstring>
 #include <deque>
 #include <latch>
@@ -152,6 +153,48 @@ TEST_CASE("a heartbeat that breaks off does not fail the job, but a contribution
   server.expect_failure(ErrorCode::peer_lost, 1);
 }
 
+TEST_CASE("16-bit floats are rounded once, and overflow only if the result does") {
+  const auto reduce = [](DataType type, Op op, const std::array<std::uint16_t, 3>& terms) {
+    Server server;
+    const Reply* reply = nullptr;
+    for (int rank = 0; const std::uint16_t term : terms) {
+      reply = &server.send({.method = Method::allreduce,
+                            .rank = rank++,
+                            .data_type = static_cast<int>(type),
+                            .operation = static_cast<int>(op),
+                            .payload = std::string(reinterpret_cast<const char*>(&term), sizeof term)});
+    }
+    std::uint16_t result = 0;
+    REQUIRE(result_of(*reply).size() == sizeof result);
+    std::memcpy(&result, result_of(*reply).data(), sizeof result);
+    return result;
+  };
+  constexpr std::uint16_t forty_thousand = 0x78e2;
+  constexpr std::uint16_t largest_bfloat16 = 0x7f7f;
+  constexpr std::uint16_t smallest = 0x0001;
+  for (const auto& [type, value] : {std::pair(DataType::float16, forty_thousand), {DataType::float16, smallest},
+                                    {DataType::bfloat16, largest_bfloat16}, {DataType::bfloat16, smallest}}) {
+    CHECK(reduce(type, Op::mean, {value, value, value}) == value);
+  }
+  CHECK(reduce(DataType::float16, Op::sum, {forty_thousand, forty_thousand, forty_thousand | 0x8000U}) == forty_thousand);
+  CHECK(reduce(DataType::float16, Op::sum, {0x6800, 0x3c00, 0x3c00}) == 0x6801);  // 2048 + 1 + 1
+}
+
+TEST_CASE("a party that is lost after finish fails the job, whose work was committed") {
+  Server server;
+  for (const int rank : {0, 1, 2}) server.join(rank);
+  for (const int rank : {0, 1, 2}) {
+    rpc::Message message = gather(rank, 0, "");
+    message.details = to_text(Note{.call = Call{.number = 1, .kind = CallKind::finish}});
+    server.send(std::move(message));
+  }
+  for (const int rank : {0, 2}) server.send({.method = Method::leave, .rank = rank, .details = to_text(Note{})});
+  CHECK(server.verdicts.empty());
+  server.close(1);
+  server.expect_failure(ErrorCode::peer_lost, 1);
+  CHECK(server.verdicts[0]->message.ends_with("(the work had been committed by finish)"));
+}
+
 TEST_CASE("a rank is tied to any one of a certificate's names") {
   Server server({"north", "east", "south"});
   expect_reason(server.send(gather(0, 0), 1, {"east"}), "for \"east\", may not speak as rank 0");
@@ -180,6 +223,7 @@ TEST_CASE("a message that cannot be carried out ends the job, and says why") {
   };
   check({.method = Method::allreduce, .rank = 1, .data_type = 13}, "data_type 13");
   check({.method = Method::allreduce, .rank = 1, .data_type = 1, .operation = 4}, "bitwise ones take integers");
+  check({.method = Method::allreduce, .rank = 1, .data_type = 6, .operation = 6}, "the mean takes floats");
   check({.method = Method::allreduce, .rank = 1, .data_type = 1, .payload = "odd"}, "3 bytes as float32");
   check({.method = Method::broadcast, .rank = 1, .root = 3}, "root 3");
   check(gather(1, 0, std::string(max_payload_bytes + 1, 'x')), "the limit is 268435456");

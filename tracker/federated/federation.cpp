@@ -193,6 +193,7 @@ void Federation::close_round(std::optional<Round>& slot) {
         {ErrorCode::invalid_argument,
          fmt::format("a gather's result would be {} bytes; the limit on one message is {}", bytes, max_payload_bytes)});
   }
+  is_committed_ |= round.contributions.begin()->second.call.kind == CallKind::finish;
   for (auto& [rank, party] : parties_) party.activity.bytes_received += bytes;
   work_.emplace_back([whole = std::move(round)]() mutable { whole.complete(); });
   slot.reset();
@@ -312,7 +313,8 @@ void Federation::fail(const Failure& cause) {
   if (has_ended()) return;
   phase_ = Phase::failed;
   failure_ = cause;
-  log(LogLevel::error, cause.message);
+  if (is_committed_) failure_->message += " (the work had been committed by finish)";
+  log(LogLevel::error, failure_->message);
   for (auto& [sequence, round] : std::exchange(rounds_, {})) {
     if (!round) continue;
     for (auto& [rank, contribution] : round->contributions) send_verdict(parties_.at(rank), contribution.respond);
@@ -321,7 +323,7 @@ void Federation::fail(const Failure& cause) {
     if (party.heartbeat) send_verdict(party, std::exchange(party.heartbeat, {}));
     if (party.held_print) send_verdict(party, std::exchange(party.held_print, {}));
   }
-  work_.emplace_back([tell = on_verdict_, cause] { tell(cause); });
+  work_.emplace_back([tell = on_verdict_, verdict = failure_] { tell(verdict); });
 }
 
 void Federation::send_news(rpc::Respond respond) {

@@ -109,6 +109,8 @@ class Federation {
   OnVerdict on_verdict_;
   Phase phase_ = Phase::gathering;
   std::optional<Failure> failure_;
+  /// Whether all parties have called `finish`.
+  bool is_committed_ = false;
   std::optional<Instant> first_arrival_;
   /// By rank.
   std::map<int, Party> parties_;

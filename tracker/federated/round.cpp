@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "common/base/data_type.hpp"
 #include "common/federated/notes.hpp"
 #include "common/reduce/reduce.hpp"
+#include "common/reduce/short_float_sum.hpp"
 
 namespace rallypoint::federated {
 namespace {
@@ -22,21 +25,34 @@ bool are_alike(const Contribution& one, const Contribution& other) {
   return signature(one.call) == signature(other.call) && shape(one.message) == shape(other.message);
 }
 
+/// Leaves the result in rank 0's payload.
+void reduce_payloads(Round& round) {
+  rpc::Message& first = round.contributions.begin()->second.message;
+  const auto type = static_cast<DataType>(first.data_type);
+  const auto op = static_cast<Op>(first.operation);
+  const std::size_t count = first.payload.size() / size_of(type);
+  auto* const total = reinterpret_cast<std::byte*>(first.payload.data());
+  std::vector<const std::byte*> terms;
+  terms.reserve(round.contributions.size());
+  for (const auto& [rank, contribution] : round.contributions) {
+    terms.push_back(reinterpret_cast<const std::byte*>(contribution.message.payload.data()));
+  }
+  const auto parties = static_cast<int>(terms.size());
+  if (ShortFloatSum::covers(type, op)) return ShortFloatSum(type, op, parties).add_all(total, terms, count);
+  for (const std::byte* const term : std::span(terms).subspan(1)) reduce_kernel(type, op)(total, total, term, count);
+  if (op == Op::mean) divide(total, count, type, parties);
+}
+
 std::string combine(Round& round) {
   rpc::Message& first = round.contributions.begin()->second.message;
   if (first.method == Method::broadcast) return std::move(round.contributions.at(first.root).message.payload);
-  if (first.method != Method::allreduce) first.payload.reserve(round.result_bytes());
+  const bool is_gather = first.method != Method::allreduce;
+  is_gather ? first.payload.reserve(round.result_bytes()) : reduce_payloads(round);
   for (auto& [rank, contribution] : round.contributions) {
     if (rank == 0) continue;
+    // Each answer takes a copy of the result, so the parts go first.
     const std::string part = std::move(contribution.message.payload);
-    if (first.method == Method::allreduce) {
-      const auto type = static_cast<DataType>(first.data_type);
-      auto* const total = reinterpret_cast<std::byte*>(first.payload.data());
-      reduce_kernel(type, static_cast<Op>(first.operation))(
-          total, total, reinterpret_cast<const std::byte*>(part.data()), part.size() / size_of(type));
-    } else {
-      first.payload += part;
-    }
+    if (is_gather) first.payload += part;
   }
   return std::move(first.payload);
 }
@@ -53,10 +69,10 @@ std::optional<std::string> find_flaw(const rpc::Message& message, int world_size
   if (message.method != Method::allreduce) return {};
   const auto type = static_cast<DataType>(message.data_type);
   const auto op = static_cast<Op>(message.operation);
-  if (!is_valid(type) || !is_valid(op) || op == Op::mean || !applies_to(op, type)) {
+  if (!is_valid(type) || !is_valid(op) || !applies_to(op, type)) {
     return fmt::format(
-        "sent an allreduce of data_type {} with reduce_operation {}; the types are 0 to 12, the operations are 0 to 5, "
-        "and the bitwise ones take integers",
+        "sent an allreduce of data_type {} with reduce_operation {}; the types are 0 to 12, the operations are 0 to 6, "
+        "the bitwise ones take integers, and the mean takes floats",
         message.data_type, message.operation);
   }
   if (message.payload.size() % size_of(type) != 0) {

@@ -8,7 +8,6 @@
 
 #include "common/base/data_type.hpp"
 #include "common/net/interfaces.hpp"
-#include "common/reduce/reduce.hpp"
 #include "worker/backend/part_survey.hpp"
 #include "worker/federated/server_link.hpp"
 
@@ -109,10 +108,8 @@ class FederatedBackend final : public Backend {
   void reduce(const Call& call, std::span<const std::byte> input, std::span<std::byte> output, std::size_t output_at) {
     const rpc::Message header{.method = rpc::Method::allreduce,
                               .data_type = static_cast<int>(call.type),
-                              .operation = static_cast<int>(call.op == Op::mean ? Op::sum : call.op)};
+                              .operation = static_cast<int>(call.op)};
     transfer({header, input.size(), input, 0, output, output_at});
-    if (call.op == Op::mean)
-      divide(output.data(), output.size() / size_of(call.type), call.type, membership_.world_size);
   }
 
   void broadcast(std::span<std::byte> buffer, int root) {
