@@ -1,4 +1,5 @@
 #include <array>
+#include <barrier>
 
 #include "tests/api/groups.hpp"
 
@@ -33,13 +34,15 @@ TEST_CASE("with recovery on, checkpoints that differ are a mismatch at the next 
   for (const Call next : std::initializer_list<Call>{
            [](Communicator& comm) { comm.barrier(); }, [](Communicator& comm) { comm.restore(); },
            [](Communicator& comm) { comm.finish(); }}) {
-    const auto body = [next](Communicator& comm, int rank) {
+    std::barrier all_through(3);
+    const auto body = [&](Communicator& comm, int rank) {
       // They differ in one byte, far beyond the first piece that is hashed.
       std::string state(200'000, 'x');
       keep(comm, state);
       comm.barrier();
       if (rank == 0) state.back() = 'y';
       keep(comm, state);
+      all_through.arrive_and_wait();
       CHECK_ERROR(next(comm), "mismatch: rank ", "checkpoint 2", "belongs to one rank", "pickle");
       CHECK_FALSE(comm.can_rejoin());
       CHECK_ERROR(keep(comm, "more"), "mismatch");
@@ -59,11 +62,14 @@ TEST_CASE("with recovery on, a restored checkpoint compares equal to its source"
   CHECK(in_group("tracker", 3, body, 1) == "no error");
 }
 
-TEST_CASE("with recovery off, each rank's checkpoint is its own business") {
-  on_every_backend([](Communicator& comm, int rank) {
-    keep(comm, std::to_string(rank));
+TEST_CASE("with recovery off, checkpoints are compared only when they are restored") {
+  // A rank that was still in the collective could hear of the mismatch there.
+  std::barrier all_through(3);
+  in_groups_of_three([&](Communicator& comm, int rank) {
+    keep(comm, rank == 0 ? "odd" : "one");
     comm.barrier();
-    CHECK(restored(comm) == std::to_string(rank));
+    all_through.arrive_and_wait();
+    CHECK_ERROR(comm.restore(), "mismatch: rank 0 (", "checkpoint 1");
   });
 }
 

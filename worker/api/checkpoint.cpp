@@ -40,6 +40,10 @@ void Checkpoint::advance(std::span<const std::byte> state, bool with_digest) {
   ++version_;
 }
 
+void Checkpoint::add_digest() {
+  if (version_ != 0 && digest_ == 0) digest_ = std::max<std::uint64_t>(XXH3_64bits(state_.data(), state_.size()), 1);
+}
+
 void Checkpoint::adopt(std::span<const std::byte> state, std::uint64_t version, std::uint64_t digest) {
   make_room(state.size());
   state_.assign(state.begin(), state.end());

@@ -14,6 +14,8 @@ class Checkpoint {
   void advance(std::span<const std::byte> state, bool with_digest);
   /// Takes on another rank's checkpoint.
   void adopt(std::span<const std::byte> state, std::uint64_t version, std::uint64_t digest);
+  /// For a checkpoint that was made without one.
+  void add_digest();
 
   /// Zero for none.
   [[nodiscard]] std::uint64_t version() const { return version_; }

@@ -52,7 +52,8 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   const CallOptions labelled{.label = options.label.empty() ? "restore" : options.label, .timeout = options.timeout};
   Checkpoint& own = self->checkpoint;
 
-  // Like any collective, this one fails if two ranks hold different bytes as the newest version.
+  // With a digest, the survey fails if two ranks hold different bytes as the newest version.
+  own.add_digest();
   const Holding mine{own.version(), own.state().size(), own.digest(), self->membership().checkpointed ? 1U : 0U};
   std::vector<Holding> all(self->ranks());
   Request& survey = self->start(CallKind::allgather, labelled);

@@ -1,8 +1,8 @@
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 
 #include "common/net/interfaces.hpp"
+#include "common/reduce/reduce.hpp"
 #include "worker/backend/backend.hpp"
 
 namespace rallypoint {
@@ -22,12 +22,7 @@ class Solo final : public Backend {
   void perform(Request& request) override {
     if (has_failed_) raise(failure_);
     calls_.enter(request.call);
-    std::byte* output = request.output.data();
-    if (request.call.kind == CallKind::allgatherv) {
-      *request.sizes = {request.input.size()};
-      output = static_cast<std::byte*>((*request.allocate)(request.input.size()));
-    }
-    if (output != request.input.data()) std::ranges::copy(request.input, output);
+    dispatch(request);
     calls_.complete();
   }
 
@@ -46,6 +41,29 @@ class Solo final : public Backend {
   }
 
  private:
+  static void dispatch(const Request& request) {
+    const auto copy_input_to = [&](void* output) {
+      copy_bytes(static_cast<std::byte*>(output), request.input.data(), request.input.size());
+    };
+    switch (request.call.kind) {
+      case CallKind::allgather:
+      case CallKind::reduce_scatter:
+        return copy_input_to(request.output.data());
+      case CallKind::allgatherv:
+        *request.sizes = {request.input.size()};
+        return copy_input_to((*request.allocate)(request.input.size()));
+      case CallKind::allreduce:
+      case CallKind::allreducev:
+      case CallKind::broadcast:
+      case CallKind::barrier:
+      case CallKind::synchronize:
+      case CallKind::device_setup:
+      case CallKind::finish:
+        return;
+    }
+    throw Error(ErrorCode::unsupported, "the solo backend was given an unknown kind of call");
+  }
+
   Logger log_;
   Membership membership_;
   std::mutex mutex_;
