@@ -38,16 +38,17 @@ struct Rule {
 
 // The first rule that fits wins. Trees send the fewest messages, which is what counts when members share CPUs;
 // doubling takes the fewest rounds; halving and rings move the fewest bytes through any one member. On a full network
-// rings do better, because a member that is ahead never competes with another for a late one's link.
+// rings do better, because a member that is ahead never competes with another for a late one's link. In a block of
+// 256 KiB a member, what one step has reduced is still in the cache when the next sends it.
 // clang-format off
 constexpr std::array rules{
     Rule{Pattern::allreduce,      sparse_team,  any_size,      tree_allreduce,             kib(256)},
     Rule{Pattern::allreduce,      crowded_team, kib(128),      tree_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib(64),       doubling_allreduce},
-    Rule{Pattern::allreduce,      crowded_cube, any_size,      halving_doubling_allreduce, kib_each(1024)},
+    Rule{Pattern::allreduce,      crowded_cube, any_size,      halving_doubling_allreduce, kib_each(256)},
     Rule{Pattern::allreduce,      cube_team,    kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib_each(32),  halving_doubling_allreduce},
-    Rule{Pattern::allreduce,      any_team,     any_size,      ring_allreduce,             kib_each(1024)},
+    Rule{Pattern::allreduce,      any_team,     any_size,      ring_allreduce,             kib_each(256)},
 
     Rule{Pattern::reduce,         any_team,     any_size,      tree_reduce,                kib(256)},
 
