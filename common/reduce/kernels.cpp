@@ -224,9 +224,8 @@ template <class Widest, class Visit>
 
 template <class T, class Widest, class Combine>
 void combine_all(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count, Combine combine) {
-  for_each_run<Widest>(count, [=](auto run) {
-    run.store(out, combine(run.template load<T>(left), run.template load<T>(right)));
-  });
+  for_each_run<Widest>(
+      count, [=](auto run) { run.store(out, combine(run.template load<T>(left), run.template load<T>(right))); });
 }
 
 template <class T, Op Operator>

@@ -87,8 +87,7 @@ struct Player {
       all.resize(bytes / 4);
       return all.data();
     };
-    perform(
-        {.call = {.kind = CallKind::allgatherv}, .input = writable(mine), .allocate = &allocate, .sizes = &sizes});
+    perform({.call = {.kind = CallKind::allgatherv}, .input = writable(mine), .allocate = &allocate, .sizes = &sizes});
     return all == gathered(counts) && sizes.at(rank) == 4 * counts[rank];
   }
 
@@ -97,9 +96,9 @@ struct Player {
     Values all = values_of(rank, std::reduce(counts.begin(), counts.end()));
     Values mine(counts[rank]);
     perform({.call = {.kind = CallKind::reduce_scatter, .type = DataType::uint32},
-                    .input = writable(all),
-                    .output = writable(mine),
-                    .counts = counts});
+             .input = writable(all),
+             .output = writable(mine),
+             .counts = counts});
     return mine == summed(world_size, mine.size(), std::reduce(counts.begin(), counts.begin() + rank));
   }
 

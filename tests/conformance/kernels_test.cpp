@@ -1,21 +1,54 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
 #include <cfenv>
 #include <cstring>
 #include <limits>
 
 #include "common/base/data_type.hpp"
 #include "common/reduce/kernels.hpp"
+#include "common/reduce/short_float_sum.hpp"
 #include "tests/conformance/reference.hpp"
 
 namespace rallypoint {
 namespace {
 
+/// Both ways to add 16-bit floats in float32: all terms at once, and widened apart.
+void check_wide_kernels(const Bytes& left, const Bytes& right, DataType type, Op op) {
+  const Bytes expected = reference::reduce({left, right}, type, op);
+  const std::size_t count = left.size() / 2;
+  const int divisor = op == Op::mean ? 2 : 1;
+  constexpr float scale = 0.5F;
+  for (const KernelSet* set : runnable_kernel_sets()) {
+    const ShortFloatKernels& kernels = type == DataType::float16 ? set->float16 : set->bfloat16;
+    Bytes at_once = left;
+    kernels.add_all(at_once.data(), std::array{left.data(), right.data()}.data(), 2, count, scale, divisor);
+    CHECK((at_once == expected));
+
+    Bytes total(2 * left.size());
+    Bytes term(total.size());
+    Bytes apart(left.size());
+    kernels.widen(total.data(), left.data(), count, scale);
+    kernels.widen(term.data(), right.data(), count, scale);
+    set->reducer(DataType::float32, Op::sum)(total.data(), total.data(), term.data(), count);
+    kernels.narrow(apart.data(), total.data(), count, scale, divisor);
+    CHECK((apart == expected));
+  }
+}
+
+/// The pairwise kernels round the sum before they divide it.
+Bytes pairwise_result(const Bytes& left, const Bytes& right, DataType type, Op op) {
+  if (op != Op::mean) return reference::reduce({left, right}, type, op);
+  const Bytes nothing = reference::floats(type, std::vector(left.size() / size_of(type), -0.0L));
+  return reference::reduce({reference::reduce({left, right}, type, Op::sum), nothing}, type, Op::mean);
+}
+
 void check_every_kernel(const Bytes& left, const Bytes& right, DataType type, Op op) {
   CAPTURE(to_string(type));
   CAPTURE(to_string(op));
-  const Bytes expected = reference::reduce({left, right}, type, op);
+  if (ShortFloatSum::covers(type, op)) check_wide_kernels(left, right, type, op);
+  const Bytes expected = pairwise_result(left, right, type, op);
   const std::size_t count = left.size() / size_of(type);
   const auto check = [&](ReduceKernel kernel, const auto& halve) {
     Bytes forwards = left;
@@ -79,6 +112,22 @@ TEST_CASE("every 16-bit float is converted and rounded correctly") {
   for (const DataType type : {DataType::float16, DataType::bfloat16}) {
     check_every_kernel(all, neighbours, type, Op::mean);
     check_every_kernel(all, reference::random_bytes(all.size(), 3), type, Op::sum);
+  }
+}
+
+TEST_CASE("every instruction set finds an infinity or a NaN among 16-bit floats, wherever it lies") {
+  constexpr long double infinity = std::numeric_limits<long double>::infinity();
+  for (const DataType type : {DataType::float16, DataType::bfloat16}) {
+    for (const KernelSet* set : runnable_kernel_sets()) {
+      const auto all_finite = (type == DataType::float16 ? set->float16 : set->bfloat16).all_finite;
+      const std::vector<long double> finite(67, -65280);
+      CHECK(all_finite(reference::floats(type, finite).data(), finite.size()));
+      for (std::size_t place = 0; place < finite.size(); ++place) {
+        std::vector values = finite;
+        values[place] = std::array{infinity, -infinity, infinity - infinity}[place % 3];
+        CHECK_FALSE(all_finite(reference::floats(type, values).data(), values.size()));
+      }
+    }
   }
 }
 

@@ -95,6 +95,16 @@ void fold(Bytes& total, const Bytes& part, DataType type, Op op) {
   }
 }
 
+Bytes add_rounding_once(const std::vector<Bytes>& parts, DataType type, std::size_t divisor) {
+  Bytes result(parts.front().size());
+  for (std::size_t i = 0; i < result.size() / size_of(type); ++i) {
+    long double sum = -0.0L;
+    for (const Bytes& part : parts) sum += float_at(part, type, i);
+    set_float(result, type, i, sum / divisor);
+  }
+  return result;
+}
+
 }  // namespace
 
 std::vector<std::pair<DataType, Op>> reductions() {
@@ -137,6 +147,9 @@ Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed) {
 }
 
 Bytes reduce(const std::vector<Bytes>& parts, DataType type, Op op) {
+  if (is_float(type) && size_of(type) == 2 && (op == Op::sum || op == Op::mean)) {
+    return add_rounding_once(parts, type, op == Op::mean ? parts.size() : 1);
+  }
   Bytes total = parts.front();
   for (std::size_t part = 1; part < parts.size(); ++part) fold(total, parts[part], type, op);
   for (std::size_t i = 0; op == Op::mean && i < total.size() / size_of(type); ++i) {

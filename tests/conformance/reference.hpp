@@ -22,7 +22,7 @@ long double float_at(const Bytes& buffer, DataType type, std::size_t index);
 /// Random elements. Floats are whole and so small that the sum of 33 is exact in any order.
 Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed);
 
-/// Folds the parts from left to right.
+/// Folds the parts from left to right. Sums and means of 16-bit floats are worked out in long double, and rounded once.
 Bytes reduce(const std::vector<Bytes>& parts, DataType type, Op op);
 
 }  // namespace rallypoint::reference

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -232,6 +233,23 @@ TEST_CASE("sums that round have the same bits on all ranks, and again in the nex
     for (const std::size_t count : {1009, 100'003}) {
       CHECK((sum_with_rounding(world_size, count) == sum_with_rounding(world_size, count)));
     }
+  }
+}
+
+TEST_CASE("a mean of 16-bit floats neither overflows nor loses tiny values" * doctest::skip(on_device())) {
+  const std::map<DataType, std::vector<long double>> extremes{{DataType::float16, {65504, -40000, 0x1p-24L}},
+                                                              {DataType::bfloat16, {0xffp120L, -0x1p127L, 0x1p-133L}}};
+  for (const int world_size : worlds({2, 3, 4})) {
+    std::vector<Trial> trials;
+    for (const auto& [type, values] : extremes) {
+      Reduction job(world_size, 3'000, type, Op::mean);
+      std::vector<long double> terms;
+      while (terms.size() < job.count) terms.insert(terms.end(), values.begin(), values.end());
+      job.result = reference::floats(type, terms);
+      job.inputs.assign(world_size, job.result);
+      add_reductions(trials, job);
+    }
+    run_trials(world_size, trials);
   }
 }
 

@@ -71,7 +71,7 @@ void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
 void Hierarchy::allreduce(ByteSpan data, const ShortFloatSum& sum) {
   const std::size_t at_a_time = spans_hosts() ? std::min(block_bytes(), most_widened_bytes) : widened_on_one_host_bytes;
   for_each_block(data, at_a_time, [&](ByteSpan block) {
-    const WideBlock wide(block, sum, wide_, spans_hosts());
+    const WideBlock wide(block, sum, wide_, placement_.hosts.shape.size);
     climb([&](Level& level) { wide.reduce(*level.team); }, [&](Level& level) { wide.allreduce(*level.team); },
           [&](Level& level) { level.team->spread(block, 0); });
   });
@@ -186,7 +186,7 @@ void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, Re
 }
 
 void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, const ShortFloatSum& sum) {
-  const WideBlock wide(data, sum, wide_, spans_hosts());
+  const WideBlock wide(data, sum, wide_, placement_.hosts.shape.size);
   climb([&](Level& level) { wide.reduce(*level.team); },
         [&](Level& level) {
           wide.reduce_scatter(*level.team, bounds_in(level, by_position), member_for(level, placement_.position));
@@ -215,14 +215,16 @@ void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
 }
 
 void Hierarchy::allgatherv(const Request& request) {
-  const ByteSpan all = survey_parts(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
-    allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
-  });
+  const ByteSpan all =
+      survey_parts(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
+        allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
+      });
   share_out([&](int rank) { return (*request.sizes)[rank]; });
   allgather(request.input, all);
 }
 
-void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction) {
+void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size,
+                               const auto& reduction) {
   learn_positions();
   for_each_window(element_size, [&](ByteSpan window, const auto& slice_of) {
     for (int rank = 0; rank < placement_.world_size; ++rank) {

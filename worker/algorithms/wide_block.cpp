@@ -11,13 +11,19 @@ namespace {
 /// Up to this size the network's delay is the cost of a call, not its bytes.
 constexpr std::size_t short_block_bytes = 4 * kibibyte;
 
+/// Each host rounds a total that travels in 16 bits once more. Up to this many lose at most 1/16 of it in bfloat16,
+/// which has 8 significant bits, and as much in float16, which has 11. On a ring of 512, ones would add up to 256.
+int most_roundings(DataType type) { return type == DataType::bfloat16 ? 16 : 128; }
+
 std::size_t short_floats_in(ByteSpan bytes) { return bytes.size() / 2; }
 Reduction float32_sum() { return reduction_of(DataType::float32, Op::sum); }
 
 }  // namespace
 
-WideBlock::WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, bool spans_hosts)
-    : block_(block), sum_(sum), tries_16_bits_(spans_hosts && block.size() > short_block_bytes) {
+WideBlock::WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, int hosts)
+    : block_(block),
+      sum_(sum),
+      tries_16_bits_(hosts > 1 && hosts <= most_roundings(sum.type()) && block.size() > short_block_bytes) {
   if (scratch.size() < 2 * block.size()) scratch = Bytes(2 * block.size());
   wide_ = ByteSpan(scratch).first(2 * block.size());
   sum.widen(wide_.data(), block.data(), short_floats_in(block));

@@ -7,12 +7,13 @@ namespace rallypoint {
 
 /// A block of a 16-bit sum or mean, with the copy in float32 that teams add.
 ///
-/// Between hosts bytes are dear, so a long block's subtotals travel in 16 bits. An overflow on the way stays in the
-/// total as an infinity or a NaN, and then the hosts add their float32 subtotals after all.
+/// Between hosts bytes are dear, so a long block's subtotals travel in 16 bits, unless the hosts are so many that their
+/// roundings would spoil the total. An overflow on the way stays in the total as an infinity or a NaN, and then the
+/// hosts add their float32 subtotals after all.
 class WideBlock {
  public:
   /// The copy is kept in `scratch`.
-  WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, bool spans_hosts);
+  WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, int hosts);
 
   /// Leaves the team's subtotal in the copy of its first member.
   void reduce(Team& team) const;
