@@ -1,1 +1,2 @@
-library_sources += files('call_log.cpp', 'part_survey.cpp')
+library_sources += files('part_survey.cpp')
+lock_free_sources += files('call_log.cpp')

@@ -1,11 +1,2 @@
-library_sources += files(
-  'board.cpp',
-  'cause_codec.cpp',
-  'cpus.cpp',
-  'host_memory.cpp',
-  'link.cpp',
-  'linked_team.cpp',
-  'shared_team.cpp',
-  'socket_engine.cpp',
-  'thread_engine.cpp',
-  'waiter.cpp')
+library_sources += files('cause_codec.cpp', 'cpus.cpp', 'host_memory.cpp', 'socket_engine.cpp', 'thread_engine.cpp')
+lock_free_sources += files('board.cpp', 'link.cpp', 'linked_team.cpp', 'shared_team.cpp', 'waiter.cpp')
