@@ -1,5 +1,6 @@
 """`rallypoint.run`, and recovery in Python."""
 
+import atexit
 import os
 import pickle
 import signal
@@ -171,10 +172,49 @@ def test_recover_does_not_rejoin_for_another_groups_loss():
         comm.barrier()
 
 
-def test_nobody_is_restarted_after_finish():
-    def die_late(comm):
+@pytest.mark.parametrize(
+    ("fail", "text"),
+    [
+        (lambda comm: os._exit(9), "exited with status 9"),
+        (lambda comm: open("/dev/full", "wb", 0).write(b"model"), "No space left"),  # noqa: SIM115
+        (lambda comm: comm.recover(print), "after finish"),
+        (lambda comm: atexit.register(os._exit, 9) and None, "exited with status 9 after it had left"),
+    ],
+    ids=["death", "exception", "second recover", "after leave"],
+)
+def test_a_failure_after_finish_fails_the_job(fail, text):
+    def work(comm):
         comm.finish()
-        os._exit(9)
+        return fail(comm) if comm.rank else None
 
-    with pytest.raises(rp.Error, match="succeeded, but rank 0 exited with status 9"):
-        rp.run(die_late, 1, max_restarts=10**9)
+    with pytest.raises(rp.Error, match=text) as caught:
+        rp.run(work, 2, max_restarts=10**9)
+    assert caught.value.rank == 1
+    assert "committed by finish" in str(caught.value)
+
+
+def test_a_frozen_process_is_ended_and_replaced():
+    def work(comm):
+        def body(_):
+            if (comm.rank, comm.generation) == (1, 0):
+                os.kill(os.getpid(), signal.SIGSTOP)
+            return comm.allreduce(1)
+
+        return comm.recover(body)
+
+    assert rp.run(work, 2, max_restarts=1, heartbeat_timeout=2) == [2, 2]
+
+
+def test_restarts_run_out():
+    with pytest.raises(rp.Error, match="2 of 2 restarts") as caught:
+        rp.run(lambda comm: comm.recover(lambda _: os._exit(9) if comm.rank else comm.barrier()), 2, max_restarts=2)
+    assert (caught.value.code, caught.value.task_id) == ("peer_lost", "1")
+
+
+def test_a_thread_that_lives_on_hides_no_traceback():
+    def work(comm):
+        threading.Thread(target=threading.Event().wait).start()
+        raise ValueError("no rows")
+
+    with pytest.raises(rp.Error, match=r"(?s)Traceback.*in work"):
+        rp.run(work, 1)

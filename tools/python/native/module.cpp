@@ -7,6 +7,7 @@
 
 #include "communicator.hpp"
 #include "interpreter.hpp"
+#include "launcher.hpp"
 #include "log_queue.hpp"
 #include "system_exit.hpp"
 
@@ -36,9 +37,9 @@ void stop(Tracker& self, std::string_view reason) {
   self.stop(reason);
 }
 
-nb::dict worker_env_of(const Tracker& self) {
+nb::dict to_dict(const std::map<std::string, std::string>& environment) {
   nb::dict variables;
-  for (const auto& [name, value] : self.worker_env()) variables[to_text(name)] = to_text(value);
+  for (const auto& [name, value] : environment) variables[to_text(name)] = to_text(value);
   return variables;
 }
 
@@ -58,7 +59,7 @@ void bind_tracker(nb::module_& module) {
   nb::class_<Tracker>(module, "Tracker")
       .def("__init__", start_tracker)
       .def("address", &Tracker::address)
-      .def("worker_env", worker_env_of)
+      .def("worker_env", [](const Tracker& self) { return to_dict(self.worker_env()); })
       .def("worker_args", &Tracker::worker_args)
       .def("status", status_of)
       .def("status_url", &Tracker::status_url)
@@ -66,6 +67,22 @@ void bind_tracker(nb::module_& module) {
       .def("report_exit", [](Tracker& self, std::string_view task_id,
                              std::string_view how) { without_gil([&] { self.report_exit(task_id, how); }); })
       .def("stop", stop);
+}
+
+void report_failure(Launcher& self, std::string_view task_id, std::string_view how, bool can_restart) {
+  using enum rallypoint::Launcher::Ending;
+  self.line().report_exit(task_id, can_restart ? restartable : failed, how);
+}
+
+void bind_launcher(nb::module_& module) {
+  nb::class_<Launcher>(module, "Launcher")
+      .def(nb::init<const Tracker&, int>())
+      .def("worker_env",
+           [](Launcher& self, std::string_view task_id) { return to_dict(self.line().worker_env(task_id)); })
+      .def("report_result", [](Launcher& self, std::string_view task_id) { self.line().report_result(task_id); })
+      .def("report_failure", report_failure)
+      .def("take_orders", &Launcher::take_orders)
+      .def("close", &Launcher::close);
 }
 
 }  // namespace
@@ -77,6 +94,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   binding::translate_errors();
   binding::bind_communicator(module);
   binding::bind_tracker(module);
+  binding::bind_launcher(module);
   binding::bind_log_queue(module);
   binding::bind_system_exit(module);
   module.def("version", rallypoint::version);

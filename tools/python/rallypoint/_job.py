@@ -1,15 +1,12 @@
 """What `rallypoint.run` and its Dask and Spark siblings share: a function that runs on every rank under one tracker."""
 
-import pickle
-import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from rallypoint._error import Error, describe, invalid
+from rallypoint._error import describe, invalid
 from rallypoint._joining import join
 from rallypoint._pickles import to_pickle
-from rallypoint._tracker import Tracker
 
 _FOR_TRACKER = ("host", "port", "advertise", "token", "token_file", "no_token", "heartbeat_timeout", "job_name")
 _FOR_RECOVERY = ("max_restarts", "min_workers", "rejoin_timeout", "state_file")
@@ -27,15 +24,11 @@ class Outcome(NamedTuple):
     result: bytes | None = None
     failure: str = ""
     traceback: str = ""
+    can_restart: bool = False
 
     @classmethod
     def of(cls, exception: BaseException) -> "Outcome":
         return cls(None, f"raised {describe(exception)}", "".join(traceback.format_exception(exception)))
-
-
-class Task(Protocol):
-    def poll(self) -> Outcome | None:
-        """None until it has ended for good."""
 
 
 def count_workers(workers: int | None, per_rank: Sized | None) -> int | None:
@@ -70,54 +63,3 @@ def run_rank(fn: Callable[..., object], arguments: Sequence[object], settings: M
     """Joins and calls `fn`. The result is pickled before leaving, so that one that cannot travel fails the job."""
     with join(**settings) as comm:
         return to_pickle(fn(comm, *arguments))
-
-
-def supervise(tracker: Tracker, tasks: Sequence[Task]) -> list[Any]:
-    """Waits for tasks whose ids are their indexes. Returns the results in rank order, or raises the first cause."""
-    outcomes: dict[int, Outcome] = {}
-
-    def collect() -> None:
-        for index, task in enumerate(tasks):
-            if index not in outcomes and (outcome := task.poll()):
-                outcomes[index] = outcome
-                if outcome.result is None:
-                    tracker.report_exit(index, outcome.failure)
-
-    def outcome_of(index: int, patience: float) -> Outcome | None:
-        deadline = time.monotonic() + patience
-        collect()
-        while index not in outcomes and time.monotonic() < deadline:
-            time.sleep(POLL_INTERVAL)
-            collect()
-        return outcomes.get(index)
-
-    try:
-        while not tracker.wait(POLL_INTERVAL):
-            collect()
-    except Error as error:
-        if error.task_id is None or not error.task_id.isdigit():
-            raise
-        culprit = outcome_of(int(error.task_id), 0 if error.code == "timeout" else TRACEBACK_PATIENCE)
-        raise _with_traceback(error, culprit) from None
-
-    results = []
-    for rank, index in _final_members(tracker):
-        outcome = outcome_of(index, float("inf"))
-        assert outcome is not None
-        if outcome.result is None:
-            message = f"the job succeeded, but rank {rank} {outcome.failure} before it could return its result"
-            raise _with_traceback(Error("peer_lost", message, rank=rank, task_id=str(index)), outcome)
-        results.append(pickle.loads(outcome.result))
-    return results
-
-
-def _final_members(tracker: Tracker) -> list[tuple[int, int]]:
-    members = [each for each in tracker.status()["workers"] if each["rank"] is not None and each["state"] != "lost"]
-    return sorted((each["rank"], int(each["task_id"])) for each in members)
-
-
-def _with_traceback(error: Error, outcome: Outcome | None) -> Error:
-    if outcome is not None:
-        detail = outcome.traceback.rstrip() or outcome.failure
-        error.args = (f"{error}\n\nTask {error.task_id}: {detail}",)
-    return error

@@ -1,7 +1,6 @@
 """`rallypoint.run`: a job in processes of this host."""
 
 import contextlib
-import itertools
 import os
 import pickle
 import secrets
@@ -10,12 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, TypeVar
 
 from rallypoint._error import invalid
-from rallypoint._job import Outcome, count_workers, split_settings, supervise
+from rallypoint._job import Outcome, count_workers, split_settings
 from rallypoint._pickles import to_pickle
+from rallypoint._supervisor import Supervisor
 from rallypoint._tracker import Tracker
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def run(
 
     With `per_rank`, the call is `fn(comm, per_rank[rank], *args)`, and `workers` may be left out. The function may
     come from a script or a notebook. The other keywords are settings, the tracker's or the workers'; with
-    `max_restarts`, a process that dies is started again.
+    `max_restarts`, a process that dies or freezes is started again.
 
     Raises:
         Error: The job's first cause, with the failing rank's traceback. All the workers have been ended.
@@ -48,8 +48,7 @@ def run(
     for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else count)
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Tracker(count, **{"host": "127.0.0.1", **for_tracker}))
-        allowed = range(int(for_tracker.get("max_restarts") or 0))
-        restarts = itertools.takewhile(lambda _: not tracker.status()["committed"], allowed)
+        supervisor = stack.enter_context(contextlib.closing(Supervisor(tracker, count)))
         work = to_pickle((fn, tuple(args)))
         shared = _environment(count)
         processes = []
@@ -58,9 +57,10 @@ def run(
             order = stack.enter_context(tempfile.TemporaryFile())
             pickle.dump((work, own, {**for_workers, **tracker.worker_args(), "task_id": str(index)}), order)
             order.flush()
-            processes.append(_Process(order, shared | {"RALLYPOINT_LOCAL_RANK": str(index)}, restarts))
+            environment = {**shared, **supervisor.worker_env(index), "RALLYPOINT_LOCAL_RANK": str(index)}
+            processes.append(_Process(order, environment))
             stack.callback(processes[-1].end)
-        return supervise(tracker, processes)
+        return supervisor.results_of(processes)
 
 
 def _environment(count: int) -> dict[str, str]:
@@ -73,10 +73,9 @@ def _environment(count: int) -> dict[str, str]:
 class _Process:
     """One task. Its order and its outcome travel in files without a name, so neither side ever waits for the other."""
 
-    def __init__(self, order: IO[bytes], environment: dict[str, str], restarts: Iterator[int]) -> None:
+    def __init__(self, order: IO[bytes], environment: dict[str, str]) -> None:
         self._order = order
         self._environment = environment
-        self._restarts = restarts
         self._back_off = 0.0
         self._restart_at: float | None = None
         self._start()
@@ -101,16 +100,26 @@ class _Process:
         status = self._child.poll()
         if status is None:
             return None
+        how = (
+            f"exited with status {status}"
+            if status >= 0
+            else f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        )
         self._outcome.seek(0)
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):  # It died before or while writing.
-            return Outcome(*pickle.load(self._outcome))
-        if next(self._restarts, None) is None:
-            how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
-            return Outcome(failure=how if status >= 0 else f"{how} ({signal.strsignal(-status)})")
+        try:
+            outcome = Outcome(*pickle.load(self._outcome))
+        except (EOFError, pickle.UnpicklingError):  # It died before or while writing.
+            return Outcome(failure=how, can_restart=True)
+        # What it wrote to files may have been lost with it.
+        return Outcome(failure=how) if status != 0 and outcome.result is not None else outcome
+
+    def obey(self, order: str) -> None:
+        if order == "evict":
+            self._child.kill()
+            return
         self._outcome.close()
         self._restart_at = time.monotonic() + self._back_off
         self._back_off = min(2 * self._back_off + 0.1, _LONGEST_BACK_OFF)
-        return None
 
     def end(self) -> None:
         self._child.kill()

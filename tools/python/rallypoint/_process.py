@@ -9,6 +9,7 @@ import sys
 from rallypoint._job import Outcome, run_rank
 
 _PR_SET_PDEATHSIG = 1
+_SECONDS_TO_EXIT = 2
 
 
 def main() -> None:
@@ -24,6 +25,10 @@ def main() -> None:
         outcome = Outcome.of(exception)
     with open(outcome_file, "wb") as file:
         pickle.dump(tuple(outcome), file)
+    if outcome.result is None:
+        # The parent reads the outcome once this process has ended, which a thread could put off for ever.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_EXIT)
 
 
 def _end_with(parent: int) -> None:

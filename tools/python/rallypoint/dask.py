@@ -10,7 +10,8 @@ import dask
 import distributed
 
 from rallypoint._error import describe, invalid
-from rallypoint._job import Outcome, count_workers, run_rank, split_settings, supervise
+from rallypoint._job import Outcome, count_workers, run_rank, split_settings
+from rallypoint._supervisor import Supervisor
 from rallypoint._tracker import Tracker
 
 __all__ = ["run"]
@@ -51,6 +52,7 @@ def run(
 
     with contextlib.ExitStack() as stack:
         tracker = stack.enter_context(Tracker(count, **{"host": _own_address(client, places), **for_tracker}))
+        supervisor = stack.enter_context(contextlib.closing(Supervisor(tracker, count)))
         roll_call = _RollCall(client)
         tasks = []
         for index, place in enumerate(places):
@@ -59,7 +61,7 @@ def run(
             future = client.submit(call, *own[index], *args, workers=[place], allow_other_workers=False, pure=False)
             stack.callback(future.cancel)
             tasks.append(_Task(future, place, roll_call))
-        return supervise(tracker, tasks)
+        return supervisor.results_of(tasks)
 
 
 class _Call:
@@ -101,6 +103,9 @@ class _Task:
             return Outcome(*self._future.result())
         except Exception as exception:
             return Outcome(failure=f"could not be run by Dask: {describe(exception)}")
+
+    def obey(self, order: str) -> None:
+        raise AssertionError(f"the tracker may {order} only a task that is a process of ours")
 
 
 def _start_computing(client: Any, value: object) -> object:

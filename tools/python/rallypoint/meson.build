@@ -20,6 +20,7 @@ package_files = [
   '_process.py',
   '_rows.py',
   '_settings.py',
+  '_supervisor.py',
   '_tracker.py',
   '_uncaught.py',
   'dask.py',

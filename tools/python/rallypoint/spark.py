@@ -97,9 +97,13 @@ def _collect(context: Any, stage: Any, tracker: Tracker) -> list[tuple[int, byte
     try:
         while not concurrent.futures.wait([collected], POLL_INTERVAL).done:
             tracker.wait(0)
-    except BaseException:
-        context.cancelJobGroup(group)
-        raise
+    except Error as error:
+        # If only a rank's goodbye was lost, every task returns its result.
+        if error.code != "peer_lost" or not concurrent.futures.wait([collected], TRACEBACK_PATIENCE).done:
+            raise
+    finally:
+        if not collected.done():
+            context.cancelJobGroup(group)
     if failure := collected.exception():
         raise _explain(tracker, failure) from None
     return collected.result()
