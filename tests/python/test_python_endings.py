@@ -10,6 +10,8 @@ from support import DEADLINE
 PROGRAM = """
 import asyncio, concurrent.futures, multiprocessing, sys, threading
 
+fork = multiprocessing.get_context("fork")
+
 def work():
     comm = rp.join()
     comm.barrier()
@@ -32,9 +34,11 @@ STARTS = {
     "exit with the result": "sys.exit(work())",
     "own excepthook": "kept = rp.join(backend='solo'); sys.excepthook = print; work()",
     "thread": "threading.excepthook = print; finished(threading.Thread(target=work))",
-    "forked child": "finished(multiprocessing.get_context('fork').Process(target=work))",
+    "forked child": "finished(fork.Process(target=work))",
     "coroutine": "asyncio.run(work_later())",
-    "executor": "concurrent.futures.ThreadPoolExecutor().submit(work).result()",
+    "thread pool": "concurrent.futures.ThreadPoolExecutor().submit(work)",
+    "process pool": "with concurrent.futures.ProcessPoolExecutor(1, fork) as pool: pool.submit(work).exception()",
+    "multiprocessing pool": "pool = fork.Pool(1); pool.apply_async(work); threading.Event().wait()",
 }
 
 
@@ -72,7 +76,7 @@ def test_a_thread_that_lives_on_does_not_delay_the_abort(script, alone, start, e
         "sys.exit(0)",
         "try: sys.exit('caught')\n    except SystemExit as caught: caught.code",
         "finished(threading.Thread(target=lambda: 1 / 0))",
-        "finished(multiprocessing.get_context('fork').Process(target=sys.exit, args=['a helper']))",
+        "finished(fork.Process(target=sys.exit, args=['a helper']))",
     ],
     ids=["kept open", "status 0", "caught", "in another thread", "in another process"],
 )
@@ -80,6 +84,15 @@ def test_other_endings_are_no_failure(script, alone, start, ending):
     child = script(PROGRAM.format(ending=ending, start=STARTS[start]), alone, 0)
     assert alone.wait(DEADLINE)
     assert child.wait() == 0
+
+
+@pytest.mark.parametrize(
+    "pool", ["concurrent.futures.ThreadPoolExecutor(1)", "concurrent.futures.ProcessPoolExecutor(1, fork)"]
+)
+def test_a_pools_later_task_may_fail(script, alone, pool):
+    start = f"with {pool} as pool: [pool.submit(*task).exception() for task in [[rp.init], [int, 'x'], [rp.finalize]]]"
+    script(PROGRAM.format(ending="", start=start), alone, 0)
+    assert alone.wait(DEADLINE)
 
 
 def test_a_spawned_child_aborts_too(script, alone):

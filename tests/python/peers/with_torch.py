@@ -82,7 +82,9 @@ def test_inference_tensors_and_empty_parts(group):
     def work(comm):
         with torch.inference_mode():
             values = torch.ones(4)
-        assert (comm.allreduce(values)[0], comm.allreduce(values[::2])[0]) == (3, 9)
+        comm.allreduce(values)
+        comm.allreduce(values[::2])
+        assert values.tolist() == [9, 3, 9, 3]
         rows, _ = comm.allgatherv(torch.tensor([[7, 8]] * comm.rank))
         assert (rows.dtype, rows.tolist()) == (torch.int64, [[7, 8]] * 3)
 

@@ -1,13 +1,15 @@
 """Ends the communicators that the program leaves open: by aborting the job if it has failed, and else by leaving."""
 
 import atexit
+import functools
 import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from rallypoint import _logs, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
+from rallypoint import _logs, _pools, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
 from rallypoint._error import Error, describe, is_clean_exit
 
 
@@ -44,6 +46,7 @@ def note_join(comm: _Member) -> None:
             return
         _watcher = _watcher or _uncaught.Watcher(_abort_for)
         _watcher.watch()
+        _pools.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
         if _uncaught.in_multiprocessing_child() and not _ends_with_child:
             from multiprocessing.util import Finalize
 
@@ -75,6 +78,11 @@ def _abort_for(exception: BaseException) -> None:
     for comm, origin in _still_open():
         if ending in (origin.thread, threading.main_thread()):
             comm.abort(describe(exception))
+
+
+def _abort_one(reference: Callable[[], _Member | None], exception: BaseException) -> None:
+    if (comm := reference()) is not None and not is_clean_exit(exception):
+        comm.abort(describe(exception))
 
 
 def _leave_all() -> None:

@@ -19,7 +19,7 @@ _THREAD_START = ("threading", "_bootstrap_inner")
 _CHILD_START = ("multiprocessing.process", "_bootstrap")
 
 
-def _name_of(frame: FrameType) -> tuple[object, str]:
+def name_of(frame: FrameType) -> tuple[Any, str]:
     return frame.f_globals.get("__name__"), frame.f_code.co_name
 
 
@@ -60,7 +60,7 @@ if sys.version_info >= (3, 12):
 
         @staticmethod
         def _outermost_code(frame: FrameType) -> CodeType:
-            while frame.f_back is not None and _name_of(frame.f_back) not in (_THREAD_START, _CHILD_START):
+            while frame.f_back is not None and name_of(frame.f_back) not in (_THREAD_START, _CHILD_START):
                 frame = frame.f_back
             return frame.f_code
 
@@ -70,7 +70,7 @@ if sys.version_info >= (3, 12):
             caller = sys._getframe(1).f_back
             if caller is None:
                 self._report_unless_prompt_follows(exception)
-            elif _name_of(caller) in (_THREAD_START, _CHILD_START):
+            elif name_of(caller) in (_THREAD_START, _CHILD_START):
                 self._report(exception)
 
 else:
@@ -142,5 +142,5 @@ else:
         def _check_child(self) -> None:
             # A forked child also sees an exception that its parent was handling.
             _, exception, traceback = sys.exc_info()
-            if exception is not None and traceback is not None and _name_of(traceback.tb_frame) == _CHILD_START:
+            if exception is not None and traceback is not None and name_of(traceback.tb_frame) == _CHILD_START:
                 self._report(exception)

@@ -17,6 +17,7 @@ package_files = [
   '_operands.py',
   '_pickles.py',
   '_plain_data.py',
+  '_pools.py',
   '_process.py',
   '_rows.py',
   '_settings.py',
