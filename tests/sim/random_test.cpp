@@ -99,12 +99,15 @@ class Scenario {
     pass(dice_.up_to(dice_.one_in(2) ? 300ms : 1500ms));
     Process& victim = *workers_[static_cast<std::size_t>(dice_.below(config_.workers))];
     if (cluster_.verdict || victim.has_exited || victim.is_frozen) return;
+    // A launcher rightly waits for as long as a process lives that has left.
+    if (victim.is_leaving && fault == Fault::freeze && !launchers_.empty()) return;
     cluster_.transcript += fmt::format("fault {} at task {}\n", static_cast<int>(fault), victim.program.task_id);
     const bool has_formed = cluster_.status().phase != Phase::gathering;
     if (fault >= Fault::kill) {
       suspects_.insert(victim.program.task_id);
       // A worker that is lost before the group forms is only an absent one, and without a restart nothing is shrunk.
-      may_fail_ = may_fail_ || !config_.recovers() || (config_.max_restarts == 0 && !has_formed);
+      const bool will_be_replaced = config_.max_restarts > 0 && (launchers_.empty() || fault == Fault::kill);
+      may_fail_ = may_fail_ || !config_.recovers() || (!will_be_replaced && !has_formed);
     }
     switch (fault) {
       case Fault::stranger:

@@ -57,6 +57,9 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
   }
   if (phase_ == Phase::resuming && member.join.history) {
     if (std::holds_alternative<wire::Heartbeat>(message)) return;
+    // Without recovery there is only one generation, so this worker cannot be of an old one.
+    const auto* abort = std::get_if<wire::Abort>(&message);
+    if (abort != nullptr && !config_.recovers()) return fail(abort->cause, now);
     resumption_->defer(member.join.task_id, message);
     // With a record we take over soon, and must first store that it has left.
     if (std::holds_alternative<wire::Leave>(message) && !resumption_->has_record()) {

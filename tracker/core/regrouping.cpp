@@ -17,19 +17,6 @@ Failure with_remark(Failure cause, std::string_view remark) {
   return cause;
 }
 
-/// For a generation that a new tracker finds incomplete. What a worker has been told, or has thrown, stays the cause.
-Failure explain_end(const Resumption::Group& group, const std::vector<std::pair<std::string, wire::Message>>& said) {
-  for (const auto& [task_id, message] : said) {
-    const auto* abort = std::get_if<wire::Abort>(&message);
-    if (abort != nullptr && abort->generation == group.generation) return abort->cause;
-  }
-  const auto absent = std::ranges::find(group.members, nullptr);
-  return blame(ErrorCode::peer_lost, {.rank = static_cast<int>(absent - group.members.begin())},
-               group.knows_leavers ? "did not come back to the restarted tracker; check that process"
-                                   : "did not come back to the restarted tracker; check that process, and if it had "
-                                     "left already, give every tracker a `state_file`, which records that");
-}
-
 }  // namespace
 
 void Coordinator::count_link_failure(const Failure& cause, Instant now) {
@@ -125,6 +112,7 @@ void Coordinator::resume(Instant now) {
 
 // Either carries on with the generation, or ends it.
 void Coordinator::take_over(const Resumption::Group& group, Instant now) {
+  const std::optional<Failure> cause = resumption_->explain_end(group);
   const auto deferred = resumption_->take_deferred();
   resumption_.reset();
   generation_number_ = group.generation;
@@ -155,7 +143,7 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
   out_.log(LogLevel::info, fmt::format("resumed generation {} with {} of its {} workers", group.generation, group.heard,
                                        group.members.size()));
 
-  if (group.heard == std::ssize(group.members)) {
+  if (!cause) {
     succession_.note_formed(group.members);
     assign_local_ranks(group.members);
     generation_.emplace(group.generation, group.members, config_.heartbeat_timeout, probes_, out_);
@@ -166,8 +154,7 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
     for (const Member* member : group.members) generation_->remind(*member);
     if (committed_) tell_all(wire::Committed{generation_number_});
   } else {
-    const Failure cause = explain_end(group, deferred);
-    end_generation(cause, cause.code == ErrorCode::peer_lost, now);
+    end_generation(*cause, cause->code == ErrorCode::peer_lost, now);
   }
   for (const auto& [task_id, message] : deferred) {
     if (Member* member = roster_.find(task_id)) on_member_message(*member, message, now);
@@ -184,10 +171,10 @@ void Coordinator::fail_if_no_survivor_returns(Instant now) {
     deadline = now + Resumption::time_to_redial;
   }
   if (now < deadline) return;
-  fail({ErrorCode::state_lost,
-        "only fresh workers came to the resumed tracker, so the job and its state are gone; start it again without "
-        "`resume`"},
-       now);
+  const Failure all_gone{ErrorCode::state_lost,
+                         "only fresh workers came to the resumed tracker, so the job and its state are gone; start it "
+                         "again without `resume`"};
+  fail(resumption_->fatal_cause().value_or(all_gone), now);
 }
 
 }  // namespace rallypoint

@@ -43,7 +43,6 @@ Group Resumption::survey(Roster& roster) const {
   const bool is_current = record_ && record_->generation >= newest;
   Group group = is_current ? group_in_record(*record_, roster) : group_in_histories(newest, roster, config_.workers);
 
-  group.knows_leavers = is_current;
   for (const Member* member : group.members) {
     if (member == nullptr) continue;
     const wire::History& history = history_of(*member);
@@ -82,6 +81,32 @@ std::string Resumption::explain_doubt(const Group& group) {
       "only {} of the {} workers of generation {} have come back, and the others (ranks {}) may be computing in a "
       "newer one; check them, and give every tracker a `state_file`, which rules that out",
       group.heard, group.members.size(), group.generation, describe_numbers(absent));
+}
+
+std::optional<Failure> Resumption::explain_end(const Group& group) const {
+  const auto absent = std::ranges::find(group.members, nullptr);
+  if (absent == group.members.end()) return {};
+  // What a worker has been told, or has thrown, stays the cause.
+  for (const auto& [task_id, message] : deferred_) {
+    const auto* abort = std::get_if<wire::Abort>(&message);
+    if (abort != nullptr && abort->generation == group.generation) return abort->cause;
+  }
+  const int rank = static_cast<int>(absent - group.members.begin());
+  const std::string what = "did not come back to the restarted tracker; check that process";
+  if (!record_ || record_->generation != group.generation) {
+    return blame(ErrorCode::peer_lost, {.rank = rank},
+                 what + ", and if it had left already, give every tracker a `state_file`, which records that");
+  }
+  const GenerationRecord::Seat& seat = record_->members[rank];
+  return blame(ErrorCode::peer_lost, {rank, seat.task_id, seat.host}, what);
+}
+
+std::optional<Failure> Resumption::fatal_cause() const {
+  for (const auto& [task_id, message] : deferred_) {
+    const auto* abort = std::get_if<wire::Abort>(&message);
+    if (abort != nullptr && abort->cause.code != ErrorCode::peer_lost) return abort->cause;
+  }
+  return {};
 }
 
 void Resumption::seat_leavers(Roster& roster, Instant now) const {

@@ -23,7 +23,6 @@ class Resumption {
     int restarts = 0;
     bool checkpointed = false;
     bool committed = false;
-    bool knows_leavers = false;
     bool has_started = false;
     /// No later generation can have started, so ending or continuing this one makes no second group.
     bool is_surely_newest = false;
@@ -40,6 +39,11 @@ class Resumption {
   [[nodiscard]] Duration patience(const Group& group, const Roster& roster) const;
   /// Why nothing can be done with `group` yet.
   [[nodiscard]] static std::string explain_doubt(const Group& group);
+
+  /// Why `group` cannot go on, if some of it are missing.
+  [[nodiscard]] std::optional<Failure> explain_end(const Group& group) const;
+  /// A failure that a worker has told of, and that no recovery gets past.
+  [[nodiscard]] std::optional<Failure> fatal_cause() const;
 
   // Those who have left never come back, so the record stands in for them.
   [[nodiscard]] bool has_record() const { return record_.has_value(); }
