@@ -229,7 +229,7 @@ def test_a_worker_that_prints_to_a_frozen_tracker_stays_small_and_computes_on(ne
     talker, _ = job.form()
     freeze(job.tracker)
     talker.do("print", text="x" * MESSAGE_BYTES, times=64 * MIB // MESSAGE_BYTES)
-    talker.expect("^rallypoint: xxx")
+    talker.expect(r"^rallypoint: \[0\] xxx")
     together(job.workers, "loop", calls=5)
     assert is_sanitized(talker.pid) or resident_mib(talker.pid, "VmHWM") < 50
 

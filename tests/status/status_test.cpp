@@ -52,6 +52,12 @@ TEST_CASE("the summary names a frozen worker, though it seems to be in the call"
   CHECK(summarize(status) == R"(Waiting to hear from rank 3 (task "3" on node0), silent for 11 s.)");
 }
 
+TEST_CASE("the summary says when only the processes' ends are awaited") {
+  JobStatus status = samples::running(2, {});
+  for (WorkerStatus& worker : status.workers) worker.state = WorkerState::left;
+  CHECK(summarize(status) == "Every rank has left; waiting for their processes to end.");
+}
+
 TEST_CASE("a rank that has changed hands has one series, its new holder's") {
   JobStatus status = samples::failed(3);
   status.workers[2].who.rank = 1;

@@ -115,6 +115,10 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
   const std::optional<Failure> cause = resumption_->explain_end(group);
   const auto deferred = resumption_->take_deferred();
   resumption_.reset();
+  for (const GenerationRecord::Seat& seat : group.absent) {
+    const bool is_replaced = roster_.find(seat.task_id) != nullptr;
+    if (config_.recovers() && !is_replaced) launchers_.send(seat.launcher, wire::Evict{seat.task_id});
+  }
   generation_number_ = group.generation;
   restarts_ = group.restarts;
   checkpointed_ = checkpointed_ || group.checkpointed;

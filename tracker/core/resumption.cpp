@@ -19,7 +19,9 @@ Group group_in_record(const GenerationRecord& record, Roster& roster) {
   Group group{.generation = record.generation, .restarts = record.restarts, .committed = record.committed};
   std::unordered_map<std::string_view, Member*> by_instance;
   for (auto& [task_id, member] : roster) by_instance[member.join.instance] = &member;
-  for (const GenerationRecord::Seat& seat : record.members) group.members.push_back(by_instance[seat.instance]);
+  for (const GenerationRecord::Seat& seat : record.members) {
+    if (group.members.emplace_back(by_instance[seat.instance]) == nullptr) group.absent.push_back(seat);
+  }
   return group;
 }
 
@@ -93,12 +95,11 @@ std::optional<Failure> Resumption::explain_end(const Group& group) const {
   }
   const int rank = static_cast<int>(absent - group.members.begin());
   const std::string what = "did not come back to the restarted tracker; check that process";
-  if (!record_ || record_->generation != group.generation) {
+  if (group.absent.empty()) {
     return blame(ErrorCode::peer_lost, {.rank = rank},
                  what + ", and if it had left already, give every tracker a `state_file`, which records that");
   }
-  const GenerationRecord::Seat& seat = record_->members[rank];
-  return blame(ErrorCode::peer_lost, {rank, seat.task_id, seat.host}, what);
+  return blame(ErrorCode::peer_lost, {rank, group.absent.front().task_id, group.absent.front().host}, what);
 }
 
 std::optional<Failure> Resumption::fatal_cause() const {

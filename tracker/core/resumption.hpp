@@ -24,6 +24,8 @@ class Resumption {
     bool checkpointed = false;
     bool committed = false;
     bool has_started = false;
+    /// Those who have not come, if there is a record to name them.
+    std::vector<GenerationRecord::Seat> absent{};
     /// No later generation can have started, so ending or continuing this one makes no second group.
     bool is_surely_newest = false;
   };

@@ -80,6 +80,7 @@ std::string summarize_running(const JobStatus& status) {
   });
   if (waiting.empty()) {
     const auto running = std::ssize(workers_in(status, WorkerState::running));
+    if (running == 0) return "Every rank has left; waiting for their processes to end";
     return fmt::format("{} {} running, and none is known to be waiting", counted(running, "rank"),
                        running == 1 ? "is" : "are");
   }
