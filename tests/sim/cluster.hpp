@@ -40,6 +40,7 @@ class Cluster {
   std::optional<Pipe::Packet> receive(Cable& cable) const;
 
   void advance(Duration duration);
+  [[nodiscard]] bool has_tracker() const { return tracker_.has_value(); }
   [[nodiscard]] JobStatus status() const { return tracker_->status(tracker_clock_); }
 
   Dice dice;

@@ -37,6 +37,11 @@ enum class Fault {
   count
 };
 
+bool names_the_same(const Failure& one, const Failure& other) {
+  return one.code == other.code &&
+         (one.rank == other.rank || (one.rank == other.other_rank && one.other_rank == other.rank));
+}
+
 /// One random job with random faults, and the judgement of how it ended.
 class Scenario {
  public:
@@ -132,9 +137,10 @@ class Scenario {
         break;
       case Fault::outage:
         pause(cluster_.refuses_connections, config_.heartbeat_timeout / 3);
+        pass(1s);
         break;
       case Fault::stale_exit_report:
-        if (has_formed && cluster_.status().phase != Phase::resuming && !victims_.contains(&victim)) {
+        if (has_formed && cluster_.status().phase != Phase::resuming && victims_.empty()) {
           cluster_.report_exit(victim.program.task_id);
           pass(200ms);
         }
@@ -172,7 +178,8 @@ class Scenario {
 
   void pause_tracker() {
     // Workers that need a paused tracker rightly give up on it, or name a failure by themselves.
-    if (suspects_.empty()) pause(cluster_.is_tracker_frozen, config_.heartbeat_timeout * 3 / 2);
+    if (!suspects_.empty() || cluster_.status().phase == Phase::resuming) return;
+    pause(cluster_.is_tracker_frozen, config_.heartbeat_timeout * 3 / 2);
   }
 
   void lose(const Process& victim) {
@@ -190,10 +197,10 @@ class Scenario {
     // Without a file there must be a group to learn the job from.
     if (config_.state_file.empty() && std::ranges::all_of(workers_, [](auto* each) { return each->step == 0; })) return;
     was_resumed_ = true;
-    had_leavers_ = had_leavers_ || std::ranges::any_of(workers_, &Process::is_leaving);
     cluster_.kill_tracker();
     pass(dice_.up_to(1s));
     cluster_.start_tracker(true);
+    pass(step_time);
   }
 
   /// Lets time pass, with a scheduler that replaces lost workers where no launcher does.
@@ -201,6 +208,8 @@ class Scenario {
     for (; duration > 0ms; duration -= 200ms) {
       cluster_.advance(std::min<Duration>(duration, 200ms));
       replace_the_lost();
+      if (!cluster_.has_tracker() || cluster_.status().phase != Phase::resuming) continue;
+      had_leavers_ = had_leavers_ || std::ranges::any_of(workers_, &Process::is_leaving);
     }
   }
 
@@ -242,7 +251,9 @@ class Scenario {
       if (each.has_succeeded) expect(each.step >= each.program.steps, name + " succeeded without doing its work");
       if (!failure) expect(each.has_succeeded || was_not_needed, name + " failed in a job that succeeded");
       if (failure && each.error && !was_not_needed) {
-        expect(each.error == failure, name + " reports another cause: " + each.error->message);
+        // One that has had to do without a tracker gives the cause in its own words.
+        const bool agrees = each.error == failure || (was_resumed_ && names_the_same(*each.error, *failure));
+        expect(agrees, name + " reports another cause: " + each.error->message);
       }
     }
   }

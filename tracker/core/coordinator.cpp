@@ -127,7 +127,7 @@ void Coordinator::on_join_timeout(Member& member, Duration limit, Instant now) {
 Failure Coordinator::incomplete_group(Duration limit) {
   if (phase_ == Phase::resuming) {
     return {ErrorCode::timeout, fmt::format("the resumed tracker could not take over within {}: {}", describe(limit),
-                                            Resumption::explain_doubt(resumption_->survey(roster_)))};
+                                            resumption_->explain_doubt(resumption_->survey(roster_)))};
   }
   for (const auto& [task_id, member] : roster_) {
     if (member.state != WorkerState::linking && member.state != WorkerState::interrupted) continue;
@@ -153,7 +153,9 @@ void Coordinator::on_tick(Instant now) {
   if (generation_) generation_->on_tick(now);
   if (phase_ == Phase::resuming) resume(now);
   if (phase_ == Phase::resuming) fail_if_no_survivor_returns(now);
-  const Duration waited = now - phase_start_.value_or(now);
+  // A new job's workers may be in a scheduler's queue for long, but a resumed job's are running or gone.
+  if (resumption_) resumption_->started_at = std::min(resumption_->started_at, now);
+  const Duration waited = now - phase_start_.value_or(resumption_ ? resumption_->started_at : now);
   const bool is_forming = phase_ == Phase::gathering || phase_ == Phase::linking || phase_ == Phase::resuming;
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && now - *phase_start_ >= config_.rejoin_timeout) end_with(cause_);

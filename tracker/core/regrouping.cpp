@@ -106,7 +106,7 @@ void Coordinator::resume(Instant now) {
   if (now - *phase_start_ < resumption_->patience(group, roster_)) return;
   if (group.is_surely_newest) return take_over(group, now);
   if (!std::exchange(resumption_->has_explained_doubt, true)) {
-    out_.log(LogLevel::warning, "waiting to take over: " + Resumption::explain_doubt(group));
+    out_.log(LogLevel::warning, "waiting to take over: " + resumption_->explain_doubt(group));
   }
 }
 

@@ -15,6 +15,15 @@ const wire::History& history_of(const Member& member) {
   return member.join.history ? *member.join.history : none;
 }
 
+std::vector<int> absent_ranks(const Group& group) {
+  std::vector<int> absent;
+  for (int rank = 0; const Member* member : group.members) {
+    if (member == nullptr) absent.push_back(rank);
+    ++rank;
+  }
+  return absent;
+}
+
 Group group_in_record(const GenerationRecord& record, Roster& roster) {
   Group group{.generation = record.generation, .restarts = record.restarts, .committed = record.committed};
   std::unordered_map<std::string_view, Member*> by_instance;
@@ -72,29 +81,28 @@ Duration Resumption::patience(const Group& group, const Roster& roster) const {
   return could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
 }
 
-std::string Resumption::explain_doubt(const Group& group) {
-  if (group.heard == 0) return "no worker of the last group has come back; check that they can reach this address";
-  std::vector<int> absent;
-  for (int rank = 0; const Member* member : group.members) {
-    if (member == nullptr) absent.push_back(rank);
-    ++rank;
+std::string Resumption::explain_doubt(const Group& group) const {
+  if (group.heard == 0) {
+    return fmt::format("no worker of the last group has come back; check that they run and can reach this address{}",
+                       record_ ? "" : ", and give every tracker a `state_file`, which records those who have left");
   }
   return fmt::format(
       "only {} of the {} workers of generation {} have come back, and the others (ranks {}) may be computing in a "
       "newer one; check them, and give every tracker a `state_file`, which rules that out",
-      group.heard, group.members.size(), group.generation, describe_numbers(absent));
+      group.heard, group.members.size(), group.generation, describe_numbers(absent_ranks(group)));
 }
 
 std::optional<Failure> Resumption::explain_end(const Group& group) const {
-  const auto absent = std::ranges::find(group.members, nullptr);
-  if (absent == group.members.end()) return {};
+  const std::vector<int> absent = absent_ranks(group);
+  if (absent.empty()) return {};
   // What a worker has been told, or has thrown, stays the cause.
   for (const auto& [task_id, message] : deferred_) {
     const auto* abort = std::get_if<wire::Abort>(&message);
     if (abort != nullptr && abort->generation == group.generation) return abort->cause;
   }
-  const int rank = static_cast<int>(absent - group.members.begin());
-  const std::string what = "did not come back to the restarted tracker; check that process";
+  const int rank = absent.front();
+  const std::string others = absent.size() == 1 ? "" : fmt::format(" (missing: ranks {})", describe_numbers(absent));
+  const std::string what = fmt::format("did not come back to the restarted tracker{}; check that process", others);
   if (group.absent.empty()) {
     return blame(ErrorCode::peer_lost, {.rank = rank},
                  what + ", and if it had left already, give every tracker a `state_file`, which records that");

@@ -40,7 +40,7 @@ class Resumption {
   /// How long to wait for the rest of a group, before they count as lost.
   [[nodiscard]] Duration patience(const Group& group, const Roster& roster) const;
   /// Why nothing can be done with `group` yet.
-  [[nodiscard]] static std::string explain_doubt(const Group& group);
+  [[nodiscard]] std::string explain_doubt(const Group& group) const;
 
   /// Why `group` cannot go on, if some of it are missing.
   [[nodiscard]] std::optional<Failure> explain_end(const Group& group) const;
@@ -59,6 +59,7 @@ class Resumption {
   void forget(const std::string& task_id);
   std::vector<std::pair<std::string, wire::Message>> take_deferred() { return std::exchange(deferred_, {}); }
 
+  Instant started_at = never;
   bool has_explained_doubt = false;
   /// When a tracker that only fresh workers have come to will tell them so.
   Instant gives_up_at = never;
