@@ -138,6 +138,35 @@ def test_run_on_nodes_whose_first_knows_its_own_name_as_loopback(processes, netw
     assert "4 workers: accuracy" in launchers[0].stdout
 
 
+@pytest.mark.parametrize("culprit", [0, 1])
+def test_a_failure_after_finalizing_fails_every_node(processes, isolated, newest_xgboost, culprit):
+    worker = 'echo finalize | "$0" "$1" $DMLC_TRACKER_URI $DMLC_TRACKER_PORT $DMLC_TASK_ID'
+    command = [
+        "sh",
+        "-c",
+        f"{worker}; [ $DMLC_TASK_ID != {culprit} ] || exit 9",
+        sys.executable,
+        HERE / "stock_worker.py",
+    ]
+    flags = ["-n", 2, "--nodes", 2, "--tracker", "127.0.0.1:7000", "--protocol", "xgboost"]
+    launchers = [
+        processes.start(COMMAND, "run", *flags, "--node-rank", node, *command, env=newest_xgboost, on=isolated)
+        for node in (0, 1)
+    ]
+    assert [launcher.wait() for launcher in launchers] == [9 if node == culprit else 1 for node in (0, 1)]
+    assert all("exited with status 9 after XGBoost had finalized" in launcher.stderr for launcher in launchers)
+
+
+def test_odd_and_long_prints_are_shown(xgboost_tracker, start_workers, each_xgboost):
+    tracker = xgboost_tracker(2)
+    workers = start_workers(tracker, each_xgboost, 2)
+    workers[0].send("print C:\\users\nprint " + "x" * 1_000_000)
+    finish(workers)
+    assert tracker.wait() == 0
+    assert "[0] C:\\users" in tracker.stderr
+    assert "x" * 65_000 + "..." in tracker.stderr
+
+
 def test_the_example_trains_under_run(processes, isolated, each_xgboost):
     example = [sys.executable, SOURCE_DIR / "examples/xgboost/train.py"]
     run = processes.run(COMMAND, "run", "-n", 3, "--protocol", "xgboost", "--", *example, env=each_xgboost, on=isolated)

@@ -4,10 +4,11 @@ import contextlib
 import json
 import socket
 import struct
+import threading
 
 import pytest
 
-from support import DEADLINE
+from support import COMMAND, DEADLINE, built, wait_until
 
 GREETING = b"\x99\xff\0\0"
 
@@ -44,6 +45,9 @@ class StandIn:
         self._identity["rank"] = (self._read_frame()["rank"] - 1) % self._identity["world_size"]
         self._start.close()
         return self._identity["rank"]
+
+    def print(self, text):
+        self._command(cmd=4, msg=text).close()
 
     def finalize(self):
         self._command(cmd=2).close()
@@ -99,3 +103,42 @@ def test_a_lost_worker_is_named_and_the_survivor_is_left_alive(tracker, connect)
     assert 'rank 1 (task "1" on 127.0.0.1) was lost' in tracker.stderr
     with survivor.error_port:
         assert survivor.error_port.recv(4) == struct.pack("i", 0)
+
+
+def test_a_native_worker_is_told_the_protocol(processes, tracker):
+    worker = processes.run(built("tests/cli/scripted_worker"), env=tracker.env, status=3)
+    assert worker.stdout.startswith("refused: ")
+    assert "protocol=xgboost" in worker.stdout
+    assert tracker.status()["phase"] == "gathering"
+
+
+def test_a_paused_log_holds_a_printing_worker_up_and_loses_no_line(processes):
+    pipeline = 'set -o pipefail; exec 3<&0 4>&1; "$@" 2>&1 >&4 </dev/null | { read -r _ <&3; cat >&2; }'
+    flags = ["-n", 1, "--protocol", "xgboost", "--host", "127.0.0.1"]
+    tracker = processes.start("bash", "-c", pipeline, "-", COMMAND, "tracker", *flags)
+    port = int(tracker.expect(r"DMLC_TRACKER_PORT=(\d+)")[1])
+    calls = []
+
+    def connect(data):
+        calls.append(socket.create_connection(("127.0.0.1", port), DEADLINE))
+        calls[-1].sendall(data)
+        return calls[-1]
+
+    def chatter():
+        for line in range(100):
+            worker.print(f"line {line} " + "." * 16000)
+        worker.finalize()
+
+    worker = StandIn(connect, "0")
+    worker.take_rank()
+    printing = threading.Thread(target=chatter, daemon=True)
+    printing.start()
+    wait_until(lambda: len(calls) > 8, "more than a pipe holds")
+    for _ in range(5):
+        assert "running" in processes.run(COMMAND, "status", "--json", f"127.0.0.1:{port}").stdout
+    assert len(calls) < 30
+    tracker.send("go on")
+    assert tracker.wait() == 0
+    assert all(f"[0] line {line} ." in tracker.stderr for line in range(100))
+    printing.join()
+    worker.error_port.close()

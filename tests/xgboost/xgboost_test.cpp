@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/limits.hpp"
+#include "common/protocol/frames.hpp"
 #include "tracker/xgboost/job.hpp"
 
 namespace rallypoint::xgboost {
@@ -46,6 +47,19 @@ class Scene {
   void hang_up(Caller caller) { job_.on_hangup(caller, now_); }
   void kill(Caller worker) { job_.on_watch_ended(worker, "its connection closed", now_); }
   void report_exit(std::string_view task_id) { job_.on_exit_reported(task_id, "exited with status 3", now_); }
+  void block_error_port(Caller worker) { job_.on_watch_failed(worker, "Connection refused"); }
+
+  Caller attach(const std::string& name, int workers) {
+    const Caller launcher = call("10.0.0.1");
+    job_.on_launcher_message(launcher, wire::Attach{.launcher = name, .workers = workers}, now_);
+    return launcher;
+  }
+  void beat(Caller launcher) { job_.on_launcher_message(launcher, wire::Heartbeat{}, now_); }
+  void exit(Caller launcher, const std::string& task_id, int status) {
+    const std::string how = "exited with status " + std::to_string(status);
+    job_.on_launcher_message(launcher, wire::Exited{.task_id = task_id, .how = how, .succeeded = status == 0}, now_);
+  }
+
   void cancel() { job_.cancel({ErrorCode::cancelled, "stopped"}); }
   void advance(Duration time) { job_.on_tick(now_ += time); }
 
@@ -132,6 +146,17 @@ TEST_CASE("what cannot be a request is rejected") {
     CAPTURE(command);
     CHECK_THROWS(parse_request(request_of(command)));
   }
+}
+
+TEST_CASE("a print that is too long or is not JSON is still read") {
+  const auto message_in = [](const std::string& text) {
+    return parse_request(request_of(R"({"cmd":4,"msg":")" + text + R"("})")).value_or(Request{}).message;
+  };
+  CHECK(message_in(R"(C:\users\n\"a\")") == "C:\\users\n\"a\"");
+  const std::string cut = message_in(std::string(2 * limits::message_bytes, 'x'));
+  CHECK(cut.ends_with("xxx..."));
+  CHECK(cut.size() > limits::message_bytes - 20);
+  CHECK(cut.size() < limits::message_bytes);
 }
 
 TEST_CASE("ranks follow XGBoost's order of bytes, and each worker hears of the next") {
@@ -302,6 +327,118 @@ TEST_CASE("a retried stage opens a new round, which the old workers cannot distu
   scene.finalize(0);
   scene.finalize(1);
   CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("a shutdown that may be an earlier attempt's neither ends the job nor starts its clock") {
+  Scene scene({.workers = 2, .join_timeout = 60s, .max_attempts = 2});
+  scene.kill(scene.start_group()[1]);
+  scene.start_group();
+  scene.finalize(0);
+  scene.advance(1h);
+  scene.finalize(1);
+  CHECK(scene.verdict() == "none");
+  SUBCASE("it was") { scene.finalize(0); }
+  SUBCASE("it was not") { scene.advance(limits::answer_time); }
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("the verdict waits for the launchers' reports, and every launcher hears it") {
+  for (const int status : {0, 3}) {
+    Scene scene({.workers = 2, .join_timeout = 10s});
+    const std::vector launchers{scene.attach("a", 1), scene.attach("b", 1)};
+    scene.start_group();
+    scene.finalize(0);
+    scene.finalize(1);
+    scene.exit(launchers[0], "0", 0);
+    scene.exit(launchers[0], "0", 0);
+    scene.advance(20s);
+    CHECK(scene.verdict() == "none");
+    scene.exit(launchers[1], "1", status);
+    CHECK(scene.verdict() == (status == 0 ? "success" : "peer_lost"));
+    CHECK(mentions(scene.failure(), "status 3 after XGBoost had finalized") == (status != 0));
+    const std::string verdict =
+        status == 0 ? wire::encode(wire::Goodbye{}) : wire::encode(wire::Failed{1, scene.failure()});
+    for (const Caller launcher : launchers) CHECK(scene.heard_by(launcher).ends_with(verdict));
+  }
+}
+
+TEST_CASE("a launcher that is lost before its reports fails the job") {
+  Scene scene({.workers = 1, .heartbeat_timeout = 30s});
+  scene.attach("a", 1);
+  scene.start_group();
+  scene.finalize(0);
+  scene.advance(29s);
+  CHECK(scene.verdict() == "none");
+  scene.advance(1s);
+  CHECK(mentions(scene.failure(), "the launcher on 10.0.0.1 was lost"));
+}
+
+TEST_CASE("a node that was started twice does not end the workers that have its task ids") {
+  Scene scene({.workers = 2});
+  const Caller live = scene.attach("live", 2);
+  SUBCASE("after the group has formed") {
+    scene.start_group();
+    const Caller twin = scene.attach("twin", 2);
+    CHECK(scene.was_dismissed(scene.start("1")));
+    scene.exit(twin, "1", 1);
+    scene.exit(twin, "0", 143);
+  }
+  SUBCASE("while it gathers") {
+    const Caller twin = scene.attach("twin", 2);
+    const Caller first = scene.start("0");
+    CHECK(scene.was_dismissed(scene.start("0")));
+    scene.exit(twin, "0", 1);
+    scene.exit(twin, "1", 143);
+    scene.hang_up(scene.start("1"));
+    scene.hang_up(first);
+  }
+  for (const int rank : {0, 1}) {
+    scene.finalize(rank);
+    scene.exit(live, std::to_string(rank), 0);
+  }
+  CHECK(scene.verdict() == "success");
+}
+
+TEST_CASE("a worker that exits with 0 has left if its shutdown was lost, but not if it sent none") {
+  Scene scene({.workers = 1});
+  const Caller launcher = scene.attach("a", 1);
+  const auto group = scene.start_group();
+  std::string expected = "success";
+  SUBCASE("the connection hangs") { scene.call(); }
+  SUBCASE("the connection is reset") { scene.hang_up(scene.call()); }
+  SUBCASE("there is none") { expected = "peer_lost"; }
+  scene.kill(group[0]);
+  scene.exit(launcher, "0", 0);
+  CHECK(scene.verdict() == expected);
+}
+
+TEST_CASE("a group that nothing watches fails once it is silent") {
+  Scene scene({.workers = 2, .heartbeat_timeout = 30s});
+  for (const Caller worker : scene.start_group()) scene.block_error_port(worker);
+  scene.advance(29s);
+  scene.say(Command::print, 1, scene.call());
+  scene.advance(29s);
+  CHECK(scene.verdict() == "none");
+  scene.advance(1s);
+  CHECK(scene.verdict() == "peer_lost");
+  CHECK(mentions(scene.failure(), "10.0.0.1:1, cannot be reached (Connection refused)"));
+}
+
+TEST_CASE("closed error ports are no failure while something else would show a death") {
+  const auto verdict_after_an_hour = [](Duration heartbeat_timeout, bool has_launcher, std::size_t closed) {
+    Scene scene({.workers = 2, .heartbeat_timeout = heartbeat_timeout});
+    const Caller launcher = has_launcher ? scene.attach("a", 2) : 0;
+    const auto group = scene.start_group();
+    for (std::size_t i = 0; i < closed; ++i) scene.block_error_port(group[i]);
+    for (int step = 0; step < 360; ++step) {
+      if (has_launcher) scene.beat(launcher);
+      scene.advance(10s);
+    }
+    return scene.verdict();
+  };
+  CHECK(verdict_after_an_hour(30s, true, 2) == "none");
+  CHECK(verdict_after_an_hour(30s, false, 1) == "none");
+  CHECK(verdict_after_an_hour(forever, false, 2) == "none");
 }
 
 TEST_CASE("the wait for a retry ends with the first cause") {

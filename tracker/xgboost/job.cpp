@@ -1,12 +1,14 @@
 #include "tracker/xgboost/job.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <tuple>
 #include <utility>
 
+#include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint::xgboost {
@@ -14,11 +16,10 @@ namespace {
 
 constexpr std::size_t remembered_generations = 8;
 
-bool is_active(WorkerState state) { return state == WorkerState::linking || state == WorkerState::running; }
-
 }  // namespace
 
-Job::Job(TrackerConfig config, Instant now) : config_(std::move(config)), started_(now) {}
+Job::Job(TrackerConfig config, Instant now)
+    : config_(std::move(config)), id_(random_id()), started_(now), launchers_(config_.workers) {}
 
 void Job::on_call(Caller caller, std::string host, std::string dialled) {
   open_calls_[caller] = {std::move(host), std::move(dialled)};
@@ -35,7 +36,9 @@ void Job::on_request(Caller caller, const Request& request, Instant now) {
 }
 
 void Job::on_hangup(Caller caller, Instant now) {
-  open_calls_.erase(caller);
+  if (const auto call = open_calls_.extract(caller); call && !call.mapped().has_spoken && has_group()) {
+    for (Member& member : members_) member.was_cut_off = member.was_cut_off || member.who.host == call.mapped().host;
+  }
   Member* member = find_member(caller);
   if (member != nullptr && phase_ == Phase::gathering) {
     withdraw(caller);
@@ -45,34 +48,9 @@ void Job::on_hangup(Caller caller, Instant now) {
   judge(now);
 }
 
-void Job::on_watch_failed(Caller worker, std::string_view why) {
-  if (const Member* member = find_member(worker)) {
-    config_.log.warning(
-        fmt::format("cannot reach the error port of {}: {}; its death would go unnoticed", describe(member->who), why));
-  }
-}
-
-void Job::on_watch_ended(Caller worker, std::string_view why, Instant now) {
-  if (find_member(worker) == nullptr) return;
-  if (phase_ == Phase::gathering) withdraw(worker);
-  if (has_group()) vanished_.push_back({worker, fmt::format("was lost ({})", why), now});
-  judge(now);
-}
-
-void Job::on_exit_reported(std::string_view task_id, std::string_view how, Instant now) {
-  if (phase_ == Phase::gathering) {
-    fail_job(blame(ErrorCode::peer_lost, {.task_id = std::string(task_id)},
-                   printable(how) + " before the group had formed; see its output"));
-  } else if (has_group()) {
-    const auto member =
-        std::ranges::find(members_, task_id, [](const Member& one) -> auto& { return one.who.task_id; });
-    if (member != members_.end()) vanished_.push_back({member->caller, printable(how), now});
-    judge(now);
-  }
-}
-
 void Job::on_tick(Instant now) {
   judge(now);
+  judge_silence(now);
   if (has_ended() || !deadline_ || now < *deadline_) return;
   if (has_group()) {
     fail_attempt(explain_deadline(), now);
@@ -111,10 +89,10 @@ bool Job::has_survivors() const {
 
 void Job::admit(Caller caller, const Request& start, Instant now) {
   const Who who{.task_id = start.task_id, .host = open_calls_.at(caller).host};
-  if (has_ended() || (has_group() && !may_retry())) {
-    const char* why = has_ended() ? "the job has ended" : "the group is full; if this is a retry, raise max_attempts";
+  if (const std::optional<std::string_view> why = objection_to(who)) {
     config_.log.write(std::exchange(has_refused_, true) ? LogLevel::debug : LogLevel::warning,
-                      fmt::format("refused {}: {}", describe(who), why));
+                      fmt::format("refused {}: {}", describe(who), *why));
+    ++refusals_;
     dismiss(caller);
     return;
   }
@@ -123,16 +101,31 @@ void Job::admit(Caller caller, const Request& start, Instant now) {
   if (phase_ == Phase::retrying) {
     phase_ = Phase::gathering;
     ++attempt_;
+    std::ranges::copy_if(members_, std::back_inserter(predecessors_), [this](const Member& member) {
+      return member.state == WorkerState::interrupted && member.watch_problem.empty() && !config_.end_workers;
+    });
     members_.clear();
+    first_leave_.reset();
     failure_.reset();
     deadline_.reset();
   }
   if (!deadline_) deadline_ = now + config_.join_timeout;
   if (!is_loopback(who.host)) outward_host_ = open_calls_.at(caller).dialled;
-  members_.push_back({.caller = caller, .who = who, .port = start.port});
+  members_.push_back({.caller = caller, .who = who, .port = start.port, .error_port = start.error_port});
   actions_.emplace_back(Reply{caller, world_size_frame(config_.workers)});
   actions_.emplace_back(Watch{caller, {who.host, start.error_port}});
   if (std::ssize(members_) == config_.workers) form_group(now);
+}
+
+std::optional<std::string_view> Job::objection_to(const Who& newcomer) {
+  if (has_ended()) return "the job has ended";
+  if (has_group() && !may_retry()) return "the group is full; if this is a retry, raise max_attempts";
+  // XGBoost lets workers share an id, but our launchers give each its own.
+  const bool has_own_id = !launchers_.empty() && !newcomer.task_id.empty();
+  if (phase_ == Phase::gathering && has_own_id && find_task(newcomer.task_id) != nullptr) {
+    return "its task id belongs to a live worker; check that no node was started twice";
+  }
+  return {};
 }
 
 void Job::form_group(Instant now) {
@@ -150,6 +143,8 @@ void Job::form_group(Instant now) {
   }
   phase_ = Phase::linking;
   ++generation_;
+  launchers_.on_group_formed();
+  last_word_ = now;
   deadline_ = now + config_.join_timeout;
   config_.log.info(fmt::format("all {} XGBoost workers have their ranks", config_.workers));
 }
@@ -160,23 +155,33 @@ const std::string& Job::reachable_host(const Member& member) const {
 }
 
 void Job::obey(Caller caller, const Request& request, Instant now) {
-  const auto sender = std::ranges::find_if(members_, [&, &host = open_calls_.at(caller).host](const Member& member) {
+  const auto fits = [&, host = open_calls_.at(caller).host](const Member& member) {
     return member.who.rank == request.rank && member.who.task_id == request.task_id && member.who.host == host;
-  });
+  };
+  const auto sender = std::ranges::find_if(members_, fits);
+  // A command does not say which attempt it belongs to.
+  const auto predecessor = std::ranges::find_if(predecessors_, fits);
+  const bool is_doubtful = predecessor != predecessors_.end() && request.command == Command::shutdown;
+  if (is_doubtful) predecessors_.erase(predecessor);
   // A worker that is still linking cannot shut down, so that would be its predecessor of an earlier attempt.
   const bool is_stale = sender != members_.end() && attempt_ > 0 && sender->state == WorkerState::linking;
   if (sender == members_.end() || is_stale || request.world_size != config_.workers) {
-    dismiss(caller);
+    return dismiss(caller);
+  }
+  last_word_ = now;
+  if (is_doubtful) {
+    sender->may_have_left = true;
   } else if (request.command == Command::shutdown) {
     if (sender->state == WorkerState::lost) return;
     sender->state = WorkerState::left;
     sender->farewell = caller;
+    if (!first_leave_) first_leave_ = now;
     if (phase_ == Phase::running && !deadline_) deadline_ = now + config_.join_timeout;
   } else {
     dismiss(caller);
     const std::string text = printable_lines(request.message);
     if (request.command == Command::print) {
-      config_.log.print(fmt::format("[{}] {}", request.rank, text));
+      actions_.emplace_back(Print{fmt::format("[{}] {}", request.rank, text)});
     } else if (has_group()) {
       fail_attempt(blame(ErrorCode::aborted, sender->who, "reported an error: " + text), now);
     }
@@ -189,31 +194,6 @@ void Job::withdraw(Caller worker) {
   members_.erase(member);
   dismiss(worker);
   actions_.emplace_back(Unwatch{worker});
-}
-
-void Job::judge(Instant now) {
-  if (!has_group()) return;
-  if (phase_ == Phase::linking && std::ranges::count(members_, WorkerState::linking, &Member::state) == 0) {
-    phase_ = Phase::running;
-    if (std::ranges::count(members_, WorkerState::left, &Member::state) == 0) deadline_.reset();
-  }
-  std::erase_if(vanished_, [this](const Vanished& one) { return !is_active(find_member(one.worker)->state); });
-  if (!vanished_.empty()) {
-    const Vanished& first = vanished_.front();
-    Member& member = *find_member(first.worker);
-    const bool may_yet_speak = std::ranges::any_of(
-        open_calls_, [&](const auto& call) { return !call.second.has_spoken && call.second.host == member.who.host; });
-    if (may_yet_speak && now - first.since < overtaking_time) return;
-    member.state = WorkerState::lost;
-    const std::string what = first.how + " before XGBoost had finalized; see its output and its host's system log";
-    fail_attempt(blame(ErrorCode::peer_lost, member.who, what), now);
-  } else if (std::ranges::all_of(members_, [this](const Member& member) {
-               return member.state == WorkerState::left && !open_calls_.contains(member.farewell);
-             })) {
-    phase_ = Phase::succeeded;
-    for (const Member& member : members_) actions_.emplace_back(Unwatch{member.caller});
-    actions_.emplace_back(Verdict{});
-  }
 }
 
 Failure Job::explain_deadline() const {
@@ -248,6 +228,7 @@ void Job::fail_attempt(const Failure& cause, Instant now) {
     return;
   }
   interrupt_members(cause);
+  for (const Caller caller : launchers_.forget_insiders()) tell(caller, verdict_for_launchers());
   phase_ = Phase::retrying;
   deadline_ = now + config_.rejoin_timeout;
   config_.log.warning(fmt::format("attempt {} has ended, and another may follow: {}", attempt_, cause.message));
@@ -256,17 +237,18 @@ void Job::fail_attempt(const Failure& cause, Instant now) {
 void Job::fail_job(const Failure& cause) {
   if (phase_ != Phase::retrying) interrupt_members(cause);
   phase_ = Phase::failed;
+  for (const Caller caller : launchers_.callers()) tell(caller, verdict_for_launchers());
   actions_.emplace_back(Verdict{cause});
 }
 
 void Job::interrupt_members(const Failure& cause) {
   failure_ = cause;
-  vanished_.clear();
+  exits_.clear();
   if (has_group()) ended_generations_.push_back({generation_, cause});
   if (ended_generations_.size() > remembered_generations) ended_generations_.erase(ended_generations_.begin());
   for (Member& member : members_) {
     dismiss(member.caller);
-    if (!is_active(member.state)) continue;
+    if (!member.is_active()) continue;
     member.state = WorkerState::interrupted;
     if (config_.end_workers) actions_.emplace_back(Unwatch{member.caller, exit_signal});
   }
@@ -280,6 +262,13 @@ Job::Member* Job::find_member(Caller caller) {
   const auto member = std::ranges::find(members_, caller, &Member::caller);
   return member == members_.end() ? nullptr : &*member;
 }
+
+Job::Member* Job::find_task(std::string_view task_id) {
+  const auto member = std::ranges::find(members_, task_id, [](const Member& one) -> auto& { return one.who.task_id; });
+  return member == members_.end() ? nullptr : &*member;
+}
+
+std::ptrdiff_t Job::count(WorkerState state) const { return std::ranges::count(members_, state, &Member::state); }
 
 std::vector<int> Job::missing_tasks() const {
   if (members_.empty()) return {};

@@ -10,6 +10,7 @@
 #include "common/base/connection_id.hpp"
 #include "tracker/core/job_status.hpp"
 #include "tracker/settings/tracker_config.hpp"
+#include "tracker/xgboost/launchers.hpp"
 #include "tracker/xgboost/wire.hpp"
 
 namespace rallypoint::xgboost {
@@ -36,11 +37,15 @@ struct Unwatch {
   Caller worker = 0;
   std::string_view signal = release_signal;
 };
+/// A worker's line for the log.
+struct Print {
+  std::string text{};
+};
 /// Comes once, with nothing if the job has succeeded.
 struct Verdict {
   std::optional<Failure> failure{};
 };
-using Action = std::variant<Reply, Dismiss, Watch, Unwatch, Verdict>;
+using Action = std::variant<Reply, Dismiss, Watch, Unwatch, Print, Verdict>;
 
 /// Decides everything about a job of stock XGBoost workers, without I/O: events and the time go in, and actions come
 /// out of `take_actions`. Each attempt is one round of `workers` starts.
@@ -59,6 +64,9 @@ class Job {
   void on_hangup(Caller caller, Instant now);
   void on_watch_failed(Caller worker, std::string_view why);
   void on_watch_ended(Caller worker, std::string_view why, Instant now);
+  /// From a caller that speaks in Rallypoint's frames.
+  void on_launcher_message(Caller caller, const wire::Message& message, Instant now);
+  /// From a scheduler, which gives no exit status.
   void on_exit_reported(std::string_view task_id, std::string_view how, Instant now);
   void on_tick(Instant now);
   void cancel(const Failure& cancellation);
@@ -73,16 +81,29 @@ class Job {
     Caller caller = 0;
     Who who{};
     int port = 0;
+    int error_port = 0;
     WorkerState state = WorkerState::joined;
     /// The connection that brought its shutdown. It stays open until the worker has no more use for its error port.
     Caller farewell = 0;
+    /// Empty unless its error port could not be reached.
+    std::string watch_problem{};
+    /// A connection from its host has ended before it brought a command.
+    bool was_cut_off = false;
+    /// A shutdown has come that is either its own or its predecessor's.
+    bool may_have_left = false;
+
+    [[nodiscard]] bool is_active() const { return state == WorkerState::linking || state == WorkerState::running; }
   };
 
-  /// A worker whose process has ended before its shutdown was read.
-  struct Vanished {
+  /// The end of a process, which has yet to be judged.
+  struct Exit {
+    enum class Status { unknown, succeeded, failed };
+    /// 0 for a task that has joined under another id.
     Caller worker = 0;
+    Who who{};
     std::string how{};
     Instant since{};
+    Status status = Status::unknown;
   };
 
   struct OpenCall {
@@ -92,11 +113,11 @@ class Job {
   };
 
   void admit(Caller caller, const Request& start, Instant now);
+  [[nodiscard]] std::optional<std::string_view> objection_to(const Who& newcomer);
   void form_group(Instant now);
   [[nodiscard]] const std::string& reachable_host(const Member& member) const;
   void obey(Caller caller, const Request& request, Instant now);
   void withdraw(Caller worker);
-  void judge(Instant now);
   [[nodiscard]] Failure explain_deadline() const;
   /// Ends the job too, unless another attempt may come.
   void fail_attempt(const Failure& cause, Instant now);
@@ -104,29 +125,56 @@ class Job {
   void interrupt_members(const Failure& cause);
   void dismiss(Caller caller);
 
+  // In departures.cpp.
+  void on_attach(Caller caller, const wire::Attach& attach, Instant now);
+  /// Whether a process that has ended under this id was one that we refused.
+  [[nodiscard]] bool claim_refusal(std::string_view task_id);
+  void on_task_ended(std::string_view task_id, std::string_view how, Exit::Status status, Instant now);
+  void note(Exit exit);
+  void judge(Instant now);
+  /// Counts its member as having left, if that is what it shows.
+  bool is_harmless(const Exit& exit);
+  void judge_first_exit(Instant now);
+  void judge_silence(Instant now);
+  [[nodiscard]] bool may_yet_speak(const Member& member) const;
+  [[nodiscard]] bool all_have_finalized(Instant now) const;
+  [[nodiscard]] wire::Message verdict_for_launchers() const;
+  void tell(Caller launcher, const wire::Message& message);
+
   [[nodiscard]] Member* find_member(Caller caller);
+  [[nodiscard]] Member* find_task(std::string_view task_id);
+  [[nodiscard]] std::ptrdiff_t count(WorkerState state) const;
   [[nodiscard]] std::vector<int> missing_tasks() const;
   [[nodiscard]] bool has_group() const { return phase_ == Phase::linking || phase_ == Phase::running; }
   [[nodiscard]] bool has_ended() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
   [[nodiscard]] bool may_retry() const { return attempt_ + 1 < config_.max_attempts; }
 
   TrackerConfig config_;
+  std::string id_;
   Instant started_;
+  Launchers launchers_;
   Phase phase_ = Phase::gathering;
   int attempt_ = 0;
   int generation_ = 0;
   /// In order of arrival, and then of rank.
   std::vector<Member> members_;
+  /// Members of earlier attempts that are still alive, and have not finalized.
+  std::vector<Member> predecessors_;
   std::map<Caller, OpenCall> open_calls_;
   /// Our own host, as a worker on another has reached it.
   std::string outward_host_;
   /// Earliest first: the later ones may only be its victims.
-  std::vector<Vanished> vanished_;
+  std::vector<Exit> exits_;
+  /// When a member was last heard.
+  Instant last_word_{};
+  std::optional<Instant> first_leave_;
   /// For all to arrive, to link up or to follow the first that left, or for the next attempt to begin.
   std::optional<Instant> deadline_;
   std::vector<EndedGeneration> ended_generations_;
   std::optional<Failure> failure_;
   bool has_refused_ = false;
+  /// Refused workers whose exits have not been reported.
+  int refusals_ = 0;
   std::vector<Action> actions_;
 };
 

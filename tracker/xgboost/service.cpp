@@ -3,10 +3,15 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <set>
+#include <stdexcept>
 #include <unordered_map>
 #include <utility>
 
+#include "common/base/limits.hpp"
+#include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
+#include "common/protocol/frames.hpp"
 #include "tracker/server/front_door.hpp"
 #include "tracker/xgboost/error_ports.hpp"
 #include "tracker/xgboost/job.hpp"
@@ -24,6 +29,7 @@ class XgboostService final : public Service {
  public:
   XgboostService(const TrackerConfig& config, OnVerdict on_verdict)
       : log_(config.log),
+        workers_(static_cast<std::size_t>(config.workers)),
         on_verdict_(std::move(on_verdict)),
         loop_(config.log),
         job_(config, clock_.now()),
@@ -71,6 +77,9 @@ class XgboostService final : public Service {
   struct Input {
     std::string bytes{};
     bool is_complete = false;
+    bool is_cut = false;
+    /// For a caller that speaks in Rallypoint's frames.
+    std::optional<wire::FrameReader> frames{};
   };
 
   void tick() {
@@ -81,31 +90,80 @@ class XgboostService final : public Service {
   }
 
   void on_data(Caller caller, std::string_view bytes) {
-    const auto [entry, is_new] = inputs_.try_emplace(caller);
-    Input& input = entry->second;
-    if (input.is_complete) return;
-    std::optional<Request> request;
     try {
-      if (is_new) {
-        const Descriptor& socket = door_.connections().find(caller)->socket();
-        job_.on_call(caller, remote_address(socket).host, local_address(socket).host);
-        door_.connections().send(caller, greeting);
+      if (!inputs_.contains(caller)) answer(caller, bytes);
+      if (inputs_.at(caller).frames) {
+        read_frames(caller, bytes);
+      } else {
+        read_request(caller, bytes);
       }
-      request = parse_request(input.bytes.append(bytes));
     } catch (const std::exception& error) {
       log_.debug("closed a connection that does not speak XGBoost's protocol: " + printable(error.what()));
       door_.close(caller);
       on_hangup(caller);
     }
+  }
+
+  void answer(Caller caller, std::string_view first_bytes) {
+    const Descriptor& socket = door_.connections().find(caller)->socket();
+    job_.on_call(caller, remote_address(socket).host, local_address(socket).host);
+    Input& input = inputs_[caller];
+    if (first_bytes.front() == '\0') {
+      input.frames.emplace();
+    } else if (unwritten_bytes_ < limits::unwritten_print_bytes) {
+      door_.connections().send(caller, greeting);
+    } else {
+      // A print has no answer, so a worker can be held up only before it, while it waits for our greeting.
+      if (ungreeted_.size() < workers_) door_.connections().admit(caller);
+      ungreeted_.insert(caller);
+    }
+  }
+
+  void read_request(Caller caller, std::string_view bytes) {
+    Input& input = inputs_.at(caller);
+    if (input.is_complete) return;
+    const std::optional<Request> request = parse_request(input.bytes.append(bytes));
     if (!request) return;
-    input = {.is_complete = true};
+    if (ungreeted_.contains(caller)) throw std::invalid_argument("it did not wait for the greeting");
+    input = {.is_complete = true, .is_cut = request->is_cut};
     if (request->command == Command::start) door_.connections().admit(caller);
     job_.on_request(caller, *request, clock_.now());
     perform_actions();
   }
 
+  void read_frames(Caller caller, std::string_view bytes) {
+    for (auto input = inputs_.find(caller); input != inputs_.end(); input = inputs_.find(caller)) {
+      std::optional<wire::FrameReader>& frames = input->second.frames;
+      const std::optional<wire::Message> message =
+          frames ? frames->take(bytes, limits::handshake_frame_bytes) : std::nullopt;
+      if (!message) return;
+      if (std::holds_alternative<wire::Hello>(*message)) return refuse_native_worker(caller);
+      if (std::holds_alternative<wire::Attach>(*message)) door_.connections().admit(caller);
+      job_.on_launcher_message(caller, *message, clock_.now());
+      perform_actions();
+    }
+  }
+
+  void refuse_native_worker(Caller caller) {
+    if (!std::exchange(has_met_native_worker_, true)) {
+      log_.warning("a Rallypoint worker connected; to serve those, start the tracker with protocol=native");
+    }
+    inputs_.at(caller) = {.is_complete = true};
+    door_.connections().send(
+        caller, wire::encode(wire::Refusal{
+                    "it has protocol=xgboost, and serves only stock XGBoost; start a tracker with protocol=native"}));
+    door_.connections().dismiss(caller);
+  }
+
+  void on_written(std::size_t bytes) {
+    unwritten_bytes_ -= bytes;
+    if (unwritten_bytes_ >= limits::unwritten_print_bytes) return;
+    for (const Caller caller : std::exchange(ungreeted_, {})) door_.connections().send(caller, greeting);
+  }
+
   void on_hangup(Caller caller) {
     inputs_.erase(caller);
+    ungreeted_.erase(caller);
     job_.on_hangup(caller, clock_.now());
     perform_actions();
   }
@@ -126,12 +184,22 @@ class XgboostService final : public Service {
   void perform(const Watch& watch) { error_ports_.watch(watch.worker, watch.address); }
   void perform(const Unwatch& unwatch) { error_ports_.unwatch(unwatch.worker, unwatch.signal); }
   void perform(const Verdict& verdict) { on_verdict_(verdict.failure); }
+  void perform(const Print& print) {
+    log_.print(print.text);
+    unwritten_bytes_ += print.text.size();
+    log_.queue->when_written(
+        [this, post = loop_.mailbox(), bytes = print.text.size()] { post([this, bytes] { on_written(bytes); }); });
+  }
   void perform(const Dismiss& dismiss) {
+    // Closing would make the worker's print fail in the middle of a long message.
+    const auto input = inputs_.find(dismiss.caller);
+    if (input != inputs_.end() && input->second.is_cut) return door_.connections().dismiss(dismiss.caller);
     inputs_.erase(dismiss.caller);
     door_.close(dismiss.caller);
   }
 
   Logger log_;
+  std::size_t workers_;
   OnVerdict on_verdict_;
   EventLoop loop_;
   AwakeClock clock_;
@@ -139,6 +207,10 @@ class XgboostService final : public Service {
   Timer ticks_;
   ErrorPorts error_ports_;
   std::unordered_map<Caller, Input> inputs_;
+  std::set<Caller> ungreeted_;
+  /// Of the workers' prints.
+  std::size_t unwritten_bytes_ = 0;
+  bool has_met_native_worker_ = false;
   FrontDoor door_;
   std::optional<std::promise<void>> awaiting_survivors_;
 };

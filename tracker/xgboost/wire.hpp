@@ -32,6 +32,8 @@ struct Request {
   int error_port = 0;
   /// Of an error or a print.
   std::string message{};
+  /// The rest of the message is still to come, and is not wanted.
+  bool is_cut = false;
 };
 
 /// The request in all that a connection has received, or nothing if more must come. Throws a std::exception as soon as
