@@ -22,7 +22,15 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
+  # A pod that was evicted or pre-empted is replaced, once it has ended. Any other failure fails the Job.
   backoffLimit: 0
+  podReplacementPolicy: Failed
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions:
+          - type: DisruptionTarget
+            status: "True"
   template:
     spec:
       subdomain: train
@@ -30,10 +38,17 @@ spec:
       containers:
         - name: train
           image: your-image
-          command: [rallypoint, run, -n, "8", --nodes, "2", --, ./train]
+          command: [rallypoint, run, -n, "8", --nodes, "2", --job-name, $(JOB_UID), --, ./train]
           env:
-            - name: RALLYPOINT_TOKEN
+            - name: JOB_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+            - name: SECRET
               valueFrom:
                 secretKeyRef:
                   name: train-token
                   key: token
+            # With the uid, each Job has a token of its own, even if the Secret is used again.
+            - name: RALLYPOINT_TOKEN
+              value: $(JOB_UID)-$(SECRET)
