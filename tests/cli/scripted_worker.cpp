@@ -1,6 +1,8 @@
 // A worker for the launcher's tests. It sums ones for a few steps, with recovery, and prints the result.
 // With ACTION TASK [MARKER], that task does ACTION at step 2: only if it can create MARKER, when one is given.
-// With `quit` alone, every task leaves at once and exits with 5.
+// The action `wait` lasts until MARKER is removed.
+// With `quit` alone, every task leaves at once and exits with 5. With `chatter`, each first sends 500 long lines to
+// the tracker's log. With `late-abort TASK`, that task aborts after `finish`.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -20,7 +22,12 @@ bool is_my_turn(const std::vector<std::string>& words) {
   return words.size() < 3 || open(words[2].c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0;
 }
 
-void misbehave(rallypoint::Communicator& comm, const std::string& action) {
+void misbehave(rallypoint::Communicator& comm, const std::vector<std::string>& words) {
+  const std::string& action = words[0];
+  if (action == "wait") {
+    std::printf("waiting\n");
+    while (access(words[2].c_str(), F_OK) == 0) usleep(10'000);
+  }
   if (action == "die") std::raise(SIGKILL);
   if (action == "exit") _exit(7);
   if (action == "freeze") std::raise(SIGSTOP);
@@ -36,7 +43,7 @@ void work(rallypoint::Communicator& comm, int step, const std::vector<std::strin
   for (; step < 4; ++step) {
     comm.checkpoint(&step, sizeof step);
     comm.barrier();
-    if (step == 2 && is_my_turn(words)) misbehave(comm, words[0]);
+    if (step == 2 && is_my_turn(words)) misbehave(comm, words);
     sum = 1;
     comm.allreduce(&sum, 1, rallypoint::DataType::int32, rallypoint::Op::sum);
   }
@@ -50,9 +57,13 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   auto comm = rallypoint::Communicator::join();
   if (words == std::vector<std::string>{"quit"}) return 5;
+  if (words == std::vector<std::string>{"chatter"}) {
+    for (int line = 0; line < 500; ++line) comm.print("line " + std::to_string(line) + std::string(400, '.'));
+  }
   comm.recover([&](const std::optional<rallypoint::Bytes>& state) {
     work(comm, state ? *reinterpret_cast<const int*>(state->data()) : 0, words);
   });
+  if (words.size() == 2 && words[0] == "late-abort" && is_my_turn(words)) comm.abort("the model is NaN");
   comm.leave();
 } catch (const rallypoint::Error& error) {
   std::printf("%s: %s\n", std::string(to_string(error.code())).c_str(), error.what());

@@ -100,6 +100,32 @@ def test_an_interrupted_tracker_cancels_its_workers(processes, start_tracker):
     worker.expect("cancelled: .*SIGINT")
 
 
+def test_a_tracker_with_a_state_file_replaces_a_worker_that_died_while_it_was_away(
+    processes, start_tracker, isolated, tmp_path
+):
+    settings = {"token": TOKEN, "port": 7000, "max_restarts": 4, "state_file": tmp_path / "state", "on": isolated}
+    tracker = start_tracker(2, **settings)
+
+    def worker(task):
+        env = tracker.env | {"RALLYPOINT_TASK_ID": task}
+        return processes.start(WORKER, "hang", 1, tmp_path / "marker", env=env, on=isolated)
+
+    survivor, victim = worker(0), worker(1)
+    victim.expect("hanging")
+    for process in (tracker, victim):
+        process.signal(signal.SIGKILL)
+        process.wait()
+    resumed, replacement = start_tracker(2, resume=True, **settings), worker(1)
+    assert [process.wait() for process in (survivor, replacement, resumed)] == [0, 0, 0]
+    assert results(survivor, replacement) == whole_group(2)
+
+
+def test_a_task_whose_tracker_was_not_passed_on_does_not_run_alone(processes):
+    task = {"RALLYPOINT_TASK_ID": 3}
+    assert "backend=solo" in processes.run(WORKER, env=task, status=3).stdout
+    assert results(processes.run(WORKER, env=task | {"RALLYPOINT_BACKEND": "solo"})) == whole_group(1)
+
+
 def test_the_tracker_runs_a_launcher_once(processes):
     job = processes.run(*TRACKER, "-n", 2, "--", "sh", "-c", '"$0" & "$0"; wait', WORKER, env={"RANK": 1})
     assert results(job) == whole_group(2)

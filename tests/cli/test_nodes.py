@@ -1,5 +1,6 @@
 """`rallypoint run --nodes`, with a network namespace for each node."""
 
+import os
 import signal
 
 import pytest
@@ -15,9 +16,11 @@ def nodes(network):
 
 @pytest.fixture
 def launch(processes, nodes):
-    def start(node, *words, token=TOKEN):
+    def start(node, *words, token=TOKEN, env=None):
         place = ["--nodes", 2, "--node-rank", node, "--tracker", f"{nodes[0].address}:7000"]
-        return processes.start(COMMAND, "run", *place, *words, env={"RALLYPOINT_TOKEN": token}, on=nodes[node])
+        return processes.start(
+            COMMAND, "run", *place, *words, env={"RALLYPOINT_TOKEN": token, **(env or {})}, on=nodes[node]
+        )
 
     return start
 
@@ -81,6 +84,81 @@ def test_a_node_of_another_job_is_told_what_differs(launch):
     assert "4 here and 2 on node 0" in wrong_size.stderr
     assert wrong_token.wait() == 1
     assert "token" in wrong_token.stderr
+
+
+def test_a_node_left_over_from_an_earlier_job_stays_out(launch):
+    first = launch(0, "-n", 2, WORKER, env={"SLURM_JOB_ID": 8})
+    leftover = launch(1, "-n", 2, WORKER, env={"SLURM_JOB_ID": 7})
+    assert leftover.wait() == 1
+    assert 'belongs to the job "slurm-7", but node 0 runs "slurm-8"' in leftover.stderr
+    second = launch(1, "-n", 2, "--job-name", "slurm-8", WORKER, env={"SLURM_JOB_ID": 9})
+    assert [first.wait(), second.wait()] == [0, 0]
+    assert results(first, second) == whole_group(2)
+
+
+def test_a_later_pod_does_not_run_a_job_of_its_own_unasked(processes):
+    pod = {"JOB_COMPLETION_INDEX": 3}
+    assert "--nodes 1" in processes.run(COMMAND, "run", "-n", 2, WORKER, env=pod, status=2).stderr
+    assert results(processes.run(COMMAND, "run", "-n", 2, "--nodes", 1, WORKER, env=pod)) == whole_group(2)
+
+
+@pytest.mark.parametrize("culprit", [0, 1])
+@pytest.mark.parametrize("recovery", [[], ["--max-restarts", 1]], ids=["plain", "recovery"])
+def test_a_failure_after_finish_fails_every_node(launch, tmp_path, culprit, recovery):
+    script = (
+        f'"$0"; [ $RALLYPOINT_TASK_ID = {culprit} ] || exec echo done; until [ -e "$1" ]; do sleep 0.01; done; exit 9'
+    )
+    launchers = [launch(node, "-n", 2, *recovery, "sh", "-c", script, WORKER, tmp_path / "go") for node in (0, 1)]
+    launchers[1 - culprit].expect("done")
+    (tmp_path / "go").touch()
+    assert [launcher.wait() for launcher in launchers] == [9 if node == culprit else 1 for node in (0, 1)]
+    assert all(f"the job failed: rank {culprit} " in launcher.stderr for launcher in launchers)
+
+
+@pytest.mark.parametrize("recovery", [[], ["--max-restarts", 3, "--rejoin-timeout", 0.2]], ids=["plain", "recovery"])
+def test_a_node_that_is_started_twice_is_refused_alone(launch, tmp_path, recovery):
+    words = ["-n", 2, *recovery, "sh", "-c", 'echo started; exec "$0" wait 1 "$1"', WORKER, tmp_path / "gate"]
+    first, second = launch(0, *words), launch(1, *words)
+    second.expect("waiting")
+    twin = launch(1, *words)
+    assert twin.wait() == 3
+    assert "belongs to a live worker" in twin.stdout
+    assert twin.stdout.count("started") == 1
+    (tmp_path / "gate").unlink()
+    assert [first.wait(), second.wait()] == [0, 0]
+    assert first.stdout.count("in generation 0") == 1
+
+
+def test_a_node_that_wakes_after_its_replacement_does_no_harm(launch, tmp_path):
+    def node(rank, gate):
+        worker = ["sh", "-c", 'echo pid $$; exec "$0" wait 1 "$1"', WORKER, tmp_path / gate]
+        return launch(rank, "-n", 2, "--max-restarts", 3, "--heartbeat-timeout", 3, *worker)
+
+    first, stale = node(0, "unused"), node(1, "old")
+    stale.expect("waiting")
+    frozen = [stale.pid, int(stale.expect(r"pid (\d+)")[1])]
+    for pid in frozen:
+        os.kill(pid, signal.SIGSTOP)
+    live = node(1, "new")
+    live.expect("waiting")
+    (tmp_path / "old").unlink()
+    for pid in reversed(frozen):
+        os.kill(pid, signal.SIGCONT)
+    assert stale.wait() != 0
+    assert "restarting" not in stale.stderr
+    (tmp_path / "new").unlink()
+    assert [first.wait(), live.wait()] == [0, 0]
+    assert results(first, live) == whole_group(2)
+
+
+@pytest.mark.parametrize("script", ["echo ready; exec sleep 600", '"$0"; echo ready; exec sleep $((600 - 600 * $1))'])
+def test_a_node_does_not_outlast_node_zero_or_succeed_without_it(launch, network, nodes, script):
+    words = ["-n", 2, "--heartbeat-timeout", 2, "--grace", 0.1, "sh", "-c", script, WORKER]
+    _first, second = launch(0, *words, 0), launch(1, *words, 1)
+    second.expect("ready")
+    network.unplug(nodes[0])
+    assert second.wait() == 1
+    assert "node 0 has given no verdict: lost the tracker at 10.77.0.1:7000" in second.stderr
 
 
 def test_waiting_for_node_zero_has_a_limit_and_can_be_interrupted(launch):

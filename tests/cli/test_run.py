@@ -1,11 +1,13 @@
 """`rallypoint run` on one node."""
 
+import json
 import re
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from launching import WORKER, results, then_work, whole_group
+from launching import TOKEN, WORKER, results, then_work, whole_group
 
 from support import COMMAND, SOURCE_DIR, built, is_alive, wait_until
 
@@ -38,6 +40,12 @@ def test_workers_get_their_own_identity_and_not_an_outer_jobs(processes):
     assert "[0] id=0,0,,13,127.0.0.1:" in job.stdout
     assert "[1] id=1,1,,13,127.0.0.1:" in job.stdout
     assert results(job) == whole_group(2)
+
+
+def test_under_recovery_python_workers_hash_alike(processes):
+    command = [*RUN, "-n", 2, "--max-restarts", 1, *then_work("echo seed=$PYTHONHASHSEED")]
+    assert processes.run(*command, env={"PYTHONHASHSEED": None}).stdout.count("seed=0") == 2
+    assert processes.run(*command, env={"PYTHONHASHSEED": 7}).stdout.count("seed=7") == 2
 
 
 @pytest.mark.parametrize("separator", [["--"], []])
@@ -175,10 +183,62 @@ def test_restarts_back_off_and_stop_at_the_limit(processes):
     assert "worker 1 failed first" in job.stderr
 
 
-def test_recovery_forgives_exit_statuses_only_after_finish(processes):
+def test_a_worker_that_fails_after_leaving_is_not_restarted(processes):
     job = processes.run(*RUN, "-n", 3, "--max-restarts", 1, WORKER, "quit", status=5)
     assert "restarting" not in job.stderr
-    processes.run(*RUN, "-n", 3, "--max-restarts", 1, "sh", "-c", '"$0"; exit 5', WORKER)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "cause"),
+    [
+        (["sh", "-c", '"$0"; exit $((RALLYPOINT_TASK_ID == 1 ? 5 : 0))', WORKER], 5, "status 5 after it had left"),
+        ([WORKER, "late-abort", 1], 3, "the model is NaN"),
+    ],
+)
+def test_a_failure_after_finish_fails_the_job(processes, command, status, cause):
+    job = processes.run(*RUN, "-n", 3, "--max-restarts", 1, *command, status=status)
+    assert re.search(f"the job failed: rank 1 .*{cause}.*committed by finish", job.stderr)
+    assert "restarting" not in job.stderr
+
+
+def test_a_worker_with_an_id_of_its_own_may_go_on_after_the_verdict(processes):
+    script = """
+        env -u RALLYPOINT_LAUNCHER RALLYPOINT_TASK_ID=part-$RALLYPOINT_TASK_ID "$0"
+        until "$1" status --json | grep -q succeeded; do sleep 0.01; done; exit 5"""
+    processes.run(*RUN, "-n", 2, "--max-restarts", 1, "sh", "-c", script, WORKER, COMMAND, status=5)
+
+
+def test_a_lost_goodbye_is_no_failure(processes):
+    relay = [sys.executable, Path(__file__).with_name("dropping_goodbye.py")]
+    script = '[ $RALLYPOINT_TASK_ID = 1 ] && exec "$@" "$0"; exec "$0"'
+    job = processes.run(*RUN, "-n", 2, "sh", "-c", script, WORKER, *relay)
+    assert results(job) == whole_group(2)
+    assert "[1] dropped a goodbye" in job.stdout
+
+
+def test_a_reader_that_pauses_loses_no_line_and_fails_no_job(processes, tmp_path):
+    # What reads the launcher's output waits for a line of input first.
+    pipeline = 'set -o pipefail; exec 3<&0; "$@" 2>&1 </dev/null | { read -r _ <&3; cat; }'
+    worker = ["sh", "-c", 'echo $RALLYPOINT_TRACKER >draft$$; mv draft$$ address; exec "$0" chatter', WORKER]
+    env = {"RALLYPOINT_TOKEN": TOKEN}
+    command = [*RUN, "-n", 2, "--heartbeat-timeout", 3, *worker]
+    job = processes.start("bash", "-c", pipeline, "-", *command, env=env, cwd=tmp_path)
+    wait_until((tmp_path / "address").exists)
+
+    def status():
+        return json.loads(
+            processes.run(COMMAND, "status", "--json", (tmp_path / "address").read_text(), env=env).stdout
+        )
+
+    paused_at = wait_until(lambda: (now := status())["phase"] == "running" and now["uptime"])
+    wait_until(lambda: status()["uptime"] > paused_at + 4, "a pause longer than heartbeat_timeout")
+    assert [worker["state"] for worker in status()["workers"]] == ["running"] * 2
+    job.send("go on")
+    assert job.wait() == 0
+    for rank in range(2):
+        assert re.findall(rf"(?m)^rallypoint: \[{rank}\] line (\d+)\.{{400}}$", job.stdout) == list(
+            map(str, range(500))
+        )
 
 
 def test_the_shell_of_salloc_is_one_node(processes):

@@ -20,12 +20,13 @@ struct SettingFlag {
   const char* help;
 };
 
-constexpr std::array<SettingFlag, 22> setting_flags{{
+constexpr std::array<SettingFlag, 24> setting_flags{{
     {"Tracker", "host", "ADDRESS", "Address to listen on"},
     {"Tracker", "port", "PORT", "Port to listen on (default: any free one)"},
     {"Tracker", "advertise", "HOST[:PORT]", "What workers should dial, if not where it listens"},
     {"Tracker", "token_file", "FILE", "File that holds the job's secret (default: RALLYPOINT_TOKEN, or a new one)"},
     {"Tracker", "no_token", nullptr, "Admit anyone who can reach the port"},
+    {"Tracker", "job_name", "NAME", "Keeps the nodes of other jobs out (default for run: the scheduler's job id)"},
     {"Tracker", "sort_by", "task|host", "What ranks follow (default: task)"},
     {"Tracker", "join_timeout", "SECONDS", "Time for all workers to arrive (default: 1800)"},
     {"Tracker", "heartbeat_timeout", "SECONDS", "Silence after which a worker is lost (default: 30)"},
@@ -35,6 +36,7 @@ constexpr std::array<SettingFlag, 22> setting_flags{{
     {"Recovery", "rejoin_timeout", "SECONDS", "Time for a replacement to arrive (default: 60)"},
     {"Recovery", "max_attempts", "A", "Times that a scheduler may start the whole job (default: 1)"},
     {"Recovery", "resume", nullptr, "Take over the workers of a tracker that died at this address"},
+    {"Recovery", "state_file", "FILE", "Where to note the newest generation, as proof for --resume"},
     {"Other protocols", "protocol", "NAME", "native (default), xgboost or federated"},
     {"Other protocols", "end_workers", nullptr, "xgboost: end the surviving workers' processes on a failure"},
     {"Other protocols", "server_cert_path", "FILE", "federated: the server's certificate"},
@@ -79,7 +81,7 @@ Options& add_options(CLI::App& app, Action& chosen, int (*command)(const Options
 LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
   RunOptions& options = add_options(app, chosen, run);
-  constexpr std::array<std::string_view, 2> not_for_run{"resume", "max_attempts"};
+  constexpr std::array<std::string_view, 3> not_for_run{"resume", "state_file", "max_attempts"};
   add_launch_options(app, options, not_for_run);
   app.add_flag("--no-prefix", options.no_prefix, "Do not put the worker's number before each line of output");
   const std::string group = "Several nodes (defaults come from Slurm, Indexed Jobs and Kubeflow)";

@@ -2,12 +2,30 @@
 
 #include <fmt/core.h>
 #include <unistd.h>
+#include <rallypoint/log.hpp>
+
+#include <mutex>
+#include <sstream>
 
 #include "posix.hpp"
 
 namespace rallypoint::cli {
 
-void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("rallypoint: {}\n", message)); }
+bool write_lines(int descriptor, std::string_view lines) {
+  // One for both streams, which are often the same pipe.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return write_all(descriptor, lines);
+}
+
+void share_output_with_log() {
+  set_log_sink([](LogLevel level, std::string_view text) {
+    const char* const severity = level == LogLevel::error ? "error: " : "warning: ";
+    say(fmt::format("{}{}", level >= LogLevel::warning ? severity : "", text));
+  });
+}
+
+void say(std::string_view message) { write_lines(STDERR_FILENO, fmt::format("rallypoint: {}\n", message)); }
 
 void show(std::string_view text) {
   if (!write_all(STDOUT_FILENO, text)) throw_errno("cannot write to standard output");
@@ -27,6 +45,13 @@ std::string harmless(std::string_view text) {
       result += text[i];
     }
   }
+  return result;
+}
+
+std::string harmless_lines(const std::string& text) {
+  std::istringstream lines(text);
+  std::string result;
+  for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + harmless(line);
   return result;
 }
 

@@ -43,10 +43,10 @@ Environment environment_for_children(const Environment& job) {
     const std::size_t equals = text.find('=');
     if (equals != std::string_view::npos) result.emplace(text.substr(0, equals), text.substr(equals + 1));
   }
-  for (const char* name :
-       {"RALLYPOINT_TASK_ID", "RALLYPOINT_LOCAL_RANK", "DMLC_TASK_ID", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-        "SLURM_PROCID", "JOB_COMPLETION_INDEX", "DMLC_NUM_WORKER", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
-        "SLURM_STEP_NUM_TASKS", "RALLYPOINT_TRACKER", "RALLYPOINT_TOKEN", "RALLYPOINT_TOKEN_FILE"}) {
+  for (const char* name : {"RALLYPOINT_LAUNCHER", "RALLYPOINT_TASK_ID", "RALLYPOINT_LOCAL_RANK", "DMLC_TASK_ID", "RANK",
+                           "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "JOB_COMPLETION_INDEX",
+                           "DMLC_NUM_WORKER", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
+                           "RALLYPOINT_TRACKER", "RALLYPOINT_TOKEN", "RALLYPOINT_TOKEN_FILE"}) {
     result.erase(name);
   }
   for (const auto& [name, value] : job) result[name] = value;

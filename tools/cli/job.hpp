@@ -1,37 +1,55 @@
 #pragma once
 
-#include <rallypoint/tracker.hpp>
+#include <rallypoint/launcher.hpp>
 
-#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
+#include <vector>
 
-#include "json.hpp"
+#include "environment.hpp"
 #include "posix.hpp"
 
 namespace rallypoint::cli {
 
-/// A launcher's side of its job's tracker, whether that is in this process or on another node. A thread follows the
-/// job and wakes the launcher when there is news.
+using News = Launcher::Event;
+
+/// A launcher's side of its job's tracker, whether that is in this process or on another node. It wakes the launcher
+/// when there is news.
 class Job {
  public:
-  virtual ~Job() = default;
+  /// `workers` is how many this process starts, if any. `tracker` must outlive the Job, which stops it in the end.
+  Job(Tracker& tracker, const TrackerSettings& settings, int workers, Events& events);
+  Job(const RemoteTracker& tracker, int workers, Events& events);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
 
-  /// The status that was fetched last, if it has not been taken yet.
-  virtual std::optional<JobView> take_news() = 0;
-  /// The status now, or nothing if the tracker does not answer.
-  virtual std::optional<JobView> status() = 0;
-  /// This task has ended, and no replacement will come.
-  virtual void report_exit(const std::string& task_id, const std::string& how) = 0;
+  /// A failure may be told more than once.
+  std::vector<News> take_news();
+  [[nodiscard]] Environment worker_env(const std::string& task_id) const;
+  /// The answer comes as news.
+  void report_exit(const std::string& task_id, Launcher::Ending ending, const std::string& how);
+
+ private:
+  void post(const News& news);
+  void await_verdict(Seconds join_timeout);
+
+  Events& events_;
+  Tracker* own_tracker_ = nullptr;
+  std::mutex mutex_;
+  std::vector<News> news_;
+  std::optional<Launcher> line_;
+  std::jthread thread_;
 };
 
-/// `tracker` must outlive the result, which stops it in the end. The news is the job's end and, if `follow_closely`,
-/// its status several times a second.
-std::unique_ptr<Job> follow_own_tracker(Tracker& tracker, const TrackerSettings& settings, bool follow_closely,
-                                        Events& events);
-std::unique_ptr<Job> follow_remote_tracker(const RemoteTracker& tracker, Seconds period, Events& events);
+/// "the job failed: " and the cause.
+std::string describe_failure(const Error& cause);
 
 /// Zero means no limit.
 Seconds join_timeout_of(const TrackerSettings& settings);
+/// `heartbeat_timeout`, or its default where that sets no limit.
+Seconds silence_limit_of(const TrackerSettings& settings);
 
 }  // namespace rallypoint::cli

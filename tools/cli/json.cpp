@@ -36,13 +36,7 @@ WorkerView parse_worker(const Json& worker) {
           .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>()};
 }
 
-/// A failure's message may have several lines.
-std::string message_of(const Json& failure) {
-  std::istringstream lines(failure.at("message").get<std::string>());
-  std::string message;
-  for (std::string line; std::getline(lines, line);) message += (message.empty() ? "" : "\n") + harmless(line);
-  return message;
-}
+std::string message_of(const Json& failure) { return harmless_lines(failure.at("message").get<std::string>()); }
 
 std::string on_one_line(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
@@ -75,7 +69,7 @@ JobView parse_status(const std::string& text) try {
   const Json status = Json::parse(text);
   JobView job;
   job.phase = text_at(status, "phase");
-  job.committed = status.at("committed");
+  job.name = text_at(status, "job_name");
   job.summary = text_at(status, "summary");
   job.expected = status.at("expected");
   job.generation = status.at("generation");
@@ -85,10 +79,7 @@ JobView parse_status(const std::string& text) try {
   for (const Json& ended : status.at("ended_generations")) {
     job.ended_generations.emplace_back(ended.at("generation"), message_of(ended.at("cause")));
   }
-  if (const Json& failure = status.at("failure"); !failure.is_null()) {
-    job.failure = message_of(failure);
-    if (failure.at("task_id").is_string()) job.culprit = text_at(failure, "task_id");
-  }
+  if (const Json& failure = status.at("failure"); !failure.is_null()) job.failure = message_of(failure);
   return job;
 } catch (const Json::exception& error) {
   throw std::runtime_error("the answer is not a Rallypoint tracker's status: " + harmless(error.what()));

@@ -33,7 +33,8 @@ struct WorkerView {
 /// What the commands use of a tracker's status.
 struct JobView {
   std::string phase;
-  bool committed = false;
+  /// Empty for none.
+  std::string name;
   std::string summary;
   int expected = 0;
   int generation = 0;
@@ -41,9 +42,8 @@ struct JobView {
   double uptime = 0;
   std::vector<WorkerView> workers;
   std::vector<std::pair<int, std::string>> ended_generations;
-  /// The first cause and the task that it blames, if any, once the job has failed.
+  /// The first cause, once the job has failed.
   std::string failure;
-  std::string culprit;
 
   [[nodiscard]] bool succeeded() const { return phase == "succeeded"; }
   [[nodiscard]] bool failed() const { return phase == "failed"; }

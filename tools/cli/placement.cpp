@@ -154,10 +154,23 @@ Placement place(const RunOptions& options, std::optional<int> workers) {
     if (!placement.tracker) placement.tracker = defaults.tracker;
     if (!placement.tracker) throw UsageError("with several nodes, give node 0's address as --tracker HOST:PORT");
   } else if (!options.nodes && !defaults.nodes && defaults.node_rank) {
-    say("this pod runs a whole job of its own; give --nodes to share one with the other pods, or --nodes 1");
+    // Otherwise each pod would run a whole job of its own, and report success.
+    if (defaults.node_rank > 0) {
+      throw UsageError(
+          fmt::format("this is pod {} of its job; give --nodes with the number of pods, or --nodes 1 for "
+                      "each to run a whole job of its own",
+                      *defaults.node_rank));
+    }
   }
   check(placement);
   return placement;
+}
+
+std::optional<std::string> schedulers_job_name() {
+  // The tasks of an array, each with a job id and one node of its own, may be the nodes of one job.
+  const bool is_array_node = variable("SLURM_ARRAY_JOB_ID") && number_variable("SLURM_JOB_NUM_NODES") == 1;
+  const auto id = variable(is_array_node ? "SLURM_ARRAY_JOB_ID" : "SLURM_JOB_ID");
+  return id ? std::optional("slurm-" + *id) : std::nullopt;
 }
 
 std::string address_to_bind(const std::string& host) {

@@ -33,6 +33,9 @@ struct Placement {
 /// Takes what the flags leave open from Slurm, Kubeflow or an Indexed Job, and checks the result.
 Placement place(const RunOptions& options, std::optional<int> workers);
 
+/// What the scheduler calls this job. It is the same on all its nodes, and after a requeue.
+std::optional<std::string> schedulers_job_name();
+
 /// What node 0 listens on so that the others reach it at `host`.
 std::string address_to_bind(const std::string& host);
 

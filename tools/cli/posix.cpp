@@ -31,6 +31,15 @@ int block_and_open_signals() {
   return signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+volatile std::sig_atomic_t status_at_alarm = 0;
+
+/// The moment lets a command that is not blocked tell its workers, and say how the job ended.
+void exit_after_a_moment(int number) {
+  if (status_at_alarm != 0) _exit(status_at_alarm);
+  status_at_alarm = 128 + number;
+  alarm(3);
+}
+
 int milliseconds_until(Deadline deadline) {
   if (!deadline) return -1;
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline - Clock::now());
@@ -120,6 +129,19 @@ std::optional<Events::Signal> Events::wait(Deadline deadline) {
   signalfd_siginfo received{};
   if (read(signals_.get(), &received, sizeof received) <= 0) return {};
   return Signal{static_cast<int>(received.ssi_signo), received.ssi_code == SI_KERNEL};
+}
+
+void Events::end_even_if_blocked(std::optional<int> interruption) {
+  if (interruption) exit_after_a_moment(*interruption);
+  sigset_t unblocked;
+  sigemptyset(&unblocked);
+  sigaddset(&unblocked, SIGTSTP);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM}) {
+    if (number == SIGHUP && is_ignored(number)) continue;
+    std::signal(number, exit_after_a_moment);
+    sigaddset(&unblocked, number);
+  }
+  pthread_sigmask(SIG_UNBLOCK, &unblocked, nullptr);
 }
 
 void Events::wake() { eventfd_write(wakeups_.get(), 1); }

@@ -67,6 +67,10 @@ class Events {
   std::optional<Signal> wait(Deadline deadline);
   void wake();
 
+  /// For the last stretch, in which a paused reader of the output can block any thread. From now on, a signal that
+  /// asks us to end does so after a moment, and so does an `interruption` that has come already.
+  static void end_even_if_blocked(std::optional<int> interruption);
+
  private:
   File signals_;
   File wakeups_;

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -18,6 +19,10 @@ namespace {
 constexpr std::size_t read_size = std::size_t{64} << 10;
 /// Longer lines are split, so that a worker that never ends its line cannot use up the launcher's memory.
 constexpr std::size_t longest_line = std::size_t{1} << 20;
+
+/// Once the workers have gone, their descendants get this much time, not counting our reader's, and this much room.
+constexpr std::chrono::milliseconds time_for_leftovers{1000};
+constexpr std::size_t room_for_leftovers = std::size_t{4} << 20;
 
 /// The length of the first line with its ending, or 0 if it has none yet. A progress bar ends its lines with a lone
 /// carriage return, which is known to be alone only once the next byte has come.
@@ -33,17 +38,9 @@ std::size_t first_line_length(std::string_view text) {
 
 Relay::Relay()
     : epoll_(epoll_create1(EPOLL_CLOEXEC), "cannot make an epoll instance"),
-      stop_(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd") {
-  watch(stop_.get(), nullptr);
+      orders_(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd") {
+  watch(orders_.get(), nullptr);
   thread_ = std::thread([this] { serve(); });
-}
-
-Relay::~Relay() {
-  eventfd_write(stop_.get(), 1);
-  thread_.join();
-  for (auto& [descriptor, stream] : streams_) {
-    if (copy_some(stream)) copy_lines(stream, /*ended=*/true);
-  }
 }
 
 File Relay::open(int destination, std::string prefix) {
@@ -56,14 +53,21 @@ File Relay::open(int destination, std::string prefix) {
   return std::move(pipe.write_end);
 }
 
-bool Relay::wait_until_drained(Clock::time_point deadline) {
-  std::unique_lock lock(mutex_);
-  return closed_.wait_until(lock, deadline, [this] { return streams_.empty(); });
+void Relay::remark(std::string line) {
+  const std::scoped_lock lock(mutex_);
+  remarks_.push_back(std::move(line));
+  eventfd_write(orders_.get(), 1);
 }
 
-bool Relay::lost_output() const {
-  const std::scoped_lock lock(mutex_);
-  return lost_output_;
+bool Relay::finish() {
+  if (thread_.joinable()) {
+    std::unique_lock lock(mutex_);
+    is_finishing_ = true;
+    lock.unlock();
+    eventfd_write(orders_.get(), 1);
+    thread_.join();
+  }
+  return !lost_output_;
 }
 
 void Relay::watch(int descriptor, Stream* stream) {
@@ -72,24 +76,51 @@ void Relay::watch(int descriptor, Stream* stream) {
 }
 
 void Relay::serve() {
-  while (true) {
+  const auto next_event = [this](int milliseconds) {
     epoll_event event{};
-    if (epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
-    auto* const stream = static_cast<Stream*>(event.data.ptr);
-    if (stream == nullptr) return;
-    if (copy_some(*stream)) continue;
-    // Closing is not enough to unregister it while a child that has yet to exec holds a copy.
-    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, stream->source.get(), nullptr);
-    const std::scoped_lock lock(mutex_);
-    streams_.erase(stream->source.get());
-    closed_.notify_all();
+    const bool has_come = epoll_wait(epoll_.get(), &event, 1, milliseconds) == 1;
+    return has_come ? std::optional(static_cast<Stream*>(event.data.ptr)) : std::nullopt;
+  };
+  while (true) {
+    const std::optional<Stream*> stream = next_event(-1);
+    if (stream == nullptr && take_orders()) break;
+    if (stream && *stream != nullptr && !copy_some(**stream)) forget(**stream);
   }
+  for (auto& [descriptor, stream] : streams_) stream.bytes_read = 0;
+  for (Clock::duration left = time_for_leftovers; !streams_.empty();) {
+    const Clock::time_point start = Clock::now();
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(std::max(left, Clock::duration::zero()));
+    Stream* const stream = next_event(static_cast<int>(wait.count())).value_or(nullptr);
+    left -= Clock::now() - start;
+    if (stream == nullptr && left <= Clock::duration::zero()) break;
+    if (stream != nullptr && (!copy_some(*stream) || stream->bytes_read > room_for_leftovers)) forget(*stream);
+  }
+  for (auto& [descriptor, stream] : streams_) copy_lines(stream, /*ended=*/true);
+}
+
+bool Relay::take_orders() {
+  eventfd_t count = 0;
+  eventfd_read(orders_.get(), &count);
+  std::unique_lock lock(mutex_);
+  const std::vector<std::string> remarks = std::exchange(remarks_, {});
+  const bool is_finishing = is_finishing_;
+  lock.unlock();
+  for (const std::string& line : remarks) say(line);
+  return is_finishing;
+}
+
+void Relay::forget(Stream& stream) {
+  // Closing is not enough to unregister it while a child that has yet to exec holds a copy.
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, stream.source.get(), nullptr);
+  const std::scoped_lock lock(mutex_);
+  streams_.erase(stream.source.get());
 }
 
 bool Relay::copy_some(Stream& stream) {
   std::array<char, read_size> buffer;
   const ssize_t size = read(stream.source.get(), buffer.data(), buffer.size());
   if (size < 0) return errno == EAGAIN || errno == EINTR;
+  stream.bytes_read += static_cast<std::size_t>(size);
   stream.unfinished_line.append(buffer.data(), static_cast<std::size_t>(size));
   return copy_lines(stream, /*ended=*/size == 0) && size > 0;
 }
@@ -105,11 +136,10 @@ bool Relay::copy_lines(Stream& stream, bool ended) {
     rest = {};
   }
   stream.unfinished_line.erase(0, stream.unfinished_line.size() - rest.size());
-  if (write_all(stream.destination, lines)) return true;
+  if (write_lines(stream.destination, lines)) return true;
 
   // The stream now closes, so its worker finds a broken pipe, as it would without us in between.
   const int error = errno;
-  const std::scoped_lock lock(mutex_);
   if (error != EPIPE && !std::exchange(lost_output_, true)) {
     say("cannot write the workers' output: " + std::generic_category().message(error));
   }

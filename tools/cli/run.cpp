@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "console.hpp"
+#include "json.hpp"
 #include "placement.hpp"
 #include "relay.hpp"
 #include "supervisor.hpp"
@@ -20,7 +21,7 @@ int usable_cpus() {
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
-/// How often the other nodes ask for the status. It grows with them, because each answer lists every worker.
+/// How often the other nodes look for node 0. It grows with them, because each answer lists every worker.
 Seconds polling_period(const Placement& placement) { return std::max<Seconds>(250ms, placement.nodes * 20ms); }
 
 void require_shared_token(const TrackerSettings& settings, const Placement& placement) {
@@ -29,7 +30,7 @@ void require_shared_token(const TrackerSettings& settings, const Placement& plac
   }
   if (token_is_given(settings) || settings.no_token == true || settings.protocol == "xgboost") return;
   throw UsageError(
-      fmt::format("the job's {} nodes (from {}) need the same token. Make one:\n"
+      fmt::format("the job's {} nodes (from {}) need the same token. Make one for each job:\n"
                   "  (umask 077; head -c 24 /dev/urandom | base64 > job.token)\n"
                   "and give it to every node, with --token-file job.token or in RALLYPOINT_TOKEN",
                   placement.nodes, placement.nodes_from));
@@ -50,16 +51,13 @@ class Node {
       settings_.host = "127.0.0.1";
     }
     Tracker tracker(settings_);
-    const auto job = follow_own_tracker(tracker, settings_, recovers(), events_);
-    Supervisor::Outcome outcome = supervise(*job, tracker.worker_env());
-    // Other nodes have workers to end only after a failure or a recovery, and must be able to find that out.
-    if (placement_.nodes > 1 && (outcome.status != exit_success || recovers())) pause(2 * polling_period(placement_));
-    return outcome;
+    Job job(tracker, settings_, placement_.local_workers(), events_);
+    return supervise(job, tracker.worker_env());
   }
 
   Supervisor::Outcome join_tracker(const HostAndPort& address) {
-    const RemoteTracker tracker(address.text(), settings_);
-    if (const auto signal = await_tracker(tracker, address)) return {.status = 128 + *signal};
+    std::optional<Job> job;
+    if (const auto signal = attach(job, address)) return {.status = 128 + *signal};
     Environment environment{{"RALLYPOINT_TRACKER", address.text()},
                             {"DMLC_TRACKER_URI", address.host},
                             {"DMLC_TRACKER_PORT", std::to_string(address.port)},
@@ -71,7 +69,7 @@ class Node {
         if (const auto value = variable(name)) environment[name] = *value;
       }
     }
-    return supervise(*follow_remote_tracker(tracker, polling_period(placement_), events_), environment);
+    return supervise(*job, environment);
   }
 
  private:
@@ -87,14 +85,16 @@ class Node {
     return {};
   }
 
-  /// Workers would wait by themselves, but one that died meanwhile could not be reported.
-  std::optional<int> await_tracker(const RemoteTracker& tracker, const HostAndPort& address) {
+  /// Waits for node 0, or returns the number of a signal that asks us to end.
+  std::optional<int> attach(std::optional<Job>& job, const HostAndPort& address) {
+    const RemoteTracker tracker(address.text(), settings_);
     const Seconds limit = join_timeout_of(settings_);
     const Deadline deadline = limit > 0s ? Deadline(after(limit)) : std::nullopt;
     Deadline notice = after(3s);
     for (Seconds delay = 10ms;; delay = std::min(2 * delay, polling_period(placement_))) {
       try {
         check_same_job(parse_status(tracker.status(1s)));
+        job.emplace(tracker, placement_.local_workers(), events_);
         return {};
       } catch (const Error& error) {
         if (error.code() != ErrorCode::tracker_lost || has_passed(deadline)) throw;
@@ -108,6 +108,12 @@ class Node {
   }
 
   void check_same_job(const JobView& job) const {
+    if (settings_.job_name && !job.name.empty() && job.name != harmless(*settings_.job_name)) {
+      throw std::runtime_error(
+          fmt::format("this node belongs to the job \"{}\", but node 0 runs \"{}\"; one of them is left over from an "
+                      "earlier job, or else give both the same --job-name",
+                      harmless(*settings_.job_name), job.name));
+    }
     if (job.expected != placement_.workers) {
       throw UsageError(fmt::format("-n is {} here and {} on node 0; on every node it is the whole job's size",
                                    placement_.workers, job.expected));
@@ -118,26 +124,30 @@ class Node {
   Supervisor::Outcome supervise(Job& job, const Environment& job_environment) {
     Environment environment = environment_for_children(job_environment);
     environment.emplace("PYTHONUNBUFFERED", "1");
+    // Checkpoints are compared, and a pickled set of strings comes in the order of their hashes.
+    if (recovers()) environment.emplace("PYTHONHASHSEED", "0");
     environment.emplace("OMP_NUM_THREADS", std::to_string(std::max(1, usable_cpus() / placement_.local_workers())));
-    const Supervisor::Plan plan{.first_task = placement_.first_task(),
-                                .tasks = placement_.local_workers(),
-                                .max_restarts = settings_.max_restarts.value_or(0),
-                                .recovers = recovers(),
-                                .awaits_verdict = placement_.node_rank == 0,
-                                .grace = Seconds(options_.grace_seconds)};
     Relay relay;
-    const auto start = [&](int task) { return start_worker(task, environment, relay); };
-    Supervisor::Outcome outcome = Supervisor(plan, start, job, children_, events_).run();
-
-    // Whoever interrupted us wants an end, even if nobody is reading the output any more.
-    if (!relay.wait_until_drained(after(1s)) && outcome.interrupted) _exit(outcome.status);
-    if (outcome.status == exit_success && relay.lost_output()) outcome.status = exit_job_failed;
+    Supervisor supervisor({.workers = placement_.workers,
+                           .first_task = placement_.first_task(),
+                           .tasks = placement_.local_workers(),
+                           .max_restarts = settings_.max_restarts.value_or(0),
+                           .recovers = recovers(),
+                           .hosts_tracker = placement_.node_rank == 0,
+                           .grace = Seconds(options_.grace_seconds),
+                           .patience = silence_limit_of(settings_),
+                           .start = [&](int task) { return start_worker(task, job, environment, relay); },
+                           .remark = [&](std::string line) { relay.remark(std::move(line)); }},
+                          job, children_, events_);
+    Supervisor::Outcome outcome = supervisor.run();
+    Events::end_even_if_blocked(supervisor.interruption());
+    if (!relay.finish() && outcome.status == exit_success) outcome.status = exit_job_failed;
     return outcome;
   }
 
-  pid_t start_worker(int task, Environment environment, Relay& relay) {
+  pid_t start_worker(int task, const Job& job, Environment environment, Relay& relay) {
     const std::string id = std::to_string(task);
-    environment["RALLYPOINT_TASK_ID"] = id;
+    for (const auto& [name, value] : job.worker_env(id)) environment[name] = value;
     environment["RALLYPOINT_LOCAL_RANK"] = std::to_string(task - placement_.first_task());
     if (settings_.protocol == "xgboost") environment["DMLC_TASK_ID"] = id;
     if (settings_.protocol == "federated") environment["RALLYPOINT_FEDERATED_RANK"] = id;
@@ -171,6 +181,8 @@ int run(const RunOptions& options) {
   settings.workers = placement.workers;
   if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
   if (placement.nodes > 1) require_shared_token(settings, placement);
+  if (!settings.job_name && placement.nodes > 1) settings.job_name = schedulers_job_name();
+  share_output_with_log();
   Node node(options, settings, placement);
   const Supervisor::Outcome outcome =
       placement.node_rank > 0 && placement.tracker ? node.join_tracker(*placement.tracker) : node.host_tracker();

@@ -8,6 +8,7 @@
 #include "children.hpp"
 #include "console.hpp"
 #include "job.hpp"
+#include "json.hpp"
 #include "shutdown.hpp"
 
 namespace rallypoint::cli {
@@ -48,47 +49,45 @@ void publish_environment(Environment environment, const TrackerOptions& options,
   }
 }
 
-int report(const JobView& verdict) {
-  if (verdict.succeeded()) return exit_success;
-  say("the job failed: " + verdict.failure);
-  return exit_job_failed;
+/// Stops the tracker, which fails a job that is still going for this `reason`, and says the cause of any failure.
+bool ends_in_success(Tracker& tracker, const std::string& reason, std::optional<int> interruption) try {
+  Events::end_even_if_blocked(interruption);
+  tracker.stop(reason);
+  tracker.wait();
+  return true;
+} catch (const Error& cause) {
+  say(describe_failure(cause));
+  return false;
 }
+
+/// Waits until the job has ended or `deadline` has passed, or returns the number of a signal that asks us to end.
+std::optional<int> await_end(Job& job, Events& events, Deadline deadline) {
+  while (job.take_news().empty() && !has_passed(deadline)) {
+    const auto signal = events.wait(deadline);
+    if (signal && signal->asks_to_end()) return signal->number;
+    if (signal && signal->number == SIGTSTP) raise(SIGSTOP);
+  }
+  return {};
+}
+
+int status_of_failure(std::optional<int> interruption) { return interruption ? 128 + *interruption : exit_job_failed; }
 
 int serve_alone(Tracker& tracker, Job& job, Events& events) {
-  std::optional<int> interruption;
-  while (true) {
-    if (const auto signal = events.wait({}); signal && signal->asks_to_end()) {
-      interruption = signal->number;
-      tracker.stop("the tracker got " + signal_name(signal->number));
-    } else if (signal && signal->number == SIGTSTP) {
-      raise(SIGSTOP);
-    }
-    if (const auto verdict = job.take_news()) {
-      const int status = report(*verdict);
-      return interruption && status != exit_success ? 128 + *interruption : status;
-    }
-  }
+  const std::optional<int> interruption = await_end(job, events, {});
+  const std::string reason = interruption ? "the tracker got " + signal_name(*interruption) : "";
+  return ends_in_success(tracker, reason, interruption) ? exit_success : status_of_failure(interruption);
 }
 
-/// Ends a job whose launcher has gone, unless it is ending anyway.
-JobView verdict_after_exit(Tracker& tracker, const std::string& program, const Exit& exit) {
-  JobView job = parse_status(tracker.status());
-  if (job.ended()) return job;
-  try {
-    // The last workers' goodbyes, or the news of their deaths, may still be on the way from other hosts.
-    if (!job.workers.empty()) static_cast<void>(tracker.wait(500ms));
-  } catch (const Error&) {
-    return parse_status(tracker.status());
-  }
-  std::string reason = fmt::format("{} {} before the job had ended", harmless(program), exit.how);
-  if (job.phase == "gathering") {
-    reason += fmt::format(": {} of {} joined; was the environment passed on?", job.workers.size(), job.expected);
-  }
-  tracker.stop(reason);
-  return parse_status(tracker.status());
+/// How long the last workers' goodbyes, or the news of their deaths, may be on the way after their launcher has gone.
+Seconds time_for_last_words(const JobView& job, const Exit& exit, const TrackerSettings& settings) {
+  if (job.ended() || job.workers.empty()) return 0s;
+  if (exit.status != 0 || job.generation == 0) return 500ms;
+  // Work that seems to have succeeded is not failed over a slow network.
+  return silence_limit_of(settings);
 }
 
-int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, Children& children, Events& events) {
+int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, const TrackerSettings& settings,
+                  Children& children, Events& events) {
   // On a terminal it stays in the foreground with us, where ssh can ask for a password. SIGTERM lets a launcher such as
   // srun end its tasks on other hosts if we die.
   const bool own_group = tcgetpgrp(STDIN_FILENO) != getpgrp();
@@ -107,19 +106,26 @@ int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, Chi
     if (const auto signal = events.wait(shutdown.next_step())) {
       shutdown.on_signal(*signal, /*have_it_already=*/signal->from_terminal && !own_group);
     }
-    if (const auto verdict = job.take_news(); verdict && verdict->failed()) shutdown.begin();
+    for (const News& verdict : job.take_news()) {
+      if (verdict.cause) shutdown.begin();
+    }
     shutdown.advance();
   }
 
   const Exit& exit = ended.front().second;
-  const JobView verdict = verdict_after_exit(tracker, options.command.front(), exit);
-  if (verdict.succeeded() && exit.status == 0) return exit_success;
-  if (verdict.succeeded()) {
-    say(fmt::format("the workers finished, but {} {}", harmless(options.command.front()), exit.how));
+  const std::string ending = fmt::format("{} {}", harmless(options.command.front()), exit.how);
+  const JobView view = parse_status(tracker.status());
+  std::optional<int> interruption = shutdown.interruption();
+  const auto late_signal = await_end(job, events, after(time_for_last_words(view, exit, settings)));
+  if (!interruption) interruption = late_signal;
+  std::string reason = ending + " before the job had ended";
+  if (view.phase == "gathering") {
+    reason += fmt::format(": {} of {} joined; was the environment passed on?", view.workers.size(), view.expected);
   }
-  report(verdict);
-  const auto interruption = shutdown.interruption();
-  return interruption ? 128 + *interruption : exit_job_failed;
+  if (!ends_in_success(tracker, reason, interruption)) return status_of_failure(interruption);
+  if (exit.status == 0) return exit_success;
+  say("the workers finished, but " + ending);
+  return status_of_failure(interruption);
 }
 
 }  // namespace
@@ -133,9 +139,10 @@ int serve_tracker(const TrackerOptions& options) {
   std::optional<Children> children;
   if (!options.command.empty()) children.emplace();
   Tracker tracker(settings);
-  const auto job = follow_own_tracker(tracker, settings, /*follow_closely=*/false, events);
+  Job job(tracker, settings, /*workers=*/0, events);
   publish_environment(tracker.worker_env(), options, settings);
-  return children ? serve_command(tracker, *job, options, *children, events) : serve_alone(tracker, *job, events);
+  if (!children) return serve_alone(tracker, job, events);
+  return serve_command(tracker, job, options, settings, *children, events);
 }
 
 }  // namespace rallypoint::cli

@@ -1,9 +1,9 @@
 #include "supervisor.hpp"
 
-#include <fmt/core.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "console.hpp"
@@ -15,43 +15,29 @@ using namespace std::chrono_literals;
 
 /// A worker that lived this long is not in a crash loop, so its next restart is a first one again.
 constexpr Seconds stable_life = 10s;
-/// One slow answer from node 0 must not cost a worker its restart.
-constexpr int status_tries = 3;
 
 Seconds back_off(int streak) { return streak == 0 ? 0s : std::min<Seconds>(50ms * std::exp2(streak), 5s); }
 
-const WorkerView* find_worker(const JobView& job, int task) {
-  const auto found = std::ranges::find(job.workers, std::to_string(task), &WorkerView::task_id);
-  return found == job.workers.end() ? nullptr : &*found;
-}
-
-/// Whether it was a member of the last group, and ended its part by its own choice.
-bool has_left(const JobView& job, int task) {
-  const WorkerView* const worker = find_worker(job, task);
-  return worker != nullptr && worker->rank && worker->state == "left";
+std::optional<int> task_number(std::string_view task_id, int workers) {
+  int number = -1;
+  std::from_chars(task_id.data(), task_id.data() + task_id.size(), number);
+  return number >= 0 && number < workers && std::to_string(number) == task_id ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace
 
-Supervisor::Supervisor(const Plan& plan, Start start, Job& job, Children& children, Events& events)
-    : plan_(plan),
-      start_(std::move(start)),
-      job_(job),
-      children_(children),
-      events_(events),
-      shutdown_(children, plan.grace) {
-  for (int i = 0; i < plan.tasks; ++i) tasks_.push_back({.number = plan.first_task + i, .start_at = Clock::now()});
+Supervisor::Supervisor(Plan plan, Job& job, Children& children, Events& events)
+    : plan_(std::move(plan)), job_(job), children_(children), events_(events), shutdown_(children, plan_.grace) {
+  for (int i = 0; i < plan_.tasks; ++i) tasks_.push_back({.number = plan_.first_task + i, .start_at = Clock::now()});
 }
 
 Supervisor::Outcome Supervisor::run() {
   for (start_due_tasks(); !finished(); start_due_tasks()) {
     if (const auto signal = events_.wait(next_deadline())) shutdown_.on_signal(*signal);
     for (const auto& [pid, exit] : children_.reap()) on_exit(*std::ranges::find(tasks_, pid, &Task::pid), exit);
-    if (const auto news = job_.take_news()) on_news(*news);
+    for (const News& news : job_.take_news()) on_news(news);
+    if (has_passed(give_up_at_)) shutdown_.begin();
     shutdown_.advance();
-  }
-  if (!verdict_ && !deaths_.empty()) {
-    if (const auto status = job_.status()) on_news(*status);
   }
   return outcome();
 }
@@ -60,18 +46,18 @@ void Supervisor::start_due_tasks() {
   for (Task& task : tasks_) {
     if (task.start_at && (shutdown_.begun() || verdict_)) {
       task.start_at.reset();
-      if (task.streak > 0) give_up(task);
+      if (task.streak > 0) report(task, /*can_restart=*/false);
     }
     if (!has_passed(task.start_at)) continue;
     task.start_at.reset();
     task.started = Clock::now();
     try {
-      task.pid = start_(task.number);
+      task.pid = plan_.start(task.number);
     } catch (const std::system_error& error) {
       // Another try would fare no better, and neither would the other tasks.
       task.last_exit = exit_of_failed_start(error);
       deaths_.push_back({task.number, task.last_exit});
-      give_up(task);
+      report(task, /*can_restart=*/false);
       if (task.streak == 0) shutdown_.begin();
     }
   }
@@ -81,121 +67,124 @@ void Supervisor::on_exit(Task& task, const Exit& exit) {
   task.pid = 0;
   task.last_exit = exit;
   if (task.dismissed) return;
-  const bool was_forced = shutdown_.forced();
-  const bool is_replaced = exit.status != 0 && may_restart(task);
-  if (exit.status != 0 && !was_forced) deaths_.push_back({task.number, exit, is_replaced});
-  if (is_replaced) {
-    schedule_restart(task);
-    return;
-  }
-  give_up(task);
-  if (exit.status == 0 || shutdown_.begun()) return;
-  if (plan_.recovers) {
-    say(fmt::format("worker {} {}, and is not restarted", task.number, exit.how));
-  } else {
-    shutdown_.begin();
-  }
+  if (exit.status != 0 && !shutdown_.forced()) deaths_.push_back({task.number, exit});
+  report(task, plan_.max_restarts > 0 && !shutdown_.begun());
+  if (exit.status != 0 && !plan_.recovers) shutdown_.begin();
 }
 
-bool Supervisor::may_restart(const Task& task) {
-  if (shutdown_.begun() || verdict_ || restarts_ >= plan_.max_restarts) return false;
-  // The other nodes draw on the same allowance, and `aborted` and `mismatch` have ended the job by now.
-  std::optional<JobView> status;
-  for (int tries = tracker_is_silent_ ? 1 : status_tries; !status && tries > 0; --tries) status = job_.status();
-  tracker_is_silent_ = !status;
-  if (!status) return false;
-  if (status->ended()) on_news(*status);
-  return !status->ended() && status->restarts < plan_.max_restarts && !has_left(*status, task.number);
-}
-
-void Supervisor::schedule_restart(Task& task) {
-  if (Clock::now() - task.started >= stable_life) task.streak = 0;
-  const Seconds delay = back_off(task.streak++);
-  task.start_at = after(delay);
-  say(fmt::format("worker {} {}; restarting it{} (restart {} of {})", task.number, task.last_exit.how,
-                  delay > 0s ? fmt::format(" in {:.1f} s", delay.count()) : "", ++restarts_, plan_.max_restarts));
-}
-
-void Supervisor::give_up(Task& task) {
+void Supervisor::report(Task& task, bool can_restart) {
   // The scheduler that is ending this node may start it again, and then the group should wait.
-  if (plan_.recovers && !plan_.awaits_verdict && shutdown_.interruption() == SIGTERM) return;
-  if (!verdict_) job_.report_exit(std::to_string(task.number), task.last_exit.how);
+  if (plan_.recovers && !plan_.hosts_tracker && shutdown_.interruption() == SIGTERM) return;
+  using enum Launcher::Ending;
+  const Launcher::Ending failure = can_restart ? restartable : failed;
+  job_.report_exit(std::to_string(task.number), task.last_exit.status == 0 ? succeeded : failure, task.last_exit.how);
+  task.awaits_answer = true;
 }
 
-void Supervisor::on_news(const JobView& news) {
+void Supervisor::on_news(const News& news) {
+  using enum News::Kind;
+  if (news.kind == succeeded || news.kind == failed) return on_verdict(news);
+  if (news.kind == tracker_lost || news.kind == tracker_back) return on_silence(news.cause);
+  const auto task = std::ranges::find(tasks_, news.task_id, [](const Task& one) { return std::to_string(one.number); });
+  if (task == tasks_.end()) return;
+  if (news.kind != evicted) return on_answer(*task, news.kind == restart);
+  if (plan_.recovers) children_.signal(task->pid, SIGKILL);
+}
+
+void Supervisor::on_silence(const std::optional<Error>& cause) {
+  if (plan_.hosts_tracker) return;
+  if (!cause) give_up_at_.reset();
+  if (cause && !silence_) give_up_at_ = after(plan_.patience);
+  silence_ = cause;
+}
+
+void Supervisor::on_verdict(const News& verdict) {
   if (verdict_) return;
-  if (news.ended()) verdict_ = news;
-  if (news.failed()) {
-    shutdown_.begin();
-  } else if (plan_.recovers && news.succeeded()) {
-    dismiss_outsiders(news);
-  } else if (plan_.recovers) {
-    kill_lost_workers(news);
-  }
-}
-
-void Supervisor::kill_lost_workers(const JobView& news) {
-  for (const Task& task : tasks_) {
-    const WorkerView* const worker = task.pid == 0 ? nullptr : find_worker(news, task.number);
-    // The pid tells a frozen worker from its replacement, which is listed as lost too until it has joined.
-    if (worker != nullptr && worker->state == "lost" && worker->pid > 0 && getpgid(*worker->pid) == task.pid) {
-      children_.signal(task.pid, SIGKILL);
-    }
-  }
-}
-
-void Supervisor::dismiss_outsiders(const JobView& news) {
+  verdict_ = verdict;
+  on_silence({});
+  if (verdict.cause) return shutdown_.begin();
+  if (!plan_.recovers) return;
   for (Task& task : tasks_) {
-    const WorkerView* const worker = find_worker(news, task.number);
-    if (task.pid != 0 && (worker == nullptr || worker->state == "lost" || worker->state == "joined")) {
-      task.dismissed = true;
-      children_.signal(task.pid, SIGKILL);
-    }
+    if (task.pid == 0 || may_be_unreported(task)) continue;
+    task.dismissed = true;
+    children_.signal(task.pid, SIGKILL);
   }
 }
 
-bool Supervisor::finished() const {
+void Supervisor::on_answer(Task& task, bool restart) {
+  task.awaits_answer = false;
+  if (restart) {
+    if (Clock::now() - task.started >= stable_life) task.streak = 0;
+    const Seconds delay = back_off(task.streak++);
+    task.start_at = after(delay);
+    plan_.remark(fmt::format("worker {} {}; restarting it{} (restart {} of {})", task.number, task.last_exit.how,
+                             delay > 0s ? fmt::format(" in {:.1f} s", delay.count()) : "", ++restarts_,
+                             plan_.max_restarts));
+  } else if (task.last_exit.status != 0 && !shutdown_.begun()) {
+    plan_.remark(fmt::format("worker {} {}, and is not restarted", task.number, task.last_exit.how));
+  }
+}
+
+bool Supervisor::finished() {
   if (std::ranges::any_of(tasks_, [](const Task& task) { return task.pid != 0 || task.start_at; })) return false;
-  return verdict_ || shutdown_.begun() || !plan_.awaits_verdict;
+  if (verdict_) return true;
+  const bool is_answered = std::ranges::none_of(tasks_, &Task::awaits_answer);
+  const auto clean = std::ranges::count(tasks_, 0, [](const Task& task) { return task.last_exit.status; });
+  if (!shutdown_.begun()) {
+    if (silence_) return true;
+    // Only a node that has dropped out of the job leaves before the verdict, so that its scheduler can replace it.
+    if (plan_.hosts_tracker || !is_answered || clean > 0) return false;
+  }
+  if (!last_call_) last_call_ = after(1s);
+  return has_passed(last_call_) || silence_ || (is_answered && shutdown_.interruption() && clean == 0);
 }
 
 Deadline Supervisor::next_deadline() const {
-  Deadline next = shutdown_.next_step();
+  Deadline next = earlier(shutdown_.next_step(), last_call_);
+  if (!shutdown_.begun()) next = earlier(next, give_up_at_);
   for (const Task& task : tasks_) next = earlier(next, task.start_at);
   return next;
 }
 
-bool Supervisor::is_forgiven(int task) const {
-  return plan_.recovers && verdict_ && verdict_->succeeded() && (verdict_->committed || !has_left(*verdict_, task));
+bool Supervisor::may_be_unreported(const Task& task) const {
+  // Any of our processes may be behind an id that the program has chosen for itself.
+  return verdict_ && std::ranges::any_of(verdict_->unreported, [&](const std::string& task_id) {
+           return task_number(task_id, plan_.workers).value_or(task.number) == task.number;
+         });
 }
 
-const Supervisor::Death* Supervisor::first_death() const {
-  if (deaths_.empty()) return nullptr;
-  if (verdict_ && verdict_->succeeded()) {
-    const auto death = std::ranges::find_if(
-        deaths_, [this](const Death& each) { return !each.was_replaced && !is_forgiven(each.task); });
-    return death == deaths_.end() ? nullptr : &*death;
+bool Supervisor::is_fine(const Task& task) const {
+  if (task.last_exit.status == 0) return true;
+  // The tracker has weighed every other failure, and found that the job did without that process.
+  return plan_.recovers && verdict_ && !verdict_->cause && !may_be_unreported(task);
+}
+
+std::optional<Supervisor::Death> Supervisor::first_death() const {
+  if (verdict_ && !verdict_->cause && plan_.recovers) {
+    const auto task = std::ranges::find_if(tasks_, [this](const Task& one) { return !is_fine(one); });
+    return task == tasks_.end() ? std::nullopt : std::optional(Death{task->number, task->last_exit});
   }
-  if (!verdict_ || verdict_->culprit.empty() || restarts_ > 0) return &deaths_.front();
-  // The others may hear of a failure, and exit, before the worker that caused it has.
-  const auto culprit = std::ranges::find_if(
-      deaths_, [this](const Death& death) { return std::to_string(death.task) == verdict_->culprit; });
-  return culprit == deaths_.end() ? nullptr : &*culprit;
+  if (deaths_.empty()) return {};
+  const std::string culprit = verdict_ && verdict_->cause ? verdict_->cause->task_id() : "";
+  if (culprit.empty()) return deaths_.front();
+  // The others may hear of a failure, and exit, before the worker that caused it has. Its earlier deaths were mended.
+  const auto death = std::find_if(deaths_.rbegin(), deaths_.rend(),
+                                  [&](const Death& each) { return std::to_string(each.task) == culprit; });
+  return death == deaths_.rend() ? std::nullopt : std::optional(*death);
 }
 
 Supervisor::Outcome Supervisor::outcome() const {
-  const bool succeeded = verdict_ && verdict_->succeeded();
-  const bool failed = verdict_ && verdict_->failed();
+  const bool failed = verdict_ && verdict_->cause;
   const bool all_clean = std::ranges::all_of(tasks_, [](const Task& task) { return task.last_exit.status == 0; });
-  if (const auto signal = shutdown_.interruption(); signal && !(succeeded && all_clean)) {
-    return {128 + *signal, {"ended by " + signal_name(*signal)}, /*interrupted=*/true};
+  if (const auto signal = shutdown_.interruption(); signal && !(verdict_ && !failed && all_clean)) {
+    return {128 + *signal, {"ended by " + signal_name(*signal)}};
   }
-  const auto is_fine = [this](const Task& task) { return task.last_exit.status == 0 || is_forgiven(task.number); };
-  if (!failed && std::ranges::all_of(tasks_, is_fine)) return {};
+  if (verdict_ && !failed && std::ranges::all_of(tasks_, [this](const Task& task) { return is_fine(task); })) return {};
 
   Outcome result{exit_job_failed, {}};
-  if (failed) result.report.push_back("the job failed: " + verdict_->failure);
-  if (const Death* const death = first_death()) {
+  if (failed) result.report.push_back(describe_failure(*verdict_->cause));
+  if (silence_) result.report.push_back("node 0 has given no verdict: " + harmless(silence_->what()));
+  if (const std::optional<Death> death = first_death()) {
     result.status = death->exit.status;
     result.report.push_back(fmt::format("worker {} failed first: it {}", death->task, death->exit.how));
   }

@@ -11,33 +11,38 @@
 
 namespace rallypoint::cli {
 
-/// Runs one node's workers to their end: starts them, replaces those that die, and ends the rest when the job fails.
+/// Runs one node's workers to their end: starts them, reports each exit, starts again those that the tracker wants
+/// back, and ends the rest when the job fails.
 class Supervisor {
  public:
   struct Plan {
+    /// In the whole job.
+    int workers = 0;
     int first_task = 0;
     int tasks = 0;
     int max_restarts = 0;
     /// Whether the job can outlive a worker, by replacing it or by shrinking.
     bool recovers = false;
-    /// The node that hosts the tracker stays until the job has ended.
-    bool awaits_verdict = false;
+    bool hosts_tracker = false;
     Seconds grace{};
+    /// How long workers may go on once node 0 counts as lost. Those in a call end sooner, and name the cause.
+    Seconds patience{};
+    /// Starts the process of a task, or throws `std::system_error`.
+    std::function<pid_t(int task)> start{};
+    /// Shows a line without waiting for its reader.
+    std::function<void(std::string line)> remark{};
   };
 
   struct Outcome {
     int status = 0;
     /// What went wrong, for the end of the output.
     std::vector<std::string> report{};
-    bool interrupted = false;
   };
 
-  /// Starts the process of a task, or throws `std::system_error`.
-  using Start = std::function<pid_t(int task)>;
-
-  Supervisor(const Plan& plan, Start start, Job& job, Children& children, Events& events);
+  Supervisor(Plan plan, Job& job, Children& children, Events& events);
 
   Outcome run();
+  [[nodiscard]] std::optional<int> interruption() const { return shutdown_.interruption(); }
 
  private:
   struct Task {
@@ -50,6 +55,7 @@ class Supervisor {
     /// Deaths in a row, each soon after its start.
     int streak = 0;
     Exit last_exit{};
+    bool awaits_answer = false;
     /// Ended by us because the job had succeeded without it.
     bool dismissed = false;
   };
@@ -57,35 +63,39 @@ class Supervisor {
   struct Death {
     int task = 0;
     Exit exit;
-    bool was_replaced = false;
   };
 
   void start_due_tasks();
   void on_exit(Task& task, const Exit& exit);
-  bool may_restart(const Task& task);
-  void schedule_restart(Task& task);
-  void give_up(Task& task);
-  void on_news(const JobView& news);
-  void kill_lost_workers(const JobView& news);
-  void dismiss_outsiders(const JobView& news);
-  [[nodiscard]] bool finished() const;
+  void report(Task& task, bool can_restart);
+  void on_news(const News& news);
+  /// Without a cause, the silence has ended.
+  void on_silence(const std::optional<Error>& cause);
+  void on_verdict(const News& verdict);
+  void on_answer(Task& task, bool restart);
+  [[nodiscard]] bool finished();
   [[nodiscard]] Deadline next_deadline() const;
-  [[nodiscard]] bool is_forgiven(int task) const;
-  [[nodiscard]] const Death* first_death() const;
+  /// Whether it may be a member whose exit the tracker could not take into its verdict.
+  [[nodiscard]] bool may_be_unreported(const Task& task) const;
+  [[nodiscard]] bool is_fine(const Task& task) const;
+  [[nodiscard]] std::optional<Death> first_death() const;
   [[nodiscard]] Outcome outcome() const;
 
   Plan plan_;
-  Start start_;
   Job& job_;
   Children& children_;
   Events& events_;
   Shutdown shutdown_;
   std::vector<Task> tasks_;
   int restarts_ = 0;
-  bool tracker_is_silent_ = false;
+  /// While node 0 does not answer.
+  std::optional<Error> silence_;
+  Deadline give_up_at_;
+  /// Once no worker is left: how long the verdict is worth waiting for, if only to name the cause.
+  Deadline last_call_;
   /// Unclean exits that were not our doing, in the order seen.
   std::vector<Death> deaths_;
-  std::optional<JobView> verdict_;
+  std::optional<News> verdict_;
 };
 
 }  // namespace rallypoint::cli
