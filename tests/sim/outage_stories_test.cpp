@@ -37,6 +37,20 @@ TEST_CASE("a worker whose connection to the tracker is reset comes back, and not
   expect_success(cluster);
 }
 
+TEST_CASE("under recovery, a worker whose every connection is reset keeps its place") {
+  Cluster cluster({.workers = 2, .max_restarts = 1, .min_workers = 2}, 1);
+  const auto workers = start_many(cluster, 2, {.steps = 30});
+  cluster.refuses_connections = true;
+  cluster.reset_line(*workers[1]);
+  cluster.break_a_link(*workers[1], false);
+  cluster.advance(500ms);
+  REQUIRE(cluster.status().workers[1].state == WorkerState::lost);
+  cluster.refuses_connections = false;
+  cluster.advance(20s);
+  expect_success(cluster);
+  CHECK(workers[1]->has_succeeded);
+}
+
 TEST_CASE("a death is named promptly, though no rank is in a call") {
   for (const int size : {1, 2, 5}) {
     Cluster cluster({.workers = size, .min_workers = size}, 1);

@@ -236,12 +236,19 @@ class Scenario {
     if (!has_ended()) return;
     pass(200ms);
     const std::optional<Failure>& failure = *cluster_.verdict;
+    const auto holds_state = [&](const Process& each) { return each.step > 0 && !victims_.contains(&each); };
+    const bool is_state_lost = !victims_.empty() && std::ranges::none_of(cluster_.processes, holds_state);
     const bool lacks_proof = failure && failure->message.find("`state_file`") != std::string::npos;
     const bool misses_members = was_resumed_ && config_.state_file.empty() && (!victims_.empty() || had_leavers_);
     expect(!lacks_proof || misses_members, "a tracker asked for proof that it had");
-    expect(!failure || may_fail_ || must_fail_with_ || lacks_proof, "the job failed although it should have succeeded");
+    expect(!failure || may_fail_ || must_fail_with_ || lacks_proof || failure->code == ErrorCode::state_lost,
+           "the job failed although it should have succeeded");
     expect(!must_fail_with_ || (failure && failure->code == *must_fail_with_), "the verdict has the wrong code");
-    if (failure && !lacks_proof) judge_culprit(*failure);
+    if (failure && failure->code == ErrorCode::state_lost) {
+      expect(is_state_lost, "state was lost");
+    } else if (failure && !lacks_proof) {
+      judge_culprit(*failure);
+    }
     for (const Launcher* launcher : launchers_) expect(launcher->verdict == cluster_.verdict, "a launcher disagrees");
     for (const Process* stranger : strangers_) expect(stranger->error && stranger->step == 0, "a stranger got in");
     for (const Process& each : cluster_.processes) {
@@ -260,7 +267,6 @@ class Scenario {
 
   void judge_culprit(const Failure& failure) {
     if (suspects_.contains(failure.task_id)) return;
-    if (failure.code == ErrorCode::state_lost) return expect(std::ssize(victims_) >= config_.workers, "state was lost");
     // While only two ranks have entered a call, either may be the odd one, and both are named.
     const bool is_a_tie = failure.code == ErrorCode::mismatch &&
                           failure.message.find(" more as ") == std::string::npos &&

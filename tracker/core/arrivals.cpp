@@ -85,9 +85,7 @@ void Coordinator::place(Applicant applicant, Instant now) {
   const wire::Join& join = applicant.join;
   Member* holder = roster_.find(join.task_id);
   if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
-  const bool was_dismissed = holder != nullptr && holder->state == WorkerState::left && !holder->rank;
-  if (holder != nullptr && holder->join.instance == join.instance && holder->state != WorkerState::lost &&
-      !was_dismissed) {
+  if (holder != nullptr && holder->join.instance == join.instance && keeps_its_place(*holder)) {
     return readmit(*holder, applicant.connection, now);
   }
   if (phase_ == Phase::succeeded || committed_) return turn_down(applicant, "the job has already finished");
@@ -118,7 +116,15 @@ void Coordinator::place(Applicant applicant, Instant now) {
            fmt::format("{} joined ({} of {})", describe(member.who()), roster_.size(), config_.workers));
 }
 
+bool Coordinator::keeps_its_place(const Member& member) const {
+  if (member.state == WorkerState::left) return member.rank.has_value();
+  // All of a host's connections can be reset at once, which looks like a death until the worker calls again.
+  const bool was_only_cut_off = phase_ == Phase::regrouping && member.rank && member.disconnection;
+  return member.state != WorkerState::lost || was_only_cut_off;
+}
+
 void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) {
+  if (member.state == WorkerState::lost) member.state = WorkerState::interrupted;
   if (member.connection != 0) out_.add(order::Dismiss{member.connection});
   roster_.connect(member, connection);
   member.last_heard = now;

@@ -77,6 +77,8 @@ class Coordinator {
   void on_duplicates_message(ConnectionId from, const wire::Message& message);
   void open_attempt(int attempt, Instant now);
   void place(Applicant applicant, Instant now);
+  /// For a member that has come back on a new connection.
+  [[nodiscard]] bool keeps_its_place(const Member& member) const;
   void readmit(Member& member, ConnectionId connection, Instant now);
   [[nodiscard]] std::optional<std::string> make_room(const wire::Join& join);
   void turn_down(const Applicant& applicant, const std::string& reason);
