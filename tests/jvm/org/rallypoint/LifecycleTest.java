@@ -221,7 +221,8 @@ class LifecycleTest {
   void aTrackerNamesItsJobAndKeepsAStateFile(@TempDir Path directory) {
     Path file = directory.resolve("job.state");
     try (Tracker tracker = Jobs.tracker(1, Map.of("job_name", "nightly", "state_file", file, "max_restarts", 1))) {
-      assertTrue(Communicator.call(tracker.workerArgs(), comm -> Files.exists(file)));
+      boolean existsDuringTheJob = Communicator.call(tracker.workerArgs(), comm -> Files.exists(file));
+      assertTrue(existsDuringTheJob);
       assertTrue(tracker.status().contains("nightly"));
       tracker.waitFor();
     }
