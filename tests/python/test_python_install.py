@@ -10,7 +10,7 @@ import pytest
 from support import SOURCE_DIR
 
 BUILD_TIME = 1500
-pytestmark = pytest.mark.timeout(2 * BUILD_TIME)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(2 * BUILD_TIME)]
 
 JOB = "import rallypoint as rp; print('sum', rp.join().allreduce(1))"
 # Each route unpacks the sources somewhere else. With this, ccache sees the same build every time.
@@ -53,7 +53,6 @@ def install_and_run(processes, tmp_path, build_env):
     return run
 
 
-@pytest.mark.ci
 def test_a_wheel_built_from_the_sdist(processes, tmp_path, build, install_and_run):
     (wheel,) = build(*BUILD_OPTIONS).glob("*.whl")
     env = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
@@ -69,13 +68,11 @@ def test_a_wheel_built_from_the_sdist(processes, tmp_path, build, install_and_ru
     install_and_run(audited)
 
 
-@pytest.mark.full
 def test_the_sdist(build, install_and_run):
     (sdist,) = build("--sdist").glob("*.tar.gz")
     install_and_run(sdist)
 
 
-@pytest.mark.full
 def test_a_git_address(processes, tmp_path, install_and_run):
     processes.run("git", "clone", "--quiet", SOURCE_DIR, tmp_path / "clone")
     install_and_run(f"git+{(tmp_path / 'clone').as_uri()}")
