@@ -20,14 +20,12 @@ struct DeviceCallSummary {
 
 /// How far a rank has come with its device calls in this generation, as it tells the tracker.
 struct DeviceProgress {
-  /// The rank is waiting for NCCL to launch a call.
-  bool in_launch = false;
   std::uint64_t entered = 0;
   std::uint64_t completed = 0;
   /// A few calls around the oldest that is incomplete, and the newest, in order. Synchronized calls are left out.
   std::vector<DeviceCallSummary> calls{};
 
-  RP_FIELDS(in_launch, entered, completed, calls)
+  RP_FIELDS(entered, completed, calls)
 
   /// Whether a device call has yet to launch or to complete, which it never may if the ranks' calls differ.
   [[nodiscard]] bool is_waiting() const { return completed < entered; }

@@ -1,7 +1,9 @@
 import functools
 
 import pytest
-from device_jobs import Job
+from device_jobs import ON_GPU, Job
+
+collect_ignore = [] if ON_GPU else ["test_device_frameworks.py"]
 
 
 @pytest.fixture

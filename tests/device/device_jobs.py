@@ -1,20 +1,23 @@
 """Jobs of device_worker processes. They run on the stand-in, or with DEVICE_TESTS_ON=gpu on the machine's own GPUs."""
 
 import functools
+import importlib.util
 import json
 import os
 import re
 import subprocess
+import sysconfig
 from dataclasses import dataclass
 
 import pytest
 
-from support import BUILD_DIR, COMMAND, built, clean_environment
+from support import BUILD_DIR, COMMAND, built, clean_environment, unavailable
 
 ON_GPU = os.environ.get("DEVICE_TESTS_ON") == "gpu"
 WORKER = "tests/device/device_worker"
 STAND_IN_DIR = BUILD_DIR / "tests/device/stand_in"
 STAND_IN = {"LD_LIBRARY_PATH": STAND_IN_DIR, "RALLYPOINT_NCCL_PATH": STAND_IN_DIR / "libnccl_stand_in.so"}
+CONNECT = "allreduce synchronize"
 STAGED = {"RALLYPOINT_DEVICE_TRANSPORT": "staged"}
 
 # NCCL takes ranks with different host ids for different machines, so it lets them share a GPU and links them by socket.
@@ -32,7 +35,7 @@ REAL_NCCL = {
 DEVICES = REAL_NCCL if ON_GPU else STAND_IN
 
 # Long enough for a healthy set-up on a busy machine, for the tests that must then wait it out.
-SHORT_TIMEOUT = {"RALLYPOINT_TIMEOUT": 20 if ON_GPU else 3}
+SHORT_TIMEOUT = {"RALLYPOINT_TIMEOUT": 12 if ON_GPU else 3}
 
 
 @functools.cache
@@ -44,6 +47,19 @@ def gpu_count():
 def need_gpus(count):
     if gpu_count() < count:
         pytest.skip(f"NOT TESTED: needs {count} GPUs")
+
+
+def need_module(name):
+    if importlib.util.find_spec(name) is None:
+        unavailable(f"NOT TESTED: this Python has no {name}")
+
+
+def python_path(*more):
+    """The variable under which this Python finds the built package."""
+    packages = BUILD_DIR / "tools/python"
+    if not (packages / f"rallypoint/_core{sysconfig.get_config_var('EXT_SUFFIX')}").exists():
+        unavailable("NOT TESTED: the package was not built for this version of Python")
+    return {"PYTHONPATH": os.pathsep.join(map(str, [packages, *more]))}
 
 
 def faults(*names):

@@ -1,5 +1,6 @@
 // A rank that takes the steps on its command line, such as `allreduce=100 synchronize`, and prints "done STEP" after
-// each. With `threads=N` first, N threads of an in-memory group take them.
+// each. With `threads=N` first, N threads of an in-memory group take them; with `jobs=N`, N groups of one thread. A
+// step that starts with a rank, such as `1:barrier`, is for that rank alone.
 #include <fmt/core.h>
 #include <fmt/format.h>
 
@@ -11,15 +12,16 @@
 #include <map>
 #include <thread>
 
+#include "tests/device/buffers.hpp"
 #include "tests/device/sweeps.hpp"
 
-using rallypoint::DataType;
 using rallypoint::ErrorCode;
 using rallypoint::Op;
 
 namespace {
 
 std::atomic<bool> interrupt_requested;
+std::atomic<bool> interrupt_by_error;
 
 void say(const std::string& line) {
   std::fputs((line + '\n').c_str(), stdout);
@@ -36,12 +38,37 @@ class Script {
  public:
   explicit Script(rallypoint::Communicator& comm) : comm_(comm) {}
 
-  void take(const std::string& step) {
+  void take(std::string step) {
+    if (const std::size_t colon = step.find(':'); colon != std::string::npos) {
+      if (std::stoi(step) != comm_.rank()) return;
+      step.erase(0, colon + 1);
+    }
     const std::size_t equals = step.find('=');
     const int number = equals == std::string::npos ? 0 : std::stoi(step.substr(equals + 1));
     const std::map<std::string, std::function<void()>> steps{
         {"device", [&] { select(number); }},
         {"allreduce", [&] { allreduce(number != 0 ? number : 1000); }},
+        {"broadcast", [&] { comm_.broadcast(new_term(1000).data(), 1000, 0, options()); }},
+        {"list", [&] { allreduce_list(seat(), number); }},
+        {"mixed_list", [&] { allreduce_mixed_list(seat()); }},
+        {"managed", [&] { allreduce_managed(seat()); }},
+        {"calls", [&] { enqueue_singly(number); }},
+        {"show_device", [&] { say(fmt::format("on GPU {}", device_)); }},
+        {"count_calls", [&] { say(fmt::format("calls: {}", comm_.stats().device_calls_enqueued)); }},
+        {"count_launches", [] { say(fmt::format("launches: {}", NCCL(ncclStandInLaunches)())); }},
+        {"overtake", [&] { overtake_with_a_staged_call(); }},
+        {"wide", [&] { layout_ = {"int32", "(2, 500)"}; }},
+        {"tall", [&] { layout_ = {"int32", "(500, 2)"}; }},
+        {"dates", [&] { layout_ = {"date32", "(2, 500)"}; }},
+        {"unknown", [&] { layout_ = {}; }},
+        {"per_thread", [&] { use_per_thread_stream(); }},
+        {"read_sums", [&] { expect_sums(); }},
+        {"free", [] { const DeviceArray<int> spare(1 << 20); }},
+        {"free_elsewhere", [&] { free_on_another_thread(); }},
+        {"reset", [&] { reset_gpu(); }},
+        {"abort", [&] { comm_.abort("asked to"); }},
+        {"interrupt_by_error", [] { interrupt_by_error = true; }},
+        {"checkpoint_rank", [&] { comm_.checkpoint(std::to_string(comm_.rank()).data(), 1); }},
         {"synchronize", [&] { synchronize(); }},
         {"barrier", [&] { comm_.barrier(); }},
         {"wait_for_input", [] { std::getchar(); }},
@@ -52,7 +79,7 @@ class Script {
         {"burst", [&] { burst(number); }},
         {"behind_a_kernel", [&] { allreduce_behind_a_kernel(); }},
         {"endless_kernel", [&] { hold_stream(seat().stream, *new std::atomic<bool>); }},
-        {"bad_arguments", [&] { pass_bad_arguments(); }},
+        {"bad_arguments", [&] { pass_bad_arguments(seat()); }},
         {"gather_into_nothing",
          [&] { gather_into([]() -> void* { throw rallypoint::Error(ErrorCode::invalid_argument, "no room"); }); }},
         {"gather_into_host", [&] { gather_into([] { return &interrupt_requested; }); }},
@@ -85,6 +112,29 @@ class Script {
     return {comm_, device_, stream_};
   }
 
+  rallypoint::CallOptions options() {
+    rallypoint::CallOptions options = seat().options();
+    options.layout = layout_;
+    return options;
+  }
+
+  void use_per_thread_stream() {
+    seat();
+    stream_ = CU_STREAM_PER_THREAD;
+  }
+
+  void reset_gpu() {
+    CUDA(cuDevicePrimaryCtxReset_v2, seat().device);
+    stream_ = nullptr;
+  }
+
+  void free_on_another_thread() {
+    helper_ = std::jthread([device = seat().device] {
+      use_gpu(device);
+      const DeviceArray<int> spare(1 << 20);
+    });
+  }
+
   /// A buffer that `synchronize` expects to have been summed, filled in stream order.
   const DeviceArray<int>& new_term(std::size_t count) {
     CUstream stream = seat().stream;
@@ -93,19 +143,27 @@ class Script {
     return term;
   }
 
-  void allreduce(std::size_t count) { comm_.allreduce(new_term(count).data(), count, Op::sum, seat().options()); }
+  void allreduce(std::size_t count) { comm_.allreduce(new_term(count).data(), count, Op::sum, options()); }
 
   void synchronize(const rallypoint::CallOptions& options = {}) {
     comm_.synchronize(options);
+    expect_sums();
+  }
+
+  void expect_sums() {
     const int sum = comm_.world_size() * (comm_.world_size() + 1) / 2;
     for (const DeviceArray<int>& term : terms_) expect(term.read(stream_) == std::vector(term.size(), sum), "the sum");
     terms_.clear();
   }
 
-  void burst(int calls) {
-    const rallypoint::Stats before = comm_.stats();
+  void enqueue_singly(int calls) {
     const DeviceArray<int>& term = new_term(calls);
     for (int call = 0; call < calls; ++call) comm_.allreduce(term.data() + call, 1, Op::sum, seat().options());
+  }
+
+  void burst(int calls) {
+    const rallypoint::Stats before = comm_.stats();
+    enqueue_singly(calls);
     synchronize();
     expect(comm_.stats().device_calls_enqueued == before.device_calls_enqueued + calls &&
                comm_.stats().device_calls_completed == before.device_calls_completed + calls,
@@ -124,52 +182,34 @@ class Script {
     synchronize();
   }
 
-  void pass_bad_arguments() {
-    const auto refuse = [&](void* data, std::size_t count, rallypoint::Cuda where) {
-      try {
-        comm_.allreduce(data, count, DataType::int32, Op::sum, {.cuda = where});
-        expect(false, "a refusal");
-      } catch (const rallypoint::Error& error) {
-        if (error.code() != ErrorCode::invalid_argument) throw;
-        say(fmt::format("refused: {}", error.what()));
-      }
-    };
-    const Seat here = seat();
-    const DeviceArray<int> array(8);
-    std::vector<int> on_host(8);
-    refuse(on_host.data(), 8, {here.device, here.stream});
-    refuse(array.data(), std::size_t{1} << 42U, {here.device, here.stream});
-    refuse(array.data(), 8, {count_gpus(), nullptr});
-    refuse(array.data(), 8, {here.device, CU_STREAM_PER_THREAD});
-    if (count_gpus() > 1) refuse(array.data(), 8, {(here.device + 1) % count_gpus(), nullptr});
-    try {
-      const std::vector<rallypoint::Buffer> list{{array.data(), 8, DataType::int32},
-                                                 {on_host.data(), 8, DataType::int32}};
-      comm_.allreduce(list, Op::sum, here.options());
-      expect(false, "a refusal of the list");
-    } catch (const rallypoint::Error& error) {
-      if (error.code() != ErrorCode::invalid_argument) throw;
-      expect(comm_.stats().device_calls_enqueued == 0, "nothing enqueued from a refused list");
-    }
-    CUstream captured = use_gpu(here.device);
-    CUDA(cuStreamBeginCapture_v2, captured, CU_STREAM_CAPTURE_MODE_RELAXED);
-    refuse(array.data(), 8, {here.device, captured});
-    CUgraph graph = nullptr;
-    CUDA(cuStreamEndCapture, captured, &graph);
+  void overtake_with_a_staged_call() {
+    static std::atomic<bool> released;
+    const DeviceArray<int>& term = new_term(1000);
+    const DeviceArray<int> bits(8);
+    const Seat other{comm_, device_, use_gpu(device_)};
+    // The first staged call pins memory, which waits for every stream.
+    comm_.allreduce(bits.data(), bits.size(), Op::bit_or, other.options());
+    const std::uint64_t before = comm_.stats().device_calls_completed;
+    hold_stream(stream_, released);
+    comm_.allreduce(term.data(), term.size(), Op::sum, options());
+    comm_.allreduce(bits.data(), bits.size(), Op::bit_or, other.options());
+    expect(comm_.stats().device_calls_completed == before, "no call counted before an earlier one is complete");
+    released = true;
+    released.notify_all();
+    synchronize();
+    expect(comm_.stats().device_calls_completed == before + 2, "both calls counted");
   }
 
   void gather_into(const std::function<void*()>& allocate) {
-    comm_.allgatherv(new_term(1).data(), sizeof(int), [&](std::size_t) { return allocate(); }, seat().options());
+    comm_.allgatherv(new_term(1).data(), sizeof(int), [&](std::size_t) { return allocate(); }, options());
   }
 
   void allreduce_through_nccl() {
     auto* handle = static_cast<ncclComm_t>(comm_.nccl_communicator(seat().device));
     expect(handle == comm_.nccl_communicator(device_), "the same communicator again");
-    const char* named = secure_getenv("RALLYPOINT_NCCL_PATH");
-    const char* library = named != nullptr ? named : "libnccl.so.2";
     const DeviceArray<int>& term = new_term(1000);
-    settle(FUNCTION_IN(library, ncclCommGetAsyncError), handle,
-           FUNCTION_IN(library, ncclAllReduce)(term.data(), term.data(), 1000, ncclInt32, ncclSum, handle, stream_));
+    settle(NCCL(ncclCommGetAsyncError), handle,
+           NCCL(ncclAllReduce)(term.data(), term.data(), 1000, ncclInt32, ncclSum, handle, stream_));
   }
 
   void recover() {
@@ -187,12 +227,17 @@ class Script {
   rallypoint::Communicator& comm_;
   int device_ = 0;
   CUstream stream_ = nullptr;
+  rallypoint::Layout layout_;
   std::deque<DeviceArray<int>> terms_;
+  std::jthread helper_;
 };
 
 /// Buffers are freed after the error is printed, which would block if NCCL had not been aborted by then.
 bool run_rank(rallypoint::WorkerSettings settings, const std::vector<std::string>& steps) {
-  settings.interrupted = [] { return interrupt_requested.load(); };
+  settings.interrupted = [] {
+    if (interrupt_by_error) throw rallypoint::Error(ErrorCode::invalid_argument, "the callback's own error");
+    return interrupt_requested.load();
+  };
   std::optional<rallypoint::Communicator> comm;
   std::optional<Script> script;
   try {
@@ -214,9 +259,10 @@ bool run_rank(rallypoint::WorkerSettings settings, const std::vector<std::string
 
 int main(int argc, char** argv) {
   std::vector<std::string> steps(argv + 1, argv + argc);
-  if (steps.empty() || !steps.front().starts_with("threads=")) return run_rank({}, steps) ? 0 : 1;
+  const bool are_apart = !steps.empty() && steps.front().starts_with("jobs=");
+  if (!are_apart && (steps.empty() || !steps.front().starts_with("threads="))) return run_rank({}, steps) ? 0 : 1;
 
-  const int world_size = std::atoi(steps.front().c_str() + 8);
+  const int world_size = std::stoi(steps.front().substr(steps.front().find('=') + 1));
   steps.erase(steps.begin());
   std::atomic<int> status = 0;
   std::vector<std::thread> threads;
@@ -224,8 +270,9 @@ int main(int argc, char** argv) {
   for (int rank = 0; rank < world_size; ++rank) {
     threads.emplace_back([&, rank] {
       rallypoint::WorkerSettings settings;
-      settings.in_memory_world_size = world_size;
-      settings.in_memory_rank = rank;
+      settings.in_memory_world_size = are_apart ? 1 : world_size;
+      settings.in_memory_rank = are_apart ? 0 : rank;
+      if (are_apart) settings.in_memory_group = std::to_string(rank);
       if (!run_rank(settings, steps)) status = 1;
     });
   }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstddef>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 
 // Test programs look NVIDIA's functions up by name, so that one binary runs on a GPU and on the stand-in.
 #define FUNCTION_IN(library, name) find_function<decltype(name)>(library, #name)
+#define NCCL(name) FUNCTION_IN(nccl_library(), name)
 #define CUDA(name, ...) expect_success(FUNCTION_IN("libcuda.so.1", name)(__VA_ARGS__), #name)
 
 template <class Function>
@@ -19,6 +21,12 @@ Function* find_function(const char* library, const char* name) {
   void* function = handle != nullptr ? dlsym(handle, name) : nullptr;
   if (function == nullptr) throw std::runtime_error(std::string("cannot load ") + name + " from " + library);
   return reinterpret_cast<Function*>(function);
+}
+
+/// The NCCL that the library has loaded, by the name under which `dlopen` finds it.
+inline const char* nccl_library() {
+  const char* named = secure_getenv("RALLYPOINT_NCCL_PATH");
+  return named != nullptr ? named : "libnccl.so.2";
 }
 
 inline void expect(bool holds, const std::string& what) {

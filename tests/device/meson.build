@@ -8,11 +8,12 @@ gpu_by_name = declare_dependency(
 
 executable('wrong_caller', 'wrong_caller.cpp', dependencies: gpu_by_name)
 executable('device_figures', 'device_figures.cpp', dependencies: [gpu_by_name, rallypoint, fmt])
-device_worker = executable('device_worker', 'device_worker.cpp', 'sweeps.cpp', dependencies: [gpu_by_name, rallypoint, fmt])
+device_worker = executable('device_worker', 'buffers.cpp', 'device_worker.cpp', 'sweeps.cpp',
+  dependencies: [gpu_by_name, rallypoint, fmt])
 
 foreach backend : ['in-memory', 'in-memory-nccl']
   test('devices ' + backend, device_worker,
-    args: ['threads=3', 'collectives=100', 'burst=100', 'allreduce'],
+    args: ['threads=3', 'collectives=100', 'burst=100', 'list=3', 'per_thread', 'allreduce'],
     env: stand_in_environment + {'RALLYPOINT_BACKEND': backend},
     depends: nccl_stand_in,
     suite: 'threaded')

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from device_jobs import (
+    CONNECT,
     DEVICES,
     ON_GPU,
     SHORT_TIMEOUT,
@@ -21,20 +22,16 @@ from device_jobs import (
 from support import BUILD_DIR, COMMAND, SOURCE_DIR, built
 
 WORLD = 2 if ON_GPU else 3
-EVERYTHING = "reductions collectives=0 collectives=1 collectives=1001 burst=100"
-CONNECT = "allreduce synchronize"
+EVERYTHING = "reductions collectives=0 collectives=1 collectives=1001 burst=100 list=9 mixed_list"
 BOTH_PATHS = pytest.mark.parametrize("path", [{}, STAGED], ids=["nccl", "staged"])
 
 
-def run_threads(processes, backend, script, status=0):
-    env = DEVICES | {"RALLYPOINT_BACKEND": backend}
+def run_threads(processes, backend, script, status=0, env=None):
+    env = DEVICES | {"RALLYPOINT_BACKEND": backend} | (env or {})
     return processes.run(built(WORKER), *script.split(), env=env, status=status)
 
 
 def run_command(processes, *arguments, path):
-    """Two ranks under the rallypoint command, which cannot give ranks on one GPU different host ids."""
-    if not path:
-        need_gpus(2)
     return processes.run(COMMAND, *arguments, env=DEVICES | path)
 
 
@@ -45,6 +42,136 @@ def test_one_rank(job):
 @BOTH_PATHS
 def test_every_collective_type_and_operator(job, path):
     job(*[EVERYTHING] * WORLD, env=path).succeeds()
+
+
+@pytest.mark.parametrize(
+    ("victim", "how", "wait"),
+    [
+        (0, signal.SIGKILL, "wait_for_stream"),
+        (1, signal.SIGKILL, "free"),
+        (1, signal.SIGSTOP, "wait_for_stream"),
+        (1, signal.SIGSTOP, "free"),
+        (1, signal.SIGSTOP, "free_elsewhere"),
+    ],
+)
+def test_a_lost_rank_frees_a_survivor_that_is_blocked_in_cuda(job, victim, how, wait):
+    scripts = [f"{CONNECT} allreduce {wait} synchronize"] * 2
+    scripts[victim] = f"{CONNECT} wait_for_input"
+    ranks = job(*scripts, heartbeat_timeout=2 if how == signal.SIGSTOP else None)
+    ranks.workers[victim].expect("done synchronize")
+    ranks.workers[1 - victim].expect("done allreduce", count=2)
+    ranks.workers[victim].signal(how)
+    failure = ranks.fails(1 - victim)
+    assert (failure.code, failure.rank) == ("peer_lost", victim)
+    assert "NCCL has not aborted" not in ranks.workers[1 - victim].stderr
+
+
+def test_an_abort_frees_a_rank_that_is_blocked_in_cuda(job):
+    ranks = job(f"{CONNECT} allreduce wait_for_stream synchronize", f"{CONNECT} wait_for_input abort barrier")
+    ranks.workers[0].expect("done allreduce", count=2)
+    ranks.workers[1].send("")
+    failure = ranks.fails()
+    assert (failure.code, failure.rank) == ("aborted", 1)
+
+
+@pytest.mark.parametrize("wait", ["synchronize_stream", "free_elsewhere synchronize_stream"])
+def test_a_lost_rank_ends_the_users_own_nccl_call(job, wait):
+    ranks = job(f"{CONNECT} own_allreduce {wait}", f"{CONNECT} wait_for_input", heartbeat_timeout=2)
+    ranks.workers[1].expect("done synchronize")
+    ranks.workers[0].expect("done own_allreduce")
+    ranks.workers[1].signal(signal.SIGSTOP)
+    assert ranks.fails(0).code == "peer_lost"
+
+
+# None of these ranks comes to a host call by itself, and the default timeout is far beyond the test's patience.
+STUCK_IN_DIFFERENT_CALLS = pytest.mark.parametrize(
+    "script",
+    [
+        "0:allreduce 1:broadcast wait_for_stream wait_for_input",
+        f"{CONNECT} broadcast 0:allreduce 1:broadcast wait_for_stream synchronize",
+    ],
+    ids=["first_call", "later_call"],
+)
+
+
+@STUCK_IN_DIFFERENT_CALLS
+def test_ranks_that_are_stuck_in_different_calls_get_a_mismatch(job, script):
+    failure = job(script, script, env=faults("mismatch_hangs")).fails()
+    assert failure.code == "mismatch"
+    assert "allreduce(1000 int32, sum)" in failure.message
+    assert "broadcast(4000 bytes, root 0)" in failure.message
+
+
+@STUCK_IN_DIFFERENT_CALLS
+def test_threads_that_are_stuck_in_different_calls_get_a_mismatch(processes, script):
+    need_gpus(2)
+    done = run_threads(processes, "in-memory-nccl", f"threads=2 {script}", status=1, env=faults("mismatch_hangs"))
+    assert done.stdout.count("error mismatch") == 2
+
+
+def test_a_device_call_against_a_host_call_is_a_mismatch(job):
+    failure = job(f"{CONNECT} allreduce wait_for_stream synchronize", f"{CONNECT} barrier").fails()
+    assert failure.code == "mismatch"
+    assert "barrier" in failure.message
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize(("odd", "shown"), [("tall", "int32 (500, 2)"), ("dates", "date32 (2, 500)")])
+def test_types_and_shapes_are_compared(job, path, odd, shown):
+    script = f"allreduce wide allreduce 1:{odd} allreduce wide allreduce synchronize"
+    failure = job(script, script, env=path).fails()
+    assert (failure.code, failure.rank) == ("mismatch", 1)
+    assert shown in failure.message
+    assert "int32 (2, 500)" in failure.message
+
+
+def test_a_rank_that_knows_no_layout_matches_any_but_hides_no_difference(job):
+    failure = job(*[f"0:wide {CONNECT} 1:wide 2:tall 0:unknown {CONNECT}"] * 3).fails()
+    assert failure.code == "mismatch"
+    assert "device call 2," in failure.message
+
+
+def test_the_layouts_of_an_allgatherv_are_compared(job):
+    assert job("wide gather synchronize", "dates gather synchronize").fails().code == "mismatch"
+
+
+@pytest.mark.parametrize("check", ["synchronize", ""], ids=["synchronize", "leave"])
+def test_checkpoints_are_compared(job, check):
+    failure = job(*[f"{CONNECT} checkpoint_rank allreduce {check}"] * 2, max_restarts=1).fails()
+    assert failure.code == "mismatch"
+    assert "checkpoint 1" in failure.message
+
+
+@BOTH_PATHS
+def test_the_per_thread_stream_is_ordered_before_and_after_a_call(job, path):
+    held = "" if path else "behind_a_kernel"
+    job(
+        *[f"per_thread {CONNECT} {held} allreduce read_sums collectives=1001 synchronize_stream"] * 2, env=path
+    ).succeeds()
+
+
+@BOTH_PATHS
+def test_managed_memory_serves_any_gpu(job, path):
+    job("managed", "managed", env=path).succeeds()
+
+
+def test_a_list_is_one_call(job):
+    ranks = job(*["list=100 count_calls"] * 2)
+    ranks.succeeds()
+    assert "calls: 1\n" in ranks.workers[0].stdout
+
+
+def test_a_staged_call_does_not_count_as_complete_before_an_earlier_one(job):
+    job(*[f"{CONNECT} overtake"] * 2).succeeds()
+
+
+def test_two_jobs_in_one_process_take_turns_to_launch(processes):
+    env = {"NCCL_LAUNCH_ORDER_IMPLICIT": 1}
+    assert run_threads(processes, "in-memory-nccl", "jobs=2 device=0 burst=500", env=env).stdout.count("left") == 2
+
+
+def test_staging_goes_on_after_the_gpu_is_reset(processes):
+    run_threads(processes, "in-memory", f"jobs=1 {CONNECT} reset {CONNECT}")
 
 
 def test_staging_cuts_large_buffers_into_chunks(job):
@@ -82,9 +209,12 @@ def test_a_call_is_ordered_on_the_stream_and_does_not_block_the_host(job):
 def test_bad_arguments_are_refused_and_leave_the_group_whole(job):
     ranks = job(f"bad_arguments {CONNECT}", CONNECT)
     ranks.succeeds()
-    for cause in ("not in CUDA's memory", "ends before", "there is no GPU", "cudaStreamPerThread", "being captured"):
-        assert cause in ranks.workers[0].stdout
-    assert ("but the call names GPU 1" in ranks.workers[0].stdout) == (gpu_count() > 1)
+    refusals = ranks.workers[0].stdout
+    assert refusals.count("is in host memory") == 3
+    for cause in ("buffer 1 of the list", "ends before", "there is no GPU", "another context", "being captured"):
+        assert cause in refusals
+    for cause in ("is on GPU 0, but the call names GPU 1", "the stream is on GPU 1, but the call names GPU 0"):
+        assert (cause in refusals) == (gpu_count() > 1)
 
 
 @pytest.mark.parametrize(("step", "code"), [("gather_into_nothing", "aborted"), ("gather_into_host", "device")])
@@ -166,26 +296,6 @@ def test_a_rank_that_stops_making_calls_is_named(job):
     assert (failure.code, failure.rank) == ("timeout", 1)
 
 
-@pytest.mark.parametrize(("victim", "how"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGSTOP)])
-def test_a_lost_rank_frees_a_survivor_that_is_blocked_in_cuda(job, victim, how):
-    scripts = [f"{CONNECT} allreduce wait_for_stream synchronize"] * 2
-    scripts[victim] = f"{CONNECT} wait_for_input"
-    ranks = job(*scripts, heartbeat_timeout=2 if how == signal.SIGSTOP else None)
-    ranks.workers[victim].expect("done synchronize")
-    ranks.workers[1 - victim].expect("done allreduce", count=2)
-    ranks.workers[victim].signal(how)
-    failure = ranks.fails(1 - victim)
-    assert (failure.code, failure.rank) == ("peer_lost", victim)
-
-
-def test_a_lost_rank_ends_the_users_own_nccl_call(job):
-    ranks = job(f"{CONNECT} own_allreduce synchronize_stream", f"{CONNECT} wait_for_input")
-    ranks.workers[1].expect("done synchronize")
-    ranks.workers[0].expect("done own_allreduce")
-    ranks.workers[1].signal(signal.SIGKILL)
-    assert ranks.fails(0).code == "peer_lost"
-
-
 def test_a_staged_call_behind_an_endless_kernel_names_its_own_rank(job):
     ranks = job(f"{CONNECT} wait_for_input", f"{CONNECT} endless_kernel allreduce", env=STAGED | SHORT_TIMEOUT)
     failure = failure_of(ranks.workers[1])
@@ -227,6 +337,8 @@ def test_rejoin_makes_a_new_communicator(job, path, replaced):
 
 @BOTH_PATHS
 def test_bench_measures_device_buffers(processes, path):
+    if not path:
+        need_gpus(2)
     done = run_command(
         processes, "bench", "-n", 2, "--device", "cuda", "--json", "--sizes", "8,64K", "--seconds", 0.02, path=path
     )
@@ -240,6 +352,8 @@ def example(processes, tmp_path):
     """Meson builds it only where there is a CUDA toolkit. Elsewhere PyPI's header and the stand-in will do."""
     if (program := BUILD_DIR / "examples/cuda/average_gradients").exists():
         return program
+    if ON_GPU:
+        pytest.skip("NOT TESTED: the kit was packed without a CUDA toolkit")
     cuda = importlib.metadata.distribution("nvidia-cuda-runtime").locate_file("nvidia/cu13")
     includes = [f"-I{root}/include" for root in (cuda, SOURCE_DIR / "common", SOURCE_DIR / "worker")]
     libraries = [built("librallypoint.so"), built("tests/device/stand_in/libcuda.so"), f"-Wl,-rpath,{BUILD_DIR}"]
@@ -250,14 +364,7 @@ def example(processes, tmp_path):
 
 @BOTH_PATHS
 def test_the_example_picks_its_gpu_by_local_rank(processes, example, path):
-    done = run_command(processes, "run", "-n", 2, "--", example, path=path)
+    as_two_hosts = ["sh", "-c", 'NCCL_HOSTID=host$RALLYPOINT_TASK_ID exec "$0"'] if gpu_count() < 2 else []
+    done = run_command(processes, "run", "-n", 2, "--", *as_two_hosts, example, path=path)
     for rank in range(2):
         assert f"rank {rank} on GPU {rank % gpu_count()}: the mean is 1.5" in done.stdout
-
-
-@pytest.mark.parametrize(("figure", "world"), [("enqueue", 2), ("staging", 1), ("staging", 2)])
-def test_figures(job, figure, world):
-    """Prints them for run_on_gpu. On the stand-in they mean nothing, and only show that the program works."""
-    ranks = job(*[figure] * world, program="tests/device/device_figures")
-    ranks.succeeds()
-    print(ranks.workers[0].expect(rf"^{figure}: .*, ratio \d.*")[0])

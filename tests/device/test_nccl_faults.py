@@ -3,9 +3,7 @@
 import signal
 
 import pytest
-from device_jobs import SHORT_TIMEOUT, STAGED, STAND_IN_DIR, failure_of, faults
-
-CONNECT = "allreduce synchronize"
+from device_jobs import CONNECT, SHORT_TIMEOUT, STAGED, STAND_IN_DIR, failure_of, faults
 
 
 @pytest.mark.parametrize(
@@ -74,6 +72,45 @@ def test_a_wait_for_the_gpu_can_be_interrupted(job):
     ranks = job(f"{CONNECT} endless_kernel interrupt allreduce", f"{CONNECT} allreduce", env=STAGED)
     assert failure_of(ranks.workers[0]).code == "cancelled"
     assert ranks.fails(1).code == "aborted"
+
+
+def test_an_error_from_the_interrupted_callback_fails_the_group(job):
+    ranks = job(f"{CONNECT} endless_kernel interrupt_by_error allreduce", f"{CONNECT} allreduce", env=STAGED)
+    failure = ranks.fails(1)
+    assert (failure.code, failure.rank) == ("aborted", 0)
+    assert "the callback's own error" in failure.message
+
+
+def test_a_list_is_one_launch(job):
+    ranks = job(*["list=100 count_launches"] * 2)
+    ranks.succeeds()
+    assert "launches: 1\n" in ranks.workers[0].stdout
+
+
+def test_layouts_are_compared_although_nobody_synchronizes(job):
+    ranks = job(*["wide 1:tall allreduce calls=4096 wait_for_input"] * 2)
+    assert ranks.fails().code == "mismatch"
+
+
+def test_the_id_arrives_although_the_tracker_paused_while_it_was_relayed(job):
+    ranks = job(*[f"barrier wait_for_input {CONNECT}"] * 2, heartbeat_timeout=1, env={"RALLYPOINT_LOG_LEVEL": "debug"})
+    for worker in ranks.workers:
+        worker.expect("done barrier")
+    ranks.tracker.signal(signal.SIGSTOP)
+    for worker in ranks.workers:
+        worker.send("")
+    for worker in ranks.workers:
+        worker.expect("silent for")
+    ranks.tracker.signal(signal.SIGCONT)
+    ranks.succeeds()
+
+
+def test_ranks_on_one_host_with_gpus_of_their_own_go_by_the_launchers_local_rank(job):
+    """As in pods that share the host's network."""
+    numbered = {rank: {"RALLYPOINT_LOCAL_RANK": rank % 2, "NCCL_HOSTID": f"pod{rank // 2}"} for rank in range(4)}
+    ranks = job(*[f"{CONNECT} show_device"] * 4, env_of=numbered)
+    ranks.succeeds()
+    assert [worker.expect(r"^on GPU (\d)")[1] for worker in ranks.workers] == ["0", "1", "0", "1"]
 
 
 def test_a_fixed_comm_id_gets_a_warning(job):

@@ -54,6 +54,16 @@ def test_a_copy_already_loaded_comes_before_the_package(processes, tmp_path):
     assert nccl_info(processes, env)["problem"].startswith(f"{loaded} lacks")
 
 
+def test_nccl_path_may_not_name_a_second_copy(processes, tmp_path):
+    loaded, named = (install_stand_in(tmp_path / name) for name in ("loaded", "named"))
+    env = STAND_IN | {"LD_PRELOAD": loaded, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    problem = nccl_info(processes, env | {"RALLYPOINT_NCCL_PATH": named})["problem"]
+    assert problem.startswith(f"nccl_path names {named}, but this process has already loaded {loaded}")
+    (tmp_path / "link.so").symlink_to(loaded)
+    assert nccl_info(processes, env | {"RALLYPOINT_NCCL_PATH": tmp_path / "link.so"})["path"] == str(loaded)
+    assert nccl_info(processes, env | {"RALLYPOINT_NCCL_PATH": None})["path"] == str(loaded)
+
+
 def test_nccl_path_may_name_a_directory_and_beats_the_search(processes, tmp_path):
     install_stand_in(tmp_path / "package")
     named = install_stand_in(tmp_path / "named")

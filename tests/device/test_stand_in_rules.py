@@ -20,6 +20,8 @@ RULES = {
     "call_during_init": "only polling and abort are legal while in progress",
     "counts_differ": "operation, order, count, type and root match across ranks",
     "stream_touched_early": "a stream is left alone until NCCL has launched onto it",
+    "per_thread_stream": "a stream means the same on the thread that launches onto it",
+    "launches_race": "launches that NCCL is to order on a GPU do not race",
     "range_too_long": "a range lies within its allocation",
     "unknown_type": "a type is one that NCCL has",
     "in_place_offset": "buffers overlap only at this rank's offset",
@@ -36,13 +38,15 @@ RULES = {
 FAULTS = {
     "second_init": "init_fails",
     "stream_touched_early": "launch_stalls",
+    "launches_race": "launch_stalls",
     "call_after_error": "remote_error",
     "read_stalled_output": "stall",
 }
 
 
 def make_mistake(processes, mistake, status, env=None):
-    env = STAND_IN | faults(FAULTS.get(mistake, "")) | (env or {})
+    ordered = {"NCCL_LAUNCH_ORDER_IMPLICIT": int(mistake == "launches_race")}
+    env = STAND_IN | faults(FAULTS.get(mistake, "")) | ordered | (env or {})
     return processes.run(built("tests/device/wrong_caller"), mistake, env=env, status=status)
 
 

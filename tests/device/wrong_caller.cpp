@@ -8,8 +8,6 @@
 
 #include "tests/device/driver.hpp"
 
-#define NCCL(name) FUNCTION_IN(secure_getenv("RALLYPOINT_NCCL_PATH"), name)
-
 namespace {
 
 ncclUniqueId new_id() {
@@ -130,6 +128,17 @@ Mistakes mistakes_in_calls(Rank& rank) {
          CUDA(cuStreamQuery, rank.stream);
        }},
       {"host_reads_device", [&] { std::printf("%d\n", *rank.data.data()); }},
+      {"per_thread_stream",
+       [&] {
+         rank.stream = CU_STREAM_PER_THREAD;
+         rank.sum();
+       }},
+      {"launches_race",
+       [&] {
+         Rank other;
+         other.ready();
+         for (rank.sum(), other.sum();; other.poll()) rank.poll();
+       }},
       {"range_too_long", [&] { rank.sum(9); }},
       {"unknown_type", [&] { rank.sum(1, static_cast<ncclDataType_t>(15)); }},
       {"in_place_offset",

@@ -83,7 +83,7 @@ std::uint64_t shape_of(const std::vector<Buffer>& buffers, Op op) {
   return shape;
 }
 
-// Device buffers are reduced one after another, so shared elements would be reduced twice.
+// Device buffers are reduced where they lie, so shared elements would be reduced twice.
 void expect_disjoint(const std::vector<Buffer>& buffers) {
   std::vector<std::span<const std::byte>> spans;
   for (const Buffer& buffer : buffers) {
@@ -143,14 +143,13 @@ void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const Ca
   if (buffers.empty()) return reduce({.type = is_bitwise(op) ? DataType::uint8 : DataType::float32});
   if (options.cuda) {
     expect_disjoint(buffers);
-    // A refusal must come before anything is enqueued.
-    for (const Buffer& buffer : buffers) {
-      Request& request = self->start(CallKind::allreduce, options);
-      describe_allreduce(request, buffer, op);
-      self->devices.check(request, *options.cuda);
-    }
+    Request& request = self->start(CallKind::allreduce, options);
+    request.call.op = op;
+    request.call.shape = shape;
+    layout.state_in(request.call);
+    return self->devices.allreduce_list(request, buffers, *options.cuda);
   }
-  if (options.cuda || buffers.size() == 1) return static_cast<void>(std::ranges::for_each(buffers, reduce));
+  if (buffers.size() == 1) return reduce(buffers.front());
 
   unsigned types = 0;
   for (const Buffer& buffer : buffers) types |= 1U << static_cast<unsigned>(buffer.type);

@@ -66,6 +66,7 @@ class Backend {
   /// Tells the group that there is state to lose.
   virtual void note_checkpoint() {}
   /// Tells the group that the caller's wait outside `perform` has stopped moving, or moves again.
+  /// Safe from any thread, and called over and over during a stall.
   virtual void set_stalled(bool /*stalled*/) {}
 
  protected:

@@ -27,22 +27,38 @@ void CallLog::start_generation() {
   in_earlier_generations_ += std::exchange(entered_, 0);
   in_call_ = false;
   on_device_.clear();
+  staged_ahead_.clear();
   device_entered_earlier_ += std::exchange(device_entered_, 0);
   device_completed_earlier_ += std::exchange(device_completed_, 0);
-  in_launch_ = false;
 }
 
-void CallLog::enter_on_device(const Call& call, std::uint64_t history) {
+std::uint64_t CallLog::enter_on_device(const Call& call, std::uint64_t history) {
   DeviceEntry entry{call, history};
   const std::lock_guard guard(lock_);
   entry.call.number = ++device_entered_;
   on_device_.push_back(std::move(entry));
   while (on_device_.front().call.number + complete_device_calls_kept <= device_completed_) on_device_.pop_front();
+  return device_entered_;
 }
 
-void CallLog::complete_on_device() {
+void CallLog::complete_on_device(std::uint64_t calls) {
   const std::lock_guard guard(lock_);
-  ++device_completed_;
+  for (; calls != 0; --calls) {
+    ++device_completed_;
+    count_staged_calls();
+  }
+}
+
+void CallLog::complete_staged() {
+  const std::lock_guard guard(lock_);
+  staged_ahead_.push_back(device_entered_);
+  count_staged_calls();
+}
+
+void CallLog::count_staged_calls() {
+  for (; !staged_ahead_.empty() && staged_ahead_.front() == device_completed_ + 1; ++device_completed_) {
+    staged_ahead_.pop_front();
+  }
 }
 
 void CallLog::forget_device_calls() {
@@ -56,11 +72,12 @@ Activity CallLog::activity() const {
   {
     // One hold of the lock, since the two counts prove a mismatch only if they are of one moment.
     const std::lock_guard guard(lock_);
-    for (std::uint64_t index = entered_ - std::min<std::uint64_t>(entered_, recent_.size()); index < entered_; ++index) {
+    for (std::uint64_t index = entered_ - std::min<std::uint64_t>(entered_, recent_.size()); index < entered_;
+         ++index) {
       activity.recent.push_back(recent_[index % recent_.size()]);
     }
     activity.in_call = in_call_;
-    activity.device = {.in_launch = in_launch_, .entered = device_entered_, .completed = device_completed_};
+    activity.device = {.entered = device_entered_, .completed = device_completed_};
     activity.device_calls_enqueued = device_entered_earlier_ + device_entered_;
     activity.device_calls_completed = device_completed_earlier_ + device_completed_;
     auto entry = std::ranges::partition_point(on_device_, [&](const DeviceEntry& old) {

@@ -18,11 +18,12 @@ class CallLog {
   void complete() { in_call_.store(false, std::memory_order_release); }
   void start_generation();
 
-  /// `history` covers `call`.
-  void enter_on_device(const Call& call, std::uint64_t history);
-  void set_in_launch(bool in_launch) { in_launch_.store(in_launch, std::memory_order_relaxed); }
-  /// Safe from any thread.
-  void complete_on_device();
+  /// Returns the call's number among the device calls. `history` covers `call`.
+  std::uint64_t enter_on_device(const Call& call, std::uint64_t history);
+  /// The oldest `calls` that are not staged. Safe from any thread.
+  void complete_on_device(std::uint64_t calls);
+  /// The newest call. It counts once those before it are complete, since users free their buffers by the count.
+  void complete_staged();
   /// All ranks have agreed on the device calls so far, so nobody needs to hear of them again.
   void forget_device_calls();
 
@@ -45,6 +46,8 @@ class CallLog {
     std::uint64_t history;
   };
 
+  void count_staged_calls();
+
   mutable SpinLock lock_;
   std::array<Call, 4> recent_;
   std::uint64_t entered_ = 0;
@@ -53,11 +56,12 @@ class CallLog {
 
   /// The calls that are incomplete, and a few before them.
   std::deque<DeviceEntry> on_device_;
+  /// The numbers of staged calls that completed ahead of their turn.
+  std::deque<std::uint64_t> staged_ahead_;
   std::uint64_t device_entered_ = 0;
   std::uint64_t device_completed_ = 0;
   std::uint64_t device_entered_earlier_ = 0;
   std::uint64_t device_completed_earlier_ = 0;
-  std::atomic<bool> in_launch_{};
 };
 
 }  // namespace rallypoint

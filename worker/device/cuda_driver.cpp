@@ -25,10 +25,15 @@ CudaDriver load_driver() {
   bind(driver.retain_primary_context, "cuDevicePrimaryCtxRetain");
   bind(driver.push_context, "cuCtxPushCurrent_v2");
   bind(driver.pop_context, "cuCtxPopCurrent_v2");
+  bind(driver.current_device, "cuCtxGetDevice");
   bind(driver.pointer_attributes, "cuPointerGetAttributes");
   bind(driver.allocate_pinned, "cuMemHostAlloc");
   bind(driver.download, "cuMemcpyDtoHAsync_v2");
   bind(driver.upload, "cuMemcpyHtoDAsync_v2");
+  bind(driver.create_stream, "cuStreamCreate");
+  bind(driver.destroy_stream, "cuStreamDestroy_v2");
+  bind(driver.stream_context, "cuStreamGetCtx");
+  bind(driver.wait_for_event, "cuStreamWaitEvent");
   bind(driver.is_capturing, "cuStreamIsCapturing");
   bind(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   bind(driver.create_event, "cuEventCreate");

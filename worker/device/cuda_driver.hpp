@@ -14,9 +14,11 @@ struct CudaDriver {
   static constexpr Result not_ready = 600;
   static constexpr unsigned event_without_timing = 2;
   static constexpr int pointer_memory_type = 2;
+  static constexpr int pointer_allocation_id = 7;
   static constexpr int pointer_is_managed = 8;
   static constexpr int pointer_device = 9;
   static constexpr unsigned device_memory = 2;
+  static constexpr unsigned stream_without_blocking = 1;
   static constexpr std::size_t per_thread_stream = 2;
   static constexpr int relaxed_capture = 2;
 
@@ -29,10 +31,15 @@ struct CudaDriver {
   Result (*retain_primary_context)(void** context, int device);
   Result (*push_context)(void* context);
   Result (*pop_context)(void** context);
+  Result (*current_device)(int* device);
   Result (*pointer_attributes)(unsigned count, int* attributes, void** values, const void* pointer);
   Result (*allocate_pinned)(void** memory, std::size_t size, unsigned flags);
   Result (*download)(void* host, const void* device, std::size_t size, void* stream);
   Result (*upload)(void* device, const void* host, std::size_t size, void* stream);
+  Result (*create_stream)(void** stream, unsigned flags);
+  Result (*destroy_stream)(void* stream);
+  Result (*stream_context)(void* stream, void** context);
+  Result (*wait_for_event)(void* stream, void* event, unsigned flags);
   Result (*is_capturing)(void* stream, int* status);
   Result (*exchange_capture_mode)(int* mode);
   Result (*create_event)(void** event, unsigned flags);

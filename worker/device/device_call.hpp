@@ -12,6 +12,11 @@ namespace rallypoint {
 /// A collective on device buffers, all of whose sizes are known. It holds nothing of the caller's stack, so a thread
 /// that is stuck with it may be left behind.
 struct DeviceCall {
+  struct ListItem {
+    std::span<std::byte> bytes;
+    DataType type;
+  };
+
   Call call{};
   Duration timeout = forever;
   void* stream = nullptr;
@@ -20,6 +25,8 @@ struct DeviceCall {
   std::span<std::byte> output{};
   /// Bytes of each rank's block, where they may differ: of an allgatherv's output, or a reduce_scatter's input.
   std::vector<std::size_t> block_sizes{};
+  /// For the allreduce of a list under NCCL, in place of `output`.
+  std::vector<ListItem> list{};
 };
 
 }  // namespace rallypoint

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "worker/backend/backend.hpp"
 
 namespace rallypoint {
+
+class DeviceSession;
 
 /// One rank's work on CUDA devices. Nothing is loaded or started before the first device call.
 ///
@@ -22,19 +25,19 @@ class Devices {
   /// Aborts what `leave` has not ended.
   ~Devices();
 
-  /// Throws `invalid_argument` if `perform` would refuse the buffers or the stream. Enqueues nothing.
-  void check(const Request& request, const Cuda& where);
   /// Enqueues an allreduce, broadcast, allgather, allgatherv or reduce_scatter whose buffers are on a device.
-  void perform(Request& request, const Cuda& where);
-  // These are collectives that read only the label and the timeout of `request`.
+  void perform(const Request& request, const Cuda& where);
+  /// Enqueues the allreduce of all `buffers`, as one launch where NCCL can. `request` lacks the count and the type.
+  void allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where);
+  // These are collectives that read only the label, the checkpoint and the timeout of `request`.
   /// Also waits for the stream in `where`, if one is given.
   void synchronize(const Request& request, const std::optional<Cuda>& where);
   void* nccl_communicator(const Request& request, int device);
   Bytes nccl_unique_id(const Request& request);
 
   /// What every host call carries in Call::device_history.
-  [[nodiscard]] std::uint64_t history() const { return history_; }
-  [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
+  [[nodiscard]] std::uint64_t history() const { return session_ ? session_history() : 0; }
+  [[nodiscard]] bool unsynchronized() const;
 
   /// Aborts NCCL, within two seconds, and forgets this generation. Call it when a host call has ended with the group's
   /// failure, and before Backend::rejoin. It is for the communicator's own thread: after Backend::fail from another,
@@ -44,15 +47,14 @@ class Devices {
   void leave();
 
  private:
-  class Session;
-  template <class Body>
-  auto in_session(const Body& body);
+  /// Only `check` can refuse a call. Any exception from `act` fails the group, whose other ranks are in the call too.
+  void in_session(const Request& request, const auto& check, const auto& act);
+  void abandon(const char* reason);
+  [[nodiscard]] std::uint64_t session_history() const;
 
   Backend& backend_;
   const WorkerConfig& config_;
-  std::unique_ptr<Session> session_;
-  std::uint64_t history_ = 0;
-  bool unsynchronized_ = false;
+  std::unique_ptr<DeviceSession> session_;
 };
 
 /// What this machine offers. Each `problem` is empty, or says why the fields before it are.

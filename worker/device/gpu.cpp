@@ -10,6 +10,18 @@
 #include "worker/device/cuda_driver.hpp"
 
 namespace rallypoint {
+namespace {
+
+int device_of_context(void* context) {
+  int device = 0;
+  cuda_driver().check(cuda_driver().push_context(context), "look up the stream");
+  const CudaDriver::Result result = cuda_driver().current_device(&device);
+  cuda_driver().pop_context(&context);
+  cuda_driver().check(result, "look up the stream");
+  return device;
+}
+
+}  // namespace
 
 Gpu::Current::Current(const Gpu& gpu) { cuda_driver().check(cuda_driver().push_context(gpu.context_), "select a GPU"); }
 
@@ -46,27 +58,51 @@ std::optional<std::string> Gpu::find_fault(std::span<const std::byte> buffer) co
     std::array<void*, 3> values{&type, &is_managed, &owner};
     cuda_driver().check(cuda_driver().pointer_attributes(attributes.size(), attributes.data(), values.data(), end),
                         "look up a buffer");
-    if (type == 0 && end == buffer.data()) return "is not in CUDA's memory; leave out the device for a host buffer";
-    if (type == 0) return fmt::format("ends before its {} bytes do; check the count and the type", buffer.size());
-    if (type == CudaDriver::device_memory && is_managed == 0 && owner != ordinal_) {
+    if (type != CudaDriver::device_memory && is_managed == 0) {
+      if (end == buffer.data()) return "is in host memory; leave out the device for a host buffer";
+      return fmt::format("ends before its {} bytes do; check the count and the type", buffer.size());
+    }
+    if (is_managed == 0 && owner != ordinal_) {
       return fmt::format("is on GPU {}, but the call names GPU {}; name the GPU that holds it", owner, ordinal_);
     }
   }
   return {};
 }
 
-void check_stream(void* stream) {
-  if (reinterpret_cast<std::uintptr_t>(stream) == CudaDriver::per_thread_stream) {
-    throw Error(ErrorCode::invalid_argument,
-                "cudaStreamPerThread would mean another stream on the thread that launches the call; create a stream");
-  }
+void Gpu::check_stream(void* stream) const {
   int capturing = 0;
   cuda_driver().check(cuda_driver().is_capturing(stream, &capturing), "look up the stream");
   if (capturing != 0) {
     throw Error(ErrorCode::invalid_argument,
                 "the stream is being captured, and a graph's replays could not be checked; make this call outside it");
   }
+  void* context = nullptr;
+  cuda_driver().check(cuda_driver().stream_context(stream, &context), "look up the stream");
+  if (context == context_) return;
+  const int owner = device_of_context(context);
+  throw Error(ErrorCode::invalid_argument,
+              owner == device_
+                  ? fmt::format("the stream is of another context than the primary one of GPU {}; create it with the "
+                                "CUDA runtime, or with the context from cuDevicePrimaryCtxRetain current",
+                                ordinal_)
+                  : fmt::format("the stream is on GPU {}, but the call names GPU {}; pass a stream of that GPU", owner,
+                                ordinal_));
 }
+
+bool is_per_thread(void* stream) { return reinterpret_cast<std::uintptr_t>(stream) == CudaDriver::per_thread_stream; }
+
+void ignore_graph_captures() {
+  int mode = CudaDriver::relaxed_capture;
+  cuda_driver().check(cuda_driver().exchange_capture_mode(&mode), "set a thread's capture mode");
+}
+
+OwnStream::OwnStream() {
+  void* stream = nullptr;
+  cuda_driver().check(cuda_driver().create_stream(&stream, CudaDriver::stream_without_blocking), "create a stream");
+  stream_.reset(stream);
+}
+
+void OwnStream::Destroy::operator()(void* stream) const { cuda_driver().destroy_stream(stream); }
 
 StreamMark::StreamMark() {
   void* event = nullptr;
@@ -76,6 +112,10 @@ StreamMark::StreamMark() {
 
 void StreamMark::place(void* stream) {
   cuda_driver().check(cuda_driver().record_event(event_.get(), stream), "record an event on the stream");
+}
+
+void StreamMark::hold_back(void* stream) const {
+  cuda_driver().check(cuda_driver().wait_for_event(stream, event_.get(), 0), "make one stream wait for another");
 }
 
 bool StreamMark::reached() const {

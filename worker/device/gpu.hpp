@@ -28,6 +28,8 @@ class Gpu {
   [[nodiscard]] std::string uuid() const;
   /// Why this GPU cannot work on `buffer`, if it cannot. A kernel that found out would take the context with it.
   [[nodiscard]] std::optional<std::string> find_fault(std::span<const std::byte> buffer) const;
+  /// Throws `invalid_argument` for a stream on which completion could not be watched. This GPU must be current.
+  void check_stream(void* stream) const;
 
  private:
   int ordinal_;
@@ -35,14 +37,32 @@ class Gpu {
   void* context_ = nullptr;
 };
 
-/// Throws `invalid_argument` for a stream on which completion could not be watched. Needs a current GPU.
-void check_stream(void* stream);
+/// Whether this is cudaStreamPerThread, which means another stream on each thread.
+bool is_per_thread(void* stream);
+
+/// For a thread of our own, whose CUDA calls would otherwise spoil a graph that another thread is capturing.
+void ignore_graph_captures();
+
+/// A stream of the GPU that was current when it was made.
+class OwnStream {
+ public:
+  OwnStream();
+  [[nodiscard]] void* handle() const { return stream_.get(); }
+
+ private:
+  struct Destroy {
+    void operator()(void* stream) const;
+  };
+  std::unique_ptr<void, Destroy> stream_;
+};
 
 /// Marks a point in a stream of the GPU that was current when it was made.
 class StreamMark {
  public:
   StreamMark();
   void place(void* stream);
+  /// Makes what is put on `stream` from now on wait until the mark is reached.
+  void hold_back(void* stream) const;
   /// Whether the stream has passed it; true if it was never placed.
   [[nodiscard]] bool reached() const;
 

@@ -1,5 +1,7 @@
 library_sources += files(
+  'completion_watch.cpp',
   'cuda_driver.cpp',
+  'device_session.cpp',
   'devices.cpp',
   'gpu.cpp',
   'nccl_calls.cpp',
@@ -11,6 +13,7 @@ library_sources += files(
   'patience.cpp',
   'pinned_space.cpp',
   'staging.cpp',
+  'unchecked_claims.cpp',
 )
 
 # A header rather than a flag, so that changing the option recompiles only the loader.

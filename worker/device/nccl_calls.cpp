@@ -1,5 +1,8 @@
 #include "worker/device/nccl_calls.hpp"
 
+#include <fmt/core.h>
+#include <rallypoint/error.hpp>
+
 #include <optional>
 
 #include "common/base/data_type.hpp"
@@ -38,15 +41,18 @@ std::optional<Type> nccl_type(DataType type) {
       return Type::uint32;
     case DataType::uint64:
       return Type::uint64;
-    default:
-      return {};
+    case DataType::int16:
+    case DataType::uint16:
+    case DataType::long_double:
+      break;
   }
+  return {};
 }
 
-std::optional<NcclReduction> nccl_reduction(const Call& call) {
-  const std::optional<Type> type = nccl_type(call.type);
+std::optional<NcclReduction> nccl_reduction(DataType data_type, Op op) {
+  const std::optional<Type> type = nccl_type(data_type);
   if (!type) return {};
-  switch (call.op) {
+  switch (op) {
     case Op::max:
       return NcclReduction{*type, Reduction::max};
     case Op::min:
@@ -55,35 +61,53 @@ std::optional<NcclReduction> nccl_reduction(const Call& call) {
       return NcclReduction{*type, Reduction::sum};
     case Op::mean:
       return NcclReduction{*type, Reduction::average};
-    default:
-      return {};
+    case Op::bit_and:
+    case Op::bit_or:
+    case Op::bit_xor:
+      break;
   }
+  return {};
 }
 
-bool is_reduction(const Call& call) {
-  return call.kind == CallKind::allreduce || call.kind == CallKind::reduce_scatter;
-}
-
-/// NCCL has no collective with unequal blocks. One rooted call for each block, in one group, runs as one launch.
-template <class RootedCall>
-Result for_each_block(const NcclLibrary& nccl, const DeviceCall& work, const RootedCall& rooted_call) {
+/// Makes `call(index)` for each index below `count`, all in one launch.
+Result as_one_group(const NcclLibrary& nccl, std::size_t count, const auto& call) {
   Result result = nccl.group_start();
   if (result != NcclLibrary::success) return result;
   const auto is_fine = [&] { return result == NcclLibrary::success || result == NcclLibrary::in_progress; };
-  std::size_t offset = 0;
-  for (std::size_t root = 0; root < work.block_sizes.size() && is_fine(); offset += work.block_sizes[root++]) {
-    if (work.block_sizes[root] != 0) result = rooted_call(static_cast<int>(root), offset, work.block_sizes[root]);
-  }
+  for (std::size_t index = 0; index < count && is_fine(); ++index) result = call(index);
   const Result launched = nccl.group_end();
   return is_fine() ? launched : result;
 }
 
-Result launch_reduction(const NcclLibrary& nccl, void* comm, const DeviceCall& work, NcclReduction reduction) {
+/// NCCL has no collective with unequal blocks, so each block gets a rooted call.
+Result for_each_block(const NcclLibrary& nccl, const DeviceCall& work, const auto& rooted_call) {
+  std::size_t end = 0;
+  return as_one_group(nccl, work.block_sizes.size(), [&](std::size_t root) {
+    const std::size_t size = work.block_sizes[root];
+    end += size;
+    return size == 0 ? NcclLibrary::success : rooted_call(static_cast<int>(root), end - size, size);
+  });
+}
+
+NcclReduction offered_reduction(DataType type, Op op) {
+  if (const std::optional<NcclReduction> reduction = nccl_reduction(type, op)) return *reduction;
+  throw Error(ErrorCode::unsupported, fmt::format("NCCL has no {} of {}", to_string(op), to_string(type)));
+}
+
+Result launch_allreduce(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
+  const auto reduce = [&](const DeviceCall::ListItem& item) {
+    const auto [type, op] = offered_reduction(item.type, work.call.op);
+    std::byte* data = item.bytes.data();
+    return nccl.allreduce(data, data, item.bytes.size() / size_of(item.type), type, op, comm, work.stream);
+  };
+  if (work.list.empty()) return reduce({work.output, work.call.type});
+  return as_one_group(nccl, work.list.size(), [&](std::size_t index) { return reduce(work.list[index]); });
+}
+
+Result launch_reduce_scatter(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
+  const NcclReduction reduction = offered_reduction(work.call.type, work.call.op);
   const std::size_t width = size_of(work.call.type);
   std::byte* output = work.output.data();
-  if (work.call.kind == CallKind::allreduce) {
-    return nccl.allreduce(output, output, work.output.size() / width, reduction.type, reduction.op, comm, work.stream);
-  }
   if (work.block_sizes.empty()) {
     return nccl.reduce_scatter(work.input.data(), output, work.output.size() / width, reduction.type, reduction.op,
                                comm, work.stream);
@@ -94,26 +118,36 @@ Result launch_reduction(const NcclLibrary& nccl, void* comm, const DeviceCall& w
   });
 }
 
-Result launch_copy(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
-  std::byte* output = work.output.data();
-  if (work.call.kind == CallKind::broadcast) {
-    return nccl.broadcast(output, output, work.output.size(), Type::uint8, work.call.root, comm, work.stream);
-  }
-  if (work.call.kind == CallKind::allgather) {
-    return nccl.allgather(work.input.data(), output, work.input.size(), Type::uint8, comm, work.stream);
-  }
-  return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
-    return nccl.broadcast(work.input.data(), output + offset, size, Type::uint8, root, comm, work.stream);
-  });
-}
-
 }  // namespace
 
-bool nccl_offers(const Call& call) { return !is_reduction(call) || nccl_reduction(call); }
+bool nccl_offers(const Call& call) {
+  const bool reduces = call.kind == CallKind::allreduce || call.kind == CallKind::reduce_scatter;
+  return !reduces || nccl_reduction(call.type, call.op);
+}
 
 Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
-  const std::optional<NcclReduction> reduction = is_reduction(work.call) ? nccl_reduction(work.call) : std::nullopt;
-  return reduction ? launch_reduction(nccl, comm, work, *reduction) : launch_copy(nccl, comm, work);
+  std::byte* output = work.output.data();
+  switch (work.call.kind) {
+    case CallKind::allreduce:
+      return launch_allreduce(nccl, comm, work);
+    case CallKind::reduce_scatter:
+      return launch_reduce_scatter(nccl, comm, work);
+    case CallKind::broadcast:
+      return nccl.broadcast(output, output, work.output.size(), Type::uint8, work.call.root, comm, work.stream);
+    case CallKind::allgather:
+      return nccl.allgather(work.input.data(), output, work.input.size(), Type::uint8, comm, work.stream);
+    case CallKind::allgatherv:
+      return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
+        return nccl.broadcast(work.input.data(), output + offset, size, Type::uint8, root, comm, work.stream);
+      });
+    case CallKind::barrier:
+    case CallKind::allreducev:
+    case CallKind::synchronize:
+    case CallKind::device_setup:
+    case CallKind::finish:
+      break;
+  }
+  throw Error(ErrorCode::unsupported, describe(work.call) + " does not run on a device");
 }
 
 }  // namespace rallypoint

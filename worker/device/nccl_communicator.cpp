@@ -15,29 +15,41 @@ constexpr std::string_view network_remedies =
     "NCCL picks its own interface and ports, so set NCCL_SOCKET_IFNAME to an interface that all ranks share, let the "
     "ports of net.ipv4.ip_local_port_range through the firewall, or set device_transport=staged";
 
+bool holds_within(Duration limit, const auto& condition) {
+  for (Patience patience; !condition() && patience.waited() < limit;) patience.pause();
+  return condition();
+}
+
 }  // namespace
 
 NcclCommunicator::NcclCommunicator(const Caller& caller, const NcclLibrary& nccl, const Gpu& gpu)
     : caller_(caller),
-      device_(gpu.ordinal()),
-      owner_(std::make_shared<NcclOwner>(caller.backend, nccl, gpu)),
-      thread_([owner = owner_] { owner->run(); }) {}
+      gpu_(gpu),
+      watch_(std::make_shared<CompletionWatch>(gpu)),
+      owner_(std::make_shared<NcclOwner>(caller.backend, nccl, gpu, watch_)),
+      watch_thread_([watch = watch_] { watch->run(); }) {
+  try {
+    owner_thread_ = std::thread([owner = owner_] { owner->run(); });
+  } catch (...) {
+    watch_->stop();
+    watch_thread_.join();
+    throw;
+  }
+}
 
 NcclCommunicator::~NcclCommunicator() {
   owner_->stop();
-  if (ends_within(time_to_abort)) {
-    thread_.join();
+  watch_->stop();
+  if (holds_within(time_to_abort, [&] { return owner_->ended() && watch_->ended(); })) {
+    owner_thread_.join();
+    watch_thread_.join();
     return;
   }
-  thread_.detach();
+  owner_thread_.detach();
+  watch_thread_.detach();
   caller_.config.log.warning(
       fmt::format("NCCL has not aborted on GPU {} after {}, and is left to it; until it has, CUDA calls may block",
-                  device_, describe(time_to_abort)));
-}
-
-bool NcclCommunicator::ends_within(Duration limit) const {
-  for (Patience patience; !owner_->ended() && patience.waited() < limit;) patience.pause();
-  return owner_->ended();
+                  device(), describe(time_to_abort)));
 }
 
 bool NcclCommunicator::complete(NcclOwner::Task task, Duration timeout) {
@@ -56,33 +68,51 @@ void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
 }
 
 void NcclCommunicator::enqueue(DeviceCall work) {
-  const Call call = work.call;
-  const Duration timeout = work.timeout;
-  if (complete([work = std::move(work)](NcclOwner& owner) { owner.enqueue(work); }, timeout)) return;
+  void* const users_stream = std::exchange(work.stream, watch_->stream_for_launch(work.stream));
+  const auto shared = std::make_shared<const DeviceCall>(std::move(work));
+  // Until NCCL has launched the call, a mark would come before it on the stream.
+  if (complete([shared](NcclOwner& owner) { owner.enqueue(*shared); }, shared->timeout)) {
+    return watch_->mark_launch(users_stream);
+  }
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to launch {}, which may need a connection to every rank; check that all "
-                          "ranks make this call. {}",
-                          describe(timeout), describe(call), network_remedies));
+                          "ranks make this call, and start the calls of all their communicators in one order. {}",
+                          describe(shared->timeout), describe(shared->call), network_remedies));
 }
 
 void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
-  if (complete([stream](NcclOwner& owner) { owner.drain(stream); }, timeout)) return;
+  const auto check_state = [&] { return complete([](NcclOwner& owner) { owner.check_state(); }, timeout); };
+  const auto wait_for_streams = [&] {
+    const Gpu::Current current(gpu_);
+    std::optional<StreamMark> end;
+    if (stream) end.emplace().place(*stream);
+    return caller_.wait(timeout, [&] { return watch_->catch_up() && (!end || end->reached()); });
+  };
+  // The user's own calls must be on the stream before its end is marked. NCCL is asked last as well, since kernels that
+  // gave up on an error complete too.
+  if ((!was_lent_ || check_state()) && wait_for_streams() && check_state()) return;
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for device calls that every rank has enqueued to complete on GPU {}; check what "
-                          "precedes them on each rank's stream, and NCCL's network, or raise timeout",
-                          describe(timeout), device_));
+                          "precedes them on each rank's stream, that all ranks start the calls of their communicators "
+                          "in one order, and NCCL's network, or raise timeout",
+                          describe(timeout), device()));
 }
 
 void* NcclCommunicator::lend(Duration timeout) {
+  was_lent_ = true;
   if (complete([](NcclOwner& owner) { owner.lend(); }, timeout)) return owner_->handle();
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to answer; run with NCCL_DEBUG=WARN", describe(timeout)));
 }
 
+void NcclCommunicator::reclaim() {
+  if (was_lent_) owner_->reclaim();
+}
+
 void NcclCommunicator::finalize(Duration timeout) {
   owner_->start([](NcclOwner& owner) { owner.finalize(); });
   const Duration limit = std::min(timeout, time_to_finalize);
-  if (ends_within(limit)) return;
+  if (holds_within(limit, [&] { return owner_->ended(); })) return;
   caller_.config.log.warning(
       fmt::format("NCCL has not finalized after {}, and is aborted; all results were complete", describe(limit)));
 }

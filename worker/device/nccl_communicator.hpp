@@ -16,29 +16,33 @@ class NcclCommunicator {
   NcclCommunicator(const Caller& caller, const NcclLibrary& nccl, const Gpu& gpu);
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
-  /// Aborts unless finalized. If the abort hangs, its thread is left behind.
+  /// Aborts unless finalized. If the abort hangs, its threads are left behind.
   ~NcclCommunicator();
 
-  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] int device() const { return gpu_.ordinal(); }
 
   void init(const NcclLibrary::UniqueId& id, Duration timeout);
-  /// Returns once the call is on its stream.
+  /// Returns once the call is on its stream. The GPU must be current.
   void enqueue(DeviceCall work);
   /// Waits for all that was enqueued, and for `stream` if there is one.
   void drain(std::optional<void*> stream, Duration timeout);
-  /// The ncclComm_t, for the user's own calls.
+  /// The ncclComm_t, for the user's own calls. It is not aborted behind the user's back until `reclaim`.
   void* lend(Duration timeout);
+  void reclaim();
+  [[nodiscard]] bool was_lent() const { return was_lent_; }
   /// For a drained communicator. Gives up after a short while, as other ranks may have hours of work left.
   void finalize(Duration timeout);
 
  private:
   [[nodiscard]] bool complete(NcclOwner::Task task, Duration timeout);
-  [[nodiscard]] bool ends_within(Duration limit) const;
 
   Caller caller_;
-  int device_;
+  Gpu gpu_;
+  bool was_lent_ = false;
+  std::shared_ptr<CompletionWatch> watch_;
   std::shared_ptr<NcclOwner> owner_;
-  std::thread thread_;
+  std::thread watch_thread_;
+  std::thread owner_thread_;
 };
 
 }  // namespace rallypoint

@@ -72,16 +72,28 @@ std::vector<fs::path> python_package_directories() {
   throw Error(ErrorCode::device, fmt::format("cannot load NCCL: tried {}; {}", printable(tried), how_to_install_nccl));
 }
 
+/// NCCL calls its own exports through the dynamic linker, so a second copy can end up calling into this one.
+void* copy_already_loaded() {
+  void* const exported = dlsym(RTLD_DEFAULT, "ncclGetVersion");
+  void* const handle = exported != nullptr ? open_library(file_holding(exported), RTLD_NOLOAD) : nullptr;
+  return handle != nullptr ? handle : open_library(nccl_soname, RTLD_NOLOAD);
+}
+
 OpenedNccl open_named(fs::path path) {
   if (std::error_code missing; fs::is_directory(path, missing)) path /= nccl_soname;
+  if (void* loaded = copy_already_loaded(); loaded != nullptr && loaded != open_library(path, RTLD_NOLOAD)) {
+    throw Error(ErrorCode::device,
+                fmt::format("nccl_path names {}, but this process has already loaded {}, and two copies of NCCL would "
+                            "call into each other; leave nccl_path unset, or make both name one file",
+                            printable(path.string()), printable(with_path(loaded, "").path)));
+  }
   void* handle = open_library(path);
   if (handle == nullptr) report_missing(fmt::format("nccl_path ({})", loader_error()));
   return with_path(handle, "nccl_path");
 }
 
 OpenedNccl search() {
-  // A second copy beside PyTorch's could end up calling into it.
-  if (void* handle = open_library(nccl_soname, RTLD_NOLOAD)) return with_path(handle, "a copy already loaded");
+  if (void* handle = copy_already_loaded()) return with_path(handle, "a copy already loaded");
   std::string places;
   const auto tried = [&] {
     return fmt::format("a copy already loaded, PyPI's nvidia-nccl package ({})",

@@ -20,7 +20,8 @@ struct OpenedNccl {
 /// "dlopen", "link" or "disabled".
 std::string_view nccl_mode();
 
-/// Opens `nccl_path`. If that is empty: a copy already loaded, then PyPI's package, then the system's.
+/// Opens `nccl_path`, unless that would be the process's second copy. If it is empty: a copy already loaded,
+/// then PyPI's package, then the system's.
 OpenedNccl open_nccl(const std::string& nccl_path);
 
 }  // namespace rallypoint

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <utility>
 
-#include "worker/device/cuda_driver.hpp"
 #include "worker/device/nccl_calls.hpp"
 #include "worker/device/patience.hpp"
 
@@ -19,11 +19,22 @@ constexpr Duration time_to_stay_awake = 200us;
 constexpr Duration watch_period = 10ms;
 /// A peer's death often reaches NCCL a moment before the tracker's word of it, which names the right rank.
 constexpr Duration time_for_a_verdict = 500ms;
+constexpr Duration time_to_stall = 250ms;
+
+/// Held from the start of a launch until it is on its stream. NCCL can order the kernels of several communicators on a
+/// GPU only if their launches do not overlap, and it runs each on a new thread.
+std::mutex& launch_turn(int gpu) {
+  static std::mutex mutex;
+  // Never destroyed: a thread that was left behind may outlive the process's statics.
+  static auto& turns = *new std::map<int, std::mutex>;
+  const std::lock_guard lock(mutex);
+  return turns[gpu];
+}
 
 }  // namespace
 
-NcclOwner::NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu)
-    : nccl_(std::move(nccl)), gpu_(gpu), backend_(&backend) {
+NcclOwner::NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionWatch> watch)
+    : nccl_(std::move(nccl)), gpu_(gpu), watch_(std::move(watch)), backend_(&backend) {
   clock_.will_look_within(watch_period);
 }
 
@@ -35,7 +46,10 @@ void NcclOwner::with_backend(const Use& use) {
 
 template <class Done>
 void NcclOwner::poll_until(const Done& done) {
-  for (Patience patience; !done(); patience.pause()) throw_if_stopped();
+  for (Patience patience; !done(); patience.pause()) {
+    throw_if_stopped();
+    note_progress();
+  }
 }
 
 void NcclOwner::run() noexcept {
@@ -44,9 +58,7 @@ void NcclOwner::run() noexcept {
     with_backend([&](Backend& backend) { report_device_error(backend, error); });
   };
   try {
-    // In the default mode, querying an event here would spoil a graph that another thread is capturing.
-    int mode = CudaDriver::relaxed_capture;
-    cuda_driver().check(cuda_driver().exchange_capture_mode(&mode), "set a thread's capture mode");
+    ignore_graph_captures();
     current.emplace(gpu_);
     serve();
   } catch (const Stopped&) {  // The cause is known elsewhere.
@@ -56,12 +68,12 @@ void NcclOwner::run() noexcept {
     report(Error(ErrorCode::system, error.what()));
   }
   if (comm_ != nullptr) {
-    if (std::unique_lock lock(mutex_); lent_) wake_.wait(lock, [&] { return stopping_.load(); });
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [&] { return !lent_ || stopping_; });
+    lock.unlock();
     // Destroy would free nothing after an error, and would leave a group open that swallows the abort.
     nccl_.abort(comm_);
   }
-  in_flight_.clear();
-  spare_marks_.clear();
   current.reset();
   ended_ = true;
 }
@@ -84,6 +96,14 @@ void NcclOwner::stop() {
   wake_.notify_one();
 }
 
+void NcclOwner::reclaim() {
+  {
+    const std::lock_guard lock(mutex_);
+    lent_ = false;
+  }
+  wake_.notify_one();
+}
+
 void NcclOwner::serve() {
   while (true) {
     next_task()(*this);
@@ -99,7 +119,7 @@ NcclOwner::Task NcclOwner::next_task() {
       if (stopping_) throw Stopped{};
       return std::move(task_);
     }
-    watch_calls(!lent_);
+    watch_calls();
   }
 }
 
@@ -134,47 +154,43 @@ void NcclOwner::init(const NcclLibrary::UniqueId& id, int rank, int world_size) 
 }
 
 void NcclOwner::enqueue(const DeviceCall& work) {
-  if (in_flight_.size() >= most_calls_in_flight) {
-    poll_until([&] {
-      watch_calls(true);
-      return in_flight_.size() < most_calls_in_flight;
-    });
-  }
-  // Until NCCL has settled, the call is not on the stream, and a mark would come before it.
-  settle(launch(nccl_, comm_, work), "launch a call");
-  if (spare_marks_.empty()) spare_marks_.emplace_back();
-  spare_marks_.back().place(work.stream);
-  if (in_flight_.empty()) oldest_since_ = clock_.now();
-  in_flight_.push_back({work.call, work.timeout, std::move(spare_marks_.back())});
-  spare_marks_.pop_back();
-  // A steady flow of calls leaves no idle time in which to watch.
-  if (in_flight_.size() % 16 == 0) watch_calls(true);
-}
-
-void NcclOwner::drain(std::optional<void*> stream) {
-  const auto settle_state = [&] { settle(state(), "complete a call"); };
-  settle_state();
-  std::optional<StreamMark> end;
-  if (stream) end.emplace().place(*stream);
   poll_until([&] {
-    watch_calls(false);
-    const bool done = in_flight_.empty() && (!end || end->reached());
-    // Asked last, since kernels that gave up on an error complete too.
-    settle_state();
-    return done;
+    // A steady flow of calls leaves no idle time in which to watch.
+    watch_calls();
+    return in_flight_.size() < most_calls_in_flight;
   });
+  if (in_flight_.empty()) oldest_since_ = clock_.now();
+  in_flight_.push_back({work.call, work.timeout});
+  std::unique_lock turn(launch_turn(gpu_.ordinal()), std::defer_lock);
+  poll_until([&] { return turn.try_lock(); });
+  settle(launch(nccl_, comm_, work), "launch a call");
 }
 
-void NcclOwner::watch_calls(bool may_enter_nccl) {
+void NcclOwner::check_state() {
+  settle(state(), "complete a call");
+  note_progress();
+}
+
+void NcclOwner::watch_calls() {
   if (in_flight_.empty()) return;
-  if (may_enter_nccl) settle(state(), "complete a call");
-  while (!in_flight_.empty() && in_flight_.front().end.reached()) {
-    spare_marks_.push_back(std::move(in_flight_.front().end));
-    in_flight_.pop_front();
-    oldest_since_ = clock_.now();
-    with_backend([](Backend& backend) { backend.calls().complete_on_device(); });
-  }
+  if (!lent_) settle(state(), "complete a call");
+  note_progress();
   if (!in_flight_.empty()) check_deadline();
+}
+
+void NcclOwner::note_progress() {
+  const std::uint64_t newly_completed = watch_->completed() - completed_;
+  completed_ += newly_completed;
+  in_flight_.erase(in_flight_.begin(), in_flight_.begin() + static_cast<std::ptrdiff_t>(newly_completed));
+  const Instant now = clock_.now();
+  if (newly_completed != 0) oldest_since_ = now;
+  const bool was_stalled = std::exchange(is_stalled_, !in_flight_.empty() && now - oldest_since_ >= time_to_stall);
+  if (newly_completed == 0 && !was_stalled && !is_stalled_) return;
+  with_backend([&](Backend& backend) {
+    backend.calls().complete_on_device(newly_completed);
+    // The ranks' calls may differ, which only whoever hears from all of them can see.
+    if (was_stalled || is_stalled_) backend.set_stalled(is_stalled_);
+  });
 }
 
 void NcclOwner::check_deadline() {
@@ -191,7 +207,6 @@ void NcclOwner::check_deadline() {
 }
 
 void NcclOwner::finalize() {
-  lent_ = false;
   NcclLibrary::Result result = nccl_.finalize(comm_);
   if (result == NcclLibrary::success || result == NcclLibrary::in_progress) {
     poll_until([&] { return (result = state()) != NcclLibrary::in_progress; });

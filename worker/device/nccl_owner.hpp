@@ -4,10 +4,11 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
-#include <vector>
 
 #include "worker/backend/backend.hpp"
+#include "worker/device/completion_watch.hpp"
 #include "worker/device/device_call.hpp"
 #include "worker/device/gpu.hpp"
 #include "worker/device/nccl_library.hpp"
@@ -18,12 +19,12 @@ namespace rallypoint {
 /// it, and a failed init spoils its thread for good, so neither may be the user's.
 ///
 /// Between tasks it watches the calls in flight. It reports any error to the group, and only then aborts: an aborted
-/// kernel looks as if it had completed.
+/// kernel looks as if it had completed. While a call is in flight it makes no CUDA call, which could hold up the abort.
 class NcclOwner {
  public:
   using Task = std::function<void(NcclOwner&)>;
 
-  NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu);
+  NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionWatch> watch);
 
   /// The thread's body. Returns once the communicator is destroyed or aborted.
   void run() noexcept;
@@ -34,15 +35,17 @@ class NcclOwner {
   [[nodiscard]] bool busy() const { return busy_; }
   /// Asks for an abort. From its return on the backend is left alone, so this thread can be abandoned.
   void stop();
+  void reclaim();
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] void* handle() const { return comm_; }
 
   // For tasks.
   void init(const NcclLibrary::UniqueId& id, int rank, int world_size);
+  /// Returns once the call is on its stream.
   void enqueue(const DeviceCall& work);
-  /// Waits for every call in flight, and for `stream` if there is one.
-  void drain(std::optional<void*> stream);
-  /// From now on the user's thread may be inside NCCL, except while it waits for a task or has asked to stop.
+  /// Waits until NCCL has launched all that it was given, throws any error that it has met, and counts completed calls.
+  void check_state();
+  /// From now on the user's thread may be inside NCCL, until it calls `reclaim` or `stop`.
   void lend() { lent_ = true; }
   void finalize();
 
@@ -51,7 +54,6 @@ class NcclOwner {
   struct InFlight {
     Call call;
     Duration timeout;
-    StreamMark end;
   };
 
   void serve();
@@ -62,13 +64,15 @@ class NcclOwner {
   void settle(NcclLibrary::Result result, std::string_view action);
   NcclLibrary::Result state();
   [[noreturn]] void throw_nccl_error(NcclLibrary::Result result, std::string_view action);
-  void watch_calls(bool may_enter_nccl);
+  void watch_calls();
+  void note_progress();
   void check_deadline();
   template <class Use>
   void with_backend(const Use& use);
 
   const NcclLibrary nccl_;
   const Gpu gpu_;
+  const std::shared_ptr<const CompletionWatch> watch_;
 
   std::mutex backend_mutex_;
   Backend* backend_;
@@ -79,11 +83,12 @@ class NcclOwner {
   std::atomic<bool> busy_{};
   std::atomic<bool> stopping_{};
   std::atomic<bool> ended_{};
+  std::atomic<bool> lent_{};
 
   void* comm_ = nullptr;
-  bool lent_ = false;
   std::deque<InFlight> in_flight_;
-  std::vector<StreamMark> spare_marks_;
+  std::uint64_t completed_ = 0;
+  bool is_stalled_ = false;
   AwakeClock clock_;
   /// A call's time starts when those before it have completed.
   Instant oldest_since_{};

@@ -42,7 +42,9 @@ Failure report_device_error(Backend& backend, const Error& error) {
   if (error.code() == ErrorCode::timeout) {
     return backend.fail({ErrorCode::timeout, fmt::format("{} {}", describe(self), error.what())});
   }
-  return backend.fail(blame(error.code(), self, fmt::format("failed in a device call: {}", error.what())));
+  // It is no argument of this call that was wrong, but the user's own function that threw.
+  const ErrorCode code = error.code() == ErrorCode::invalid_argument ? ErrorCode::aborted : error.code();
+  return backend.fail(blame(code, self, fmt::format("failed in a device call: {}", error.what())));
 }
 
 }  // namespace rallypoint

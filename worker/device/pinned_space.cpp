@@ -10,11 +10,27 @@
 #include "worker/device/cuda_driver.hpp"
 
 namespace rallypoint {
+namespace {
+
+/// No two allocations of a process have the same. 0 for memory that CUDA does not know.
+unsigned long long allocation_id_of(const void* memory) {
+  unsigned long long id = 0;
+  int attribute = CudaDriver::pointer_allocation_id;
+  void* value = &id;
+  cuda_driver().check(cuda_driver().pointer_attributes(1, &attribute, &value, memory), "look up pinned memory");
+  return id;
+}
+
+}  // namespace
 
 struct PinnedSpace::Area {
   int device = 0;
+  unsigned long long allocation_id = 0;
   std::array<Slot, 2> slots{};
   std::atomic<bool> borrowed = true;
+
+  /// cudaDeviceReset takes the memory and the events away.
+  [[nodiscard]] bool still_exists() const { return allocation_id_of(slots.front().input) == allocation_id; }
 
   /// A call that failed may have left copies on its stream.
   [[nodiscard]] bool is_free() const {
@@ -28,7 +44,7 @@ PinnedSpace::PinnedSpace(const Gpu& gpu) {
   static auto& pool = *new std::list<std::unique_ptr<Area>>;
   std::unique_lock lock(mutex);
   for (const std::unique_ptr<Area>& area : pool) {
-    if (area->device != gpu.ordinal() || !area->is_free()) continue;
+    if (area->device != gpu.ordinal() || !area->still_exists() || !area->is_free()) continue;
     area_ = area.get();
     area_->borrowed = true;
     return;
@@ -40,6 +56,7 @@ PinnedSpace::PinnedSpace(const Gpu& gpu) {
   void* memory = nullptr;
   cuda_driver().check(cuda_driver().allocate_pinned(&memory, area->slots.size() * 2 * chunk_bytes, 0),
                       "pin host memory for staging");
+  area->allocation_id = allocation_id_of(memory);
   for (auto* next = static_cast<std::byte*>(memory); Slot & slot : area->slots) {
     slot.input = next;
     slot.output = next + chunk_bytes;

@@ -36,18 +36,7 @@ std::vector<std::span<Byte>> split_by_rank(std::span<Byte> whole, const DeviceCa
 class StagedCall {
  public:
   StagedCall(const Caller& caller, const Gpu& gpu, const DeviceCall& work) : caller_(caller), work_(work), space_(gpu) {
-    const Membership& self = caller.backend.membership();
-    if (work.call.kind == CallKind::reduce_scatter) {
-      sources_ = split_by_rank(work.input, work, self.world_size);
-      targets_ = {work.output};
-    } else if (!in_place()) {
-      sources_ = {work.input};
-      targets_ = split_by_rank(work.output, work, self.world_size);
-    } else {
-      const bool is_root = work.call.root == self.rank;
-      if (work.call.kind == CallKind::allreduce || is_root) sources_ = {work.output};
-      if (work.call.kind == CallKind::allreduce || !is_root) targets_ = {work.output};
-    }
+    find_blocks(caller.backend.membership());
     const std::size_t width = size_of(work.call.type);
     piece_bytes_ = PinnedSpace::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
     if (piece_bytes_ == 0) throw Error(ErrorCode::unsupported, "the group is too large for staging; use NCCL");
@@ -69,6 +58,35 @@ class StagedCall {
   }
 
  private:
+  void find_blocks(const Membership& self) {
+    switch (work_.call.kind) {
+      case CallKind::allreduce:
+        sources_ = {work_.output};
+        targets_ = {work_.output};
+        return;
+      case CallKind::broadcast:
+        if (work_.call.root == self.rank) sources_ = {work_.output};
+        if (work_.call.root != self.rank) targets_ = {work_.output};
+        return;
+      case CallKind::allgather:
+      case CallKind::allgatherv:
+        sources_ = {work_.input};
+        targets_ = split_by_rank(work_.output, work_, self.world_size);
+        return;
+      case CallKind::reduce_scatter:
+        sources_ = split_by_rank(work_.input, work_, self.world_size);
+        targets_ = {work_.output};
+        return;
+      case CallKind::barrier:
+      case CallKind::allreducev:
+      case CallKind::synchronize:
+      case CallKind::device_setup:
+      case CallKind::finish:
+        break;
+    }
+    throw Error(ErrorCode::unsupported, describe(work_.call) + " does not run on a device");
+  }
+
   [[nodiscard]] bool in_place() const {
     return work_.call.kind == CallKind::allreduce || work_.call.kind == CallKind::broadcast;
   }

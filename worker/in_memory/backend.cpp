@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "common/device/device_mismatch.hpp"
 #include "common/net/interfaces.hpp"
 #include "worker/in_memory/group.hpp"
 
@@ -52,6 +53,11 @@ class InMemoryBackend final : public Backend {
   void leave() override {
     depart();
     raise_any_failure();
+  }
+
+  void set_stalled(bool stalled) override {
+    if (!stalled) return;
+    if (const std::optional<Failure> mismatch = find_device_mismatch(group_->witnesses())) fail(*mismatch);
   }
 
   Failure fail(const Failure& failure) noexcept override { return group_->fail(failure); }

@@ -1,9 +1,16 @@
 #include "tests/device/stand_in/communicator.hpp"
 
+#include <array>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
 namespace stand_in {
+namespace {
+
+std::array<std::atomic<int>, most_gpus> launches_on_gpu;
+
+}  // namespace
 
 /// One thread's stay inside the communicator.
 class Communicator::Visit {
@@ -20,7 +27,8 @@ class Communicator::Visit {
   std::atomic<bool>& visited_;
 };
 
-Communicator::Communicator(const ncclUniqueId& id, const Hello& hello) : hello_(hello), link_(id, hello) {}
+Communicator::Communicator(const ncclUniqueId& id, const Hello& hello)
+    : id_(id), hello_(hello), link_(id, hello, Route::data) {}
 
 void Communicator::require_ready() const {
   require(phase_ != Phase::failed, "only abort follows an error");
@@ -34,8 +42,9 @@ void Communicator::add(Operation operation, CUstream stream) {
   operation.rank = hello_.rank;
   operation.world_size = hello_.world_size;
   operation.check(device_);
+  require(stream != CU_STREAM_PER_THREAD, "a stream means the same on the thread that launches onto it");
   Stream& target = Stream::find(stream);
-  require(target.device == device_, "a stream is on the communicator's device");
+  require(target.context == device_, "a stream is of the communicator's context");
   if (operation.header.count == 0) return;
   ++target.launches_in_progress;
   queued_.emplace_back(operation, &target);
@@ -43,7 +52,7 @@ void Communicator::add(Operation operation, CUstream stream) {
 
 ncclResult_t Communicator::launch() {
   const Visit visit(*this);
-  phase_ = Phase::launching;
+  phase_ = Phase::connecting;
   advance();
   if (phase_ == Phase::failed) return error_;
   return phase_ == Phase::ready ? ncclSuccess : ncclInProgress;
@@ -61,8 +70,12 @@ void Communicator::advance() {
     await_hub(Phase::ready, has_fault("init_stalls"));
   } else if (phase_ == Phase::finalizing) {
     await_hub(Phase::finalized, has_fault("finalize_stalls"));
-  } else if (phase_ == Phase::launching && !has_fault("launch_stalls") && random_below(3) == 0) {
+  } else if (phase_ == Phase::connecting && connect()) {
+    begin_launch();
+  }
+  if (phase_ == Phase::launching && may_launch()) {
     put_on_streams();
+    --launches_on_gpu.at(device_);
     phase_ = Phase::ready;
   }
   if (error_ != ncclSuccess) phase_ = Phase::failed;
@@ -77,6 +90,33 @@ void Communicator::await_hub(Phase next, bool stalls) {
   } else {
     error_ = ncclRemoteError;
   }
+}
+
+/// The first launch of each algorithm waits for every rank to make one too.
+bool Communicator::connect() {
+  for (const auto& [operation, stream] : queued_) {
+    auto [connection, is_new] = connections_.try_emplace(operation.route());
+    std::optional<HubLink>& link = connection->second;
+    if (is_new) link.emplace(id_, hello_, operation.route());
+    if (!link) continue;
+    if (!link->has_answer()) return false;
+    if (!link->receive()) error_ = ncclRemoteError;
+    link.reset();
+  }
+  return error_ == ncclSuccess;
+}
+
+void Communicator::begin_launch() {
+  const char* ordered = secure_getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  const bool is_alone = ++launches_on_gpu.at(device_) == 1;
+  require(is_alone || ordered == nullptr || *ordered != '1', "launches that NCCL is to order on a GPU do not race");
+  phase_ = Phase::launching;
+}
+
+/// NCCL launches on a thread of its own, which the driver can hold up.
+bool Communicator::may_launch() {
+  return !has_fault("launch_stalls") && random_below(3) == 0 &&
+         std::unique_lock(driver_lock(device_), std::try_to_lock).owns_lock();
 }
 
 void Communicator::put_on_streams() {
@@ -141,6 +181,7 @@ void Communicator::destroy() {
 
 void Communicator::abort() {
   const Visit visit(*this);
+  if (phase_ == Phase::launching) --launches_on_gpu.at(device_);
   phase_ = Phase::ended;
   for (const auto& [operation, stream] : queued_) --stream->launches_in_progress;
   if (has_fault("abort_stalls")) stall_until_aborted();

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -26,19 +27,25 @@ class Communicator {
   [[nodiscard]] bool has_ended() const { return phase_ == Phase::ended; }
 
  private:
-  enum class Phase { initialising, ready, launching, finalizing, finalized, failed, ended };
+  enum class Phase { initialising, ready, connecting, launching, finalizing, finalized, failed, ended };
   class Visit;
 
   void require_ready() const;
   void advance();
   void await_hub(Phase next, bool stalls);
+  bool connect();
+  void begin_launch();
+  bool may_launch();
   void put_on_streams();
   void execute(const Operation& operation, std::uint64_t turn);
   void stall_until_aborted();
 
+  const ncclUniqueId id_;
   const Hello hello_;
   const int device_ = current_device();
   const HubLink link_;
+  /// The algorithms in use. A link is empty once all ranks have connected.
+  std::map<Route, std::optional<HubLink>> connections_;
   std::atomic<Phase> phase_ = Phase::initialising;
   std::atomic<ncclResult_t> error_ = ncclSuccess;
   std::atomic<bool> visited_{};

@@ -13,20 +13,27 @@ using stand_in::Stream;
 struct CUctx_st {};
 
 struct CUevent_st {
-  int device = 0;
+  int context = 0;
+  int resets_before = 0;
   Stream* stream = nullptr;
   std::uint64_t position = 0;
 };
 
 namespace {
 
-std::array<CUctx_st, 64> primary_contexts;
+std::array<CUctx_st, std::size_t{2} * stand_in::most_gpus> all_contexts;
+std::atomic<int> resets;
 
-int device_of_context(CUcontext context) {
-  return context != nullptr ? static_cast<int>(context - primary_contexts.data()) : -1;
+int number_of(CUcontext context) { return context != nullptr ? static_cast<int>(context - all_contexts.data()) : -1; }
+
+CUcontext context_numbered(int number) { return number >= 0 ? &all_contexts.at(number) : nullptr; }
+
+/// Any use of an event waits for a thread that is freeing memory.
+CUevent_st& use_event(CUevent event) {
+  require(event->resets_before == resets, "an event is not used after a reset");
+  const std::lock_guard lock(stand_in::driver_lock(event->context % stand_in::most_gpus));
+  return *event;
 }
-
-CUcontext context_of_device(int device) { return device >= 0 ? &primary_contexts.at(device) : nullptr; }
 
 /// A copy to or from pageable memory blocks until the stream has done it.
 CUresult copy_on_stream(void* to, const void* from, std::size_t size, const void* host, CUstream handle) {
@@ -69,27 +76,44 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  *context = context_of_device(device);
+  *context = context_numbered(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice /*device*/) {
+  stand_in::release_all();
+  ++resets;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate_v2(CUcontext* context, unsigned /*flags*/, CUdevice device) {
+  stand_in::push_context(stand_in::most_gpus + device);
+  *context = context_numbered(stand_in::top_context());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = stand_in::current_device();
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  stand_in::top_context() = device_of_context(context);
+  stand_in::top_context() = number_of(context);
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  *context = context_of_device(stand_in::top_context());
+  *context = context_numbered(stand_in::top_context());
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  stand_in::push_context(device_of_context(context));
+  stand_in::push_context(number_of(context));
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext* context) {
-  *context = context_of_device(stand_in::pop_context());
+  *context = context_numbered(stand_in::pop_context());
   return CUDA_SUCCESS;
 }
 
@@ -103,7 +127,13 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned /*flags*/) {
+  *address = stand_in::allocate(size, true);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
+  const std::lock_guard lock(stand_in::driver_lock(stand_in::current_device()));
   Stream::wait_for_device();
   stand_in::release(address);
   return CUDA_SUCCESS;
@@ -116,17 +146,20 @@ CUresult cuMemHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
-  const std::optional<int> device = stand_in::device_of(address);
+  const std::optional<stand_in::Memory> memory = stand_in::memory_at(address);
   for (unsigned index = 0; index < count; ++index) {
-    int value = 0;
+    const auto answer = [&](auto value) { std::memcpy(values[index], &value, sizeof value); };
     if (attributes[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
-      if (device) value = *device >= 0 ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+      const int type = memory && memory->device >= 0 ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+      answer(memory ? type : 0);
     } else if (attributes[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
-      value = device.value_or(-2);
+      answer(memory ? memory->device : -2);
+    } else if (attributes[index] == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
+      answer(memory ? memory->id : 0);
     } else {
       require(attributes[index] == CU_POINTER_ATTRIBUTE_IS_MANAGED, "a pointer attribute is one that we model");
+      answer(memory && memory->managed ? 1 : 0);
     }
-    std::memcpy(values[index], &value, sizeof value);
   }
   return CUDA_SUCCESS;
 }
@@ -170,6 +203,18 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  *context = context_numbered(Stream::find(stream).context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  Stream::touch(stream).add([recorded = use_event(event)] {
+    if (recorded.stream != nullptr) recorded.stream->wait(recorded.position);
+  });
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamQuery(CUstream handle) {
   Stream& stream = Stream::touch(handle);
   return stream.has_passed(stream.end()) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -203,23 +248,25 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
-  *event = new CUevent_st{stand_in::current_device()};
+  stand_in::current_device();
+  *event = new CUevent_st{stand_in::top_context(), resets};
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  event->stream = &Stream::touch(stream);
+  use_event(event).stream = &Stream::touch(stream);
   event->position = event->stream->end();
-  require(event->device == event->stream->device, "an event and its stream are on one device");
+  require(event->context == event->stream->context, "an event and its stream are of one context");
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event) {
+  use_event(event);
   return event->stream == nullptr || event->stream->has_passed(event->position) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventDestroy_v2(CUevent event) {
-  delete event;
+  delete &use_event(event);
   return CUDA_SUCCESS;
 }
 }

@@ -12,6 +12,7 @@
 #include <ranges>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "tests/device/stand_in/machine.hpp"
 
@@ -21,8 +22,8 @@ namespace {
 /// Mostly zeros, like NCCL's, with a check at the far end that a C string would lose.
 struct Id {
   std::uint64_t token = 0;
-  sockaddr_in address{};
-  std::array<std::uint64_t, 12> zeros{};
+  std::array<sockaddr_in, 3> hubs{};
+  std::array<std::uint64_t, 8> zeros{};
   std::uint64_t check = 0;
 };
 
@@ -104,32 +105,35 @@ void serve_hub(int listener) {
 
 ncclUniqueId make_id() {
   Id id;
-  id.address.sin_family = AF_INET;
-  id.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  auto* address = reinterpret_cast<sockaddr*>(&id.address);
-  socklen_t size = sizeof id.address;
-  const int listener = open_socket();
-  require(getrandom(&id.token, sizeof id.token, 0) > 0 && bind(listener, address, size) == 0 &&
-              listen(listener, SOMAXCONN) == 0 && getsockname(listener, address, &size) == 0,
-          "loopback is up");
+  require(getrandom(&id.token, sizeof id.token, 0) > 0, "there is randomness");
   id.check = ~id.token;
-  std::thread(serve_hub, listener).detach();
+  for (sockaddr_in& hub : id.hubs) {
+    hub.sin_family = AF_INET;
+    hub.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    auto* address = reinterpret_cast<sockaddr*>(&hub);
+    socklen_t size = sizeof hub;
+    const int listener = open_socket();
+    require(bind(listener, address, size) == 0 && listen(listener, SOMAXCONN) == 0 &&
+                getsockname(listener, address, &size) == 0,
+            "loopback is up");
+    std::thread(serve_hub, listener).detach();
+  }
   return std::bit_cast<ncclUniqueId>(id);
 }
 
-HubLink::HubLink(const ncclUniqueId& id, const Hello& hello) : socket_(open_socket()), world_size_(hello.world_size) {
+HubLink::HubLink(const ncclUniqueId& id, const Hello& hello, Route route)
+    : socket_(open_socket()), world_size_(hello.world_size) {
   const auto parts = std::bit_cast<Id>(id);
   require(parts.check == ~parts.token && parts.zeros == Id{}.zeros, "an id arrives intact");
   require(hello.rank >= 0 && hello.rank < hello.world_size, "a rank is in range");
   {
     static std::mutex mutex;
-    static std::set<std::pair<std::uint64_t, int>> used;
+    static std::set<std::tuple<std::uint64_t, int, Route>> used;
     const std::lock_guard lock(mutex);
-    require(used.emplace(parts.token, hello.rank).second, "an id is used once");
+    require(used.emplace(parts.token, hello.rank, route).second, "an id is used once");
   }
-  if (connect(socket_, reinterpret_cast<const sockaddr*>(&parts.address), sizeof parts.address) == 0) {
-    send(to_bytes(hello));
-  }
+  const sockaddr_in& hub = parts.hubs.at(static_cast<std::size_t>(route));
+  if (connect(socket_, reinterpret_cast<const sockaddr*>(&hub), sizeof hub) == 0) send(to_bytes(hello));
 }
 
 HubLink::~HubLink() { close(socket_); }

@@ -21,12 +21,15 @@ struct Hello {
   std::array<char, 128> place{};
 };
 
-/// Starts a hub.
+/// Each has a hub of its own. Init and all data go by the first; on the others ranks only meet, to connect.
+enum class Route { data, tree, ring };
+
+/// Starts the hubs.
 ncclUniqueId make_id();
 
 class HubLink {
  public:
-  HubLink(const ncclUniqueId& id, const Hello& hello);
+  HubLink(const ncclUniqueId& id, const Hello& hello, Route route);
   HubLink(const HubLink&) = delete;
   HubLink& operator=(const HubLink&) = delete;
   ~HubLink();

@@ -16,15 +16,15 @@
 namespace stand_in {
 namespace {
 
-struct Allocation {
-  /// -1 for pinned host memory.
-  int device = 0;
+struct Allocation : Memory {
   std::vector<std::byte> bytes{};
 };
 
 struct Machine {
   std::mutex mutex;
   std::map<std::uintptr_t, Allocation> allocations;
+  unsigned long long allocations_made = 0;
+  std::array<std::mutex, most_gpus> driver_locks;
   std::list<Stream> streams;
   std::map<int, Stream*> default_streams;
 
@@ -75,7 +75,7 @@ int gpu_count() { return number_variable("STAND_IN_GPUS", 8); }
 
 int& top_context() { return contexts.at(context_depth); }
 
-void push_context(int device) { contexts.at(++context_depth) = device; }
+void push_context(int context) { contexts.at(++context_depth) = context; }
 
 int pop_context() {
   require(context_depth > 0, "a context is popped only after a push");
@@ -84,16 +84,17 @@ int pop_context() {
 
 int current_device() {
   require(top_context() >= 0, "a device must be current");
-  return top_context();
+  return top_context() % most_gpus;
 }
 
-std::uintptr_t allocate(std::size_t size) {
+std::uintptr_t allocate(std::size_t size, bool managed) {
   // The spare byte keeps an overrun from landing in a neighbour.
   void* pages = mmap(nullptr, size + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   require(size > 0 && pages != MAP_FAILED, "an allocation has a possible size");
   const auto address = reinterpret_cast<std::uintptr_t>(pages);
   const std::lock_guard lock(machine().mutex);
-  machine().allocations[address] = {current_device(), std::vector<std::byte>(size)};
+  machine().allocations[address] = {{current_device(), managed, ++machine().allocations_made},
+                                    std::vector<std::byte>(size)};
   return address;
 }
 
@@ -103,10 +104,15 @@ void release(std::uintptr_t address) {
   require(machine().allocations.erase(address) == 1, "only a live allocation is freed");
 }
 
-std::optional<int> device_of(std::uintptr_t address) {
+void release_all() {
+  const std::lock_guard lock(machine().mutex);
+  machine().allocations.clear();
+}
+
+std::optional<Memory> memory_at(std::uintptr_t address) {
   const std::lock_guard lock(machine().mutex);
   const auto* found = machine().holding(address);
-  return found != nullptr ? std::optional(found->second.device) : std::nullopt;
+  return found != nullptr ? std::optional<Memory>(found->second) : std::nullopt;
 }
 
 std::byte* device_bytes(std::uintptr_t address, std::size_t size) {
@@ -122,24 +128,30 @@ void* allocate_pinned(std::size_t size) {
   std::vector<std::byte> bytes(size);
   void* memory = bytes.data();
   const std::lock_guard lock(machine().mutex);
-  machine().allocations[reinterpret_cast<std::uintptr_t>(memory)] = {-1, std::move(bytes)};
+  machine().allocations[reinterpret_cast<std::uintptr_t>(memory)] = {{-1, false, ++machine().allocations_made},
+                                                                     std::move(bytes)};
   return memory;
 }
 
-bool is_pinned(std::uintptr_t address) { return device_of(address) == -1; }
+bool is_pinned(std::uintptr_t address) { return memory_at(address).value_or(Memory{}).device == -1; }
 
-Stream::Stream(int device) : device(device) { std::thread(&Stream::run, this).detach(); }
+std::mutex& driver_lock(int device) { return machine().driver_locks.at(device); }
+
+Stream::Stream(int context) : context(context) { std::thread(&Stream::run, this).detach(); }
 
 Stream& Stream::create() {
+  current_device();
   const std::lock_guard lock(machine().mutex);
-  return machine().streams.emplace_back(current_device());
+  return machine().streams.emplace_back(top_context());
 }
 
 Stream& Stream::find(CUstream handle) {
   const std::lock_guard lock(machine().mutex);
   constexpr std::uintptr_t legacy_stream = 1;
-  if (reinterpret_cast<std::uintptr_t>(handle) <= legacy_stream) {
-    Stream*& stream = machine().default_streams[current_device()];
+  thread_local std::array<Stream*, most_gpus> own_streams{};
+  if (const bool is_own = handle == CU_STREAM_PER_THREAD;
+      is_own || reinterpret_cast<std::uintptr_t>(handle) <= legacy_stream) {
+    Stream*& stream = is_own ? own_streams.at(current_device()) : machine().default_streams[current_device()];
     if (stream == nullptr) stream = &machine().streams.emplace_back(current_device());
     return *stream;
   }

@@ -27,28 +27,45 @@ bool has_fault(std::string_view name);
 unsigned random_below(unsigned limit);
 int gpu_count();
 
+/// A GPU's primary context has the GPU's number, and its other one that number plus this.
+inline constexpr int most_gpus = 64;
+
 /// This thread's stack of contexts. -1 stands for none.
 int& top_context();
-void push_context(int device);
+void push_context(int context);
 int pop_context();
 int current_device();
 
 /// Device addresses point at pages that the host may not touch. The bytes are kept elsewhere.
-std::uintptr_t allocate(std::size_t size);
+std::uintptr_t allocate(std::size_t size, bool managed = false);
 void release(std::uintptr_t address);
-std::optional<int> device_of(std::uintptr_t address);
+/// Frees all memory, pinned memory included.
+void release_all();
+
+struct Memory {
+  /// -1 for pinned host memory.
+  int device = 0;
+  /// Any GPU may use it.
+  bool managed = false;
+  /// No later allocation has the same.
+  unsigned long long id = 0;
+};
+std::optional<Memory> memory_at(std::uintptr_t address);
 /// The range must lie within one live allocation.
 std::byte* device_bytes(std::uintptr_t address, std::size_t size);
 
 void* allocate_pinned(std::size_t size);
 bool is_pinned(std::uintptr_t address);
 
+/// A thread that frees memory holds this while it waits for the GPU's kernels, and other threads' calls wait for it.
+std::mutex& driver_lock(int device);
+
 /// Runs tasks in order, a little later, on a thread of its own. Streams last as long as the process.
 class Stream {
  public:
-  explicit Stream(int device);
+  explicit Stream(int context);
   static Stream& create();
-  /// Null is the current device's default stream.
+  /// Null is the current device's default stream, and CU_STREAM_PER_THREAD this thread's own.
   static Stream& find(CUstream handle);
   /// The same, for a use that must wait until NCCL has finished launching onto it.
   static Stream& touch(CUstream handle);
@@ -60,7 +77,8 @@ class Stream {
   bool has_passed(std::uint64_t position);
   void wait(std::uint64_t position);
 
-  const int device;
+  const int context;
+  const int device = context % most_gpus;
   std::atomic<int> launches_in_progress{};
   std::atomic<bool> capturing{};
 

@@ -1,9 +1,12 @@
 // The stand-in for libnccl.so.2.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
 #include <list>
+#include <string_view>
 #include <utility>
 
 #include "tests/device/stand_in/communicator.hpp"
@@ -42,10 +45,27 @@ Communicator& outside_groups(ncclComm_t handle) {
   return communicator_of(handle);
 }
 
+std::atomic<int> launches;
+
+ncclResult_t launch(Communicator& communicator) {
+  ++launches;
+  return communicator.launch();
+}
+
+/// NCCL calls some of its own exports through the dynamic linker, which prefers a copy that was loaded globally.
+void require_one_copy() {
+  Dl_info own{};
+  Dl_info global{};
+  dladdr(&launches, &own);
+  void* const exported = dlsym(RTLD_DEFAULT, "ncclGetVersion");
+  require(exported == nullptr || (dladdr(exported, &global) != 0 && global.dli_fbase == own.dli_fbase),
+          "a process holds one NCCL");
+}
+
 ncclResult_t submit(const Operation& operation, ncclComm_t handle, cudaStream_t stream) {
   Communicator& communicator = communicator_of(handle);
   communicator.add(operation, stream);
-  if (this_thread.open_groups == 0) return communicator.launch();
+  if (this_thread.open_groups == 0) return launch(communicator);
   this_thread.grouped = &communicator;
   return ncclSuccess;
 }
@@ -70,6 +90,9 @@ void check_config(const ncclConfig_t* config) {
 bool exiting = false;
 
 [[gnu::constructor]] void watch_for_exit() {
+  // A preloaded copy cannot be unloaded, and its destructor runs before any handler that it registers.
+  const char* preloaded = secure_getenv("LD_PRELOAD");
+  exiting = preloaded != nullptr && std::string_view(preloaded).find("libnccl") != std::string_view::npos;
   on_exit([](int, void*) { exiting = true; }, nullptr);
 }
 
@@ -82,6 +105,8 @@ bool exiting = false;
 }  // namespace
 
 extern "C" {
+
+int ncclStandInLaunches() { return launches; }
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = stand_in_version();
@@ -96,6 +121,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  require_one_copy();
   if (has_fault("id_fails")) return ncclInvalidUsage;
   *id = stand_in::make_id();
   return ncclSuccess;
@@ -141,7 +167,7 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   require(this_thread.open_groups > 0, "a group is ended on the thread that started it");
   if (--this_thread.open_groups > 0 || this_thread.grouped == nullptr) return ncclSuccess;
-  return std::exchange(this_thread.grouped, nullptr)->launch();
+  return launch(*std::exchange(this_thread.grouped, nullptr));
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op,

@@ -22,13 +22,14 @@ enum CUresult {
 };
 enum CUpointer_attribute {
   CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
   CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
 };
 enum CUmemorytype { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum CUstreamCaptureStatus { CU_STREAM_CAPTURE_STATUS_NONE = 0, CU_STREAM_CAPTURE_STATUS_ACTIVE = 1 };
 enum CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_GLOBAL = 0, CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
-enum { CU_STREAM_NON_BLOCKING = 1 };
+enum { CU_STREAM_NON_BLOCKING = 1, CU_MEM_ATTACH_GLOBAL = 1 };
 using CUdevice = int;
 using CUdeviceptr = unsigned long long;
 using CUcontext = struct CUctx_st*;
@@ -44,9 +45,12 @@ struct CUuuid {
 CUresult cuInit(unsigned);
 CUresult cuDeviceGetCount(int*);
 CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice);
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice);
+CUresult cuCtxPopCurrent_v2(CUcontext*);
 CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuCtxGetCurrent(CUcontext*);
 CUresult cuMemAlloc_v2(CUdeviceptr*, size_t);
+CUresult cuMemAllocManaged(CUdeviceptr*, size_t, unsigned);
 CUresult cuMemFree_v2(CUdeviceptr);
 CUresult cuMemHostAlloc(void**, size_t, unsigned);
 CUresult cuMemcpyHtoD_v2(CUdeviceptr, const void*, size_t);
@@ -99,6 +103,7 @@ struct ncclConfig_t {
 #define NCCL_CONFIG_INITIALIZER \
   {sizeof(ncclConfig_t), 0xcafebeef, 22602, INT_MIN, INT_MIN, INT_MIN, INT_MIN, nullptr, INT_MIN, INT_MIN}
 
+ncclResult_t ncclGetVersion(int*);
 ncclResult_t ncclGetUniqueId(ncclUniqueId*);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t*, int, ncclUniqueId, int, ncclConfig_t*);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t*);
@@ -112,3 +117,8 @@ ncclResult_t ncclAllGather(const void*, void*, size_t, ncclDataType_t, ncclComm_
 }
 
 #endif
+
+// CUDA 13's header no longer declares it, but every driver has it.
+extern "C" CUresult cuCtxCreate_v2(CUcontext*, unsigned, CUdevice);
+/// The stand-in's own: how many launches this process has made, counting a group as one.
+extern "C" int ncclStandInLaunches();

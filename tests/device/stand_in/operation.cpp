@@ -27,14 +27,18 @@ Number combine(Number left, Number right, ncclRedOp_t op) {
 
 template <class Stored, class Number = Stored>
 void reduce_as(std::byte* output, const Blocks& blocks, std::size_t count, ncclRedOp_t op) {
+  // NCCL scales the terms of a mean first, and keeps every step in the elements' own type.
+  const auto rounded = [](auto value) { return static_cast<Number>(static_cast<Stored>(value)); };
   for (std::size_t offset = 0; offset < count * sizeof(Stored); offset += sizeof(Stored)) {
     Stored stored{};
     Number total{};
     for (const std::byte* block : blocks) {
       std::memcpy(&stored, block + offset, sizeof stored);
-      total = block == blocks[0] ? static_cast<Number>(stored) : combine(total, static_cast<Number>(stored), op);
+      auto term = static_cast<Number>(stored);
+      if (op == ncclAvg) term = rounded(term * rounded(Number{1} / static_cast<Number>(blocks.size())));
+      total = block == blocks[0] ? term : rounded(combine(total, term, op));
     }
-    stored = static_cast<Stored>(op == ncclAvg ? total / static_cast<Number>(blocks.size()) : total);
+    stored = static_cast<Stored>(total);
     std::memcpy(output + offset, &stored, sizeof stored);
   }
 }
@@ -79,6 +83,11 @@ std::size_t Operation::output_size() const {
   return block_size() * (header.kind == Kind::allgather ? world_size : 1);
 }
 
+Route Operation::route() const {
+  constexpr std::size_t most_bytes_by_tree = 64U << 10U;
+  return header.kind == Kind::allreduce && block_size() <= most_bytes_by_tree ? Route::tree : Route::ring;
+}
+
 void Operation::check(int device) const {
   require(header.op == ncclSum || header.op == ncclMax || header.op == ncclMin || header.op == ncclAvg,
           "an operator is one that the stand-in has");
@@ -88,7 +97,8 @@ void Operation::check(int device) const {
   for (const auto& [address, size] : {std::pair(from, input_size()), std::pair(to, output_size())}) {
     if (size == 0) continue;
     device_bytes(address, size);
-    require(device_of(address) == device, "a buffer is on the communicator's device");
+    const Memory memory = memory_at(address).value_or(Memory{});
+    require(memory.managed || memory.device == device, "a buffer is on the communicator's device");
   }
   if (input_size() == 0 || output_size() == 0 || from >= to + output_size() || to >= from + input_size()) return;
   const std::size_t own_block = rank * block_size();

@@ -26,6 +26,8 @@ struct Operation {
   int rank = 0;
   int world_size = 0;
 
+  /// The algorithm, whose connections its first launch makes.
+  [[nodiscard]] Route route() const;
   void check(int device) const;
   /// The header and this rank's input. Poisons the output, which stays so until `complete`.
   [[nodiscard]] Bytes begin() const;

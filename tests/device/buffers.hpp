@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tests/device/sweeps.hpp"
+
+/// Lists of buffers, managed memory, and what must be refused. Each throws if it finds something wrong.
+
+/// Sums `buffers` buffers of two types, of which some are empty.
+void allreduce_list(const Seat& seat, int buffers);
+/// Sums a list of which NCCL can take only a part.
+void allreduce_mixed_list(const Seat& seat);
+/// Sums managed memory that was allocated while GPU 0 was current.
+void allreduce_managed(const Seat& seat);
+/// Prints each refusal.
+void pass_bad_arguments(const Seat& seat);
