@@ -27,7 +27,7 @@ class LoggedRank {
   }
 
   LoggedRank& completes(int calls) {
-    while (calls-- > 0) log_.complete_on_device();
+    log_.complete_on_device(calls);
     return *this;
   }
 

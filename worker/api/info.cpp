@@ -3,7 +3,7 @@
 
 #include "common/federated/loader.hpp"
 #include "common/net/interfaces.hpp"
-#include "worker/device/devices.hpp"
+#include "worker/device/device_support.hpp"
 #include "worker/settings/worker_table.hpp"
 
 namespace rallypoint {

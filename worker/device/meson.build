@@ -2,6 +2,7 @@ library_sources += files(
   'completion_watch.cpp',
   'cuda_driver.cpp',
   'device_session.cpp',
+  'device_support.cpp',
   'devices.cpp',
   'gpu.cpp',
   'nccl_calls.cpp',
