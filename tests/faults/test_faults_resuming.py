@@ -1,6 +1,7 @@
 """Jobs that outlive their tracker."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -93,6 +94,18 @@ def test_a_state_file_tells_the_next_tracker_who_has_left(new_job, isolated, tmp
     assert job.tracker.wait() == 0
 
 
+@pytest.mark.parametrize("call", ["leave", "finish"])
+def test_a_state_file_that_cannot_be_written_is_named_and_the_tracker_ends(new_job, tmp_path, call):
+    (folder := tmp_path / "folder").mkdir()
+    job = new_job(1, state_file=folder / "state")
+    (worker,) = job.form()
+    shutil.rmtree(folder)
+    reply = worker.begin(call).reply()
+    # Work that is done needs no record, and a commit does.
+    assert ("error" in reply, job.tracker.wait()) == ((False, 0) if call == "leave" else (True, 1))
+    assert "cannot write state_file" in job.tracker.stderr
+
+
 VERSION_1 = {
     "rallypoint_state": 1,
     "job": "0123456789abcdef0123456789abcdef",
@@ -100,6 +113,7 @@ VERSION_1 = {
     "generation": 3,
     "restarts": 2,
     "committed": True,
+    "failure": None,
     "members": [
         {"task_id": "a", "instance": "1", "launcher": "", "host": "node1", "has_left": True, "has_exited": True},
         {"task_id": "b", "instance": "2", "launcher": "", "host": "node2", "has_left": False, "has_exited": False},

@@ -51,6 +51,18 @@ TEST_CASE("under recovery, a worker whose every connection is reset keeps its pl
   CHECK(workers[1]->has_succeeded);
 }
 
+TEST_CASE("a launcher vouches for a worker that has no peer to do so") {
+  Cluster cluster({.workers = 1, .heartbeat_timeout = 5s}, 1);
+  Process& worker = cluster.start_launcher().start({.task_id = "0", .steps = 60});
+  cluster.advance(1s);
+  cluster.refuses_connections = true;
+  cluster.reset_line(worker);
+  cluster.advance(3s);
+  cluster.refuses_connections = false;
+  cluster.advance(30s);
+  expect_success(cluster);
+}
+
 TEST_CASE("a death is named promptly, though no rank is in a call") {
   for (const int size : {1, 2, 5}) {
     Cluster cluster({.workers = size, .min_workers = size}, 1);

@@ -133,6 +133,8 @@ class Scenario {
         break;
       case Fault::line_reset:
         cluster_.reset_line(victim);
+        // A launcher can vouch for a worker that is slow to come back.
+        if (!launchers_.empty() && has_formed && !was_resumed_) pause(cluster_.refuses_connections, 900ms);
         pass(300ms);
         break;
       case Fault::outage:
@@ -268,7 +270,7 @@ class Scenario {
   void judge_culprit(const Failure& failure) {
     if (suspects_.contains(failure.task_id)) return;
     // While only two ranks have entered a call, either may be the odd one, and both are named.
-    const bool is_a_tie = failure.code == ErrorCode::mismatch &&
+    const bool is_a_tie = failure.code == ErrorCode::mismatch && !suspects_.empty() &&
                           failure.message.find(" more as ") == std::string::npos &&
                           failure.message.find("task " + in_quotes(*suspects_.begin())) != std::string::npos;
     expect(is_a_tie, "an innocent worker was blamed: " + failure.message);

@@ -81,6 +81,43 @@ TEST_CASE("a state file tells a restarted tracker who has left") {
   expect_success(cluster);
 }
 
+TEST_CASE("a worker that fails after it has left fails the job, whenever the tracker was restarted") {
+  TrackerConfig config{.workers = 2, .heartbeat_timeout = 2s, .min_workers = 2, .state_file = "state"};
+  bool has_file = true;
+  SUBCASE("with a state file") {}
+  SUBCASE("without one") { has_file = false; }
+  if (!has_file) config.state_file.clear();
+  Cluster cluster(config, 1);
+  Launcher& launcher = cluster.start_launcher();
+  launcher.start({.task_id = "0", .exits_with_failure = true, .saving_time = has_file ? 0s : 3s});
+  Process& other = launcher.start({.task_id = "1", .saving_time = has_file ? 0s : 3s});
+  while (other.step < other.program.steps) cluster.advance(step_time);
+  if (has_file) {
+    launcher.is_frozen = true;
+    cluster.advance(1s);
+  } else {
+    other.is_frozen = true;
+    cluster.advance(2s - 500ms);
+  }
+  cluster.kill_tracker();
+  cluster.start_tracker(true);
+  cluster.advance(has_file ? 500ms : 1900ms);
+  REQUIRE_FALSE(cluster.verdict);
+  launcher.is_frozen = other.is_frozen = false;
+  cluster.advance(5s);
+  expect_verdict(cluster, ErrorCode::peer_lost, "after it had left");
+}
+
+TEST_CASE("a job that has failed has still failed for a tracker that resumes it") {
+  Cluster cluster({.workers = 1, .state_file = "state"}, 1);
+  cluster.start_launcher().start({.task_id = "0", .exits_with_failure = true});
+  cluster.advance(5s);
+  cluster.kill_tracker();
+  cluster.start_tracker(true);
+  cluster.advance(1s);
+  expect_verdict(cluster, ErrorCode::peer_lost, "after it had left");
+}
+
 TEST_CASE("no group is formed while a whole earlier one may only be cut off") {
   Cluster cluster({.workers = 2, .heartbeat_timeout = 2s, .max_restarts = 2, .min_workers = 2, .rejoin_timeout = 5s},
                   1);

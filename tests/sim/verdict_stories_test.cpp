@@ -59,6 +59,17 @@ TEST_CASE("the exit of a duplicate does not evict the holder of its task id, and
   CHECK(cluster.status().phase == Phase::running);
 }
 
+TEST_CASE("the exits of a cancelled attempt do not fail the next") {
+  Cluster cluster({.workers = 2, .max_attempts = 2, .min_workers = 2}, 1);
+  Launcher& old = cluster.start_launcher();
+  for (const char* task_id : {"0", "1"}) old.start({.task_id = task_id, .steps = endless});
+  cluster.advance(1s);
+  start_tasks(cluster, {"0"}, {.attempt = 1});
+  start_tasks(cluster, {"1"}, {.attempt = 1});
+  cluster.advance(5s);
+  expect_success(cluster);
+}
+
 TEST_CASE("under recovery, a duplicate takes the place that falls free while it waits") {
   Cluster cluster({.workers = 2, .max_restarts = 1, .min_workers = 2}, 1);
   Process& predecessor = *start_tasks(cluster, {"0", "1"}, {.steps = endless})[1];

@@ -41,6 +41,7 @@ void Coordinator::welcome(ConnectionId connection, const wire::Nonces& nonces) {
 void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now) {
   if (join.history && job_.empty()) job_ = join.history->job;
   if (join.history && join.history->job != job_) {
+    launchers_.note_refused(join);
     return admission_.refuse(from,
                              "this tracker serves another job; to take over a running one, start it with `resume`");
   }
@@ -52,6 +53,7 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
     open_attempt(join.attempt, now);
   }
   if (join.attempt != attempt_) {
+    launchers_.note_refused(join);
     return admission_.refuse(
         from, fmt::format("the worker is of attempt {}, but the job is in attempt {}{}", join.attempt, attempt_,
                           is_over()                 ? ", and has ended"
@@ -66,8 +68,14 @@ void Coordinator::open_attempt(int attempt, Instant now) {
   if (attempts_opened_++ > 0) {
     const Failure cause{ErrorCode::cancelled, fmt::format("attempt {} was replaced by attempt {}", attempt_, attempt)};
     out_.log(LogLevel::warning, cause.message);
-    for (const auto& [task_id, member] : roster_) send_away(member.connection, cause);
-    for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, cause);
+    for (const auto& [task_id, member] : roster_) {
+      send_away(member.connection, cause);
+      if (!member.has_exited) launchers_.note_refused(member.join);
+    }
+    for (const Applicant& applicant : duplicates_.take_all()) {
+      send_away(applicant.connection, cause);
+      launchers_.note_refused(applicant.join);
+    }
     generation_.reset();
     roster_ = {};
     cause_.reset();
@@ -84,6 +92,7 @@ void Coordinator::open_attempt(int attempt, Instant now) {
 void Coordinator::place(Applicant applicant, Instant now) {
   const wire::Join& join = applicant.join;
   Member* holder = roster_.find(join.task_id);
+  succession_.note_heard(join);
   if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
   if (holder != nullptr && holder->join.instance == join.instance && keeps_its_place(*holder)) {
     return readmit(*holder, applicant.connection, now);

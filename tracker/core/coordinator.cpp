@@ -14,6 +14,11 @@ Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::op
     : config_(std::move(config)), admission_(config_, std::move(outward_host), out_) {
   if (!config_.resume) job_ = random_id();
   if (earlier) job_ = earlier->job;
+  if (earlier && earlier->failure) {
+    cause_ = earlier->failure;
+    end_with(cause_);
+    return;
+  }
   // A tracker that died before it formed a group has left nothing to take over.
   if (!config_.resume || (earlier && earlier->generation < 0)) return;
   phase_ = Phase::resuming;
@@ -216,7 +221,8 @@ GenerationRecord Coordinator::record() const {
                           .attempt = attempt_,
                           .generation = generation_number_,
                           .restarts = restarts_,
-                          .committed = committed_};
+                          .committed = committed_,
+                          .failure = phase_ == Phase::failed ? cause_ : std::nullopt};
   if (!generation_) return record;
   for (const Member* member : generation_->group()) {
     const wire::Join& join = member->join;
@@ -260,10 +266,11 @@ void Coordinator::cancel(const Failure& cause) {
 }
 
 void Coordinator::end_with(const std::optional<Failure>& failure) {
-  if (!failure) save();
+  phase_ = failure ? Phase::failed : Phase::succeeded;
+  // A tracker that has not taken over has no say in the fate of a group that may be computing.
+  if (!resumption_) save();
   generation_.reset();
   save_and_answer();
-  phase_ = failure ? Phase::failed : Phase::succeeded;
   if (!failure) out_.log(LogLevel::info, "the job has succeeded");
   if (failure) {
     const LogLevel level = failure->code == ErrorCode::cancelled ? LogLevel::info : LogLevel::error;

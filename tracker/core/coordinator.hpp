@@ -38,6 +38,7 @@ class Coordinator {
   [[nodiscard]] ConnectionId connection_of(const std::string& task_id);
   /// Whether a worker or a launcher has yet to hang up.
   [[nodiscard]] bool has_listeners() const;
+  [[nodiscard]] bool is_over() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
   [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
 
@@ -62,7 +63,6 @@ class Coordinator {
   void log_last_calls(const Member& member);
   void enter(Phase phase, Instant now);
   [[nodiscard]] Failure incomplete_group(Duration limit);
-  [[nodiscard]] bool is_over() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
   /// The job is over, or this attempt is.
   [[nodiscard]] bool is_decided() const { return is_over() || phase_ == Phase::retrying; }
   [[nodiscard]] bool is_live(const Member& member) const { return generation_ && member.rank && member.is_present(); }

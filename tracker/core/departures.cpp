@@ -61,20 +61,22 @@ void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant 
     if (member->exit_report) return end_task(std::string(member->join.task_id), member->exit_report->what, now);
     lose(*member, describe_crash(reason), now);
   } else if (!is_decided()) {
-    if (is_live(*member)) generation_->ask_peers_about(*member);
+    if (is_live(*member)) generation_->ask_peers_about(*member, now);
     judge_disconnected(*member, now);
   }
   advance(now);
 }
 
-// A connection can end while its worker lives. Its links cannot all outlast it, so its peers are the witnesses.
+// A connection can end while its worker lives. Its links cannot all outlast it, so its peers are the witnesses, as
+// is its launcher.
 void Coordinator::judge_disconnected(Member& member, Instant now) {
   if (!member.is_present() || !member.disconnection) return;
   if (member.exit_report) return end_task(member.join.task_id, member.exit_report->what, now);
   const auto& [since, reason] = *member.disconnection;
   // After `finish`, an exit with status 0 is as good as leaving.
   const bool awaits_exit = committed_ && launchers_.connection_of(member.join.launcher) != 0;
-  const bool has_witness = is_live(member) && generation_->has_witness_for(member);
+  const bool has_witness =
+      launchers_.knows(member.join.launcher) || (is_live(member) && generation_->has_witness_for(member));
   const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
   const bool stays_away = !has_witness && now >= std::max(since, last_return_) + time_to_come_back;
   if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
@@ -102,14 +104,16 @@ void Coordinator::look_for_losses(Instant now) {
 
 void Coordinator::look_at(Member& member, Instant now) {
   if (awaits_exit_of(member)) {
-    if (now - launchers_.last_heard(member.join.launcher) < config_.heartbeat_timeout) return;
+    const std::string& launcher = member.join.launcher;
+    const Duration limit = launchers_.connection_of(launcher) == 0 ? silence_limit() : config_.heartbeat_timeout;
+    if (now - launchers_.last_heard(launcher) < limit) return;
     fail(blame(ErrorCode::peer_lost, member.who(),
                "had left, but its launcher was lost before it could say how the process ended; check that host"),
          now);
   } else if (member.exit_report && now >= member.exit_report->deadline) {
     end_task(std::string(member.join.task_id), member.exit_report->what, now);
   } else if (member.disconnection) {
-    if (is_live(member)) generation_->ask_peers_about(member);
+    if (is_live(member)) generation_->ask_peers_about(member, now);
     judge_disconnected(member, now);
   } else if (member.is_present() && is_overdue(member, now)) {
     give_up_on(member,
@@ -176,6 +180,7 @@ void Coordinator::on_launcher_message(const std::string& launcher, const wire::M
   if (const auto* relayed = std::get_if<wire::RelayedLeave>(&message)) on_relayed_leave(launcher, *relayed, now);
   const auto* report = std::get_if<wire::Exited>(&message);
   if (report == nullptr || launchers_.repeat_answer(launcher, *report)) return;
+  if (phase_ == Phase::resuming && resumption_->defer_exit(launcher, *report)) return;
   const bool may_restart = on_exit_report(launcher, *report, now);
   if (may_restart) restarts_granted_ = std::max(restarts_granted_, restarts_) + 1;
   launchers_.note_answer(launcher, *report, may_restart);
@@ -193,7 +198,7 @@ void Coordinator::on_relayed_leave(const std::string& launcher, const wire::Rela
 
 bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now) {
   succession_.note_dead(report.task_id, launcher);
-  if (is_decided() || launchers_.was_refused(launcher, report.task_id)) return false;
+  if (launchers_.was_refused(launcher, report.task_id)) return false;
   if (phase_ == Phase::resuming && report.succeeded && resumption_->was_committed()) {
     resumption_->note_left(report.task_id, launcher, roster_, now);
   }
@@ -202,6 +207,7 @@ bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited
   const bool is_named = member != nullptr && member->join.launcher == launcher;
   const std::string what = describe_exit(report.how);
   if (is_named) member->has_exited = true;
+  if (is_decided()) return false;
   if (is_named && report.succeeded && committed_ && is_live(*member)) generation_->on_left_unseen(*member, now);
   if (member != nullptr && member->state == WorkerState::left) {
     if (is_named && member->rank && !report.succeeded) {

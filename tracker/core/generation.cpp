@@ -14,6 +14,7 @@ namespace {
 using TroubleKind = wire::Trouble::Kind;
 
 constexpr std::chrono::milliseconds device_check_period{500};
+constexpr std::chrono::milliseconds shortest_rest_between_questions{20};
 
 bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
   const LinkTraffic* link = sender.activity.link_to(receiver);
@@ -175,10 +176,16 @@ void Generation::note_closed(int rank) {
   if (rank >= 0 && rank < size() && seen_closed_.insert(rank).second) newly_closed_.push_back(&at(rank));
 }
 
-void Generation::ask_peers_about(const Member& member) {
+void Generation::ask_peers_about(const Member& member, Instant now) {
   if (!started_) return;
-  ++probes_;
-  for (const int peer : topology_.peers(*member.rank)) out_.send(at(peer).connection, wire::Probe{probes_});
+  // When many are away, the answers must not crowd out their return.
+  const Duration rest = shortest_rest_between_questions + (now - member.disconnection->since) / 4;
+  for (const int rank : topology_.peers(*member.rank)) {
+    Member& peer = at(rank);
+    if (peer.last_asked && now - *peer.last_asked < rest) continue;
+    peer.last_asked = now;
+    out_.send(peer.connection, wire::Probe{++probes_});
+  }
 }
 
 bool Generation::has_witness_for(const Member& member) const {

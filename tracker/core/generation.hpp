@@ -36,7 +36,7 @@ class Generation {
 
   // For judging a member whose connection has ended.
   /// Has those with a link to it say whether that has ended too.
-  void ask_peers_about(const Member& member);
+  void ask_peers_about(const Member& member, Instant now);
   [[nodiscard]] bool has_witness_for(const Member& member) const;
   [[nodiscard]] bool is_seen_closed(const Member& member) const { return seen_closed_.contains(*member.rank); }
   /// Those for whom that has come true since the last call.

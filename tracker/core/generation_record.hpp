@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "common/base/failure.hpp"
 #include "common/base/fields.hpp"
 
 namespace rallypoint {
@@ -28,8 +30,10 @@ struct GenerationRecord {
   std::vector<Seat> members{};
   int restarts = 0;
   bool committed = false;
+  /// The verdict, once the job has failed.
+  std::optional<Failure> failure{};
 
-  RP_FIELDS(job, attempt, generation, members, restarts, committed)
+  RP_FIELDS(job, attempt, generation, members, restarts, committed, failure)
 };
 
 }  // namespace rallypoint

@@ -16,6 +16,8 @@ class Launchers {
   explicit Launchers(order::Outbox& out) : out_(out) {}
 
   void attach(const std::string& name, ConnectionId connection, Instant now);
+  /// One that was attached to the tracker which this one replaces.
+  void expect(const std::string& name, Instant now) { by_name_.try_emplace(name, Launcher{.last_heard = now}); }
   /// The name of the launcher on that connection, if it is one, which counts as heard.
   std::optional<std::string> hear(ConnectionId connection, Instant now);
   void on_closed(ConnectionId connection);

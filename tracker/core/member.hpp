@@ -48,6 +48,8 @@ struct Member {
   bool has_exited = false;
 
   Instant last_heard{};
+  /// When it was last asked about its links.
+  std::optional<Instant> last_asked{};
   Activity activity{};
   Instant activity_time{};
   Instant call_start{};

@@ -36,7 +36,7 @@ struct Print {
   ConnectionId from;
   std::string text;
 };
-/// Store this before carrying out the orders that follow. If that fails, cancel the job instead.
+/// Store this before carrying out the orders that follow. If that fails, cancel the job instead, unless it is over.
 struct Save {
   GenerationRecord record;
 };

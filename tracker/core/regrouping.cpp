@@ -114,6 +114,7 @@ void Coordinator::resume(Instant now) {
 void Coordinator::take_over(const Resumption::Group& group, Instant now) {
   const std::optional<Failure> cause = resumption_->explain_end(group);
   const auto deferred = resumption_->take_deferred();
+  const auto exits = resumption_->take_deferred_exits();
   resumption_.reset();
   for (const GenerationRecord::Seat& seat : group.absent) {
     const bool is_replaced = roster_.find(seat.task_id) != nullptr;
@@ -131,6 +132,7 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
       member->rank = rank;
       member->state = WorkerState::running;
     }
+    if (member != nullptr && !member->join.launcher.empty()) launchers_.expect(member->join.launcher, now);
     if (member != nullptr && member->join.history && member->join.history->assigned >= 0) {
       member->local_rank = member->join.history->local_rank;
       member->home = member->join.history->home;
@@ -163,6 +165,7 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
   for (const auto& [task_id, message] : deferred) {
     if (Member* member = roster_.find(task_id)) on_member_message(*member, message, now);
   }
+  for (const auto& [launcher, report] : exits) on_launcher_message(launcher, report, now);
   for (Applicant& applicant : applicants) place(std::move(applicant), now);
 }
 

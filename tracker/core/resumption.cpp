@@ -155,6 +155,17 @@ void Resumption::defer(const std::string& task_id, const wire::Message& message)
     deferred_.emplace_back(task_id, message);
 }
 
+bool Resumption::defer_exit(const std::string& launcher, const wire::Exited& report) {
+  const auto is_its_leave = [&](const auto& each) {
+    return each.first == report.task_id && std::holds_alternative<wire::Leave>(each.second);
+  };
+  if (std::ranges::none_of(deferred_, is_its_leave)) return false;
+  std::erase_if(exits_,
+                [&](const auto& each) { return each.first == launcher && each.second.task_id == report.task_id; });
+  exits_.emplace_back(launcher, report);
+  return true;
+}
+
 void Resumption::forget(const std::string& task_id) {
   std::erase_if(deferred_, [&](const auto& each) { return each.first == task_id; });
 }

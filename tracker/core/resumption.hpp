@@ -58,6 +58,9 @@ class Resumption {
   void defer(const std::string& task_id, const wire::Message& message);
   void forget(const std::string& task_id);
   std::vector<std::pair<std::string, wire::Message>> take_deferred() { return std::exchange(deferred_, {}); }
+  /// Keeps the report if that worker's `leave` is kept, since it must be judged after it. Returns whether it did.
+  bool defer_exit(const std::string& launcher, const wire::Exited& report);
+  std::vector<std::pair<std::string, wire::Exited>> take_deferred_exits() { return std::exchange(exits_, {}); }
 
   Instant started_at = never;
   bool has_explained_doubt = false;
@@ -70,6 +73,8 @@ class Resumption {
   const TrackerConfig& config_;
   std::optional<GenerationRecord> record_;
   std::vector<std::pair<std::string, wire::Message>> deferred_;
+  /// With their launchers.
+  std::vector<std::pair<std::string, wire::Exited>> exits_;
 };
 
 }  // namespace rallypoint

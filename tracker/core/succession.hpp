@@ -26,6 +26,8 @@ class Succession {
 
   void note_silent(const wire::Join& worker) { silent_[worker.instance] = {worker.task_id, worker.launcher}; }
 
+  void note_heard(const wire::Join& worker) { silent_.erase(worker.instance); }
+
   /// An empty `launcher` stands for any.
   void note_dead(const std::string& task_id, const std::string& launcher) {
     std::erase_if(silent_, [&](const auto& entry) {

@@ -133,6 +133,15 @@ class NativeService final : public Service {
     });
   }
 
+  void store(const GenerationRecord& record) const {
+    try {
+      write_state_file(state_file_, record);
+    } catch (const Error& error) {
+      if (!coordinator_.is_over()) throw;
+      log_.warning(error.what());
+    }
+  }
+
   void obey() {
     try {
       carry_out(coordinator_.take_orders());
@@ -162,7 +171,7 @@ class NativeService final : public Service {
                      },
                      [&](const order::Log& log) { log_.write(log.level, log.text); },
                      [&](const order::Print& print) { show(print); },
-                     [&](const order::Save& save) { write_state_file(state_file_, save.record); },
+                     [&](const order::Save& save) { store(save.record); },
                      [&](const order::Verdict& verdict) { on_verdict_(verdict.failure); },
                  },
                  each);

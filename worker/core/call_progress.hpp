@@ -21,7 +21,6 @@ class CallProgress {
 
   [[nodiscard]] bool is_stalled() const { return last_look_ - last_move_ >= stall_time; }
   [[nodiscard]] bool has_timed_out() const { return last_look_ - start_ >= timeout_; }
-  [[nodiscard]] Duration timeout() const { return timeout_; }
 
  private:
   static constexpr std::chrono::milliseconds stall_time{250};
