@@ -26,23 +26,28 @@ subdir('common')
 subdir('tracker')
 subdir('worker')
 
-exports = meson.current_source_dir() / 'tools/packaging/exports.map'
-libraries = both_libraries('rallypoint', library_sources,
+# Not both_libraries, which in Meson 1.0 fails in a unity build whose size divides the number of sources.
+archive = static_library('rallypoint', library_sources,
   include_directories: private_includes,
   dependencies: library_dependencies,
   cpp_args: '-DRALLYPOINT_VERSION="@0@"'.format(meson.project_version()),
   gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+  install: true)
+exports = meson.current_source_dir() / 'tools/packaging/exports.map'
+shared = shared_library('rallypoint',
+  link_whole: archive,
   # Binding symbols in one go costs less than one by one, and keeps that work out of the first calls.
   link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,now'],
   link_depends: exports,
   version: meson.project_version(),
   install: true)
 
-rallypoint = declare_dependency(include_directories: public_includes, link_with: libraries.get_shared_lib())
-rallypoint_static = declare_dependency(include_directories: public_includes, link_with: libraries.get_static_lib())
+rallypoint = declare_dependency(include_directories: public_includes, link_with: shared)
+rallypoint_static = declare_dependency(include_directories: public_includes, link_with: archive)
 rallypoint_internals = declare_dependency(
   include_directories: private_includes,
-  link_with: libraries.get_static_lib(),
+  link_with: archive,
   dependencies: library_dependencies)
 
 if is_variable('federated_sources')
