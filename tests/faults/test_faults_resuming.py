@@ -113,7 +113,6 @@ VERSION_1 = {
     "generation": 3,
     "restarts": 2,
     "committed": True,
-    "failure": None,
     "members": [
         {"task_id": "a", "instance": "1", "launcher": "", "host": "node1", "has_left": True, "has_exited": True},
         {"task_id": "b", "instance": "2", "launcher": "", "host": "node2", "has_left": False, "has_exited": False},
