@@ -1,11 +1,13 @@
 """Run by test_python_peers.py."""
 
+import functools
 import os
 import signal
 
 import dask
 import distributed
 import pytest
+from outage import run_with_lost_goodbye
 
 import rallypoint as rp
 import rallypoint.dask
@@ -55,6 +57,21 @@ def test_the_first_cause_is_raised_and_the_cluster_stays_usable(client):
         rp.dask.run(client, lambda comm: comm.allreduce(1 / (comm.rank - 1)))
     assert (caught.value.code, caught.value.rank) == ("aborted", 1)
     assert rp.dask.run(client, lambda comm: comm.allreduce(1), workers=6) == [6] * 6
+
+
+def test_a_failure_after_finish_fails_the_job(client):
+    with pytest.raises(rp.Error, match="ZeroDivisionError") as caught:
+        rp.dask.run(client, lambda comm: comm.finish() or 1 / comm.rank, max_restarts=1)
+    assert (caught.value.code, caught.value.rank) == ("aborted", 0)
+
+
+def test_a_group_with_data_may_not_shrink(client):
+    with pytest.raises(rp.Error, match="per_rank cannot go with min_workers"):
+        rp.dask.run(client, print, per_rank=[1, 2], min_workers=1)
+
+
+def test_a_lost_goodbye_fails_nothing(client, tmp_path):
+    assert run_with_lost_goodbye(functools.partial(rp.dask.run, client, workers=2), tmp_path / "outage") == [2, 2]
 
 
 def test_ctrl_c_ends_the_job_and_frees_every_thread(client):

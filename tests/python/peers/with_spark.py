@@ -1,11 +1,13 @@
 """Run by test_python_peers.py."""
 
+import functools
 import os
 import signal
 import sys
 
 import pyspark
 import pytest
+from outage import run_with_lost_goodbye
 from pyspark.sql import SparkSession
 
 import rallypoint as rp
@@ -60,6 +62,21 @@ def test_a_retried_stage_succeeds(spark, tmp_path, fail):
 
     assert rp.spark.run(spark, work) == [3, 3]
     assert marker.exists()
+
+
+def test_a_failure_after_finish_fails_the_job(spark):
+    with pytest.raises(rp.Error, match="ZeroDivisionError") as caught:
+        rp.spark.run(spark, lambda comm: comm.finish() or 1 / comm.rank, max_restarts=1)
+    assert (caught.value.code, caught.value.rank) == ("aborted", 0)
+
+
+def test_a_group_with_data_may_not_shrink(spark):
+    with pytest.raises(rp.Error, match="per_rank cannot go with min_workers"):
+        rp.spark.run(spark, print, per_rank=[1, 2], min_workers=1)
+
+
+def test_a_lost_goodbye_fails_nothing(spark, tmp_path):
+    assert run_with_lost_goodbye(functools.partial(rp.spark.run, spark, workers=2), tmp_path / "outage") == [2, 2]
 
 
 def test_ctrl_c_ends_the_job_and_frees_every_slot(spark):
