@@ -18,6 +18,7 @@ new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char
 )
 CAPSULE_NAMES = b"dltensor", b"dltensor_versioned"
 CUDA, CUDA_MANAGED = 2, 13
+PER_THREAD_STREAM = 2
 stream = ctypes.c_void_p()
 
 
@@ -151,4 +152,6 @@ with rp.join(device_transport=sys.argv[1]) as comm:
     refusals(comm)
     if sys.argv[1] == "nccl":
         stream_order(comm)
+    stream.value = PER_THREAD_STREAM
+    collectives(comm)
     print("checked")

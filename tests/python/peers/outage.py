@@ -8,7 +8,7 @@ TRACKER_PORT = 29731
 
 
 def run_with_lost_goodbye(run, marker):
-    """`run(fn, **settings)` starts two ranks. Once `marker` exists, the way from them to the tracker drops everything."""
+    """`run(fn, **settings)` starts two ranks. Once `marker` exists, the way to the tracker drops everything."""
 
     def copy(source, target):
         with contextlib.suppress(OSError), source, target:
