@@ -27,6 +27,7 @@ class Communicator : public rallypoint::Communicator {
   explicit Communicator(rallypoint::Communicator&& joined) : rallypoint::Communicator(std::move(joined)) {}
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): nanobind destroys it as this class.
   ~Communicator() {
     const std::optional<std::string> failure = unwinding_failure();
     const ReleasedGil released;

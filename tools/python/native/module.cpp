@@ -19,6 +19,7 @@ class Tracker : public rallypoint::Tracker {
   using rallypoint::Tracker::Tracker;
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): nanobind destroys it as this class.
   ~Tracker() {
     const ReleasedGil released;
     const LogQueue::Unbounded unbounded;
