@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "common/reduce/hashing_copy.hpp"
+
 #ifdef __F16C__
 #include <immintrin.h>
 #elif defined(__x86_64__)
@@ -388,7 +390,7 @@ DivideKernel divider(DataType type) {
 
 }  // namespace
 
-const KernelSet RALLYPOINT_KERNELS{reducer, divider, copy_vectors, short_float_kernels<Float16>,
-                                   short_float_kernels<Bfloat16>};
+const KernelSet RALLYPOINT_KERNELS{
+    reducer, divider, copy_vectors, copy_and_hash, short_float_kernels<Float16>, short_float_kernels<Bfloat16>};
 
 }  // namespace rallypoint

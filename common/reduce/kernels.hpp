@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "common/reduce/reduce.hpp"
@@ -23,6 +24,8 @@ struct KernelSet {
   ReduceKernel (*reducer)(DataType type, Op op);
   DivideKernel (*divider)(DataType type);
   void (*copy)(std::byte* to, const std::byte* from, std::size_t size);
+  /// Returns the XXH3 digest of the bytes, which must not overlap.
+  std::uint64_t (*copy_and_hash)(std::byte* to, const std::byte* from, std::size_t size);
   ShortFloatKernels float16;
   ShortFloatKernels bfloat16;
 };

@@ -13,6 +13,7 @@ foreach name, flags : instruction_sets
   library_dependencies += declare_dependency(link_with: static_library(name + '_kernels', 'kernels.cpp',
     cpp_args: flags + ['-DRALLYPOINT_KERNELS=@0@_kernels'.format(name)],
     include_directories: private_includes,
+    dependencies: xxhash,
     gnu_symbol_visibility: 'inlineshidden',
     override_options: 'optimization=2',
     pic: true))

@@ -31,9 +31,9 @@ TEST_CASE("restore gives everyone the newest checkpoint, and versions go on from
 
 TEST_CASE("with recovery on, checkpoints that differ are a mismatch at the next collective") {
   using Call = void (*)(Communicator&);
-  for (const Call next : std::initializer_list<Call>{
-           [](Communicator& comm) { comm.barrier(); }, [](Communicator& comm) { comm.restore(); },
-           [](Communicator& comm) { comm.finish(); }}) {
+  for (const Call next : std::initializer_list<Call>{[](Communicator& comm) { comm.barrier(); },
+                                                     [](Communicator& comm) { comm.restore(); },
+                                                     [](Communicator& comm) { comm.finish(); }}) {
     std::barrier all_through(3);
     const auto body = [&](Communicator& comm, int rank) {
       // They differ in one byte, far beyond the first piece that is hashed.

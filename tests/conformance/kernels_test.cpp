@@ -1,4 +1,6 @@
 #include <doctest/doctest.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -85,6 +87,22 @@ TEST_CASE("every instruction set copies exactly the bytes asked for, at any alig
       std::copy_n(source.begin() + 3, size, expected.begin() + 5);
       set->copy(target.data() + 5, source.data() + 3, size);
       CHECK((target == expected));
+    }
+  }
+}
+
+TEST_CASE("every instruction set gives a copy the digest that xxHash gives, at any alignment") {
+  const Bytes source = reference::random_bytes(10'000, 1);
+  const Bytes before = reference::random_bytes(10'000, 2);
+  for (const KernelSet* set : runnable_kernel_sets()) {
+    for (const std::size_t size : {0, 1, 63, 64, 241, 3071, 3072, 3135, 9001}) {
+      for (const std::size_t offset : {0, 5, 16, 48}) {
+        Bytes expected = before;
+        Bytes target = before;
+        std::copy_n(source.data() + 3, size, expected.data() + offset);
+        CHECK(set->copy_and_hash(target.data() + offset, source.data() + 3, size) == XXH3_64bits(&source[3], size));
+        CHECK((target == expected));
+      }
     }
   }
 }

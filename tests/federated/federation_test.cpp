@@ -21,11 +21,9 @@ using Reply = std::optional<rpc::Answer>;
 class Server {
  public:
   explicit Server(std::vector<std::string> rank_names = {}, Logger log = {LogLevel::off})
-      : federation_({.workers = 3,
-                     .log = log,
-                     .join_timeout = 100s,
-                     .federated = {.rank_names = std::move(rank_names)}},
-                    [this](const std::optional<Failure>& cause) { verdicts.push_back(cause); }) {}
+      : federation_(
+            {.workers = 3, .log = log, .join_timeout = 100s, .federated = {.rank_names = std::move(rank_names)}},
+            [this](const std::optional<Failure>& cause) { verdicts.push_back(cause); }) {}
 
   /// The reply fills in when the server answers.
   const Reply& send(rpc::Message message, std::optional<int> port = {}, std::vector<std::string> names = {}) {
@@ -172,11 +170,14 @@ TEST_CASE("16-bit floats are rounded once, and overflow only if the result does"
   constexpr std::uint16_t forty_thousand = 0x78e2;
   constexpr std::uint16_t largest_bfloat16 = 0x7f7f;
   constexpr std::uint16_t smallest = 0x0001;
-  for (const auto& [type, value] : {std::pair(DataType::float16, forty_thousand), {DataType::float16, smallest},
-                                    {DataType::bfloat16, largest_bfloat16}, {DataType::bfloat16, smallest}}) {
+  for (const auto& [type, value] : {std::pair(DataType::float16, forty_thousand),
+                                    {DataType::float16, smallest},
+                                    {DataType::bfloat16, largest_bfloat16},
+                                    {DataType::bfloat16, smallest}}) {
     CHECK(reduce(type, Op::mean, {value, value, value}) == value);
   }
-  CHECK(reduce(DataType::float16, Op::sum, {forty_thousand, forty_thousand, forty_thousand | 0x8000U}) == forty_thousand);
+  CHECK(reduce(DataType::float16, Op::sum, {forty_thousand, forty_thousand, forty_thousand | 0x8000U}) ==
+        forty_thousand);
   CHECK(reduce(DataType::float16, Op::sum, {0x6800, 0x3c00, 0x3c00}) == 0x6801);  // 2048 + 1 + 1
 }
 

@@ -1,4 +1,5 @@
-/* A program as the headers of release 0.1.0 compiled it. Each struct is followed by bytes that are not the library's. */
+/* A program as the headers of release 0.1.0 compiled it. Each struct is followed by bytes that are not the library's.
+ */
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -4,51 +4,36 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <utility>
+
+#include "common/reduce/kernels.hpp"
 
 namespace rallypoint {
-namespace {
-
-/// Appends `source` to `target` and hashes it, in pieces that the cache holds, so that memory is read only once.
-std::uint64_t append_and_hash(Bytes& target, std::span<const std::byte> source) {
-  constexpr std::size_t piece_size = 64U << 10U;
-  XXH3_state_t hash{};
-  XXH3_64bits_reset(&hash);
-  while (!source.empty()) {
-    const std::span piece = source.first(std::min(piece_size, source.size()));
-    target.insert(target.end(), piece.begin(), piece.end());
-    XXH3_64bits_update(&hash, piece.data(), piece.size());
-    source = source.subspan(piece.size());
-  }
-  return std::max<std::uint64_t>(XXH3_64bits_digest(&hash), 1);
-}
-
-}  // namespace
 
 // The old bytes go once the new room is reserved, but before its pages are touched.
-void Checkpoint::make_room(std::size_t size) {
-  if (state_.capacity() >= size) return state_.clear();
-  Bytes room;
-  room.reserve(size);
-  state_ = std::move(room);
+void Checkpoint::resize(std::size_t size) {
+  if (size > capacity_) {
+    room_ = std::make_unique_for_overwrite<std::byte[]>(size);
+    capacity_ = size;
+  }
+  size_ = size;
 }
 
 void Checkpoint::advance(std::span<const std::byte> state, bool with_digest) {
   if (!with_digest) return adopt(state, version_ + 1, 0);
-  make_room(state.size());
-  digest_ = append_and_hash(state_, state);
+  resize(state.size());
+  digest_ = std::max<std::uint64_t>(fastest_kernels().copy_and_hash(room_.get(), state.data(), size_), 1);
   ++version_;
 }
 
-void Checkpoint::add_digest() {
-  if (version_ != 0 && digest_ == 0) digest_ = std::max<std::uint64_t>(XXH3_64bits(state_.data(), state_.size()), 1);
-}
-
 void Checkpoint::adopt(std::span<const std::byte> state, std::uint64_t version, std::uint64_t digest) {
-  make_room(state.size());
-  state_.assign(state.begin(), state.end());
+  resize(state.size());
+  std::ranges::copy(state, room_.get());
   version_ = version;
   digest_ = digest;
+}
+
+void Checkpoint::add_digest() {
+  if (version_ != 0 && digest_ == 0) digest_ = std::max<std::uint64_t>(XXH3_64bits(room_.get(), size_), 1);
 }
 
 }  // namespace rallypoint

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <rallypoint/worker.hpp>
-
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 namespace rallypoint {
@@ -21,12 +21,14 @@ class Checkpoint {
   [[nodiscard]] std::uint64_t version() const { return version_; }
   /// Zero for none. It guards against a program's mistake, not against a member's malice.
   [[nodiscard]] std::uint64_t digest() const { return digest_; }
-  [[nodiscard]] const Bytes& state() const { return state_; }
+  [[nodiscard]] std::span<const std::byte> state() const { return {room_.get(), size_}; }
 
  private:
-  void make_room(std::size_t size);
+  void resize(std::size_t size);
 
-  Bytes state_;
+  std::unique_ptr<std::byte[]> room_;
+  std::size_t capacity_ = 0;
+  std::size_t size_ = 0;
   std::uint64_t version_ = 0;
   std::uint64_t digest_ = 0;
 };

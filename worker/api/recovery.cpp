@@ -70,7 +70,7 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   }
   // A transfer that fails halfway must leave the older checkpoint whole.
   const bool is_behind = own.version() != newest->version;
-  Bytes state = is_behind ? Bytes(newest->size) : own.state();
+  Bytes state = is_behind ? Bytes(newest->size) : Bytes(own.state().begin(), own.state().end());
   if (std::ranges::min(all, {}, &Holding::version).version != newest->version) {
     Request& transfer = self->start(CallKind::broadcast, labelled);
     transfer.output = state;

@@ -87,7 +87,8 @@ void Java_org_rallypoint_Native_allgather(JNIEnv* env, jclass, jlong comm, jobje
   guarded(env, [&] {
     const Memory input(env, mine);
     const Memory output(env, all, Memory::Contents::overwritten);
-    comm_at(comm).allgather(input.data(), input.size(), output.data(), Options(env, options).get(input.layout_for_moving()));
+    comm_at(comm).allgather(input.data(), input.size(), output.data(),
+                            Options(env, options).get(input.layout_for_moving()));
     output.store();
   });
 }
@@ -100,7 +101,8 @@ jobjectArray Java_org_rallypoint_Native_allgatherv(JNIEnv* env, jclass, jlong co
       all.resize(total);
       return all.data();
     };
-    const std::vector<std::size_t> sizes = comm_at(comm).allgatherv(input.data(), input.size(), allocate, Options(env, options).get(input.layout_for_moving()));
+    const std::vector<std::size_t> sizes = comm_at(comm).allgatherv(
+        input.data(), input.size(), allocate, Options(env, options).get(input.layout_for_moving()));
     const auto ranks = static_cast<jsize>(sizes.size());
     jobjectArray parts = checked(env, env->NewObjectArray(ranks, checked(env, env->FindClass("[B")), nullptr));
     std::span<const std::byte> rest = all;
