@@ -66,10 +66,10 @@ TEST_CASE("with recovery off, checkpoints are compared only when they are restor
   // A rank that was still in the collective could hear of the mismatch there.
   std::barrier all_through(3);
   in_groups_of_three([&](Communicator& comm, int rank) {
-    keep(comm, rank == 0 ? "odd" : "one");
+    keep(comm, rank == 2 ? "odd" : "one");
     comm.barrier();
     all_through.arrive_and_wait();
-    CHECK_ERROR(comm.restore(), "mismatch: rank 0 (", "checkpoint 1");
+    CHECK_ERROR(comm.restore(), "mismatch: rank 2 (", "checkpoint 1");
   });
 }
 

@@ -95,7 +95,7 @@ TEST_CASE("ranks that differ in what they know fail on all, beside ranks that kn
       {broadcast_eight_bytes<char>,
        broadcast_eight_bytes<double>,
        broadcast_eight_bytes<std::int64_t>,
-       {"gave int64", "and 1 more gave float64", "same element type"}},
+       {"gave int64", "gave float64", "same element type"}},
       {gather_eight_bytes<Point>, gather_eight_bytes<float>, gather_eight_bytes<double>, {"float32", "float64"}},
       {gather_rows<char>(0), gather_rows<float>(2), gather_rows<int>(0), {"gave int32", "gave float32"}},
       {gather_rows<float>(8), gather_rows<float>(4, "(2)"), gather_rows<float>(8, "(4)"), {"(4)", "(2)", "first axis"}},
@@ -109,9 +109,10 @@ TEST_CASE("ranks that differ in what they know fail on all, beside ranks that kn
       {reduce_list({}), reduce_list({"complex64"}), reduce_list({}, {"complex64"}), {"same element type"}},
   };
   for (const auto& [ignorant, usual, odd, words] : disagreements) {
-    // The ranks that know nothing are the most, and lie between the others.
-    const Outcome outcome = run_each_failing({ignorant, odd, ignorant, usual, ignorant, usual});
-    expect_failure(outcome, ErrorCode::mismatch, 1, words);
+    // The ranks that know nothing are the most, and lie between the others. The odd one comes last, since a tie,
+    // while a third rank is still on its way, blames the higher.
+    const Outcome outcome = run_each_failing({ignorant, usual, ignorant, usual, ignorant, odd});
+    expect_failure(outcome, ErrorCode::mismatch, 5, words);
   }
 }
 
