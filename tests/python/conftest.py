@@ -30,10 +30,13 @@ def script(processes):
 
 @pytest.fixture
 def group():
-    """`group(fn)` calls `fn(comm)` on threads that a real tracker has joined, and gives the results in rank order."""
+    """`group(fn)` calls `fn(comm)` on threads that a real tracker has joined, and gives the results in rank order.
+
+    With `catch`, a rank's exception is its result.
+    """
     import rallypoint as rp
 
-    def run(fn, workers=3, **settings):
+    def run(fn, workers=3, catch=False, **settings):
         def work(rank):
             with rp.join(**tracker.worker_args(), task_id=rank, timeout=DEADLINE, **settings) as comm:
                 return fn(comm)
@@ -41,6 +44,8 @@ def group():
         with concurrent.futures.ThreadPoolExecutor(workers) as pool, rp.Tracker(workers, host="127.0.0.1") as tracker:
             ranks = [pool.submit(work, rank) for rank in range(workers)]
             failures = [rank.exception() for rank in ranks if rank.exception()]
+        if catch:
+            return [rank.exception() or rank.result() for rank in ranks]
         # A failed assertion reaches the other ranks as "aborted", which says less.
         for failure in sorted(failures, key=lambda failure: getattr(failure, "code", None) == "aborted"):
             raise failure

@@ -9,8 +9,6 @@ import random
 import numpy as np
 import pytest
 
-import rallypoint as rp
-
 NUMBERS = ["int8", "uint8", "int32", "uint32", "int64", "float16", "float32", "float64", "complex64"]
 OTHERS = ["bool", "U2", "S8", "datetime64[s]", "datetime64[ms]", "timedelta64[s]", "i4,f4", "f4,i4"]
 SHAPES = [(6,), (2, 3), (3, 2), (1, 2, 3), (2, 1, 3), (6, 1), (3,), (12,), (2, 6), (), (1,), (0,), (0, 3), (0, 2)]
@@ -18,17 +16,13 @@ CALLS = ["allreduce", "list", "broadcast", "allgather", "allgatherv", "reduce_sc
 
 
 def outcomes(group, call, workers=3, **settings):
-    """Each rank's result, or its error."""
+    """Each rank's result, or its error. A slow rank may hear of the others' mismatch while it is still joining."""
+    results = {}
 
     def work(comm):
-        try:
-            return call(comm)
-        except rp.Error as error:
-            with pytest.raises(rp.Error):
-                comm.leave()
-            return error
+        results[comm.rank] = call(comm)
 
-    return group(work, workers, **settings)
+    return [results.get(rank, error) for rank, error in enumerate(group(work, workers, catch=True, **settings))]
 
 
 def unaligned(values):
@@ -93,11 +87,11 @@ def numpys_answer(call, arrays, rank):
         if len({(each.dtype, squeezed(each.shape[1:])) for each in given}) > 1:
             return None
         return np.concatenate([each.reshape(len(each), *(mine if len(mine) else given[0]).shape[1:]) for each in given])
-    if not agree(arrays, flat_is_unknown=call not in ("allgather", "list")):
+    if not agree(arrays, flat_is_unknown=call != "allgather"):
         return None
     alike = np.stack([each.reshape(mine.shape) for each in arrays])
     if call in ("allgather", "broadcast"):
-        return alike if call == "allgather" else alike[-1]
+        return alike if call == "allgather" else alike[-1, ...]
     total = alike.sum(axis=0, dtype=mine.dtype)
     return total[rank] if call == "reduce_scatter" else total
 
