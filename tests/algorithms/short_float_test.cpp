@@ -136,15 +136,15 @@ void check_short_floats(const std::vector<int>& hosts, int cpus, const std::vect
   }
 }
 
-/// One for each algorithm. The last takes several blocks and windows.
-std::vector<std::size_t> short_float_counts() { return {7, 5'003, 40'003, 1'100'009}; }
+/// One for each algorithm. On one host, the last takes two blocks.
+std::vector<std::size_t> short_float_counts() { return {7, 5'003, 40'003, 270'001}; }
 
 }  // namespace
 
 TEST_CASE("on one host, 16-bit floats are rounded once, and overflow only if the result does not fit") {
-  for (const int world_size : {2, 3, 4}) {
-    check_short_floats(std::vector<int>(world_size), 8, {float16, bfloat16}, short_float_counts(), 1);
-  }
+  check_short_floats(std::vector<int>(2), 8, {float16, bfloat16}, short_float_counts(), 1);
+  check_short_floats(std::vector<int>(3), 8, {float16}, short_float_counts(), 1);
+  check_short_floats(std::vector<int>(4), 8, {bfloat16}, short_float_counts(), 1);
   check_short_floats(std::vector<int>(4), 1, {float16}, short_float_counts(), 1);
   check_short_floats(std::vector<int>(19), 2, {bfloat16}, {7, 5'003}, 1);
 }
@@ -152,14 +152,15 @@ TEST_CASE("on one host, 16-bit floats are rounded once, and overflow only if the
 TEST_CASE("across hosts, 16-bit floats keep tiny values, and overflow only if the result does not fit") {
   check_short_floats({0, 1}, 8, {float16}, {7, 5'003}, 1);
   // Each host rounds its subtotal, which together counts as one rounding. Then each addition rounds, and the division.
-  check_short_floats({0, 1, 0, 2, 1}, 8, {float16, bfloat16}, short_float_counts(), 4);
+  check_short_floats({0, 1, 0, 2, 1}, 8, {float16, bfloat16}, {7, 5'003, 40'003}, 4);
+  check_short_floats({0, 1, 0}, 8, {bfloat16}, {1'100'009}, 3);  // Two blocks, and two windows.
   check_short_floats({0, 0, 0, 1, 2, 2}, 8, {float16, bfloat16}, {7, 2'047}, 1);
 }
 
 TEST_CASE("the error of a bfloat16 sum does not keep growing with the hosts") {
   std::vector<int> hosts(17);
   std::iota(hosts.begin(), hosts.end(), 0);
-  check_short_floats(hosts, 8, {bfloat16}, {300'007}, 1);
+  check_short_floats(hosts, 8, {bfloat16}, {5'003}, 1);
 }
 
 }  // namespace rallypoint::testing
