@@ -14,6 +14,7 @@ import time
 from chaos import compare_with_undisturbed_run, job_with_one_fault
 from puppets import SHORT, Job, Puppet, announcement, begin, resident_mib, script, start_looping, together
 from strangers import silent_connections
+from tools.bench.speed.page import describe_setup, replace_section
 
 from support import COMMAND, Network, Processes
 
@@ -210,17 +211,24 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(
-        usage="tools/bench/faults [--against COMMIT] [PART ...]",
-        description=f"{__doc__} With --against, that commit's table comes first.",
+        usage="tools/bench/faults [--against COMMIT] [--print-only] [PART ...]",
+        description=f"{__doc__} With --against, that commit's table comes first. If docs/performance.md has a table of"
+        " exactly these parts, it is rewritten.",
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
-    chosen = parser.parse_args().parts or PARTS
+    parser.add_argument("--print-only", action="store_true", help="leave the docs as they are")
+    options = parser.parse_args()
+    chosen = options.parts or PARTS
     if unknown := set(chosen) - set(PARTS):
         parser.error(f"no part is called {', '.join(unknown)}; choose from {', '.join(PARTS)}")
-    print("| Scenario | Result |\n|---|---|")
+    lines = ["| Scenario | Result |\n|---|---|"]
+    print(lines[0])
     for part in chosen:
         for scenario, result in PARTS[part]():
-            print(f"| {scenario} | {result} |", flush=True)
+            lines.append(f"| {scenario} | {result} |")
+            print(lines[-1], flush=True)
+    if not options.print_only:
+        replace_section(" ".join(["faults", *chosen]), "\n".join([*lines, "", describe_setup(COMMAND)]))
 
 
 if __name__ == "__main__":

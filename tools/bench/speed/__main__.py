@@ -3,8 +3,6 @@
 import argparse
 import json
 import os
-import platform
-import re
 import resource
 import signal
 import subprocess
@@ -13,14 +11,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from .collectives import allreduce, limited, others, shaped, waiting
-from .contenders import CPUS, HERE, MPIRUN, OURS, PEERS, Build
+from .contenders import HERE, MPIRUN, OURS, PEERS, Build
 from .costs import checkpoint, memory, python
-from .markdown import replace_section
 from .options import parse_options
+from .page import PAGE, describe_setup, replace_section
 from .races import Plan
 from .starting import launcher, rendezvous, scale
 
-PAGE = Path(__file__).parents[3] / "docs/performance.md"
 WITH_PEERS = (allreduce, others, waiting, limited, rendezvous, launcher, memory)
 PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, checkpoint, python)}
 MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python"}
@@ -52,15 +49,6 @@ def build_all(options: argparse.Namespace) -> str:
     return rival
 
 
-def describe_machine(rounds: int) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    congestion_control = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
-    return (
-        f"Measured on {CPUS} cores ({model[1] if model else platform.machine()}), Linux"
-        f" {platform.release().split('-')[0]}, with {congestion_control} congestion control, in {rounds} rounds."
-    )
-
-
 def describe_peers() -> str:
     mpi = subprocess.check_output([MPIRUN, "--version"], text=True).splitlines()[0].split()[-1]
     peers = [f"Open MPI {mpi}", "Debian's Gloo"]
@@ -83,18 +71,17 @@ def measure(options: argparse.Namespace) -> None:
 
     baseline = Build(options.against, Path(options.built)) if options.against else None
     seconds = options.milliseconds and options.milliseconds / 1e3
-    choices = (baseline, options.transport, options.ranks, options.sizes, seconds)
-    plan = Plan(options.rounds, *choices)
-    setup = describe_machine(options.rounds) + (f"\n{describe_peers()}" if needs_peers(options) else "")
-    print(setup, end="\n\n")
+    narrowing = (options.transport, options.ranks, options.sizes, seconds)
+    plan = Plan(options.rounds, baseline, *narrowing)
     for name in options.parts:
-        print(f"## {name}", flush=True)
+        title = f"{name} against {baseline.name}" if baseline else name
+        print(f"## {title}", flush=True)
         section = PARTS[name](plan)
-        print(section.text, end="\n\n", flush=True)
-        if section.is_for_page and not options.print_only and not any(choices):
-            if PARTS[name] in WITH_PEERS:
-                replace_section(PAGE, "setup", setup)
-            replace_section(PAGE, name, section.text)
+        peers = f" {describe_peers()}" if not baseline and PARTS[name] in WITH_PEERS else ""
+        text = f"{section.text}\n\n{describe_setup(OURS.command)} Run with `--rounds {options.rounds}`.{peers}"
+        print(text, end="\n\n", flush=True)
+        is_whole = section.is_measured and not any(narrowing)
+        if is_whole and not options.print_only and replace_section(title, text):
             for file_name, content in section.files.items():
                 PAGE.with_name(file_name).write_text(content)
 

@@ -129,7 +129,7 @@ def limited(plan: Plan) -> Section:
         try:
             cleanup.enter_context(limited_to_one_cpu())
         except OSError as error:
-            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_for_page=False)
+            return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_measured=False)
         times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
     rows = [
         [name, *(str(Spread.of(times.leads(*place))) for place in places)]

@@ -34,7 +34,7 @@ def compare_builds(plan: Plan, title: str, measure: Callable[[Build], Mapping[st
         header.append(f"{ours.name} ÷ {theirs.name}")
         for row, values in zip(rows, samples.values(), strict=True):
             row.append(str(Spread.of(ratios(values[ours], values[theirs]))))
-    return Section(table(header, rows), is_for_page=False)
+    return Section(table(header, rows))
 
 
 def checkpoint(plan: Plan) -> Section:

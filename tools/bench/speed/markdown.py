@@ -1,9 +1,7 @@
-"""Figures as text, and their places in docs/performance.md."""
+"""Figures as text."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -13,7 +11,7 @@ MIB = 1024 * KIB
 class Section:
     text: str
     files: Mapping[str, str] = field(default_factory=dict)
-    is_for_page: bool = True
+    is_measured: bool = True
 
 
 def size_name(size: int) -> str:
@@ -28,11 +26,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1)
     """Columns after the first `labels` hold numbers."""
     rule = ["---"] * labels + ["--:"] * (len(header) - labels)
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, rule, *rows])
-
-
-def replace_section(page: Path, name: str, text: str) -> None:
-    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-    new, count = re.subn(f"{begin}.*?{end}", lambda _: f"{begin}\n{text}\n{end}", page.read_text(), flags=re.DOTALL)
-    if count != 1:
-        raise LookupError(f"{page} needs one section between {begin} and {end}")
-    page.write_text(new)
