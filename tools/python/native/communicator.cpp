@@ -237,7 +237,8 @@ nb::tuple stats_of(const Communicator& self) {
 
 template <void (rallypoint::Communicator::*collective)(const CallOptions&)>
 void without_data(Communicator& self, Label label, Timeout timeout) {
-  without_gil([&] { (self.*collective)(options_of(label, timeout)); });
+  rallypoint::Communicator& base = self;  // Through the derived class, g++ warns falsely of type punning.
+  without_gil([&] { (base.*collective)(options_of(label, timeout)); });
 }
 
 void leave(Communicator& self) {
