@@ -83,11 +83,11 @@ def test_a_lost_rank_ends_the_users_own_nccl_call(job, wait):
     assert ranks.fails(0).code == "peer_lost"
 
 
-# None of these ranks comes to a host call by itself, and the default timeout is far beyond the test's patience.
+# The ranks stall before they come to a host call, and the default timeout is far beyond the test's patience.
 STUCK_IN_DIFFERENT_CALLS = pytest.mark.parametrize(
     "script",
     [
-        "0:allreduce 1:broadcast wait_for_stream wait_for_input",
+        "0:allreduce 1:broadcast wait_for_stream synchronize",
         f"{CONNECT} broadcast 0:allreduce 1:broadcast wait_for_stream synchronize",
     ],
     ids=["first_call", "later_call"],

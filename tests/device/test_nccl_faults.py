@@ -81,6 +81,11 @@ def test_an_error_from_the_interrupted_callback_fails_the_group(job):
     assert "the callback's own error" in failure.message
 
 
+def test_an_error_that_different_calls_cause_in_nccl_is_a_mismatch(job):
+    scripts = [f"{CONNECT} allreduce={count} wait_for_stream synchronize" for count in (1000, 999)]
+    assert job(*scripts, env=faults("mismatch_fails")).fails().code == "mismatch"
+
+
 def test_a_list_is_one_launch(job):
     ranks = job(*["list=100 count_launches"] * 2)
     ranks.succeeds()

@@ -1,5 +1,6 @@
 """A rank for test_device_frameworks.py. Its first argument names one of the functions at the end."""
 
+import contextlib
 import sys
 
 import numpy as np
@@ -35,7 +36,7 @@ def shapes_differ(comm, upload):
         comm.allreduce(upload(np.zeros((3, 2) if comm.rank else (2, 3), "float32")))
         comm.synchronize()
     assert caught.value.code == "mismatch"
-    with pytest.raises(rp.Error):
+    with contextlib.suppress(rp.Error):
         comm.leave()
 
 

@@ -17,8 +17,9 @@ constexpr std::size_t most_calls_in_flight = 4096;
 /// Calls tend to come in bursts, and waking a sleeping thread would cost about as much as a launch.
 constexpr Duration time_to_stay_awake = 200us;
 constexpr Duration watch_period = 10ms;
-/// A peer's death often reaches NCCL a moment before the tracker's word of it, which names the right rank.
-constexpr Duration time_for_a_verdict = 500ms;
+/// A peer's death, or a different call of its, often reaches NCCL before the tracker's word, which names the true
+/// cause.
+constexpr Duration time_for_a_verdict = 1500ms;
 constexpr Duration time_to_stall = 250ms;
 
 /// Held from the start of a launch until it is on its stream. NCCL can order the kernels of several communicators on a
@@ -142,7 +143,10 @@ void NcclOwner::settle(NcclLibrary::Result result, std::string_view action) {
 
 void NcclOwner::throw_nccl_error(NcclLibrary::Result result, std::string_view action) {
   const std::string cause = nccl_.explain(result, action);
-  for (Patience patience; patience.waited() < time_for_a_verdict; patience.pause()) throw_if_stopped();
+  for (Patience patience; patience.waited() < time_for_a_verdict; patience.pause()) {
+    with_backend([](Backend& backend) { backend.set_stalled(true); });
+    throw_if_stopped();
+  }
   throw Error(ErrorCode::device, cause + "; run with NCCL_DEBUG=WARN for NCCL's own account");
 }
 

@@ -148,7 +148,8 @@ void Communicator::execute(const Operation& operation, std::uint64_t turn) {
     stall_until_aborted();
   } else if (operation.matches(*messages)) {
     operation.complete(*messages);
-  } else if (has_fault("mismatch_hangs")) {
+  } else if (has_fault("mismatch_hangs") || has_fault("mismatch_fails")) {
+    if (has_fault("mismatch_fails")) error_ = ncclInvalidUsage;
     stall_until_aborted();
   } else {
     require(has_fault("mismatch_corrupts"), "operation, order, count, type and root match across ranks");
