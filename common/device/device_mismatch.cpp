@@ -32,12 +32,13 @@ Failure blame_rarer_camp(const std::map<std::uint64_t, DeviceCamp>& camps) {
   const DeviceCamp& odd = rare->second;
   const DeviceCamp& usual = common->second;
   const bool look_alike = odd.call->description == usual.call->description;
-  return blame(ErrorCode::mismatch, odd.first->who,
-               fmt::format("made device call {} as {}, but {}{} as {}{}; {}", odd.call->number, shown(*odd.call),
-                           describe(usual.first->who), usual.size == 1 ? "" : fmt::format(" and {} more", usual.size - 1),
-                           shown(*usual.call), look_alike ? ", with different counts or after different calls" : "",
-                           same_device_calls_rule),
-               usual.first->who.rank);
+  return blame(
+      ErrorCode::mismatch, odd.first->who,
+      fmt::format("made device call {} as {}, but {}{} as {}{}; {}", odd.call->number, shown(*odd.call),
+                  describe(usual.first->who), usual.size == 1 ? "" : fmt::format(" and {} more", usual.size - 1),
+                  shown(*usual.call), look_alike ? ", with different counts or after different calls" : "",
+                  same_device_calls_rule),
+      usual.first->who.rank);
 }
 
 std::optional<Failure> find_different_device_calls(std::span<const Witness> ranks) {

@@ -64,8 +64,9 @@ TEST_CASE("a rank that has run thousands of calls ahead still shows the one that
 TEST_CASE("a host call in the place of a device call is a mismatch, blamed on the rarer side") {
   const auto maker = [](int rank) { return LoggedRank().on_host().on_device(5).as(rank); };
   const auto skipper = [](int rank) { return LoggedRank().on_host().on_host().as(rank); };
-  CHECK(device_verdict({maker(0), skipper(1), maker(2)})
-            .message.starts_with("rank 1 went on to barrier on the host, but rank 2 made device call 1 as allreduce(5"));
+  CHECK(
+      device_verdict({maker(0), skipper(1), maker(2)})
+          .message.starts_with("rank 1 went on to barrier on the host, but rank 2 made device call 1 as allreduce(5"));
   CHECK(device_verdict({skipper(0), maker(1), skipper(2)})
             .message.starts_with("rank 1 made device call 1 as allreduce(5 float32, sum), but rank 0 went on to"));
 }
