@@ -209,7 +209,9 @@ struct RelayedLeave {
   static constexpr const char* type = "relayed_leave";
   std::string task_id{};
   Leave leave{};
-  RP_FIELDS(task_id, leave)
+  /// The worker may also have joined another job than its launcher's. Empty where the launcher speaks for itself.
+  std::string job{};
+  RP_FIELDS(task_id, leave, job)
 };
 
 // From the tracker.

@@ -188,6 +188,7 @@ void Coordinator::on_launcher_message(const std::string& launcher, const wire::M
 }
 
 void Coordinator::on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now) {
+  if (!relayed.job.empty() && relayed.job != job_) return;
   if (phase_ == Phase::resuming) return resumption_->note_left(relayed.task_id, launcher, roster_, now);
   Member* member = roster_.find(relayed.task_id);
   if (member == nullptr || !member->is_present() || is_anothers(*member, launcher)) return;

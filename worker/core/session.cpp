@@ -270,7 +270,7 @@ void Session::leave(Instant now) {
 
 void Session::relay_departure() {
   if (std::exchange(departure_->was_relayed, true) || failure_ || report_ || config_.launcher.empty()) return;
-  errands_.emplace_back(errand::TellLauncher{{tracker_.self().task_id, departure_->message}});
+  errands_.emplace_back(errand::TellLauncher{{tracker_.self().task_id, departure_->message, history_.job}});
 }
 
 void Session::close_line() {
