@@ -43,8 +43,26 @@ with (
     assert comm.allgather_object(plain) == [plain]
     assert comm.allgather(np.float32(1.5)) == [comm.broadcast(np.float32(1.5))] == [1.5]
     for call in comm.allgather_object, comm.broadcast_object:
-        with pytest.raises(rp.Error, match="builtins.print.*plain data"):
+        with pytest.raises(rp.Error, match="builtin_function.*plain data"):
             call(print)
+"""
+    processes.run(sys.executable, "-c", script, env={"PYTHONPATH": built("tools/python")})
+
+
+def test_a_party_that_claims_more_than_a_host_holds_is_named(processes):
+    script = """
+import concurrent.futures, mmap, pytest, rallypoint as rp
+with rp.Tracker(workers=2, host="127.0.0.1", protocol="federated", plaintext=True) as server:
+    def party(rank):
+        comm = rp.join(**server.worker_args(), federated_rank=rank)
+        # PROT_READ alone makes it address space, which takes no memory.
+        part = mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE, mmap.PROT_READ) if rank else b"small"
+        with pytest.raises(rp.Error, match=f"offers a part of {1 << 42} bytes") as caught:
+            comm.allgatherv(part)
+        return caught.value.rank
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(party, (0, 1))) == [1, 1]
+    server.stop()
 """
     processes.run(sys.executable, "-c", script, env={"PYTHONPATH": built("tools/python")})
 

@@ -301,3 +301,16 @@ def test_the_package_carries_the_command(processes):
     job = "import rallypoint as rp; print('sum', rp.join().allreduce(1))"
     launcher = processes.run(sys.executable, "-m", "rallypoint", "run", "-n", 2, "--", sys.executable, "-c", job)
     assert launcher.stdout.count("sum 2") == 2
+
+
+def test_recover_inside_recover_is_refused_and_commits_nothing(group):
+    def work(comm):
+        def body(_saved):
+            with pytest.raises(rp.Error, match="inside recover"):
+                comm.recover(lambda _saved: None)
+            comm.checkpoint(b"still allowed")
+            return comm.allreduce(1)
+
+        return comm.recover(body)
+
+    assert group(work) == [3] * 3

@@ -57,6 +57,11 @@ def test_a_number_mixes_with_an_array_of_one(group):
     assert group(work) == [[15, 1.5]] * 3
 
 
+def test_a_nan_mixes_with_an_array_of_one(group):
+    means = group(lambda comm: comm.allreduce(math.nan if comm.rank else np.ones(1), "mean"))
+    assert all(np.isnan(mean) for mean in means)
+
+
 def test_a_large_integer_beside_an_array_fails_the_job(group):
     def work(comm):
         comm.allreduce(2**63 - 1 if comm.rank else np.array([1]))

@@ -1,9 +1,11 @@
 #include "worker/backend/backend.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 #include <numeric>
 
 #include "common/base/data_type.hpp"
@@ -127,21 +129,37 @@ class FederatedBackend final : public Backend {
       const std::span bytes = std::as_writable_bytes(words);
       reduce({.type = DataType::uint64, .op = Op::sum}, bytes, bytes, 0);
     };
-    const std::span<std::byte> all = survey_parts(request, membership_.rank, membership_.world_size, sum);
+    const std::function<void*(std::size_t)> allocate = [&](std::size_t total) {
+      require_room_for(total, *request.sizes);
+      return (*request.allocate)(total);
+    };
+    Request checked = request;
+    checked.allocate = &allocate;
+    const std::span<std::byte> all = survey_parts(checked, membership_.rank, membership_.world_size, sum);
     gather(request.input, std::reduce(request.sizes->begin(), request.sizes->begin() + membership_.rank), all);
+  }
+
+  /// Otherwise the party that fails to allocate would be blamed for another's claim.
+  void require_room_for(std::size_t total, const std::vector<std::size_t>& sizes) {
+    if (total <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))) return;
+    const auto largest = std::ranges::max_element(sizes);
+    raise(fail(blame(ErrorCode::mismatch, {.rank = static_cast<int>(largest - sizes.begin())},
+                     fmt::format("offers a part of {} bytes, and the whole is more than the memory of rank {}'s host",
+                                 *largest, membership_.rank))));
   }
 
   /// The server cannot run the caller's function, so each party merges all the values.
   void merge(Bytes& value, const Merge& merge_next) {
-    Bytes all;
+    // Not zeroed: a size is only another party's claim, so memory is taken as the bytes arrive.
+    std::unique_ptr<std::byte[]> all;  // NOLINT(*-avoid-c-arrays)
     const std::function<void*(std::size_t)> allocate = [&all](std::size_t total) {
-      all.resize(total);
-      return all.data();
+      all = std::make_unique_for_overwrite<std::byte[]>(total);  // NOLINT(*-avoid-c-arrays)
+      return all.get();
     };
     std::vector<std::size_t> sizes;
     gather_uneven({.input = value, .allocate = &allocate, .sizes = &sizes});
-    const std::byte* next = all.data() + sizes.front();
-    value.assign(std::as_const(all).data(), next);
+    std::byte* next = all.get() + sizes.front();
+    value.assign(all.get(), next);
     for (const std::size_t size : std::span(sizes).subspan(1)) {
       merge_next(value, Bytes(next, next + size));
       next += size;

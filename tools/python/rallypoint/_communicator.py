@@ -45,6 +45,7 @@ class Communicator:
     def __init__(self, native: _core.Communicator) -> None:
         self._native = native
         self._in_flight = ArraysInFlight()
+        self._is_recovering = False
 
     @property
     def rank(self) -> int:
@@ -276,6 +277,15 @@ class Communicator:
 
         Any other exception aborts the job with its text, and is raised on.
         """
+        if self._is_recovering:
+            raise invalid("recover was called inside recover, whose work it would commit too soon; do all in one")
+        self._is_recovering = True
+        try:
+            return self._recover(body)
+        finally:
+            self._is_recovering = False
+
+    def _recover(self, body: Callable[[bytes | None], T]) -> T:
         while True:
             has_begun = False
             try:

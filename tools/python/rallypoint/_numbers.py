@@ -6,7 +6,7 @@ The numbers are reduced and never gathered, since a federated party must learn o
 """
 
 import array
-import math
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,8 @@ _INT64 = range(-(2**63), 2**63)
 _EXACT_IN_FLOAT = 2**53
 # A float64 holds the sum of 2**21 such halves of an integer exactly.
 _HALF = 2**32
+# A NaN that no computation gives. Arithmetic passes its bits on, and only a real NaN can replace them.
+_ALARM = struct.pack("Q", 0x7FF8_5241_4C4C_5950)
 
 
 def is_number(data: object) -> bool:
@@ -53,9 +55,9 @@ def _sum(mine: int, ranks: int, reduce: Reduce) -> int:
 
 def _mean(mine: float, ranks: int, reduce: Reduce) -> float:
     is_large = isinstance(mine, int) and abs(mine) > _EXACT_IN_FLOAT // ranks
-    mean: float = reduce(array.array("d", [math.nan if is_large else mine]), "mean")[0]
-    if not math.isnan(mean):
-        return mean
+    mean = reduce(array.array("d", _ALARM) if is_large else array.array("d", [mine]), "mean")
+    if mean.tobytes() != _ALARM:
+        return float(mean[0])
     integers, floats = _sum_by_halves(mine, reduce)
     return (integers + floats if floats else integers) / ranks
 
@@ -64,7 +66,7 @@ def _sum_by_halves(mine: float, reduce: Reduce) -> tuple[int, float]:
     """The sum of the ranks' integers, and that of their floats."""
     parts = (*divmod(mine, _HALF), 0) if isinstance(mine, int) else (0, 0, mine)
     # A rank that did not give a Python number takes no such step, and must not have its next call taken for it.
-    high, low, floats = reduce(array.array("d", parts), "sum", "second step for a large integer or a NaN")
+    high, low, floats = reduce(array.array("d", parts), "sum", "second step for a large integer")
     return int(high) * _HALF + int(low), floats
 
 

@@ -1,6 +1,7 @@
 """The collectives on Python objects."""
 
 import itertools
+import mmap
 import pickle
 from typing import Any
 
@@ -40,16 +41,18 @@ def allgather(native: _core.Communicator, value: object, label: str, timeout: fl
 
 
 def _gather(native: _core.Communicator, mine: bytes, kind: str, label: str, timeout: float | None) -> list[memoryview]:
-    whole = bytearray()
+    whole = memoryview(bytearray())
 
     def allocate(total: int, _type: str, _shape: str) -> _core.View:
         nonlocal whole
-        whole = bytearray(total)
+        # A size may be only another party's claim, so memory is taken as the bytes arrive.
+        is_claim = native.is_federated and total > 0
+        whole = memoryview(mmap.mmap(-1, total, mmap.MAP_PRIVATE) if is_claim else bytearray(total))
         return _core.View(whole)
 
     sizes = native.allgatherv(_view(mine, kind), 1, False, allocate, label, timeout)
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [memoryview(whole)[start:end] for start, end in bounds]
+    return [whole[start:end] for start, end in bounds]
 
 
 def _view(data: bytes | bytearray, kind: str) -> _core.View:
