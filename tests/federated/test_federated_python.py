@@ -51,12 +51,13 @@ with (
 
 def test_a_party_that_claims_more_than_a_host_holds_is_named(processes):
     script = """
-import concurrent.futures, mmap, pytest, rallypoint as rp
+import concurrent.futures, mmap, numpy as np, pytest, rallypoint as rp
 with rp.Tracker(workers=2, host="127.0.0.1", protocol="federated", plaintext=True) as server:
     def party(rank):
         comm = rp.join(**server.worker_args(), federated_rank=rank)
         # PROT_READ alone makes it address space, which takes no memory.
         part = mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE, mmap.PROT_READ) if rank else b"small"
+        part = np.frombuffer(part, np.uint8)
         with pytest.raises(rp.Error, match=f"offers a part of {1 << 42} bytes") as caught:
             comm.allgatherv(part)
         return caught.value.rank

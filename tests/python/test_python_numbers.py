@@ -62,11 +62,8 @@ def test_a_nan_mixes_with_an_array_of_one(group):
     assert all(np.isnan(mean) for mean in means)
 
 
-def test_a_large_integer_beside_an_array_fails_the_job(group):
-    def work(comm):
-        comm.allreduce(2**63 - 1 if comm.rank else np.array([1]))
-        comm.allreduce(np.zeros(3))
-
-    with pytest.raises(rp.Error, match="large integer") as caught:
-        group(work)
-    assert caught.value.code == "mismatch"
+@pytest.mark.parametrize(("op", "array"), [("sum", np.ones(1, np.int64)), ("mean", np.ones(1))])
+def test_a_large_integer_beside_an_array_is_an_error_on_every_rank(group, op, array):
+    returned = []
+    errors = group(lambda comm: returned.append(comm.allreduce(2**63 - 1 if comm.rank else array, op)), catch=True)
+    assert not returned and all(error.code == "mismatch" and "large Python integer" in str(error) for error in errors)

@@ -215,7 +215,7 @@ std::optional<DataType> View::part_type() const {
 }
 
 std::string_view View::type_name() const {
-  if (!type_name_.empty()) return type_name_;
+  if (type_name_) return *type_name_;
   const std::optional<DataType> type = part_type();
   if (!type || kind_ == Kind::bytes) return {};
   if (kind_ == Kind::boolean) return "bool";

@@ -66,7 +66,8 @@ class View {
   bool dense_ = false;
   bool writable_ = false;
   std::optional<rallypoint::Cuda> cuda_;
-  std::string type_name_;
+  /// Empty to state none.
+  std::optional<std::string> type_name_;
   std::string shape_;
 };
 

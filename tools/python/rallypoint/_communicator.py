@@ -118,8 +118,13 @@ class Communicator:
         self._in_flight.release(*self._native.stats()[-2:])
 
     def _allreduce_number(self, number: Any, op: Op, label: str, timeout: float | None) -> Any:
-        def reduce(values: Any, how: Op, name: str = label) -> Any:
-            return self.allreduce(values, how, label=name, timeout=timeout)
+        def reduce(values: Any, how: Op, stated_type: str | None = None, name: str = label) -> Any:
+            if stated_type is None:
+                return self.allreduce(values, how, label=name, timeout=timeout)
+            view = _core.View(values)
+            view.type = stated_type
+            self._native.allreduce(view, how, name, timeout)
+            return values
 
         return _numbers.allreduce(number, op, self._native.world_size, reduce)
 

@@ -6,22 +6,24 @@ The numbers are reduced and never gathered, since a federated party must learn o
 """
 
 import array
-import struct
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from rallypoint._error import invalid
 
-# `reduce(array, op)` or `reduce(array, op, label)`, which returns the array.
+# `reduce(array, op, stated_type=None, label=...)`, which returns the array. None states its own type, and "" none.
 Reduce = Callable[..., Any]
 
 _INT64 = range(-(2**63), 2**63)
 _EXACT_IN_FLOAT = 2**53
 # A float64 holds the sum of 2**21 such halves of an integer exactly.
 _HALF = 2**32
-# A NaN that no computation gives. Arithmetic passes its bits on, and only a real NaN can replace them.
-_ALARM = struct.pack("Q", 0x7FF8_5241_4C4C_5950)
+# Not a NaN or an infinity, which a diverging loss gives every day.
+_FLOAT_ALARM = 1.234567e300
+# The element type that a rank states with its alarm. A rank that knows its own type then gets an error, not the alarm.
+_LARGE = "a large Python integer"
 
 
 def is_number(data: object) -> bool:
@@ -49,15 +51,16 @@ def _sum(mine: int, ranks: int, reduce: Reduce) -> int:
     # One alarm outweighs all the small numbers, and one from every rank does not overflow.
     alarm = _INT64[-1] // ranks
     small = alarm // (2 * ranks + 1)
-    total: int = reduce(array.array("q", [mine if abs(mine) <= small else alarm]), "sum")[0]
+    is_large = abs(mine) > small
+    total: int = reduce(array.array("q", [alarm if is_large else mine]), "sum", _LARGE if is_large else "")[0]
     return total if total <= ranks * small else _sum_by_halves(mine, reduce)[0]
 
 
 def _mean(mine: float, ranks: int, reduce: Reduce) -> float:
     is_large = isinstance(mine, int) and abs(mine) > _EXACT_IN_FLOAT // ranks
-    mean = reduce(array.array("d", _ALARM) if is_large else array.array("d", [mine]), "mean")
-    if mean.tobytes() != _ALARM:
-        return float(mean[0])
+    mean: float = reduce(array.array("d", [_FLOAT_ALARM if is_large else mine]), "mean", _LARGE if is_large else "")[0]
+    if not math.isfinite(mean) or mean < _FLOAT_ALARM / (2 * ranks):
+        return mean
     integers, floats = _sum_by_halves(mine, reduce)
     return (integers + floats if floats else integers) / ranks
 
@@ -66,7 +69,7 @@ def _sum_by_halves(mine: float, reduce: Reduce) -> tuple[int, float]:
     """The sum of the ranks' integers, and that of their floats."""
     parts = (*divmod(mine, _HALF), 0) if isinstance(mine, int) else (0, 0, mine)
     # A rank that did not give a Python number takes no such step, and must not have its next call taken for it.
-    high, low, floats = reduce(array.array("d", parts), "sum", "second step for a large integer")
+    high, low, floats = reduce(array.array("d", parts), "sum", None, "second step for a large integer")
     return int(high) * _HALF + int(low), floats
 
 
