@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cfenv>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -110,7 +111,7 @@ TEST_CASE("every instruction set gives a copy the digest that xxHash gives, at a
 TEST_CASE("NaN propagates, zeros have an order, and overflow gives infinity") {
   constexpr long double infinity = std::numeric_limits<long double>::infinity();
   const std::vector<long double> edges{0.0L,  -0.0L,  1,       -1,       0x1p-24L, 0x1p-133L, 0x1p-1074L,
-                                       65504, -65504, 3.3e38L, 1.7e308L, infinity, -infinity, infinity - infinity};
+                                       65504, -65504, 3.3e38L, 1.7e308L, infinity, -infinity, std::nanl("")};
   std::vector<long double> left;
   std::vector<long double> right;
   for (const long double edge : edges) {
@@ -142,7 +143,7 @@ TEST_CASE("every instruction set finds an infinity or a NaN among 16-bit floats,
       CHECK(all_finite(reference::floats(type, finite).data(), finite.size()));
       for (std::size_t place = 0; place < finite.size(); ++place) {
         std::vector values = finite;
-        values[place] = std::array{infinity, -infinity, infinity - infinity}[place % 3];
+        values[place] = std::array{infinity, -infinity, std::nanl("")}[place % 3];
         CHECK_FALSE(all_finite(reference::floats(type, values).data(), values.size()));
       }
     }
