@@ -21,7 +21,7 @@ ENTRY_POINT = re.compile(r"\b(main|LLVMFuzzerTestOneInput)\(")
 FLAGS_WITH_A_VALUE = {"-isystem", "-include"}
 UNITY_FILE = re.compile(r"-unity\d+\.c(pp)?$")
 # Meson does not compile these, so their flags are unknown. Any other source that it leaves out fails the check.
-BUILT_ELSEWHERE = re.compile(r"tests/install/consumer\.|tools/bench/speed/with_(gloo|mpi|xgboost)\.|examples/cuda/")
+BUILT_ELSEWHERE = re.compile(r"tests/install/|tools/bench/speed/with_(gloo|mpi|xgboost)\.|examples/cuda/")
 
 
 @dataclass

@@ -37,10 +37,16 @@ Session make_session(int task, Instant now) {
           now};
 }
 
+/// Lets a container build a Session in place, since one cannot move.
+struct PlacedSession {
+  explicit PlacedSession(int task) : session(make_session(task, {})) {}
+  Session session;
+};
+
 void form_in_memory(int workers) {
   const Instant start = Clock::now();
   Coordinator tracker({.workers = workers, .token = bench_token, .min_workers = workers}, "");
-  std::deque<Session> sessions;
+  std::deque<PlacedSession> sessions;
   double messages = 0;
   double bytes = 0;
   const auto count = [&](const wire::Message& message) {
@@ -48,7 +54,7 @@ void form_in_memory(int workers) {
     bytes += static_cast<double>(wire::encode(message).size());
   };
   const auto run_errands = [&](ConnectionId id) {
-    Session& session = sessions[id - 1];
+    Session& session = sessions[id - 1].session;
     for (auto errands = session.take_errands(); !errands.empty(); errands = session.take_errands()) {
       for (const errand::Any& each : errands) {
         if (std::holds_alternative<errand::Dial>(each)) session.on_connected(only_connection, {});
@@ -61,7 +67,7 @@ void form_in_memory(int workers) {
     }
   };
   for (int task = 0; task < workers; ++task) {
-    sessions.push_back(make_session(task, {}));
+    sessions.emplace_back(task);
     run_errands(sessions.size());
   }
   for (auto orders = tracker.take_orders(); !orders.empty(); orders = tracker.take_orders()) {
@@ -69,11 +75,12 @@ void form_in_memory(int workers) {
       const auto* send = std::get_if<order::Send>(&each);
       if (send == nullptr) continue;
       count(send->message);
-      sessions[send->to - 1].on_message(only_connection, send->message, {});
+      sessions[send->to - 1].session.on_message(only_connection, send->message, {});
       run_errands(send->to);
     }
   }
-  if (std::ranges::count(sessions, Session::Stage::running, &Session::stage) != workers)
+  if (std::ranges::count(sessions, Session::Stage::running,
+                         [](const PlacedSession& each) { return each.session.stage(); }) != workers)
     throw std::runtime_error("no group");
   fmt::print("| {} | {:.1f} | {:.0f} | {:.0f} | {:.1f} |\n", workers, messages / workers, bytes / workers,
              bytes / workers / std::log2(workers), Seconds(Clock::now() - start).count());

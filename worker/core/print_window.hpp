@@ -30,7 +30,7 @@ class PrintWindow {
 
  private:
   /// An empty line takes memory too.
-  static std::size_t cost_of(const std::string& line) { return sizeof line + line.size(); }
+  static std::size_t cost_of(const std::string& line) { return sizeof(std::string) + line.size(); }
 
   std::deque<std::string> lines_;
   std::size_t bytes_ = 0;
