@@ -1,1 +1,1 @@
-library_sources += files('read_json.cpp', 'setting.cpp', 'token.cpp')
+library_sources += files('read_json.cpp', 'setting.cpp', 'spelling.cpp', 'token.cpp')

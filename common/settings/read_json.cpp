@@ -2,31 +2,17 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
 #include <set>
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/settings/setting.hpp"
+#include "common/settings/spelling.hpp"
 
 namespace rallypoint {
 namespace {
 
 using Json = nlohmann::json;
-
-std::size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<std::size_t> costs(right.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (const char character : left) {
-    std::size_t diagonal = costs[0]++;
-    for (std::size_t index = 1; index < costs.size(); ++index) {
-      const std::size_t replaced = diagonal + (character == right[index - 1] ? 0 : 1);
-      diagonal = costs[index];
-      costs[index] = std::min({replaced, costs[index] + 1, costs[index - 1] + 1});
-    }
-  }
-  return costs.back();
-}
 
 std::vector<std::string_view> keys_of(const Setting& row) {
   std::vector<std::string_view> keys{row.name};
@@ -48,7 +34,9 @@ void expect_known(const SettingsTable& table, std::string_view key) {
       least = std::min(least, distance);
     }
   }
-  reject_setting(fmt::format("there is no setting {}; the nearest is {}", in_quotes(shortened(key, 80)), nearest));
+  const std::string advice = 2 * least < wanted.size() ? fmt::format("the nearest is {}", nearest)
+                                                       : "a tracker and a worker each have settings of their own";
+  reject_setting(fmt::format("there is no setting {}; {}", in_quotes(shortened(key, 80)), advice));
 }
 
 Json parse_object(const SettingsTable& table, std::string_view text) {

@@ -140,7 +140,10 @@ TEST_CASE("a bad setting is named, with where it came from and what is allowed")
   CHECK_ERROR(worker_from("{\"host\":" + std::string(100000, '[')), "nested too deeply");
   CHECK_ERROR(worker_from("", {"RALLYPOINT_TRACKER=node1"}), "RALLYPOINT_TRACKER is \"node1\"", "host:port");
   CHECK_ERROR(worker_from("", {"RALLYPOINT_TRACKER=tcp://node1:1"}), "unsupported");
-  CHECK_ERROR(worker_from("", {"RANK=" + std::string(limits::task_id_bytes + 1, 'x')}), "RANK is", "at most 1024");
+  CHECK_ERROR(worker_from(R"({"tracker": "a:1"})", {"RANK=" + std::string(limits::task_id_bytes + 1, 'x')}), "RANK is",
+              "at most 1024");
+  CHECK_ERROR(worker_from("", {"RALLYPOINT_TRAKER=a:1"}), "RALLYPOINT_TRAKER is set", "RALLYPOINT_TRACKER");
+  CHECK_ERROR(worker_from(R"({"heartbeat_timeout": 1})"), "settings of their own");
   for (const std::string value : {"30s", "1,5", "-1", "nan"}) {
     CHECK_ERROR(worker_from("", {"DMLC_TIMEOUT=" + value}), "DMLC_TIMEOUT is " + in_quotes(value), "seconds");
   }
@@ -215,7 +218,7 @@ TEST_CASE("schedulers' task ids come inner launcher first, each with its own job
   CHECK((ids[0].task_id == "5" && ids[0].source == "RANK" && ids[0].job_size == 8));
   CHECK((ids[1].task_id == "1" && ids[1].job_size == 2));
   CHECK((ids[2].task_id == "0" && !ids[2].job_size));
-  CHECK(worker_from("", {"RANK=5", "RALLYPOINT_TASK_ID=x"}).task_ids.size() == 1);
+  CHECK(worker_from(R"({"tracker": "a:1"})", {"RANK=5", "RALLYPOINT_TASK_ID=x"}).task_ids.size() == 1);
 }
 
 TEST_CASE("a federated party never falls back to plaintext") {

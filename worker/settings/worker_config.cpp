@@ -7,6 +7,7 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
+#include "common/settings/spelling.hpp"
 #include "common/settings/token.hpp"
 #include "worker/settings/worker_table.hpp"
 
@@ -70,6 +71,12 @@ class WorkerResolver {
                         .nccl_path = settings_.nccl_path.value_or(""),
                         .log = {to_log_level(*settings_.log_level)},
                         .interrupted = settings_.interrupted};
+    for (const Setting& row : table_.rows) {
+      const std::string typo = misspelt_variable_for(row, table_);
+      if (typo.empty()) continue;
+      config.log.warning(
+          fmt::format("{} is no setting; did you mean RALLYPOINT_{}?", printable(typo), upper_case(row.name)));
+    }
     if (settings_.retry) config.retry = std::max(*settings_.retry, 1);
     if (settings_.advertise) config.advertise = advertised(config.ports);
     if (config.backend == BackendKind::tracker) {
@@ -122,6 +129,9 @@ class WorkerResolver {
     if (settings_.in_memory_rank || settings_.in_memory_group) return "in-memory";
     if (dmlc_tracker_from_environment()) return "tracker";
     if (settings_.federated_world_size || settings_.federated_rank) return "federated";
+    if (const std::string typo = misspelt_variable_for(table_.of(&settings_.tracker), table_); !typo.empty()) {
+      reject_setting(fmt::format("{} is set, but no tracker is named; spell it RALLYPOINT_TRACKER", printable(typo)));
+    }
     expect_no_larger_job(table_.of(&settings_.task_id));
     return "solo";
   }
