@@ -40,6 +40,11 @@ void Launcher::step() {
   }
 }
 
+void Launcher::die() {
+  is_frozen = true;
+  cluster_.hang_up(*cable_);
+}
+
 void Launcher::receive(const wire::Message& message) {
   std::visit(Overloaded{
                  [&](const wire::Challenge& challenge) {

@@ -20,6 +20,7 @@ class Launcher {
 
   Process& start(Program program);
   void step();
+  void die();
 
   Zone zone = 0;
   bool is_frozen = false;

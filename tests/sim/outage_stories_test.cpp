@@ -51,6 +51,36 @@ TEST_CASE("under recovery, a worker whose every connection is reset keeps its pl
   CHECK(workers[1]->has_succeeded);
 }
 
+TEST_CASE("under recovery, a group that comes back from a long outage goes on from its checkpoint") {
+  Cluster cluster({.workers = 3, .heartbeat_timeout = 3s, .max_restarts = 3, .min_workers = 3}, 1);
+  Launcher& launcher = cluster.start_launcher();
+  std::vector<Process*> workers;
+  for (const char* task_id : {"0", "1", "2"}) workers.push_back(&launcher.start({.task_id = task_id, .steps = 40}));
+  cluster.advance(2s);
+  for (Process* worker : workers) cluster.isolate(*worker);
+  cluster.advance(10s);
+  for (Process* worker : workers) worker->zone = 0;
+  cluster.advance(20s);
+  expect_success(cluster);
+  CHECK(launcher.restarts == 0);
+}
+
+TEST_CASE("a node that is lost with its launcher holds up no recovery") {
+  Cluster cluster({.workers = 3, .max_restarts = 2, .min_workers = 3}, 1);
+  start_tasks(cluster, {"0"}, {.steps = endless});
+  Launcher& launcher = cluster.start_launcher();
+  Process& first = launcher.start({.task_id = "1", .steps = endless});
+  Process& second = launcher.start({.task_id = "2", .steps = endless});
+  cluster.advance(2s);
+  launcher.die();
+  cluster.kill(first);
+  cluster.advance(300ms);
+  cluster.kill(second);
+  const auto heirs = start_tasks(cluster, {"1", "2"}, {.steps = endless});
+  cluster.advance(1s);
+  CHECK(heirs[1]->generation == 1);
+}
+
 TEST_CASE("a launcher vouches for a worker that has no peer to do so") {
   Cluster cluster({.workers = 1, .heartbeat_timeout = 5s}, 1);
   Process& worker = cluster.start_launcher().start({.task_id = "0", .steps = 60});

@@ -31,6 +31,16 @@ TEST_CASE("a launcher that is lost before it reports an exit fails the job") {
   expect_verdict(cluster, ErrorCode::peer_lost, "its launcher was lost");
 }
 
+TEST_CASE("a process that lingers after all have left is named in the log") {
+  Cluster cluster({.workers = 1, .heartbeat_timeout = 2s}, 1);
+  Process& worker = cluster.start_launcher().start({.task_id = "0"});
+  while (!worker.is_leaving) cluster.advance(step_time);
+  worker.is_frozen = true;
+  cluster.advance(3s);
+  CHECK(cluster.transcript.find("waiting for the process of rank 0") != std::string::npos);
+  CHECK_FALSE(cluster.verdict);
+}
+
 TEST_CASE("a goodbye that is lost comes by way of the launcher") {
   Cluster cluster({.workers = 2, .min_workers = 2}, 1);
   Launcher& launcher = cluster.start_launcher();

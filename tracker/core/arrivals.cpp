@@ -70,6 +70,7 @@ void Coordinator::open_attempt(int attempt, Instant now) {
     out_.log(LogLevel::warning, cause.message);
     for (const auto& [task_id, member] : roster_) {
       send_away(member.connection, cause);
+      if (member.eviction) send_away(member.eviction->connection, cause);
       if (!member.has_exited) launchers_.note_refused(member.join);
     }
     for (const Applicant& applicant : duplicates_.take_all()) {
@@ -114,6 +115,11 @@ void Coordinator::place(Applicant applicant, Instant now) {
   }
   if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
 
+  if (Member* vacancy = roster_.find(join.task_id)) {
+    // Its launcher must not take the order for the newcomer.
+    vacancy->has_exited = vacancy->has_exited || vacancy->join.launcher == join.launcher;
+    evict(*vacancy);
+  }
   Member& member = roster_.seat(std::move(applicant.join), applicant.connection, now);
   const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
   if (is_replacement) {
@@ -127,12 +133,13 @@ void Coordinator::place(Applicant applicant, Instant now) {
 
 bool Coordinator::keeps_its_place(const Member& member) const {
   if (member.state == WorkerState::left) return member.rank.has_value();
-  // All of a host's connections can be reset at once, which looks like a death until the worker calls again.
-  const bool was_only_cut_off = phase_ == Phase::regrouping && member.rank && member.disconnection;
+  // An outage, or a reset of all of a host's connections, looks like a death until the worker calls again.
+  const bool was_only_cut_off = phase_ == Phase::regrouping && member.rank && (member.disconnection || member.eviction);
   return member.state != WorkerState::lost || was_only_cut_off;
 }
 
 void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) {
+  if (const auto eviction = std::exchange(member.eviction, {})) out_.add(order::Dismiss{eviction->connection});
   if (member.state == WorkerState::lost) member.state = WorkerState::interrupted;
   if (member.connection != 0) out_.add(order::Dismiss{member.connection});
   roster_.connect(member, connection);
@@ -164,7 +171,10 @@ std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
   if (restarts_ >= config_.max_restarts) {
     return fmt::format("the job has used its {} restarts; raise max_restarts", config_.max_restarts);
   }
-  if (vacancy != nullptr && vacancy->join.task_id != join.task_id) roster_.erase(*vacancy);
+  if (vacancy != nullptr && vacancy->join.task_id != join.task_id) {
+    evict(*vacancy);
+    roster_.erase(*vacancy);
+  }
   return {};
 }
 

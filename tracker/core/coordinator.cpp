@@ -252,6 +252,9 @@ void Coordinator::fail(const Failure& cause, Instant now) {
   if (committed_) cause_->message += " (the work had been committed by finish)";
   generation_.reset();
   tell_all(wire::Failed{generation_number_, *cause_});
+  for (auto& [task_id, member] : roster_) {
+    if (const auto eviction = std::exchange(member.eviction, {})) send_away(eviction->connection, *cause_);
+  }
   for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, *cause_);
   if (attempts_opened_ == 0 || attempts_opened_ >= config_.max_attempts) return end_with(cause_);
   out_.log(LogLevel::warning, fmt::format("attempt {} failed; waiting for the next: {}", attempt_, cause_->message));

@@ -90,9 +90,12 @@ class Coordinator {
   void note_leave(Member& member, const wire::Leave& leave, Instant now);
   void judge_disconnected(Member& member, Instant now);
   void look_for_losses(Instant now);
+  void await_exit(Member& member, Instant now);
   void look_at(Member& member, Instant now);
   void give_up_on(Member& silent, const std::string& what, Instant now);
-  void lose(Member& member, const std::string& what, Instant now);
+  void lose(Member& member, const std::string& what, Instant now, bool may_come_back = false);
+  void evict(Member& member);
+  void evict_the_silent(Instant now);
   /// Its process has ended, as `what` says, and no other will come.
   void end_task(const std::string& task_id, const std::string& what, Instant now);
   void on_launcher_message(const std::string& launcher, const wire::Message& message, Instant now);
@@ -148,6 +151,7 @@ class Coordinator {
   std::vector<order::Send> unsaved_answers_;
   std::vector<EndedGeneration> ended_;
   int histories_logged_ = 0;
+  bool has_logged_lingering_ = false;
 };
 
 }  // namespace rallypoint

@@ -75,8 +75,10 @@ void Coordinator::judge_disconnected(Member& member, Instant now) {
   const auto& [since, reason] = *member.disconnection;
   // After `finish`, an exit with status 0 is as good as leaving.
   const bool awaits_exit = committed_ && launchers_.connection_of(member.join.launcher) != 0;
-  const bool has_witness =
-      launchers_.knows(member.join.launcher) || (is_live(member) && generation_->has_witness_for(member));
+  // A launcher that has gone too may be in the same outage, but a group that is forming cannot wait to find out.
+  const bool has_witness = is_live(member)
+                               ? launchers_.knows(member.join.launcher) || generation_->has_witness_for(member)
+                               : launchers_.connection_of(member.join.launcher) != 0;
   const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
   const bool stays_away = !has_witness && now >= std::max(since, last_return_) + time_to_come_back;
   if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
@@ -102,14 +104,24 @@ void Coordinator::look_for_losses(Instant now) {
   }
 }
 
-void Coordinator::look_at(Member& member, Instant now) {
-  if (awaits_exit_of(member)) {
-    const std::string& launcher = member.join.launcher;
-    const Duration limit = launchers_.connection_of(launcher) == 0 ? silence_limit() : config_.heartbeat_timeout;
-    if (now - launchers_.last_heard(launcher) < limit) return;
+void Coordinator::await_exit(Member& member, Instant now) {
+  const std::string& launcher = member.join.launcher;
+  const Duration limit = launchers_.connection_of(launcher) == 0 ? silence_limit() : config_.heartbeat_timeout;
+  if (now - launchers_.last_heard(launcher) >= limit) {
     fail(blame(ErrorCode::peer_lost, member.who(),
                "had left, but its launcher was lost before it could say how the process ended; check that host"),
          now);
+  } else if (generation_->all_have_left() && now - member.last_heard >= silence_limit() &&
+             !std::exchange(has_logged_lingering_, true)) {
+    // It may be saving its results, for which there is no limit.
+    out_.log(LogLevel::warning, fmt::format("every rank has left; waiting for the process of {} (pid {}) to end",
+                                            describe(member.who()), member.join.pid));
+  }
+}
+
+void Coordinator::look_at(Member& member, Instant now) {
+  if (awaits_exit_of(member)) {
+    await_exit(member, now);
   } else if (member.exit_report && now >= member.exit_report->deadline) {
     end_task(std::string(member.join.task_id), member.exit_report->what, now);
   } else if (member.disconnection) {
@@ -126,11 +138,34 @@ void Coordinator::look_at(Member& member, Instant now) {
 
 void Coordinator::give_up_on(Member& silent, const std::string& what, Instant now) {
   succession_.note_silent(silent.join);
-  if (config_.recovers()) launchers_.send(silent.join.launcher, wire::Evict{silent.join.task_id});
-  lose(silent, what, now);
+  const bool may_come_back = config_.recovers() && silent.rank && phase_ != Phase::resuming;
+  if (config_.recovers() && !may_come_back) launchers_.send(silent.join.launcher, wire::Evict{silent.join.task_id});
+  lose(silent, what, now, may_come_back);
 }
 
-void Coordinator::lose(Member& member, const std::string& what, Instant now) {
+// If nobody is heard, the fault may be the network's, and ending the silent would throw away the only checkpoints.
+void Coordinator::evict_the_silent(Instant now) {
+  if (now < last_return_ + Resumption::time_to_redial) return;
+  const bool has_survivor = std::any_of(roster_.begin(), roster_.end(), [this](const auto& entry) {
+    return entry.second.is_present() && entry.second.last_heard >= *phase_start_;
+  });
+  for (auto& [task_id, member] : roster_) {
+    if (!member.eviction) continue;
+    const std::string& launcher = member.join.launcher;
+    const bool launcher_is_heard = launchers_.knows(launcher) && launchers_.last_heard(launcher) >= *phase_start_;
+    if (has_survivor || (launcher_is_heard && !checkpointed_)) evict(member);
+  }
+}
+
+void Coordinator::evict(Member& member) {
+  const std::optional<Member::Eviction> eviction = std::exchange(member.eviction, {});
+  if (!eviction) return;
+  send_away(eviction->connection, eviction->refusal);
+  member.disconnection.reset();
+  if (!member.has_exited) launchers_.send(member.join.launcher, wire::Evict{member.join.task_id});
+}
+
+void Coordinator::lose(Member& member, const std::string& what, Instant now, bool may_come_back) {
   if (is_decided() || !member.is_present()) return;
   const Failure cause = blame(ErrorCode::peer_lost, member.who(), what);
   const std::string task_id = member.join.task_id;
@@ -145,9 +180,12 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now) {
     if (phase_ == Phase::gathering || phase_ == Phase::resuming) roster_.erase(member);
   }
   // It may only be frozen, and will read this when it wakes.
-  send_away(connection, is_decided()
-                            ? *cause_
-                            : Failure{ErrorCode::refused, "this worker was given up for lost: " + cause.message});
+  const Failure refusal{ErrorCode::refused, "this worker was given up for lost: " + cause.message};
+  if (may_come_back && phase_ == Phase::regrouping) {
+    member.eviction = {connection, refusal};
+  } else {
+    send_away(connection, is_decided() ? *cause_ : refusal);
+  }
   for (Applicant& applicant : duplicates_.take(task_id)) place(std::move(applicant), now);
 }
 

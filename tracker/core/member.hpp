@@ -29,6 +29,12 @@ struct Member {
     Instant deadline;
   };
 
+  /// What a member that was given up for its silence will be told, unless it is back before its place is needed.
+  struct Eviction {
+    ConnectionId connection;
+    Failure refusal;
+  };
+
   wire::Join join{};
   /// 0 for none.
   ConnectionId connection = 0;
@@ -44,6 +50,7 @@ struct Member {
 
   std::optional<Disconnection> disconnection{};
   std::optional<ExitReport> exit_report{};
+  std::optional<Eviction> eviction{};
   /// By its own launcher's word.
   bool has_exited = false;
 

@@ -62,6 +62,9 @@ int Coordinator::replacements_to_expect() const {
 }
 
 std::string Coordinator::explain_shortage(Duration waited) const {
+  if (waited >= config_.rejoin_timeout && succession_.earlier_group_may_live()) {
+    return "the whole group fell silent, and did not come back within rejoin_timeout; check the network";
+  }
   if (waited >= config_.rejoin_timeout)
     return "no replacement came within rejoin_timeout; raise it, or lower min_workers";
   return fmt::format("no replacement can come after {} of {} restarts; raise max_restarts, or lower min_workers",
@@ -69,18 +72,19 @@ std::string Coordinator::explain_shortage(Duration waited) const {
 }
 
 void Coordinator::regroup(Instant now) {
+  evict_the_silent(now);
   const Duration waited = now - *phase_start_;
   const int ready = roster_.count(WorkerState::joined);
   int busy = 0;
   bool is_anyone_away = false;
   for (const auto& [task_id, member] : roster_) {
-    is_anyone_away = is_anyone_away || (member.is_present() && member.connection == 0);
+    is_anyone_away = is_anyone_away || member.eviction || (member.is_present() && member.connection == 0);
     if (member.state != WorkerState::interrupted) continue;
     ++busy;
     straggler_ = task_id;
     // One that has gone silent is not late but lost, which its heartbeats will show if they have a limit.
     const Instant last_seen_busy = config_.heartbeat_timeout == forever ? now : member.last_heard;
-    if (last_seen_busy - *phase_start_ < member.join.timeout) continue;
+    if (last_seen_busy - std::max(*phase_start_, last_return_) < member.join.timeout) continue;
     return fail(blame(ErrorCode::timeout, member.who(),
                       fmt::format("has not called rejoin within {}; see what it is doing, or raise timeout",
                                   describe(member.join.timeout))),
@@ -178,9 +182,10 @@ void Coordinator::fail_if_no_survivor_returns(Instant now) {
     deadline = now + Resumption::time_to_redial;
   }
   if (now < deadline) return;
-  const Failure all_gone{ErrorCode::state_lost,
-                         "only fresh workers came to the resumed tracker, so the job and its state are gone; start it "
-                         "again without `resume`"};
+  const Failure all_gone{
+      ErrorCode::state_lost,
+      "the resumed tracker has no worker of the last group, so the job and its state are gone; start "
+      "it again without `resume`"};
   fail(resumption_->fatal_cause().value_or(all_gone), now);
 }
 
