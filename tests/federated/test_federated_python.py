@@ -58,11 +58,10 @@ with rp.Tracker(workers=2, host="127.0.0.1", protocol="federated", plaintext=Tru
         # PROT_READ alone makes it address space, which takes no memory.
         part = mmap.mmap(-1, 1 << 42, mmap.MAP_PRIVATE, mmap.PROT_READ) if rank else b"small"
         part = np.frombuffer(part, np.uint8)
-        with pytest.raises(rp.Error, match=f"offers a part of {1 << 42} bytes") as caught:
+        with pytest.raises(rp.Error, match=f"rank 1 offers a part of {1 << 42} bytes"):
             comm.allgatherv(part)
-        return caught.value.rank
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(party, (0, 1))) == [1, 1]
+        list(pool.map(party, (0, 1)))
     server.stop()
 """
     processes.run(sys.executable, "-c", script, env={"PYTHONPATH": built("tools/python")})

@@ -74,6 +74,7 @@ def test_the_json_has_its_documented_shape(tracker):
     assert status == {
         "phase": "running",
         "committed": False,
+        "job_name": "",
         "expected": 4,
         "generation": 1,
         "attempt": 0,

@@ -33,7 +33,7 @@ def is_number(data: object) -> bool:
 def allreduce(number: Any, op: str, ranks: int, reduce: Reduce) -> Any:
     is_numpys = hasattr(number, "dtype")
     if not is_numpys and isinstance(number, int) and int(number) not in _INT64:
-        raise invalid("the integer does not fit in 64 bits; pass a float, or use allgather_object")
+        raise invalid("the integer does not fit in 64 bits with a sign; pass a float, or use allgather_object")
     is_integer = number.dtype.kind in "biu" if is_numpys else isinstance(number, int)
     if op == "sum" and is_integer:
         total = _sum(int(number), ranks, reduce)
