@@ -1,11 +1,12 @@
 """Prints figures for run_on_gpu. On the stand-in they mean nothing, and only show that the programs work."""
 
+import re
 import signal
 import statistics
 import time
 
 import pytest
-from device_jobs import CONNECT, ON_GPU, failure_of
+from device_jobs import CONNECT, ON_GPU, failure_of, report_target
 
 ROUNDS = 5 if ON_GPU else 1
 BESIDE_BLOCKING_NCCL = [("enqueue blocking", 2), ("list blocking", 2)] if ON_GPU else []
@@ -22,15 +23,21 @@ def seconds_until_error(job, script, provoke, code):
     return time.monotonic() - start
 
 
-def report(name, times):
-    print(f"figure: {name}: median {statistics.median(times):.3f} s, worst {max(times):.3f} s of {len(times)}")
+def report_times(name, times, target):
+    median = statistics.median(times)
+    report_target(f"{name}: median {median:.3f} s, worst {max(times):.3f} s of {len(times)}", median, target, "s")
 
 
-@pytest.mark.parametrize(("figure", "world"), [("enqueue", 2), ("list", 2), *BESIDE_BLOCKING_NCCL, ("staging", 1)])
-def test_host_time_beside_bare_calls(job, figure, world):
+def host_time_beside_bare_calls(job, figure, world):
     ranks = job(*[figure] * world, program="tests/device/device_figures")
     ranks.succeeds()
-    print("figure:", ranks.workers[0].expect(r"^\w.*, ratio \d.*")[0])
+    return ranks.workers[0].expect(r"^\w.*, ratio \d.*")[0]
+
+
+@pytest.mark.parametrize("figure", ["enqueue", "list"])
+def test_host_time_beside_bare_nccl(job, figure):
+    line = host_time_beside_bare_calls(job, figure, 2)
+    report_target(line, float(re.search(r", ratio (\d+\.?\d*)", line)[1]), 1.2, "times")
 
 
 def test_time_from_a_death_to_the_survivors_error(job):
@@ -38,7 +45,7 @@ def test_time_from_a_death_to_the_survivors_error(job):
         worker.signal(signal.SIGKILL)
 
     script = "allreduce wait_for_stream synchronize"
-    report("death to error", [seconds_until_error(job, script, kill, "peer_lost") for _ in range(ROUNDS)])
+    report_times("death to error", [seconds_until_error(job, script, kill, "peer_lost") for _ in range(ROUNDS)], 1)
 
 
 def test_time_from_a_different_call_to_the_mismatch(job):
@@ -46,4 +53,10 @@ def test_time_from_a_different_call_to_the_mismatch(job):
         worker.send("")
 
     script = "allreduce wait_for_stream synchronize"
-    report("different call to error", [seconds_until_error(job, script, go_on, "mismatch") for _ in range(ROUNDS)])
+    times = [seconds_until_error(job, script, go_on, "mismatch") for _ in range(ROUNDS)]
+    report_times("different call to error", times, 2)
+
+
+@pytest.mark.parametrize(("figure", "world"), [*BESIDE_BLOCKING_NCCL, ("staging", 1)])
+def test_host_times_that_have_no_target(job, figure, world):
+    print("figure:", host_time_beside_bare_calls(job, figure, world))
