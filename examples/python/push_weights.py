@@ -1,16 +1,19 @@
 """A trainer broadcasts its weights to servers that belong to other jobs. A dead server is named, and the rest go on.
 
-python push_weights.py train meeting.json --servers 2     # Enter pushes a new version; Ctrl-D ends
+python push_weights.py train meeting.json --servers 2     # first; Enter pushes a new version; Ctrl-D ends
 rallypoint run -n 1 -- python push_weights.py serve meeting.json --number 1
 rallypoint run -n 1 -- python push_weights.py serve meeting.json --number 2     # now kill a server
 
-With --gpu on all of them, the weights are CuPy arrays and go through NCCL.
+A frozen server is named after 30 s. With --restarts, the trainer waits a minute for a lost server to be started again.
+The trainer needs one server at least; servers outlive their trainer.
+With --gpu N on all of them, each with a GPU of its own, the weights are CuPy arrays and go through NCCL.
 """
 
 import argparse
 import importlib
 import json
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -31,7 +34,8 @@ def despite_losses(comm: rp.Communicator, step: Callable[..., T], *arguments: An
         except rp.Error as error:
             if not comm.can_rejoin():
                 raise
-            print(f"lost server {error.task_id}: {error}", flush=True)
+            who = "the trainer" if error.task_id == "0" else f"server {error.task_id}"
+            print(f"lost {who}: {error}", flush=True)
             comm.rejoin()
 
 
@@ -66,13 +70,22 @@ def train(options: argparse.Namespace, arrays: Any) -> None:
 
 
 def serve(options: argparse.Namespace, arrays: Any) -> None:
-    # The environment names the server's own job, and the keywords the trainer's. Neither's failure touches the other.
-    with rp.join() as own_job, rp.join(**json.loads(options.meeting.read_text()), task_id=options.number) as comm:
-        # A failed call leaves garbage, so it must not arrive in the weights that are being served.
-        serving, incoming = (arrays.full(PARAMETERS, 0, dtype="float32") for _ in range(2))
-        while (version := despite_losses(comm, share, None, incoming)) is not None:
-            serving, incoming = incoming, serving
-            own_job.print(f"process {os.getpid()} serves version {version}, with weights of {set(serving.tolist())}")
+    # A KeyboardInterrupt would abort the trainer's job for everyone. A death is something that it recovers from.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A failed call leaves garbage, so it must not arrive in the weights that are being served.
+    serving, incoming = (arrays.full(PARAMETERS, 0, dtype="float32") for _ in range(2))
+    # The environment names the server's own job, and the keywords the trainer's. Few tries: the file may be an old one.
+    meeting = json.loads(options.meeting.read_text()) | {"task_id": options.number, "retry": 8}
+    with rp.join() as own_job:
+        comm = rp.join(**meeting)
+        try:
+            with comm:
+                while (version := despite_losses(comm, share, None, incoming)) is not None:
+                    serving, incoming = incoming, serving
+                    values = set(serving.tolist())
+                    own_job.print(f"process {os.getpid()} serves version {version}, with weights of {values}")
+        except rp.Error as error:
+            own_job.print(f"no more weights will come, and the last stay in service: {error}")
 
 
 def main() -> None:
@@ -85,6 +98,10 @@ def main() -> None:
     parser.add_argument("--number", type=int, default=1, help="server: its own number, from 1")
     parser.add_argument("--gpu", type=int, help="the GPU that holds the weights")
     options = parser.parse_args()
+    if min(options.number, options.servers) < 1:
+        parser.error("--number and --servers must be 1 or more")
+    if options.role == "serve" and not options.meeting.exists():
+        parser.error(f"there is no {options.meeting}; start the trainer first")
 
     arrays = importlib.import_module("numpy" if options.gpu is None else "cupy")
     if options.gpu is not None:

@@ -111,6 +111,10 @@ void Coordinator::place(Applicant applicant, Instant now) {
   }
   if (holder != nullptr && holder->is_present()) {
     out_.send(holder->connection, wire::Probe{++probes_});
+    if (config_.recovers() && holder->connection != 0) {
+      out_.log(LogLevel::warning, fmt::format("{} waits for the place of a worker that has the same task id",
+                                              describe(Who{{}, join.task_id, join.host})));
+    }
     return duplicates_.add(std::move(applicant), probes_, now);
   }
   if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
