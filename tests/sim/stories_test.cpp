@@ -33,6 +33,18 @@ TEST_CASE("the status names the rank that everyone waits for") {
   CHECK(cluster.status().awaited == std::vector{2});
 }
 
+TEST_CASE("a third rank that is a little late still decides which of two is the odd one") {
+  Cluster cluster({.workers = 3, .min_workers = 3}, 1);
+  const Process& odd = cluster.start({.task_id = "0", .makes_odd_call_at = 0});
+  cluster.start({.task_id = "1"});
+  Process& late = cluster.start({.task_id = "2", .hangs_at = 0});
+  while (!odd.activity.in_call) cluster.advance(step_time);
+  cluster.advance(500ms);
+  late.program.hangs_at = -1;
+  cluster.advance(1s);
+  CHECK(cluster.verdict.value().value().rank == 0);
+}
+
 TEST_CASE("a second worker with a task id is refused if the first answers, and takes over if it does not") {
   Cluster cluster({.workers = 2, .heartbeat_timeout = 3s, .min_workers = 2}, 1);
   Process& first = *start_tasks(cluster, {"0"})[0];

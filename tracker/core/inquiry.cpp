@@ -15,6 +15,12 @@ using SymptomKind = wire::Trouble::Kind;
 
 constexpr std::chrono::seconds shortest_inquiry{1};
 
+/// Of two ranks that differ, either may be the odd one.
+bool awaits_a_third_rank(std::span<const Witness> ranks) {
+  const std::size_t entered = ranks.size() - find_stragglers(ranks).size();
+  return entered == 2 && ranks.size() > 2 && std::ranges::none_of(ranks, &Witness::has_left);
+}
+
 }  // namespace
 
 Inquiry::Inquiry(std::span<Member* const> group, int complainant, wire::Trouble trouble, std::uint64_t probe,
@@ -42,7 +48,10 @@ void Inquiry::note_answer(int rank, Instant now) {
 }
 
 std::optional<Inquiry::Finding> Inquiry::conclude(std::vector<Witness> ranks, Instant now) {
-  if (std::optional<Failure> mismatch = find_mismatch(ranks)) return Finding{std::move(*mismatch)};
+  if (std::optional<Failure> mismatch = find_mismatch(ranks)) {
+    if (now < start_ + shortest_inquiry && awaits_a_third_rank(ranks)) return {};
+    return Finding{std::move(*mismatch)};
+  }
   if (trouble_.kind == SymptomKind::call_timeout) return explain_wait(std::move(ranks));
   // Whoever has not answered is either slow or lost, and its heartbeats will tell which.
   if (!unanswered_.empty() && now < last_deadline_) {
