@@ -76,6 +76,7 @@ def test_a_result_that_cannot_travel_fails_the_job():
         ({}, "how many processes"),
         ({"workers": 0}, "1 or more"),
         ({"workers": 3, "per_rank": [1, 2]}, "each of the 3 workers, not 2"),
+        ({"per_rank": {"a": 1}}, "per_rank is a dict"),
         ({"workers": 1, "task_id": "x"}, "task_id itself"),
         ({"per_rank": [1, 2], "min_workers": 1}, "per_rank cannot go with min_workers"),
         ({"workers": 1, "timout": 5}, "timeout"),

@@ -36,6 +36,8 @@ def count_workers(workers: int | None, per_rank: Sized | None) -> int | None:
         raise invalid(f"workers must be 1 or more, not {workers}")
     if per_rank is None:
         return workers
+    if isinstance(per_rank, Mapping):
+        raise invalid(f"per_rank is a {type(per_rank).__name__}, whose values have no ranks; pass a list")
     if workers not in (None, len(per_rank)) or len(per_rank) == 0:
         raise invalid(
             f"per_rank needs one value for each of the {workers or 'one or more'} workers, not {len(per_rank)}"
