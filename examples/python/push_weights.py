@@ -50,6 +50,11 @@ def share(comm: rp.Communicator, version: int | None, weights: Any) -> int | Non
     return version
 
 
+def push(comm: rp.Communicator, version: int, weights: Any) -> None:
+    # A failed call may leave garbage in the root's buffer too, so each attempt sends a copy.
+    share(comm, version, weights.copy())
+
+
 def train(options: argparse.Namespace, arrays: Any) -> None:
     settings = {"host": options.host, "min_workers": 2, "max_restarts": options.restarts}
     with rp.Tracker(workers=1 + options.servers, **settings) as tracker:
@@ -63,7 +68,7 @@ def train(options: argparse.Namespace, arrays: Any) -> None:
         with rp.join(**tracker.worker_args(), task_id=0) as comm:
             for version, _ in enumerate(sys.stdin, start=1):
                 weights = arrays.full(PARAMETERS, version / 4, dtype="float32")  # Stands for training.
-                despite_losses(comm, share, version, weights)
+                despite_losses(comm, push, version, weights)
                 print(f"pushed version {version} to {comm.world_size - 1} servers", flush=True)
             despite_losses(comm, share, None, None)
         tracker.wait()

@@ -61,6 +61,9 @@ class ndarray:
     def __dlpack__(self, stream):
         return _new_capsule(ctypes.addressof(self._tensor), _CAPSULE_NAME, None)
 
+    def copy(self):
+        return ndarray(np.array(self.tolist(), self.dtype))
+
     def tolist(self):
         values = np.empty(self.shape, self.dtype)
         _call("cuMemcpyDtoH_v2", values.ctypes, self._address, self._size)
