@@ -212,13 +212,9 @@ void Generation::compare_device_calls(Instant now) {
   if (failure_ || now < next_device_check_) return;
   next_device_check_ = now + device_check_period;
   const auto waits = [](const Member* member) { return member->stalled && member->activity.device.is_waiting(); };
-  if (std::ranges::none_of(group_, waits)) {
-    device_stall_start_ = never;
-    return;
-  }
+  if (std::ranges::none_of(group_, waits)) return;
   failure_ = find_device_mismatch(witnesses());
-  device_stall_start_ = std::min(device_stall_start_, now);
-  if (device_stall_start_ == now) return;
+  // The answers must be here by the next check: a rank to which NCCL has reported an error waits for little longer.
   ++probes_;
   for (const Member* member : group_) {
     if (!waits(member)) out_.send(member->connection, wire::Probe{probes_});

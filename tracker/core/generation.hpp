@@ -95,7 +95,6 @@ class Generation {
   std::map<int, DeviceOffer> offers_;
   wire::NcclId last_relayed_;
   Instant next_device_check_{};
-  Instant device_stall_start_ = never;
   std::uint64_t last_wait_logged_ = 0;
   /// By (receiver, sender).
   std::map<std::pair<int, int>, Debt> debts_;
