@@ -31,10 +31,13 @@ std::optional<Failure> find_shared_gpu(std::span<const DeviceOffer> offers, std:
     if (offers[rank].gpu.empty()) continue;
     const auto [owner, is_first] = owners.emplace(offers[rank].gpu, &ranks[rank]);
     if (is_first) continue;
+    const std::string_view rule = offers[rank].gpu.starts_with(ordered_gpu_prefix)
+                                      ? "NCCL_LAUNCH_ORDER_IMPLICIT does not allow within one process"
+                                      : "NCCL does not allow";
     return blame(ErrorCode::device, ranks[rank],
-                 fmt::format("uses the same GPU as {}, which NCCL does not allow; pick the GPU by local_rank, or set "
+                 fmt::format("uses the same GPU as {}, which {}; pick the GPU by local_rank, or set "
                              "device_transport=staged on every rank",
-                             describe(*owner->second)),
+                             describe(*owner->second), rule),
                  owner->second->rank);
   }
   return {};

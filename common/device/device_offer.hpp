@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "common/base/failure.hpp"
 
@@ -18,6 +19,9 @@ struct DeviceOffer {
 
   RP_FIELDS(nccl_id, nccl_version, gpu)
 };
+
+/// Starts `DeviceOffer::gpu` where NCCL lets ranks share a GPU, but orders the launches of each process.
+inline constexpr std::string_view ordered_gpu_prefix = "ordered ";
 
 /// "2.28.9" for 22809.
 std::string describe_nccl_version(int code);

@@ -1,5 +1,6 @@
 #include "tests/device/buffers.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <deque>
@@ -107,6 +108,9 @@ void pass_bad_arguments(const Seat& seat) {
   refuse(on_host.data(), 8, {seat.device, seat.stream});
   refuse(pinned, 8, {seat.device, seat.stream});
   refuse(array.data(), std::size_t{1} << 42U, {seat.device, seat.stream});
+  const DeviceArray<int> neighbour(8);
+  const auto [lower, upper] = std::minmax({array.data(), neighbour.data()}, std::less());
+  refuse(lower, upper - lower + 1, {seat.device, seat.stream});
   refuse(array.data(), 8, {count_gpus(), nullptr});
   refuse(array.data(), 8, {seat.device, stream_of_new_context(seat.device)});
   if (const int other = (seat.device + 1) % count_gpus(); other != seat.device) {

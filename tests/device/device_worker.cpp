@@ -1,6 +1,7 @@
 // A rank that takes the steps on its command line, such as `allreduce=100 synchronize`, and prints "done STEP" after
 // each. With `threads=N` first, N threads of an in-memory group take them; with `jobs=N`, N groups of one thread. A
-// step that starts with a rank, such as `1:barrier`, is for that rank alone.
+// step that starts with a rank, such as `1:barrier`, is for that rank alone. After `second_job`, threads are in a
+// second group too: `b.barrier` is a step in it, and `b&allreduce` one that another thread takes.
 #include <fmt/core.h>
 #include <fmt/format.h>
 
@@ -10,6 +11,7 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
+#include <memory>
 #include <thread>
 
 #include "tests/device/buffers.hpp"
@@ -22,6 +24,8 @@ namespace {
 
 std::atomic<bool> interrupt_requested;
 std::atomic<bool> interrupt_by_error;
+/// The `interrupted` callback waits for this stream.
+std::atomic<CUstream> awaited_by_callback;
 
 void say(const std::string& line) {
   std::fputs((line + '\n').c_str(), stdout);
@@ -43,6 +47,8 @@ class Script {
       if (std::stoi(step) != comm_.rank()) return;
       step.erase(0, colon + 1);
     }
+    if (step.starts_with("b.")) return second_->take(step.substr(2));
+    if (step.starts_with("b&")) return launch_in_second_job(step.substr(2));
     const std::size_t equals = step.find('=');
     const int number = equals == std::string::npos ? 0 : std::stoi(step.substr(equals + 1));
     const std::map<std::string, std::function<void()>> steps{
@@ -87,8 +93,13 @@ class Script {
         {"own_allreduce", [&] { allreduce_through_nccl(); }},
         {"synchronize_stream", [&] { synchronize(seat().options()); }},
         {"unique_id", [&] { say(fmt::format("id {:02x}", fmt::join(as_numbers(comm_.nccl_unique_id()), ""))); }},
-        {"nccl_communicator", [&] { comm_.nccl_communicator(0); }},
+        {"nccl_communicator", [&] { comm_.nccl_communicator(stream_ != nullptr ? device_ : 0); }},
         {"checkpoint", [&] { comm_.checkpoint("state", 5); }},
+        {"block_callback", [&] { awaited_by_callback = seat().stream; }},
+        {"second_job", [&] { join_second_job(); }},
+        {"share_stream", [&] { second_->use_stream_of(seat()); }},
+        {"join_helper", [&] { helper_.join(); }},
+        {"leave", [&] { comm_.leave(); }},
         {"recover", [&] { recover(); }},
     };
     steps.at(step.substr(0, equals))();
@@ -121,6 +132,30 @@ class Script {
   void use_per_thread_stream() {
     seat();
     stream_ = CU_STREAM_PER_THREAD;
+  }
+
+  void use_stream_of(const Seat& other) {
+    device_ = other.device;
+    stream_ = other.stream;
+  }
+
+  void join_second_job() {
+    rallypoint::WorkerSettings settings;
+    settings.in_memory_world_size = comm_.world_size();
+    settings.in_memory_rank = comm_.rank();
+    settings.in_memory_group = "second";
+    second_ = std::make_unique<Script>(second_comm_.emplace(rallypoint::Communicator::join(settings)));
+  }
+
+  /// Returns once NCCL has the call.
+  void launch_in_second_job(const std::string& step) {
+    const auto launches = NCCL(ncclStandInLaunches);
+    const int before = launches();
+    helper_ = std::jthread([this, step, device = seat().device] {
+      use_gpu(device);
+      second_->take(step);
+    });
+    while (launches() == before) std::this_thread::yield();
   }
 
   void reset_gpu() {
@@ -229,6 +264,8 @@ class Script {
   CUstream stream_ = nullptr;
   rallypoint::Layout layout_;
   std::deque<DeviceArray<int>> terms_;
+  std::optional<rallypoint::Communicator> second_comm_;
+  std::unique_ptr<Script> second_;
   std::jthread helper_;
 };
 
@@ -236,6 +273,7 @@ class Script {
 bool run_rank(rallypoint::WorkerSettings settings, const std::vector<std::string>& steps) {
   settings.interrupted = [] {
     if (interrupt_by_error) throw rallypoint::Error(ErrorCode::invalid_argument, "the callback's own error");
+    if (CUstream stream = awaited_by_callback) CUDA(cuStreamSynchronize, stream);
     return interrupt_requested.load();
   };
   std::optional<rallypoint::Communicator> comm;

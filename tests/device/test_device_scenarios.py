@@ -211,7 +211,8 @@ def test_bad_arguments_are_refused_and_leave_the_group_whole(job):
     ranks.succeeds()
     refusals = ranks.workers[0].stdout
     assert refusals.count("is in host memory") == 3
-    for cause in ("buffer 1 of the list", "ends before", "there is no GPU", "another context", "being captured"):
+    assert refusals.count("ends before") == 2
+    for cause in ("buffer 1 of the list", "there is no GPU", "another context", "being captured"):
         assert cause in refusals
     for cause in ("is on GPU 0, but the call names GPU 1", "the stream is on GPU 1, but the call names GPU 0"):
         assert (cause in refusals) == (gpu_count() > 1)

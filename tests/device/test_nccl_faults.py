@@ -62,6 +62,32 @@ def test_the_caller_gets_its_error_though_abort_hangs(job):
     ranks.workers[0].expect("NCCL has not aborted")
 
 
+def test_an_abort_that_succeeded_is_not_reported_as_hanging(job):
+    """The other kernel holds up the thread that frees memory, and that the queries of events."""
+    script = f"{CONNECT} endless_kernel allreduce free_elsewhere synchronize"
+    stuck = job(script, f"{CONNECT} wait_for_input", env=SHORT_TIMEOUT).workers[0]
+    assert failure_of(stuck).code == "timeout"
+    stuck.expect("CUDA still holds up")
+    assert "NCCL has not aborted" not in stuck.stderr
+
+
+def test_the_users_own_call_has_a_deadline_though_cuda_holds_up_the_caller(job):
+    script = "own_allreduce free_elsewhere synchronize_stream"
+    failure = job(script, script, env=faults("stall") | SHORT_TIMEOUT).fails()
+    assert (failure.code, failure.rank) == ("timeout", -1)
+
+
+def test_a_call_has_a_deadline_though_a_host_calls_callback_blocks_in_cuda(job):
+    ranks = job(f"{CONNECT} allreduce block_callback barrier", f"{CONNECT} wait_for_input", env=SHORT_TIMEOUT)
+    failure = ranks.fails(0)
+    assert failure.code == "timeout"
+    assert "to complete on GPU" in failure.message
+
+
+def test_a_buffer_may_span_allocations_that_are_mapped_side_by_side(job):
+    job(CONNECT, env=faults("mapped_in_pieces")).succeeds()
+
+
 def test_a_stuck_finalize_costs_only_a_warning(job):
     ranks = job(CONNECT, CONNECT, env=faults("finalize_stalls") | SHORT_TIMEOUT)
     ranks.succeeds()
@@ -84,6 +110,12 @@ def test_an_error_from_the_interrupted_callback_fails_the_group(job):
 def test_an_error_that_different_calls_cause_in_nccl_is_a_mismatch(job):
     scripts = [f"{CONNECT} allreduce={count} wait_for_stream synchronize" for count in (1000, 999)]
     assert job(*scripts, env=faults("mismatch_fails")).fails().code == "mismatch"
+
+
+def test_nccls_error_is_a_mismatch_although_the_other_rank_does_not_stall(job):
+    scripts = [f"{CONNECT} allreduce=1000 wait_for_stream synchronize", f"{CONNECT} allreduce=999 wait_for_input"]
+    ranks = job(*scripts, env_of={0: faults("mismatch_fails"), 1: faults("mismatch_corrupts")})
+    assert ranks.fails(0).code == "mismatch"
 
 
 def test_a_list_is_one_launch(job):

@@ -1,6 +1,7 @@
 """A rank for test_device_frameworks.py. Its first argument names one of the functions at the end."""
 
 import contextlib
+import os
 import sys
 
 import numpy as np
@@ -78,16 +79,17 @@ def on_torch(comm):
 
 
 def beside_torch_distributed(comm):
-    """Two communicators on one GPU, on two streams, in the same order on all ranks."""
+    """Two communicators on one GPU, in the same order on all ranks. They overlap only where NCCL orders them."""
     torch = start_torch(comm)
     torch.distributed.init_process_group("nccl", f"file://{sys.argv[2]}", rank=comm.rank, world_size=comm.world_size)
     ours, theirs = torch.ones(2, 20, 1000, device="cuda")
+    side_by_side = os.environ["NCCL_LAUNCH_ORDER_IMPLICIT"] == "1"
     pending = []
     for one, other in zip(ours, theirs, strict=True):
-        pending.append(torch.distributed.all_reduce(other, async_op=True))
+        pending.append(torch.distributed.all_reduce(other, async_op=side_by_side))
         comm.allreduce(one)
     comm.synchronize()
-    for work in pending:
+    for work in filter(None, pending):
         work.wait()
     assert ours.unique().tolist() == theirs.unique().tolist() == [comm.world_size]
     comm.leave()

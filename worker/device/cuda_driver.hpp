@@ -17,6 +17,7 @@ struct CudaDriver {
   static constexpr int pointer_allocation_id = 7;
   static constexpr int pointer_is_managed = 8;
   static constexpr int pointer_device = 9;
+  static constexpr int pointer_is_legacy_ipc_capable = 10;
   static constexpr unsigned device_memory = 2;
   static constexpr unsigned stream_without_blocking = 1;
   static constexpr std::size_t per_thread_stream = 2;

@@ -21,6 +21,14 @@ int device_of_context(void* context) {
   return device;
 }
 
+/// Memory of cudaMalloc. Other memory, such as PyTorch's expandable segments, may be mapped from many allocations.
+bool is_plain_allocation(const void* pointer) {
+  int attribute = CudaDriver::pointer_is_legacy_ipc_capable;
+  unsigned is_plain = 0;
+  void* value = &is_plain;
+  return cuda_driver().pointer_attributes(1, &attribute, &value, pointer) == CudaDriver::success && is_plain != 0;
+}
+
 }  // namespace
 
 Gpu::Current::Current(const Gpu& gpu) { cuda_driver().check(cuda_driver().push_context(gpu.context_), "select a GPU"); }
@@ -50,18 +58,29 @@ std::string Gpu::uuid() const {
 
 std::optional<std::string> Gpu::find_fault(std::span<const std::byte> buffer) const {
   if (buffer.empty()) return {};
+  const auto overrun = [&] {
+    return fmt::format("ends before its {} bytes do; check the count and the type", buffer.size());
+  };
+  std::optional<std::uint64_t> first_allocation;
   for (const std::byte* end : {&buffer.front(), &buffer.back()}) {
     unsigned type = 0;
     unsigned is_managed = 0;
     int owner = 0;
-    std::array attributes{CudaDriver::pointer_memory_type, CudaDriver::pointer_is_managed, CudaDriver::pointer_device};
-    std::array<void*, 3> values{&type, &is_managed, &owner};
+    std::uint64_t allocation = 0;
+    std::array attributes{CudaDriver::pointer_memory_type, CudaDriver::pointer_is_managed, CudaDriver::pointer_device,
+                          CudaDriver::pointer_allocation_id};
+    std::array<void*, 4> values{&type, &is_managed, &owner, &allocation};
     cuda_driver().check(cuda_driver().pointer_attributes(attributes.size(), attributes.data(), values.data(), end),
                         "look up a buffer");
     if (type != CudaDriver::device_memory && is_managed == 0) {
       if (end == buffer.data()) return "is in host memory; leave out the device for a host buffer";
-      return fmt::format("ends before its {} bytes do; check the count and the type", buffer.size());
+      return overrun();
     }
+    if (first_allocation.value_or(allocation) != allocation &&
+        (is_managed != 0 || is_plain_allocation(buffer.data()))) {
+      return overrun();
+    }
+    first_allocation = allocation;
     if (is_managed == 0 && owner != ordinal_) {
       return fmt::format("is on GPU {}, but the call names GPU {}; name the GPU that holds it", owner, ordinal_);
     }

@@ -47,6 +47,13 @@ NcclCommunicator::~NcclCommunicator() {
   }
   owner_thread_.detach();
   watch_thread_.detach();
+  if (owner_->ended()) {
+    caller_.config.log.warning(fmt::format(
+        "NCCL has ended on GPU {}, but CUDA still holds up the use of events after {}; look for another kernel that "
+        "does not end",
+        device(), describe(time_to_abort)));
+    return;
+  }
   caller_.config.log.warning(
       fmt::format("NCCL has not aborted on GPU {} after {}, and is left to it; until it has, CUDA calls may block",
                   device(), describe(time_to_abort)));
@@ -81,7 +88,8 @@ void NcclCommunicator::enqueue(DeviceCall work) {
 }
 
 void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
-  const auto check_state = [&] { return complete([](NcclOwner& owner) { owner.check_state(); }, timeout); };
+  const auto watch_users_calls = [timeout](NcclOwner& owner) { owner.watch_users_calls(timeout); };
+  const auto confirm = [](NcclOwner& owner) { owner.confirm_drained(); };
   const auto wait_for_streams = [&] {
     const Gpu::Current current(gpu_);
     std::optional<StreamMark> end;
@@ -90,7 +98,7 @@ void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
   };
   // The user's own calls must be on the stream before its end is marked. NCCL is asked last as well, since kernels that
   // gave up on an error complete too.
-  if ((!was_lent_ || check_state()) && wait_for_streams() && check_state()) return;
+  if ((!was_lent_ || complete(watch_users_calls, timeout)) && wait_for_streams() && complete(confirm, timeout)) return;
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for device calls that every rank has enqueued to complete on GPU {}; check what "
                           "precedes them on each rank's stream, that all ranks start the calls of their communicators "

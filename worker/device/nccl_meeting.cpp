@@ -4,7 +4,9 @@
 #include <sodium/utils.h>
 #include <sys/utsname.h>
 
+#include <cstdint>
 #include <cstdlib>
+#include <random>
 #include <vector>
 
 #include "common/base/secrets.hpp"
@@ -68,8 +70,18 @@ NcclLibrary::UniqueId parse_unique_id(std::string_view hex) {
 
 }  // namespace
 
+bool nccl_orders_launches() {
+  const std::string_view value = nccl_variable("NCCL_LAUNCH_ORDER_IMPLICIT");
+  return !value.empty() && value != "0";
+}
+
 std::string gpu_identity(const NcclLibrary& nccl, const Gpu& gpu) {
-  if (nccl.version >= first_version_to_share_gpus && nccl_variable("NCCL_MULTI_RANK_GPU_ENABLE") == "1") return {};
+  if (nccl.version >= first_version_to_share_gpus && nccl_variable("NCCL_MULTI_RANK_GPU_ENABLE") == "1") {
+    if (!nccl_orders_launches()) return {};
+    // Each rank's launch would wait for its turn behind the other's, which waits for it.
+    static const std::uint64_t process = std::uint64_t{std::random_device()()} << 32U | std::random_device()();
+    return fmt::format("{}{} in process {:x}", ordered_gpu_prefix, gpu.uuid(), process);
+  }
   utsname system{};
   uname(&system);
   const std::string_view host = nccl_variable("NCCL_HOSTID");

@@ -8,6 +8,9 @@
 
 namespace rallypoint {
 
+/// Whether NCCL_LAUNCH_ORDER_IMPLICIT is on.
+bool nccl_orders_launches();
+
 /// Equal for the ranks that NCCL would refuse as sharing a GPU; empty if it was told to allow that.
 std::string gpu_identity(const NcclLibrary& nccl, const Gpu& gpu);
 

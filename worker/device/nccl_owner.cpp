@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "worker/device/nccl_calls.hpp"
+#include "worker/device/nccl_meeting.hpp"
 #include "worker/device/patience.hpp"
 
 namespace rallypoint {
@@ -21,9 +22,12 @@ constexpr Duration watch_period = 10ms;
 /// cause.
 constexpr Duration time_for_a_verdict = 1500ms;
 constexpr Duration time_to_stall = 250ms;
+/// For the tracker to name the missing rank once a host call has timed out.
+constexpr Duration time_for_an_inquiry = 2s;
 
 /// Held from the start of a launch until it is on its stream. NCCL can order the kernels of several communicators on a
-/// GPU only if their launches do not overlap, and it runs each on a new thread.
+/// GPU only if their launches do not overlap, and it runs each on a new thread. A launch can wait for a late peer, so
+/// this is taken only where NCCL is to order them.
 std::mutex& launch_turn(int gpu) {
   static std::mutex mutex;
   // Never destroyed: a thread that was left behind may outlive the process's statics.
@@ -155,6 +159,8 @@ void NcclOwner::init(const NcclLibrary::UniqueId& id, int rank, int world_size) 
   const NcclLibrary::Result result = nccl_.init(&comm_, world_size, id, rank, &config);
   // Some releases answer "success" for an init that has only begun.
   settle(result == NcclLibrary::success ? NcclLibrary::in_progress : result, "initialise");
+  // By now NCCL has copied its configuration files into the environment.
+  takes_turns_ = nccl_orders_launches();
 }
 
 void NcclOwner::enqueue(const DeviceCall& work) {
@@ -166,7 +172,7 @@ void NcclOwner::enqueue(const DeviceCall& work) {
   if (in_flight_.empty()) oldest_since_ = clock_.now();
   in_flight_.push_back({work.call, work.timeout});
   std::unique_lock turn(launch_turn(gpu_.ordinal()), std::defer_lock);
-  poll_until([&] { return turn.try_lock(); });
+  if (takes_turns_) poll_until([&] { return turn.try_lock(); });
   settle(launch(nccl_, comm_, work), "launch a call");
 }
 
@@ -175,11 +181,27 @@ void NcclOwner::check_state() {
   note_progress();
 }
 
+void NcclOwner::watch_users_calls(Duration timeout) {
+  check_state();
+  users_calls_ = Wait{clock_.now(), timeout};
+}
+
+void NcclOwner::confirm_drained() {
+  users_calls_.reset();
+  check_state();
+}
+
 void NcclOwner::watch_calls() {
-  if (in_flight_.empty()) return;
+  if (in_flight_.empty() && !users_calls_) return;
   if (!lent_) settle(state(), "complete a call");
   note_progress();
   if (!in_flight_.empty()) check_deadline();
+  if (users_calls_ && clock_.now() - users_calls_->since >= users_calls_->timeout) {
+    throw Error(ErrorCode::timeout,
+                fmt::format("waited {} for its stream, with the program's own NCCL calls, to complete on GPU {}; check "
+                            "that all ranks make the same calls, and what precedes them, or raise timeout",
+                            describe(users_calls_->timeout), gpu_.ordinal()));
+  }
 }
 
 void NcclOwner::note_progress() {
@@ -199,11 +221,13 @@ void NcclOwner::note_progress() {
 
 void NcclOwner::check_deadline() {
   const InFlight& oldest = in_flight_.front();
-  if (clock_.now() - oldest_since_ < oldest.timeout) return;
-  // A host call has a deadline too, and when that passes the tracker can say which rank is missing.
+  const Duration waited = clock_.now() - oldest_since_;
+  if (waited < oldest.timeout) return;
+  // A host call has a deadline too, and when that passes the tracker can say which rank is missing. But its
+  // thread also runs the user's callbacks, which can block in CUDA, so it is not waited for without end.
   bool in_host_call = false;
   with_backend([&](Backend& backend) { in_host_call = backend.calls().activity().in_call; });
-  if (in_host_call) return;
+  if (in_host_call && waited < 2 * oldest.timeout + time_for_an_inquiry) return;
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for {} to complete on GPU {}; look in the status for a rank that has enqueued "
                           "fewer device calls, check what precedes the call on each stream, or raise timeout",

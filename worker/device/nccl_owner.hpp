@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "worker/backend/backend.hpp"
 #include "worker/device/completion_watch.hpp"
@@ -43,8 +44,11 @@ class NcclOwner {
   void init(const NcclLibrary::UniqueId& id, int rank, int world_size);
   /// Returns once the call is on its stream.
   void enqueue(const DeviceCall& work);
-  /// Waits until NCCL has launched all that it was given, throws any error that it has met, and counts completed calls.
-  void check_state();
+  /// Waits until NCCL has launched the user's own calls, and keeps their deadline until `confirm_drained`: the user's
+  /// thread waits for them in CUDA, where it can be held up.
+  void watch_users_calls(Duration timeout);
+  /// Throws any error that NCCL has met, and counts completed calls.
+  void confirm_drained();
   /// From now on the user's thread may be inside NCCL, until it calls `reclaim` or `stop`.
   void lend() { lent_ = true; }
   void finalize();
@@ -55,8 +59,13 @@ class NcclOwner {
     Call call;
     Duration timeout;
   };
+  struct Wait {
+    Instant since;
+    Duration timeout;
+  };
 
   void serve();
+  void check_state();
   Task next_task();
   template <class Done>
   void poll_until(const Done& done);
@@ -86,7 +95,9 @@ class NcclOwner {
   std::atomic<bool> lent_{};
 
   void* comm_ = nullptr;
+  bool takes_turns_ = false;
   std::deque<InFlight> in_flight_;
+  std::optional<Wait> users_calls_;
   std::uint64_t completed_ = 0;
   bool is_stalled_ = false;
   AwakeClock clock_;

@@ -10,6 +10,18 @@ namespace {
 
 std::array<std::atomic<int>, most_gpus> launches_on_gpu;
 
+struct Kernel {
+  Stream* stream = nullptr;
+  std::uint64_t position = 0;
+};
+/// Used only where launches are ordered, and so do not race.
+std::array<Kernel, most_gpus> newest_kernels;
+
+bool orders_launches() {
+  const char* ordered = secure_getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  return ordered != nullptr && *ordered == '1';
+}
+
 }  // namespace
 
 /// One thread's stay inside the communicator.
@@ -107,9 +119,8 @@ bool Communicator::connect() {
 }
 
 void Communicator::begin_launch() {
-  const char* ordered = secure_getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
   const bool is_alone = ++launches_on_gpu.at(device_) == 1;
-  require(is_alone || ordered == nullptr || *ordered != '1', "launches that NCCL is to order on a GPU do not race");
+  require(is_alone || !orders_launches(), "launches that NCCL is to order on a GPU do not race");
   phase_ = Phase::launching;
 }
 
@@ -122,12 +133,15 @@ bool Communicator::may_launch() {
 void Communicator::put_on_streams() {
   for (const auto& [operation, stream] : std::exchange(queued_, {})) {
     operation.check(device_);
-    stream->add([this, operation, turn = launched_++] {
+    const Kernel before = orders_launches() ? newest_kernels.at(device_) : Kernel{};
+    const std::uint64_t position = stream->add([this, operation, before, turn = launched_++] {
+      if (before.stream != nullptr) before.stream->wait(before.position);
       execute(operation, turn);
       const std::lock_guard lock(mutex_);
       ++executed_;
       changed_.notify_all();
     });
+    if (orders_launches()) newest_kernels.at(device_) = {stream, position};
     --stream->launches_in_progress;
   }
 }

@@ -147,6 +147,8 @@ CUresult cuMemHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
   const std::optional<stand_in::Memory> memory = stand_in::memory_at(address);
+  const bool is_unmanaged_device_memory = memory && memory->device >= 0 && !memory->managed;
+  const bool in_pieces = is_unmanaged_device_memory && stand_in::has_fault("mapped_in_pieces");
   for (unsigned index = 0; index < count; ++index) {
     const auto answer = [&](auto value) { std::memcpy(values[index], &value, sizeof value); };
     if (attributes[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
@@ -155,7 +157,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
     } else if (attributes[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
       answer(memory ? memory->device : -2);
     } else if (attributes[index] == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
-      answer(memory ? memory->id : 0);
+      const unsigned long long piece = in_pieces ? address / 1024 << 20U : 0;
+      answer(memory ? memory->id + piece : 0);
+    } else if (attributes[index] == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) {
+      answer(is_unmanaged_device_memory && !in_pieces ? 1 : 0);
     } else {
       require(attributes[index] == CU_POINTER_ATTRIBUTE_IS_MANAGED, "a pointer attribute is one that we model");
       answer(memory && memory->managed ? 1 : 0);

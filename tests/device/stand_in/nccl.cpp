@@ -72,6 +72,7 @@ ncclResult_t submit(const Operation& operation, ncclComm_t handle, cudaStream_t 
 
 int stand_in_version() {
   if (has_fault("old_version")) return 22105;
+  if (has_fault("new_version")) return 23007;
   return has_fault("other_version") ? 22703 : 22809;
 }
 
@@ -135,7 +136,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int world_size, ncclUnique
   check_config(config);
   stand_in::Hello hello{rank, world_size, stand_in_version()};
   const char* host = secure_getenv("NCCL_HOSTID");
-  std::snprintf(hello.place.data(), hello.place.size(), "%d %s", stand_in::current_device(),
+  const bool may_share = hello.version >= 23003 && secure_getenv("NCCL_MULTI_RANK_GPU_ENABLE") != nullptr;
+  std::snprintf(hello.place.data(), hello.place.size(), "%d %d %s", stand_in::current_device(), may_share ? rank : 0,
                 host != nullptr ? host : "");
   const std::lock_guard lock(communicators_mutex);
   *comm = reinterpret_cast<ncclComm_t>(&communicators().emplace_back(id, hello));
