@@ -5,6 +5,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "parent.hpp"
 
 namespace rallypoint::cli {
 namespace {
@@ -80,7 +81,8 @@ Options& add_options(CLI::App& app, Action& chosen, int (*command)(const Options
 
 LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
-  RunOptions& options = add_options(app, chosen, run);
+  RunOptions& options = add_options(app, chosen, run_for_parent);
+  app.add_option("--parent-socket", options.parent)->group("");
   constexpr std::array<std::string_view, 3> not_for_run{"resume", "state_file", "max_attempts"};
   add_launch_options(app, options, not_for_run);
   app.add_flag("--no-prefix", options.no_prefix, "Do not put the worker's number before each line of output");

@@ -26,6 +26,8 @@ struct RunOptions : LaunchOptions {
   std::optional<int> node_rank;
   std::optional<std::string> tracker;
   bool no_prefix = false;
+  /// A socket to the Python program that started us; see parent.hpp.
+  std::optional<int> parent;
 };
 
 struct TrackerOptions : LaunchOptions {

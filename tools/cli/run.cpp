@@ -7,6 +7,7 @@
 
 #include "console.hpp"
 #include "json.hpp"
+#include "parent.hpp"
 #include "placement.hpp"
 #include "relay.hpp"
 #include "supervisor.hpp"
@@ -52,7 +53,9 @@ class Node {
     }
     Tracker tracker(settings_);
     Job job(tracker, settings_, placement_.local_workers(), events_);
-    return supervise(job, tracker.worker_env());
+    Supervisor::Outcome outcome = supervise(job, tracker.worker_env());
+    if (options_.parent) tell_parent(*options_.parent, "status", tracker.status());
+    return outcome;
   }
 
   Supervisor::Outcome join_tracker(const HostAndPort& address) {
@@ -137,12 +140,17 @@ class Node {
                            .grace = Seconds(options_.grace_seconds),
                            .patience = silence_limit_of(settings_),
                            .start = [&](int task) { return start_worker(task, job, environment, relay); },
-                           .remark = [&](std::string line) { relay.remark(std::move(line)); }},
+                           .remark = [&](std::string line) { remark(std::move(line), relay); }},
                           job, children_, events_);
     Supervisor::Outcome outcome = supervisor.run();
     Events::end_even_if_blocked(supervisor.interruption());
     if (!relay.finish() && outcome.status == exit_success) outcome.status = exit_job_failed;
     return outcome;
+  }
+
+  void remark(std::string line, Relay& relay) const {
+    if (options_.parent) return tell_parent(*options_.parent, "warning", line);
+    relay.remark(std::move(line));
   }
 
   pid_t start_worker(int task, const Job& job, Environment environment, Relay& relay) {
@@ -182,12 +190,13 @@ int run(const RunOptions& options) {
   if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
   if (placement.nodes > 1) require_shared_token(settings, placement);
   if (!settings.job_name && placement.nodes > 1) settings.job_name = schedulers_job_name();
-  share_output_with_log();
+  if (!options.parent) share_output_with_log();
   Node node(options, settings, placement);
   const Supervisor::Outcome outcome =
       placement.node_rank > 0 && placement.tracker ? node.join_tracker(*placement.tracker) : node.host_tracker();
   // The tracker and the relay have ended by now, so nothing can push the cause off the end of the output.
-  for (const std::string& line : outcome.report) say(line);
+  for (const std::string& line : outcome.report)
+    options.parent ? tell_parent(*options.parent, "report", line) : say(line);
   return outcome.status;
 }
 
