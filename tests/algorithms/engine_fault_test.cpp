@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <rallypoint/log.hpp>
 
@@ -146,6 +147,33 @@ TEST_CASE("a host that cannot share memory says why, and falls back to its links
     engine.perform(sum_of(values));
     CHECK(values[0] == 15);
   });
+}
+
+TEST_CASE("a host falls back to its links at whichever step of sharing the descriptors run out") {
+  std::atomic<int> warnings = 0;
+  set_log_sink([&](LogLevel /*level*/, std::string_view /*text*/) { ++warnings; });
+  rlimit normal{};
+  REQUIRE(getrlimit(RLIMIT_NOFILE, &normal) == 0);
+  // The memory, the listener, two requests and one accepted request need five.
+  for (int spare = 1; spare < 5; ++spare) {
+    CAPTURE(spare);
+    warnings = 0;
+    std::vector<Descriptor> taken;
+    EngineGroup group({0, 0, 0}, 8, true, [&] {
+      const rlimit low{.rlim_cur = 256, .rlim_max = normal.rlim_max};
+      REQUIRE(setrlimit(RLIMIT_NOFILE, &low) == 0);
+      while (Descriptor next = Descriptor::open([] { return eventfd(0, 0); })) taken.push_back(std::move(next));
+      taken.resize(taken.size() - spare);
+    });
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &normal) == 0);
+    CHECK(warnings > 0);
+    group.run([](int /*rank*/, Engine& engine) {
+      std::vector<std::uint32_t> values{5};
+      engine.perform(sum_of(values));
+      CHECK(values[0] == 15);
+    });
+  }
+  set_log_sink({});
 }
 
 TEST_CASE("a rank stops spinning while that does not pay, and starts again when it does") {

@@ -37,17 +37,21 @@ def test_each_network_namespace_has_its_own_and_none_is_in_dev_shm(new_job, netw
         host.shell('test -z "$(ls -A /dev/shm)"')
 
 
-@pytest.mark.parametrize(
-    ("task", "wrapper", "reason"),
-    [
-        (2, "unshare -rpf --mount-proc", "/proc/"),
-        (0, "prlimit --fsize=4096", "ulimit -f"),
-    ],
-    ids=["another PID namespace", "a limit on files"],
-)
-def test_if_one_rank_cannot_share_the_whole_host_uses_tcp(processes, task, wrapper, reason):
-    choose = f'[ $RALLYPOINT_TASK_ID != {task} ] || set -- {wrapper} "$@"; exec "$@"'
+def allreduce_under(processes, wrapper):
+    """Three ranks, each started by the shell words in `wrapper`, which may use $RALLYPOINT_TASK_ID."""
     commands = script("join", {"do": "allreduce", "count": COUNT}, "leave")
-    job = processes.run(COMMAND, "run", "-n", 3, "--", "sh", "-c", choose, "-", *commands)
-    assert re.search(rf"\[{task}\] .*no shared memory: .*{reason}.*use TCP", job.stderr)
+    wrapped = ["sh", "-c", f'exec {wrapper} "$@"', "-", *commands]
+    job = processes.run(COMMAND, "run", "-n", 3, "--", *wrapped, env={"RALLYPOINT_LOG_LEVEL": "debug"})
     assert '"error"' not in job.stdout
+    return job.stderr
+
+
+@pytest.mark.parametrize("wrapper", ["unshare -r", "unshare -rpf --mount-proc"], ids=["user", "user and PID"])
+def test_ranks_in_rootless_containers_share_memory(processes, wrapper):
+    assert allreduce_under(processes, wrapper).count("sharing memory with the 3 ranks") == 3
+
+
+def test_if_one_rank_cannot_share_the_whole_host_uses_tcp(processes):
+    log = allreduce_under(processes, "$([ $RALLYPOINT_TASK_ID != 0 ] || echo prlimit --fsize=4096)")
+    assert re.search(r"\[0\] .*no shared memory: .*ulimit -f.*use TCP", log)
+    assert "sharing memory" not in log

@@ -1,35 +1,27 @@
 #include "worker/transport/host_memory.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <mutex>
-#include <string>
+#include <optional>
 #include <string_view>
 
 #include "common/base/descriptor.hpp"
 #include "common/base/failure.hpp"
-#include "common/base/secrets.hpp"
+#include "worker/transport/handover.hpp"
 
 namespace rallypoint {
 namespace {
 
-using Nonce = std::array<char, 32>;
-
-/// How to find the leader's memory. The nonce, which lies after the memory, proves that it is the same.
-struct Invitation {
-  pid_t process = 0;
-  int descriptor = -1;
-  Nonce nonce{};
-};
+/// A round serves as many ranks as the kernel lets wait at a socket, which is 128 before Linux 5.4.
+constexpr int most_sharing_rounds = 32;
 
 Mapping map_memory(std::size_t size, int flags, int descriptor) {
   const std::scoped_lock no_fork(fork_mutex());
@@ -40,37 +32,89 @@ Mapping map_memory(std::size_t size, int flags, int descriptor) {
   return mapping;
 }
 
-Descriptor create_memory(std::size_t size, Invitation& invitation) {
-  // Writing past the limit would end the process with SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size + sizeof(Nonce)) {
-    raise({.message = fmt::format("it needs {} bytes, which is more than `ulimit -f` allows", size + sizeof(Nonce))});
+Descriptor create_memory(std::size_t size) {
+  // Growing past the limit would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+    raise({.message = fmt::format("it needs {} bytes, which is more than `ulimit -f` allows", size)});
   }
   Descriptor file = Descriptor::open([] { return memfd_create("rallypoint", MFD_CLOEXEC); });
-  std::ranges::copy(random_id().substr(0, sizeof(Nonce)), invitation.nonce.begin());
-  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 ||
-      pwrite(file.get(), invitation.nonce.data(), sizeof(Nonce), static_cast<off_t>(size)) < 0) {
+  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || ftruncate(file.get(), static_cast<off_t>(size)) != 0) {
     raise_system("cannot create it", errno);
   }
-  invitation.process = getpid();
-  invitation.descriptor = file.get();
   return file;
 }
 
-Descriptor open_memory(std::size_t size, const Invitation& invitation) {
-  const std::string path = fmt::format("/proc/{}/fd/{}", invitation.process, invitation.descriptor);
-  const Failure stranger{.message = path + " is another file here, as happens across PID namespaces"};
-  // Merely opening a stranger's file, such as a device, could do harm.
-  std::array<char, 64> target{};
-  if (readlink(path.c_str(), target.data(), target.size() - 1) < 0) raise_system("cannot read " + path, errno);
-  if (!std::string_view(target.data()).starts_with("/memfd:rallypoint")) raise(stranger);
-  Descriptor file = Descriptor::open([&] { return open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK); });
-  if (!file) raise_system("cannot open " + path, errno);
-  Nonce found{};
-  if (pread(file.get(), found.data(), sizeof(Nonce), static_cast<off_t>(size)) < 0 || found != invitation.nonce) {
-    raise(stranger);
+/// One rank's part in `share_host_memory`. It waits only in the host's collectives, which notice a lost rank.
+class Sharing {
+ public:
+  Sharing(Team& host, std::size_t size, const Logger& log) : host_(host), size_(size), log_(log) {}
+
+  Mapping run(bool is_leader) {
+    if (is_leader) attempt([this] { create(); });
+    host_.spread(bytes_of(ticket_), 0);
+    if (ticket_.name == Ticket{}.name) return {};
+    for (int round = 0; round < most_sharing_rounds; ++round) {
+      hand_over();
+      std::uint8_t slowest = progress_;
+      host_.allreduce(bytes_of(slowest), least_);
+      if (slowest == failed) return {};
+      if (slowest == mapped) return std::move(mapping_);
+    }
+    if (is_leader) give_up("other processes keep its Unix socket busy");
+    return {};
   }
-  return file;
-}
+
+ private:
+  static constexpr std::uint8_t failed = 0;
+  static constexpr std::uint8_t waiting = 1;
+  static constexpr std::uint8_t mapped = 2;
+
+  void create() {
+    file_ = create_memory(size_);
+    map(file_);
+    ticket_ = handover_.emplace().ticket();
+  }
+
+  // The leader answers on its links after the requests were made, so it held the socket's name when they were.
+  void hand_over() {
+    Descriptor request;
+    if (progress_ == waiting) attempt([&] { request = request_handover(ticket_); });
+    std::uint8_t slowest = progress_;
+    host_.reduce(bytes_of(slowest), least_);
+    if (handover_ && slowest != failed && !attempt([this] { handover_->serve(file_); })) slowest = failed;
+    host_.spread(bytes_of(slowest), 0);
+    if (request && slowest != failed) attempt([&] { map(collect_handover(request)); });
+  }
+
+  void map(const Descriptor& file) {
+    mapping_ = map_memory(size_, MAP_SHARED, file.get());
+    progress_ = mapped;
+  }
+
+  bool attempt(const std::function<void()>& step) try {
+    step();
+    return true;
+  } catch (const Error& error) {
+    give_up(error.what());
+    return false;
+  }
+
+  void give_up(std::string_view why) {
+    progress_ = failed;
+    log_.warning(fmt::format("no shared memory: {}; the ranks of this host use TCP, which is slower", why));
+  }
+
+  Team& host_;
+  std::size_t size_;
+  const Logger& log_;
+  Reduction least_ = reduction_of(DataType::uint8, Op::min);
+  std::uint8_t progress_ = waiting;
+  Ticket ticket_;
+  Mapping mapping_;
+  // Only the leader has these.
+  Descriptor file_;
+  std::optional<Handover> handover_;
+};
 
 }  // namespace
 
@@ -81,23 +125,7 @@ Mapping map_private_memory(std::size_t size) {
 }
 
 Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Logger& log) {
-  Invitation invitation;
-  Descriptor file;
-  Mapping mapping;
-  const auto try_to_map = [&](const auto& get_file) {
-    try {
-      file = get_file(size, invitation);
-      mapping = map_memory(size, MAP_SHARED, file.get());
-    } catch (const Error& error) {
-      log.warning(fmt::format("no shared memory: {}; the ranks of this host use TCP, which is slower", error.what()));
-    }
-  };
-  if (is_leader) try_to_map(create_memory);
-  host.spread(bytes_of(invitation), 0);
-  if (!is_leader && invitation.descriptor >= 0) try_to_map(open_memory);
-  std::uint8_t all_have_it = mapping ? 1 : 0;
-  host.allreduce(bytes_of(all_have_it), reduction_of(DataType::uint8, Op::min));
-  return all_have_it != 0 ? std::move(mapping) : Mapping{};
+  return Sharing(host, size, log).run(is_leader);
 }
 
 }  // namespace rallypoint
