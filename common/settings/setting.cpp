@@ -142,7 +142,11 @@ void reject_setting(const std::string& message) { throw Error(ErrorCode::invalid
 std::string environment_text(std::string_view variable) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): only against a concurrent setenv, which this library never calls.
   const char* const value = std::getenv(std::string(variable).c_str());
-  return std::string(value == nullptr ? "" : trim(value));
+  const std::string_view text = value == nullptr ? "" : trim(value);
+  // Kubernetes gives every pod NAME_PORT=tcp://ADDRESS:PORT for each Service of its namespace.
+  const bool is_service_link =
+      variable.ends_with("_PORT") && (text.starts_with("tcp://") || text.starts_with("udp://"));
+  return std::string(is_service_link ? "" : text);
 }
 
 std::optional<int> to_whole_number(std::string_view text) {

@@ -91,6 +91,7 @@ class CommunicatorArgsChecks(unittest.TestCase):
 
     def test_it_runs_alone_only_outside_a_job(self):
         self.assertEqual(self.args_under(WORLD_SIZE="1"), {})
+        self.assertEqual(self.args_under(DMLC_TRACKER_PORT="tcp://10.0.0.9:80"), {})
         self.assertEqual(self.args_under(RANK="0", WORLD_SIZE="1", SLURM_PROCID="0"), {})
         for name, value in {
             "WORLD_SIZE": "2",

@@ -96,7 +96,9 @@ class RabitTracker:
 
 
 def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+    value = os.environ.get(name, "").strip()
+    # Kubernetes gives every pod NAME_PORT=tcp://ADDRESS:PORT for each Service of its namespace.
+    return "" if name.endswith("_PORT") and value.startswith(("tcp://", "udp://")) else value
 
 
 def communicator_args() -> dict[str, str | int]:
