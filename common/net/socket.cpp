@@ -31,23 +31,24 @@ int find_endpoints(const Address& address, int flags, std::vector<Endpoint>& end
   return 0;
 }
 
-void turn_on(const Descriptor& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.get(), level, option, &on, sizeof(on));
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof(value));
 }
 
 // Accepted sockets inherit TCP_NODELAY from their listener.
 Descriptor open_socket(const Endpoint& endpoint) {
   Descriptor socket = Descriptor::open(
       [&] { return ::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-  if (socket) turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
+  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 
 Descriptor try_listen(const Endpoint& endpoint) {
   Descriptor socket = open_socket(endpoint);
   if (!socket) return {};
-  turn_on(socket, SOL_SOCKET, SO_REUSEADDR);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  // "::" is every address, also where net.ipv6.bindv6only would leave out those of IPv4.
+  if (endpoint.storage.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   constexpr int longest_backlog = 65535;
   if (::bind(socket.get(), endpoint.get(), endpoint.size) != 0 || ::listen(socket.get(), longest_backlog) != 0)
     return {};

@@ -81,7 +81,7 @@ def slurm(processes, node, tmp_path):
         ProctrackType=proctrack/pgid
         MpiDefault=none
         SlurmdParameters=config_overrides
-        NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
+        NodeName=alias NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4
         PartitionName=all Nodes=ALL Default=YES
     """)
     (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
@@ -97,6 +97,18 @@ def test_slurm(processes, node, slurm):
     assert all(f"{rank}: rank {rank} of 3: sum 3" in job.stdout for rank in range(3))
 
     job = processes.run("srun", "-N", 1, COMMAND, "run", "-n", 2, WORKER, env=slurm, on=node)
+    assert results(job) == whole_group(2)
+
+    # Two launchers find the one node's address, as if its step had a second node.
+    step = {"SLURM_STEP_NODELIST": "alias,other", "SLURM_STEP_NUM_NODES": 2, "RALLYPOINT_TOKEN": TOKEN}
+    launchers = [
+        processes.start(COMMAND, "run", "-n", 2, WORKER, env=slurm | step | {"SLURM_NODEID": rank}, on=node)
+        for rank in (0, 1)
+    ]
+    assert [launcher.wait() for launcher in launchers] == [0, 0]
+
+    batch = slurm | {"SLURM_EXPORT_ENV": "NONE"}  # As after sbatch --export=NONE.
+    job = processes.run(*TRACKER, "-n", 2, "srun", "--export=ALL", "-n", 2, WORKER, env=batch, on=node)
     assert results(job) == whole_group(2)
 
     job = processes.run(*TRACKER, "-n", 2, "srun", "-n", 2, "--export=NONE", WORKER, env=slurm, on=node, status=1)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "placement.hpp"
+
+namespace rallypoint::cli {
+
+/// A number, and the flag or variable that gave it.
+struct NamedNumber {
+  std::string name;
+  int value = 0;
+};
+
+/// What a scheduler's variables tell a launcher that it starts once on each node.
+struct SchedulerDefaults {
+  std::optional<NamedNumber> workers{};
+  std::optional<NamedNumber> nodes{};
+  std::optional<NamedNumber> node_rank{};
+  /// Empty if they do not tell. It may have to ask the resolver or the scheduler.
+  std::function<HostAndPort()> find_tracker{};
+  std::string tracker_from{};
+};
+
+SchedulerDefaults scheduler_defaults();
+
+}  // namespace rallypoint::cli
