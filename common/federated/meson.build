@@ -12,8 +12,12 @@ foreach name : ['grpc++', 'protobuf-lite', 'libcrypto']
 endforeach
 
 if has_federated
+  if dependency('grpc++', static: false).version().version_compare('>=1.65')
+    # Without NDEBUG, Abseil's headers call functions that its release builds lack.
+    federated_dependencies += declare_dependency(compile_args: ['-DRALLYPOINT_GRPC_LOGS_TO_ABSEIL', '-DNDEBUG'])
+  endif
   federated_sources = [
-    files('plugin/certificates.cpp', 'plugin/codec.cpp', 'plugin/grpc.cpp'),
+    files('plugin/certificates.cpp', 'plugin/codec.cpp', 'plugin/grpc.cpp', 'plugin/grpc_log.cpp'),
     generator(protoc,
       output: ['@BASENAME@.pb.cc', '@BASENAME@.pb.h'],
       arguments: ['--proto_path', meson.current_source_dir() / 'plugin', '--cpp_out=@BUILD_DIR@', '@PLAINNAME@'],

@@ -71,6 +71,8 @@ struct Options {
   /// Unset for plaintext.
   std::optional<TlsFiles> tls{};
   std::size_t max_message_bytes = 0;
+  /// Whether a client follows `https_proxy` and the like.
+  bool may_use_proxy = true;
 };
 
 /// Destroying it cancels the call.

@@ -14,7 +14,7 @@ foreach backend : ['in-memory', 'tcp', 'shared-memory'] + (has_federated ? ['fed
   # gRPC is not built for ThreadSanitizer, which would take its synchronisation for races.
   options = {'suite': backend == 'federated' ? [] : 'threaded', 'timeout': 600, 'depends': [nccl_stand_in]}
   if backend == 'federated'
-    variables += {'RALLYPOINT_FEDERATED_PLUGIN': federated_plugin.full_path(), 'no_grpc_proxy': '127.0.0.1'}
+    variables += {'RALLYPOINT_FEDERATED_PLUGIN': federated_plugin.full_path()}
     options += {'depends': [nccl_stand_in, federated_plugin]}
   endif
   test('conformance ' + backend, conformance, env: variables, kwargs: options)

@@ -38,7 +38,7 @@ def foreign_certificates(tmp_path_factory):
 class Federation:
     """A server of three parties. Keywords are settings, in which None removes one."""
 
-    def __init__(self, processes, certificates, *, tls=True, on=None, **settings):
+    def __init__(self, processes, certificates, *, tls=True, on=None, env=None, **settings):
         self._processes, self._certificates, self._tls, self._on = processes, certificates, tls, on
         security = {"plaintext": True}
         if tls:
@@ -49,7 +49,8 @@ class Federation:
             for name, value in ({"host": "127.0.0.1"} | security | settings).items()
             if value is not None
         ]
-        self.server = processes.start(COMMAND, "tracker", "-n", 3, "--protocol=federated", "--json", *flags, on=on)
+        command = [COMMAND, "tracker", "-n", 3, "--protocol=federated", "--json", *flags]
+        self.server = processes.start(*command, env=env, on=on)
 
     @property
     def address(self):
@@ -68,10 +69,9 @@ class Federation:
             "RALLYPOINT_BACKEND": "federated"
         }
 
-    def party(self, rank, **settings):
-        return self._processes.start(
-            built("tests/federated/party"), env=self.environment(rank, **settings), on=self._on
-        )
+    def party(self, rank, env=None, **settings):
+        env = self.environment(rank, **settings) | (env or {})
+        return self._processes.start(built("tests/federated/party"), env=env, on=self._on)
 
     def all_parties(self, **settings):
         parties = [self.party(rank, **settings) for rank in range(3)]

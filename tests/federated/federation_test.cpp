@@ -56,6 +56,12 @@ class Server {
     work();
   }
 
+  /// As where the kernel counts no bytes.
+  void advance_unobserved(Duration time) {
+    for (const int port : {0, 1, 2}) federation_.on_unobserved({"site", port}, now_ + time);
+    advance(time, {});
+  }
+
   [[nodiscard]] JobStatus status() const { return federation_.status(now_); }
 
   void expect_failure(ErrorCode code, int culprit) const {
@@ -308,6 +314,19 @@ TEST_CASE("a silent party is lost at the heartbeat timeout, and a busy one never
   CHECK(server.verdicts.empty());
   server.advance(1s, {0, 1});
   server.expect_failure(ErrorCode::peer_lost, 2);
+}
+
+TEST_CASE("where no bytes are counted, only a party that sends heartbeats can be found silent") {
+  Server stock;
+  complete_round(stock, 0);
+  stock.advance_unobserved(1h);
+  complete_round(stock, 1);
+  CHECK(stock.verdicts.empty());
+
+  Server native;
+  for (const int rank : {0, 1, 2}) native.join(rank);
+  native.advance_unobserved(30s);
+  native.expect_failure(ErrorCode::peer_lost, 0);
 }
 
 TEST_CASE("a party that drops out before the group forms can come again, until the join timeout") {

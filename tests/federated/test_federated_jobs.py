@@ -57,6 +57,16 @@ def test_with_retry_a_party_outwaits_a_proxy_whose_server_is_down(federation):
     assert "refused" not in party.stdout
 
 
+@pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "grpc_proxy"])
+def test_loopback_needs_no_proxy_and_an_error_names_the_one_in_use(federation, isolated, variable):
+    proxy = {variable: "http://user:sesame@127.0.0.1:3128", "no_proxy": None, "no_grpc_proxy": None}
+    job = federation(tls=False, on=isolated)
+    remote = job.party(0, env=proxy, federated_server_address="server.invalid:9091", dmlc_retry=1)
+    remote.expect(f'could not reach .*{variable} is set.* unless no_proxy lists "server.invalid"')
+    assert "sesame" not in remote.output
+    job.finish(job.all_parties(env=proxy))
+
+
 @pytest.mark.parametrize("setting", [{"max_attempts": 2}, {"sort_by": "host"}])
 def test_a_setting_that_would_be_ignored_is_refused(federation, setting):
     server = federation(**setting).server

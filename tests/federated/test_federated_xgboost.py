@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import BUILD_DIR, COMMAND
+from support import BUILD_DIR, COMMAND, built
 
 pytestmark = pytest.mark.ci
 
@@ -106,6 +106,18 @@ def test_a_second_holder_of_a_rank_is_refused_and_a_killed_client_is_named(feder
         party.send(4)
         party.expect("peer_lost: rank 2 ")
     assert job.server.wait() == 1
+
+
+def test_an_idle_client_is_not_lost_where_the_kernel_counts_no_bytes(federation, isolated, stock_parties):
+    kernel = {"LD_PRELOAD": built("tests/support/libno_tcp_counts.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    job = federation(heartbeat_timeout=1, env=kernel, on=isolated)
+    parties = stock_parties(job, "sum")
+    sum_once(parties)
+    with pytest.raises(AssertionError, match="did not appear"):
+        job.server.expect("silent", timeout=13)  # A stock client is allowed 10 s more than the timeout.
+    for party in parties:
+        party.close_input()
+    assert job.server.wait() == 0
 
 
 def test_a_frozen_client_is_named_and_one_that_was_idle_for_as_long_is_not(federation, isolated, stock_parties):

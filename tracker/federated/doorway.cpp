@@ -35,6 +35,13 @@ Address parse_peer(std::string_view peer) {
   return address;
 }
 
+std::uint64_t bytes_received(const Descriptor& socket) {
+  tcp_info state{};
+  socklen_t size = sizeof state;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size);
+  return state.tcpi_bytes_received;
+}
+
 }  // namespace
 
 Doorway::Doorway(EventLoop& loop, const TrackerConfig& config, rpc::Server& server)
@@ -102,14 +109,14 @@ Doorway::Changes Doorway::look() {
   const std::lock_guard lock(mutex_);
   for (Link& link : links_) {
     pollfd hang_up{link.socket.get(), POLLRDHUP, 0};
-    tcp_info state{};
-    socklen_t size = sizeof state;
     if (link.requests_arriving <= 0 && poll(&hang_up, 1, 0) > 0) {
       changes.closed.push_back(link.peer);
       link.socket = {};
-    } else if (link.is_kept && getsockopt(link.socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size) == 0 &&
-               std::exchange(link.bytes_received, state.tcpi_bytes_received) != state.tcpi_bytes_received) {
-      changes.heard.push_back(link.peer);
+    } else if (link.is_kept) {
+      const std::uint64_t received = bytes_received(link.socket);
+      // It has made a call, so a count of 0 is no count.
+      if (received == 0) changes.unobserved.push_back(link.peer);
+      if (std::exchange(link.bytes_received, received) != received) changes.heard.push_back(link.peer);
     }
   }
   std::erase_if(links_, [](const Link& link) { return !link.socket; });

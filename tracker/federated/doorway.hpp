@@ -22,6 +22,8 @@ class Doorway {
   /// What has changed since the last look.
   struct Changes {
     std::vector<Address> heard;
+    /// Those whose bytes the kernel does not count, as gVisor does not.
+    std::vector<Address> unobserved;
     std::vector<Address> closed;
   };
 

@@ -219,6 +219,12 @@ void Federation::on_heard(const Address& connection, Instant now) {
   }
 }
 
+void Federation::on_unobserved(const Address& connection, Instant now) {
+  for (auto& [rank, party] : parties_) {
+    if (party.is_stock && party.caller.connection == connection) party.last_heard = now;
+  }
+}
+
 void Federation::on_closed(const Address& connection, Instant now) {
   for (auto next = parties_.begin(); next != parties_.end();) {
     auto& [rank, party] = *next++;

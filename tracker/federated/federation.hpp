@@ -38,6 +38,8 @@ class Federation {
   void on_call(const Caller& caller, rpc::Message message, const rpc::Respond& respond, Instant now);
   /// Bytes of any kind have arrived on this connection.
   void on_heard(const Address& connection, Instant now);
+  /// Nothing shows whether bytes come on this connection. Only a party that sends heartbeats can then be found silent.
+  void on_unobserved(const Address& connection, Instant now);
   void on_closed(const Address& connection, Instant now);
   void on_exit(std::string_view task_id, std::string_view how);
   void on_tick(Instant now);

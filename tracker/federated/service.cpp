@@ -123,6 +123,7 @@ class FederatedService final : public Service {
   void look_at_connections(Instant now) {
     const Doorway::Changes changes = doorway_->look();
     for (const Address& connection : changes.heard) federation_.on_heard(connection, now);
+    for (const Address& connection : changes.unobserved) federation_.on_unobserved(connection, now);
     for (const Address& connection : changes.closed) federation_.on_closed(connection, now);
   }
 

@@ -1,1 +1,1 @@
-library_sources += files('backend.cpp', 'server_link.cpp')
+library_sources += files('backend.cpp', 'dial_problems.cpp', 'server_link.cpp')

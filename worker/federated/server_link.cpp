@@ -8,6 +8,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/federated/loader.hpp"
+#include "worker/federated/dial_problems.hpp"
 
 namespace rallypoint::federated {
 namespace {
@@ -22,53 +23,12 @@ constexpr Duration verdict_wait = 2s;
 constexpr int hang_ups_believed = 5;
 
 rpc::Options rpc_options(const FederatedConfig& config) {
-  rpc::Options options{.max_message_bytes = max_message_bytes};
+  rpc::Options options{.max_message_bytes = max_message_bytes, .may_use_proxy = !is_local_server(config)};
   if (config.plaintext) return options;
   options.tls = rpc::TlsFiles{{"federated_client_cert_path", config.client_cert_path},
                               {"federated_client_key_path", config.client_key_path},
                               {"federated_server_cert_path", config.server_cert_path}};
   return options;
-}
-
-bool mentions(const rpc::Answer& answer, std::string_view words) {
-  return answer.reason.find(words) != std::string::npos;
-}
-
-bool hung_up(const rpc::Answer& answer) {
-  return std::ranges::any_of(std::array{"Socket closed", "reset by peer", "Broken pipe", "andshake", "alert"},
-                             [&](const char* words) { return mentions(answer, words); });
-}
-
-/// What is wrong, where waiting cannot help. gRPC tells the causes of a failed handshake apart only in its text.
-std::optional<std::string> lasting_problem(const FederatedConfig& config, const rpc::Answer& answer,
-                                           bool keeps_hanging_up) {
-  if (answer.status == Status::unknown_method) {
-    return "has no service for joining, as XGBoost's own has none; start `rallypoint tracker --protocol federated`";
-  }
-  if (mentions(answer, "certificate verify failed")) {
-    return fmt::format(
-        "has a certificate that has expired, or that federated_server_cert_path {} does not vouch for; give the "
-        "certificate of the authority that signed the server's",
-        in_quotes(config.server_cert_path));
-  }
-  if (mentions(answer, "is not in peer certificate")) {
-    return fmt::format(
-        "has a certificate that was not issued for {}; dial a name that is in it, or add this one to the "
-        "subjectAltName of the server's server_cert_path",
-        in_quotes(config.server.host));
-  }
-  if (mentions(answer, "wrong version number")) {
-    return "does not speak TLS; give it certificates, or if both sides mean to do without, set federated_plaintext";
-  }
-  if (!keeps_hanging_up) return {};
-  const std::string or_proxy = "; to wait for a server behind a proxy, set retry";
-  if (config.plaintext) {
-    return "hangs up on a plaintext connection; if it uses TLS, give this party its certificates" + or_proxy;
-  }
-  return fmt::format(
-      "hangs up during the TLS handshake; check that it uses TLS, and that its client_cert_path vouches for "
-      "federated_client_cert_path {}{}",
-      in_quotes(config.client_cert_path), or_proxy);
 }
 
 /// Doubles up to a limit. The rank spreads the parties out.
@@ -112,8 +72,8 @@ News ServerLink::join(Countdown& joining) {
     if (is_last || joining.has_run_out()) {
       throw Error(joining.has_run_out() ? ErrorCode::timeout : ErrorCode::tracker_lost,
                   fmt::format("could not reach the federated server at {} in {} attempts ({}); check that it runs and "
-                              "that federated_server_address is right, or raise join_timeout or retry",
-                              address_, attempt, printable(answer.reason)));
+                              "that federated_server_address is right, or raise join_timeout or retry{}",
+                              address_, attempt, printable(answer.reason), proxy_advice(config_.federated)));
     }
   }
 }

@@ -1,11 +1,9 @@
 // Both ends are in one file because gRPC's headers take far longer to compile than this code does.
-#include <grpc/support/log.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
-#include <atomic>
 #include <climits>
 #include <condition_variable>
 #include <mutex>
@@ -14,6 +12,7 @@
 #include "common/base/limits.hpp"
 #include "common/federated/plugin/certificates.hpp"
 #include "common/federated/plugin/codec.hpp"
+#include "common/federated/plugin/grpc_log.hpp"
 
 namespace rallypoint::rpc {
 namespace {
@@ -94,6 +93,7 @@ class GrpcClient final : public Client {
     // The server knows a party by its connection, so parties in one process must not share one.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, options.may_use_proxy ? 1 : 0);
     return arguments;
   }
 
@@ -108,7 +108,9 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.calls_per_connection);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, milliseconds(limits::handshake_time));
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, milliseconds(options.ping_period));
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, INT_MAX);  // The library judges silence.
+    // The library judges silence. Older releases have no name for the second limit, and ignore it.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, INT_MAX);
+    builder.AddChannelArgument("grpc.http2.ping_timeout_ms", INT_MAX);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // A compressed message could grow past the limit on its size.
@@ -139,6 +141,7 @@ class GrpcServer final : public Server {
   void adopt(int socket) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.fd = socket;
+    connection.listener_fd = socket;  // Newer releases insist on one, and only pass it along.
     acceptor_->HandleNewConnection(&connection);
   }
 
@@ -240,9 +243,7 @@ class GrpcServer final : public Server {
 };
 
 void set_log(void (*log)(const char*)) {
-  static std::atomic<void (*)(const char*)> destination;
-  destination = log;
-  gpr_set_log_function([](gpr_log_func_args* entry) { destination.load()(entry->message); });
+  divert_grpc_log(log);
   // Never undone. Otherwise gRPC stops and restarts its threads between jobs, and may be stopping as the process exits.
   [[maybe_unused]] static const bool started = (grpc_init(), true);
 }
