@@ -1,11 +1,15 @@
 """`rallypoint.run`, and recovery in Python."""
 
 import atexit
+import ctypes
 import os
+import pathlib
 import pickle
 import signal
+import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -39,18 +43,20 @@ def test_the_failing_ranks_traceback_is_shown_and_nothing_is_left(tmp_path):
         raise ValueError("no rows")
 
     def work(comm):
-        (tmp_path / str(os.getpid())).touch()
+        for process in os.getpid(), subprocess.Popen(["sleep", "600"]).pid:
+            (tmp_path / str(process)).touch()
         comm.barrier()
         read_rows() if comm.rank == 1 else threading.Event().wait()
 
     with pytest.raises(rp.Error, match=r"(?s)Traceback.*in read_rows.*ValueError: no rows") as caught:
         rp.run(work, 3)
     assert (caught.value.code, caught.value.rank) == ("aborted", 1)
-    assert [is_alive(int(file.name)) for file in tmp_path.iterdir()] == [False] * 3
+    assert len(list(tmp_path.iterdir())) == 6
+    wait_until(lambda: not any(is_alive(int(file.name)) for file in tmp_path.iterdir()))
 
 
 def test_a_killed_process_is_named_with_its_signal():
-    with pytest.raises(rp.Error, match="signal 9") as caught:
+    with pytest.raises(rp.Error, match="SIGKILL") as caught:
         rp.run(lambda comm: os.kill(os.getpid(), signal.SIGKILL) if comm.rank else comm.barrier(), 2)
     assert (caught.value.code, caught.value.rank) == ("peer_lost", 1)
 
@@ -79,6 +85,8 @@ def test_a_result_that_cannot_travel_fails_the_job():
         ({"per_rank": {"a": 1}}, "per_rank is a dict"),
         ({"workers": 1, "task_id": "x"}, "task_id itself"),
         ({"per_rank": [1, 2], "min_workers": 1}, "per_rank cannot go with min_workers"),
+        ({"workers": 1, "heartbeat_timeout": "soon"}, "heartbeat_timeout"),
+        ({"workers": 1, "job_name": "a\0port"}, "zero byte"),
         ({"workers": 1, "timout": 5}, "timeout"),
     ],
 )
@@ -219,3 +227,53 @@ def test_a_thread_that_lives_on_hides_no_traceback():
 
     with pytest.raises(rp.Error, match=r"(?s)Traceback.*in work"):
         rp.run(work, 1)
+
+
+def test_processes_that_linger_are_ended_once_every_result_is_in(capfd):
+    def work(comm):
+        if comm.rank == 0:
+            threading.Thread(target=threading.Event().wait).start()
+        else:
+            atexit.register(ctypes.PyDLL(None).sleep, 600)  # It keeps the GIL.
+        return comm.rank
+
+    assert rp.run(work, 2) == [0, 1]
+    assert capfd.readouterr().err.count("after every result was in, and is ended") == 2
+
+
+def test_a_process_may_take_its_time_to_fail_while_a_result_is_missing():
+    def work(comm):
+        if comm.rank == 0:
+            threading.Event().wait()
+        atexit.register(lambda: time.sleep(2.5) or os._exit(9))
+
+    with pytest.raises(rp.Error, match="exited with status 9"):
+        rp.run(work, 2)
+
+
+def test_a_job_that_nobody_joins_ends_at_join_timeout():
+    class Blocks:
+        def __reduce__(self):
+            return time.sleep, (600,)
+
+    with pytest.raises(rp.Error, match=r"0 of 1 workers joined.*join_timeout"):
+        rp.run(print, 1, args=[Blocks()], join_timeout=0.2)
+
+
+def test_a_killed_launcher_is_named():
+    with pytest.raises(rp.Error, match=r"launcher.*signal 9") as caught:
+        rp.run(lambda comm: os.kill(os.getppid(), signal.SIGKILL) or time.sleep(600), 1)
+    assert caught.value.code == "tracker_lost"
+
+
+def test_the_trackers_messages_reach_the_logger_and_its_token_no_command_line(caplog):
+    def work(comm):
+        comm.print("half way")
+        return pathlib.Path(f"/proc/{os.getppid()}/cmdline").read_text(), os.environ["RALLYPOINT_TOKEN"]
+
+    token = "a token of some length"
+    ((command_line, received),) = rp.run(work, 1, token=token)
+    assert (token in command_line, received) == (False, token)
+    assert [(each.name, each.levelname) for each in caplog.records if "half way" in each.message] == [
+        ("rallypoint", "INFO")
+    ]

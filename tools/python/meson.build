@@ -15,7 +15,7 @@ nanobind = static_library('nanobind', nanobind_dir / 'src/nb_combined.cpp',
 binding_sources = files(
   'native/communicator.cpp',
   'native/interpreter.cpp',
-  'native/launcher.cpp',
+  'native/lingering.cpp',
   'native/log_queue.cpp',
   'native/module.cpp',
   'native/system_exit.cpp',

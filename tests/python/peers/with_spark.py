@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import sys
+import types
 
 import pyspark
 import pytest
@@ -37,6 +38,26 @@ def spark(tmp_path_factory):
 def test_too_few_slots_are_an_error(spark):
     with pytest.raises(rp.Error, match="only 2 task slots"):
         rp.spark.run(spark, print, workers=3)
+
+
+@pytest.mark.parametrize(
+    ("master", "gpus", "slots"),
+    [
+        ("yarn", None, 24),
+        ("yarn", "1", 6),
+        ("k8s://", "2", 3),
+        ("yarn", "0.3", 18),
+        ("yarn", "0.1", 24),
+        ("spark://", "1", 4),
+    ],
+)
+def test_the_scarcest_resource_decides_how_many_slots_to_wait_for(master, gpus, slots):
+    """The context is a stand-in, which has only a configuration."""
+    executors = {"instances": "3", "cores": "8", "resource.gpu.amount": "2"}
+    options = {f"spark.executor.{name}": value for name, value in executors.items()} | {"spark.cores.max": "16"}
+    options |= {"spark.task.resource.gpu.amount": gpus} if gpus else {}
+    context = types.SimpleNamespace(master=master, getConf=lambda: types.SimpleNamespace(getAll=options.items))
+    assert rp.spark._promised_slots(context) == slots
 
 
 def test_results_come_in_rank_order(spark):

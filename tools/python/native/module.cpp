@@ -1,13 +1,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <optional>
+#include <rallypoint/launcher.hpp>
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
 #include <utility>
 
 #include "communicator.hpp"
 #include "interpreter.hpp"
-#include "launcher.hpp"
+#include "lingering.hpp"
 #include "log_queue.hpp"
 #include "system_exit.hpp"
 
@@ -70,19 +72,30 @@ void bind_tracker(nb::module_& module) {
       .def("stop", stop);
 }
 
-void report_failure(Launcher& self, std::string_view task_id, std::string_view how, bool can_restart) {
-  using enum rallypoint::Launcher::Ending;
-  self.line().report_exit(task_id, can_restart ? restartable : failed, how);
-}
+/// Reports on tasks that run elsewhere, and so can be neither restarted nor killed.
+class Launcher {
+ public:
+  Launcher(const Tracker& tracker, int workers) {
+    without_gil([&] { line_.emplace(tracker, workers); });
+  }
+
+  void report_result(std::string_view task_id) {
+    if (line_) line_->report_result(task_id);
+  }
+  void report_failure(std::string_view task_id, std::string_view how) {
+    if (line_) line_->report_exit(task_id, rallypoint::Launcher::Ending::failed, how);
+  }
+  void close() { line_.reset(); }
+
+ private:
+  std::optional<rallypoint::Launcher> line_;
+};
 
 void bind_launcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<const Tracker&, int>())
-      .def("worker_env",
-           [](Launcher& self, std::string_view task_id) { return to_dict(self.line().worker_env(task_id)); })
-      .def("report_result", [](Launcher& self, std::string_view task_id) { self.line().report_result(task_id); })
-      .def("report_failure", report_failure)
-      .def("take_orders", &Launcher::take_orders)
+      .def("report_result", &Launcher::report_result)
+      .def("report_failure", &Launcher::report_failure)
       .def("close", &Launcher::close);
 }
 
@@ -96,6 +109,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   binding::bind_communicator(module);
   binding::bind_tracker(module);
   binding::bind_launcher(module);
+  binding::bind_lingering(module);
   binding::bind_log_queue(module);
   binding::bind_system_exit(module);
   module.def("version", rallypoint::version);

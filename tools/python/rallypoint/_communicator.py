@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from rallypoint import _core, _endings, _logs, _numbers, _objects
 from rallypoint._arrays import PLAIN_CLASSES
@@ -14,20 +13,11 @@ from rallypoint._error import Error, describe, encodable, invalid, is_clean_exit
 from rallypoint._operands import ArraysInFlight, Operand
 from rallypoint._rows import Rows
 
+if TYPE_CHECKING:
+    from rallypoint._stats import Stats
+
 T = TypeVar("T")
 Op = Literal["sum", "mean", "max", "min", "bit_and", "bit_or", "bit_xor"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Stats:
-    """Totals since `join`. The time is in seconds."""
-
-    calls: int
-    bytes_sent: int
-    bytes_received: int
-    time_waiting: float
-    device_calls_enqueued: int
-    device_calls_completed: int
 
 
 class Communicator:
@@ -90,6 +80,8 @@ class Communicator:
     @property
     def stats(self) -> Stats:
         """Calls, bytes and waiting time so far."""
+        from rallypoint._stats import Stats
+
         return Stats(*self._native.stats())
 
     def allreduce(self, data: T, /, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:

@@ -2,6 +2,10 @@
 
 import builtins
 import traceback
+from collections.abc import Mapping
+from typing import Any
+
+_CULPRIT_FIELDS = ("rank", "task_id", "host", "other_rank")
 
 
 class Error(RuntimeError):
@@ -39,6 +43,12 @@ class Error(RuntimeError):
 
 def invalid(message: str) -> Error:
     return Error("invalid_argument", message)
+
+
+def error_from_status(cause: Mapping[str, Any], details: str = "") -> Error:
+    """`cause` is shaped like the `failure` of a tracker's status."""
+    culprit = {key: cause[key] for key in _CULPRIT_FIELDS if cause.get(key, "") != ""}
+    return Error(cause["code"], f"{cause['message']}\n\n{details}".rstrip(), **culprit)
 
 
 def encodable(text: str) -> str:

@@ -1,10 +1,11 @@
 """What `rallypoint.run` and its Dask and Spark siblings share: a function that runs on every rank under one tracker."""
 
+import pickle
 import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
-from rallypoint._error import describe, invalid
+from rallypoint._error import Error, describe, invalid
 from rallypoint._joining import join
 from rallypoint._pickles import to_pickle
 
@@ -24,7 +25,6 @@ class Outcome(NamedTuple):
     result: bytes | None = None
     failure: str = ""
     traceback: str = ""
-    can_restart: bool = False
 
     @classmethod
     def of(cls, exception: BaseException) -> "Outcome":
@@ -59,6 +59,28 @@ def split_settings(settings: Mapping[str, object], shards: int) -> tuple[dict[st
     only_tracker = _FOR_TRACKER + _FOR_RECOVERY
     for_tracker = {name: value for name, value in given.items() if name in only_tracker + _FOR_BOTH}
     return for_tracker, {"backend": "tracker"} | {name: given[name] for name in given if name not in only_tracker}
+
+
+def members_of(status: Mapping[str, Any]) -> list[tuple[int, str]]:
+    """The rank and task id of each worker that saw the job to its end, in rank order."""
+    workers = status["workers"]
+    return sorted(
+        (each["rank"], each["task_id"]) for each in workers if each["state"] != "lost" and each["rank"] is not None
+    )
+
+
+def result_of(rank: int, task_id: str, outcome: Outcome | None) -> Any:
+    if outcome is None or outcome.result is None:
+        how = outcome.failure if outcome else "exited"
+        message = f"rank {rank} had left the group, but {how} before it could return its result"
+        raise with_traceback(Error("peer_lost", message, rank=rank, task_id=task_id), outcome)
+    return pickle.loads(outcome.result)
+
+
+def with_traceback(error: Error, outcome: Outcome | None) -> Error:
+    if outcome is not None and outcome.result is None:
+        error.args = (f"{error}\n\nTask {error.task_id}: {outcome.traceback.rstrip() or outcome.failure}",)
+    return error
 
 
 def run_rank(fn: Callable[..., object], arguments: Sequence[object], settings: Mapping[str, object]) -> bytes:

@@ -37,13 +37,17 @@ def flush() -> None:
         for _ in range(_queue.size() if _queue else 0):
             if _queue is None or (message := _queue.take()) is None:
                 return
-            try:
-                _emit(_LEVELS[message[0]], message[1])
-            except Exception:  # If a filter's fault ended the forwarding thread, the library would wait for ever.
-                traceback.print_exc()
+            emit(_LEVELS[message[0]], message[1])
 
 
-def _emit(level: int, text: str) -> None:
+def emit(level: int, text: str) -> None:
+    try:
+        _hand_to_logger(level, text)
+    except Exception:  # If a filter's fault ended the forwarding thread, the library would wait for ever.
+        traceback.print_exc()
+
+
+def _hand_to_logger(level: int, text: str) -> None:
     # The library has filtered by `log_level`, which may ask for more than the level that the logger inherits.
     if _logger.manager.disable >= level or _logger.level > level:
         return

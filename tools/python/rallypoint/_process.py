@@ -1,38 +1,56 @@
 """A worker process of `rallypoint.run`."""
 
-import ctypes
+import contextlib
 import os
 import pickle
-import signal
+import socket
 import sys
 
-from rallypoint._job import Outcome, run_rank
+from rallypoint import _core, _script
+from rallypoint._channel import Channel, Order
+from rallypoint._job import Outcome
+from rallypoint._joining import join
+from rallypoint._pickles import to_pickle
 
-_PR_SET_PDEATHSIG = 1
 _SECONDS_TO_EXIT = 2
 
 
-def main() -> None:
-    order_file, outcome_file, parent = map(int, sys.argv[1:4])
-    del sys.argv[1:]
-    _end_with(parent)
-    try:
-        with open(order_file, "rb") as order:
-            work, own, settings = pickle.load(order)
-        fn, args = pickle.loads(work)
-        outcome = Outcome(run_rank(fn, (*pickle.loads(own), *args), settings))
-    except BaseException as exception:
-        outcome = Outcome.of(exception)
-    with open(outcome_file, "wb") as file:
-        pickle.dump(tuple(outcome), file)
+def main() -> int:
+    """Returns the exit status."""
+    task = int(os.environ["RALLYPOINT_TASK_ID"])
+    caller = Channel.to_caller()
+    caller.send(("order", task))
+    outcome, world_size = _carry_out(caller)
+    caller.send((outcome, world_size))
+
     if outcome.result is None:
-        # The parent reads the outcome once this process has ended, which a thread could put off for ever.
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_SECONDS_TO_EXIT)
+        caller.socket.shutdown(socket.SHUT_RDWR)  # The launcher learns of the failure only once this process has ended.
+        _core.exit_after_hang_up(caller.socket.detach(), _SECONDS_TO_EXIT, 1, "")
+        return 1
+    notice = f"rallypoint: task {task} still runs {_SECONDS_TO_EXIT} s after every result was in, and is ended\n"
+    _core.exit_after_hang_up(caller.socket.detach(), _SECONDS_TO_EXIT, 0, notice)
+    return 0
 
 
-def _end_with(parent: int) -> None:
-    """A worker must not compute on when its notebook's kernel has been killed."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:
-        sys.exit(1)
+def _carry_out(caller: Channel) -> tuple[Outcome, int]:
+    """With a result comes the number of ranks that owe one."""
+    try:
+        order: Order = caller.receive()
+        sys.argv[:], settings = order.argv, order.settings
+        _script.install()
+        fn, args = _script.unpack(order.work)
+        share = _script.unpack(order.share)
+        del order  # It is as large as the data.
+        with join(**settings) as comm:
+            # It is pickled before leaving, so that one that cannot travel fails the job.
+            return Outcome(_pickle_result(fn(comm, *share, *args))), comm.world_size
+    except BaseException as exception:
+        return Outcome.of(exception), 0
+
+
+def _pickle_result(result: object) -> bytes:
+    """Most results need no cloudpickle, which is slow to import. A name in `__main__` may be unknown to the caller."""
+    with contextlib.suppress(Exception):
+        if b"__main__" not in (plain := pickle.dumps(result, pickle.HIGHEST_PROTOCOL)):
+            return plain
+    return to_pickle(result)

@@ -1,10 +1,11 @@
 """Keyword arguments as the JSON that the library reads and checks."""
 
-import datetime
+import contextlib
 import json
 import math
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 
 from rallypoint import _logs
@@ -18,6 +19,15 @@ def to_json(settings: Mapping[str, object]) -> str:
     return json.dumps(given)
 
 
+def to_seconds(name: str, value: object, default: float) -> float:
+    """For a wait that comes before the library has seen the setting."""
+    text = "" if value is None else str(_plain(name, value)).strip()
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text or default)) >= 0:
+            return seconds
+    raise invalid(f"the setting {name} must be a number of seconds, 0 or more, not {value!r}")
+
+
 def _plain(name: str, value: object) -> object:
     if isinstance(value, str | bool):
         return value
@@ -25,7 +35,7 @@ def _plain(name: str, value: object) -> object:
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, datetime.timedelta):
+    if (datetime := sys.modules.get("datetime")) and isinstance(value, datetime.timedelta):
         return value.total_seconds()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)

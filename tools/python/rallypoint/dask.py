@@ -1,24 +1,28 @@
 """Runs a function on the workers of a Dask cluster, as the ranks of one group."""
 
 import contextlib
-import functools
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import dask
 import distributed
 
-from rallypoint._error import describe, invalid
+from rallypoint import _settings
+from rallypoint._dask_placement import Holders, deal_partitions, place_ranks
+from rallypoint._dask_tasks import Tasks
+from rallypoint._dask_threads import Booking, Workers
+from rallypoint._error import invalid
 from rallypoint._job import Outcome, count_workers, run_rank, split_settings
-from rallypoint._supervisor import Supervisor
 from rallypoint._tracker import Tracker
 
 __all__ = ["run"]
 
 T = TypeVar("T")
 
-_ROLL_CALL_INTERVAL = 1.0
+_DEFAULT_JOIN_TIMEOUT = 1800.0
+# A rank that queued behind other tasks would keep the rest of its group, and their threads, waiting.
+_PRIORITY = 1_000_000
 
 
 def run(
@@ -28,40 +32,52 @@ def run(
     *,
     args: Sequence[object] = (),
     per_rank: Sequence[object] | None = None,
+    partitions: Any = None,
     **settings: object,
 ) -> list[T]:
     """Calls `fn(comm, *args)` on the cluster, by default once on each worker, and returns the results in rank order.
 
     With `per_rank`, the call is `fn(comm, per_rank[rank], *args)`. A value may be a future, a delayed object, or a
-    tuple, list or dict of those; its rank then runs on the worker that holds it. Each rank takes one worker thread.
-    The tracker runs in this process, which the workers must be able to reach. The other keywords are settings.
+    tuple, list or dict of those; its rank then runs on the worker that holds it. `partitions` is any number of such
+    values, or a Dask collection, and each rank gets a list of them instead. Each rank takes one worker thread, and
+    the job waits until other jobs have left it enough. The tracker runs in this process, which the workers must be
+    able to reach. The other keywords are settings.
 
     Raises:
         Error: The job's first cause, with the failing rank's traceback, or that there are too few threads.
     """
-    threads = client.nthreads()
-    count = count_workers(workers, per_rank) or max(1, len(threads))
-    if count > sum(threads.values()):
-        raise invalid(
-            f"{count} ranks must run at once, but the Dask cluster has only {sum(threads.values())} threads; "
-            "add workers or ask for fewer ranks"
-        )
-    for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else count)
-    own = [()] * count if per_rank is None else [(_start_computing(client, value),) for value in per_rank]
-    places = _place([_holders(client, values) for values in own], threads)
+    if per_rank is not None and partitions is not None:
+        raise invalid("give per_rank or partitions, not both")
+    if partitions is not None and settings.get("min_workers") is not None:
+        raise invalid("partitions cannot go with min_workers, since a group that shrinks would lose a rank's share")
+    if per_rank is not None and workers is not None and 0 < workers < len(per_rank):
+        raise invalid(f"per_rank has {len(per_rank)} values for {workers} workers; to share them out, use partitions")
+    wanted = count_workers(workers, per_rank)
+    for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else len(per_rank))
+    patience = _settings.to_seconds("join_timeout", for_tracker.get("join_timeout"), _DEFAULT_JOIN_TIMEOUT)
 
     with contextlib.ExitStack() as stack:
-        tracker = stack.enter_context(Tracker(count, **{"host": _own_address(client, places), **for_tracker}))
-        supervisor = stack.enter_context(contextlib.closing(Supervisor(tracker, count)))
-        roll_call = _RollCall(client)
-        tasks = []
+        stack.enter_context(_without_own_thread())
+        values = _split(partitions) if partitions is not None else [] if per_rank is None else per_rank
+        data = [_start_computing(client, value) for value in values]
+        holders = _holders(client, data)
+        booking = stack.enter_context(contextlib.closing(Booking(client)))
+        is_pinned = per_rank is not None
+        places = booking.take(lambda usable: _choose(usable, booking.unusable, wanted, holders, is_pinned), patience)
+        own: list[tuple[object, ...]] = [(value,) for value in data] or [()] * len(places)
+        if partitions is not None:
+            own = [([data[index] for index in hand],) for hand in deal_partitions(holders, places)]
+
+        tracker = stack.enter_context(Tracker(len(places), **{"host": _own_address(client, places), **for_tracker}))
+        tasks = stack.enter_context(contextlib.closing(Tasks(client, tracker, places)))
+        futures = []
         for index, place in enumerate(places):
             # Dask shows a task's arguments in its logs and dashboard, so the token is not one of them.
             call = _Call(fn, {**for_workers, **tracker.worker_args(), "task_id": str(index)})
-            future = client.submit(call, *own[index], *args, workers=[place], allow_other_workers=False, pure=False)
-            stack.callback(future.cancel)
-            tasks.append(_Task(future, place, roll_call))
-        return supervisor.results_of(tasks)
+            options = {"workers": [place], "allow_other_workers": False, "pure": False, "priority": _PRIORITY}
+            futures.append(client.submit(call, *own[index], *args, **options))
+            stack.callback(futures[-1].cancel)
+        return tasks.results_of(futures)
 
 
 class _Call:
@@ -78,34 +94,26 @@ class _Call:
             return Outcome.of(exception)
 
 
-class _RollCall:
-    """Dask lets a task wait for ever for the one worker that it may run on, so we ask which are still there."""
+@contextlib.contextmanager
+def _without_own_thread() -> Iterator[None]:
+    """A caller that is a Dask task holds a thread, for which one of its ranks would wait."""
+    try:
+        is_task = bool(distributed.get_worker().get_current_task())
+    except (ValueError, KeyError):
+        is_task = False
+    with distributed.worker_client() if is_task else contextlib.nullcontext():
+        yield
 
-    def __init__(self, client: Any) -> None:
-        self._present = functools.lru_cache(maxsize=1)(lambda _period: set(client.nthreads()))
 
-    def is_present(self, worker: str) -> bool:
-        return worker in self._present(time.monotonic() // _ROLL_CALL_INTERVAL)
-
-
-class _Task:
-    def __init__(self, future: Any, worker: str, roll_call: _RollCall) -> None:
-        self._future = future
-        self._worker = worker
-        self._roll_call = roll_call
-
-    def poll(self) -> Outcome | None:
-        if not self._roll_call.is_present(self._worker):
-            return Outcome(failure=f"was lost with the Dask worker {self._worker}")
-        if not self._future.done() or self._future.status == "lost":
-            return None
-        try:
-            return Outcome(*self._future.result())
-        except Exception as exception:
-            return Outcome(failure=f"could not be run by Dask: {describe(exception)}")
-
-    def obey(self, order: str) -> None:
-        raise AssertionError(f"the tracker may {order} only a task that is a process of ours")
+def _split(partitions: Any) -> list[object]:
+    if hasattr(type(partitions), "to_delayed"):
+        if any(blocks > 1 for blocks in getattr(partitions, "numblocks", ())[1:]):
+            raise invalid("an array in partitions may be chunked only along its first axis; rechunk it")
+        blocks = partitions.to_delayed()
+        partitions = getattr(blocks, "flat", blocks)
+    if not (values := list(partitions)):
+        raise invalid("partitions is empty")
+    return values
 
 
 def _start_computing(client: Any, value: object) -> object:
@@ -117,41 +125,56 @@ def _start_computing(client: Any, value: object) -> object:
     return client.compute(value) if dask.is_dask_collection(value) else value
 
 
-def _holders(client: Any, values: object) -> list[str]:
-    """The workers that hold the most parts of `values`; none for plain values."""
-    futures = distributed.futures_of(values)
+def _holders(client: Any, values: Sequence[object]) -> Holders:
+    """For each value, the workers that hold the most of its parts; none for a plain value."""
+    parts = [distributed.futures_of(value) for value in values]
+    futures = [future for each in parts for future in each]
     if not futures:
-        return []
+        return [[] for _ in values]
     with client.as_current():
         distributed.wait(futures)
     for future in futures:
         if future.status == "error":
             future.result()
-    copies = [worker for holders in client.who_has(futures).values() for worker in holders]
-    most = max(map(copies.count, copies), default=0)
-    return sorted({worker for worker in copies if copies.count(worker) == most})
+    who_has = client.who_has(futures)
+    copies = [Counter(worker for future in each for worker in who_has.get(future.key, ())) for each in parts]
+    return [sorted(worker for worker in each if each[worker] == max(each.values())) for each in copies]
 
 
-def _place(holders: Sequence[Sequence[str]], threads: Mapping[str, int]) -> list[str]:
-    """A worker for each rank. Ranks with the least choice go first, each to the least busy worker open to it."""
-    busy = dict.fromkeys(sorted(threads), 0)
-    choices = [[worker for worker in each if worker in busy] or list(busy) for each in holders]
-    places = [""] * len(holders)
-    for rank in sorted(range(len(holders)), key=lambda rank: len(choices[rank])):
-        free = [worker for worker in choices[rank] if busy[worker] < threads[worker]]
-        if not free:
-            raise invalid(
-                f"the data of rank {rank} is on the Dask worker {choices[rank][0]}, whose threads are all taken by "
-                "other ranks; spread the data, or give that worker's parts to one rank as a list"
-            )
-        places[rank] = min(free, key=busy.__getitem__)
-        busy[places[rank]] += 1
-    return places
+def _choose(
+    usable: Workers, unusable: Mapping[str, str], wanted: int | None, holders: Holders, is_pinned: bool
+) -> list[str] | None:
+    """A worker for each rank, or None while other jobs hold the threads. If `is_pinned`, `holders` are the ranks'."""
+    count = wanted or max(1, min(len(usable), len(holders) or len(usable)))
+    threads = {address: worker.threads for address, worker in usable.items()}
+    if count > sum(threads.values()):
+        faults = "".join(f"; the worker {address} {fault}" for address, fault in sorted(unusable.items())[:3])
+        raise invalid(
+            f"{count} ranks must run at once, but the Dask cluster has only {sum(threads.values())} threads for them"
+            f"{faults}; add workers, or {'use partitions instead of per_rank' if is_pinned else 'ask for fewer ranks'}"
+        )
+    homes = holders if is_pinned else [()] * count
+    load = {address: worker.other_tasks for address, worker in usable.items()}
+    if isinstance(rank := place_ranks(homes, threads, load), int):
+        raise invalid(
+            f"the data of rank {rank} is on the Dask worker {homes[rank][0]}, whose threads are all taken by other "
+            "ranks; spread the data, or use partitions instead of per_rank"
+        )
+    free = {address: worker.threads - worker.booked for address, worker in usable.items()}
+    if wanted is None:
+        load = {address: max(0, load[address] - (room - 1)) for address, room in free.items()}
+        free = {address: min(room, 1) for address, room in free.items()}
+    places = place_ranks(homes, free, load, () if is_pinned else holders)
+    return None if isinstance(places, int) else places
 
 
 def _own_address(client: Any, workers: Sequence[str]) -> str | None:
     """Where the scheduler sees this process, unless that is a loopback which some of `workers` do not share."""
-    own = _host_of(client.scheduler_comm.comm.local_address)
+    line = client.scheduler_comm.comm
+    if line.local_address.startswith(("ws:", "wss:")):  # Their `local_address` is the scheduler's.
+        own = str(line.sock.protocol.stream.socket.getsockname()[0])
+    else:
+        own = _host_of(line.local_address)
     return None if _is_loopback(own) and not all(_is_loopback(_host_of(worker)) for worker in workers) else own
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import pyspark
 
-from rallypoint._error import Error, invalid
+from rallypoint._error import Error, error_from_status, invalid
 from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, count_workers, run_rank, split_settings
 from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
@@ -25,7 +25,6 @@ _ANY_ATTEMPT = 2**31 - 1
 _EXECUTOR_PATIENCE = 300.0
 # A standalone cluster starts all its executors at once, and they may be fewer than `spark.cores.max` allows.
 _STANDALONE_STAGGER = 10.0
-_CULPRIT_FIELDS = ("rank", "task_id", "host", "other_rank")
 
 
 def run(
@@ -114,9 +113,7 @@ def _explain(tracker: Tracker, failure: BaseException) -> Error:
     status = tracker.status()
     ended = [generation["cause"] for generation in status["ended_generations"]]
     cause = status["failure"] or (ended[-1] if ended else {"code": "aborted", "message": "the Spark stage failed"})
-    message = f"{cause['message']}\n\nSpark: {account.strip()}"
-    culprit: dict[str, Any] = {key: cause[key] for key in _CULPRIT_FIELDS if cause.get(key, "") != ""}
-    return Error(cause["code"], message, **culprit)
+    return error_from_status(cause, f"Spark: {account.strip()}")
 
 
 def _driver_address(context: Any, settings: Mapping[str, object]) -> dict[str, object]:
@@ -153,12 +150,25 @@ def _slots(context: Any) -> int:
 
 def _promised_slots(context: Any) -> int:
     """The slots that the configuration asks for, whose executors may still be starting."""
-    get = context.getConf().get
-    cores_per_task = float(get("spark.task.cpus", "1"))
+    options = dict(context.getConf().getAll())
     if cluster := re.fullmatch(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)\s*,.*", context.master):
-        return int(cluster[1]) * int(int(cluster[2]) // cores_per_task)
+        return int(cluster[1]) * _slots_per_executor(options, int(cluster[2]))
     if context.master.startswith("local"):
         return 0
     if context.master.startswith("spark:"):
-        return int(int(get("spark.cores.max", "0")) // cores_per_task)
-    return int(get("spark.executor.instances", "0")) * int(int(get("spark.executor.cores", "1")) // cores_per_task)
+        all_cores = int(options.get("spark.cores.max", "0"))
+        if cores := int(options.get("spark.executor.cores", "0")):
+            return all_cores // cores * _slots_per_executor(options, cores)
+        return int(all_cores // float(options.get("spark.task.cpus", "1")))  # The executors' number is open.
+    cores = int(options.get("spark.executor.cores", "1"))
+    return int(options.get("spark.executor.instances", "0")) * _slots_per_executor(options, cores)
+
+
+def _slots_per_executor(options: Mapping[str, str], cores: int) -> int:
+    """The scarcest resource decides. A task that needs a fraction of one shares it with as many others as fit."""
+    slots = [int(cores // float(options.get("spark.task.cpus", "1")))]
+    for name, amount in options.items():
+        if (resource := re.fullmatch(r"spark\.task\.resource\.(.+)\.amount", name)) and (need := float(amount)) > 0:
+            have = int(float(options.get(f"spark.executor.resource.{resource[1]}.amount", "0")))
+            slots.append(have * int(1 / need) if need < 1 else int(have // need))
+    return min(slots)
