@@ -32,9 +32,8 @@ std::vector<std::string_view> split_node_list(std::string_view list) {
 
 unsigned node_number(std::string_view digits) {
   unsigned number = 0;
-  const char* const end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, number);
-  if (parsed.ec != std::errc() || parsed.ptr != end) {
+  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size()) {
     throw UsageError(fmt::format("Slurm's list of nodes has \"{}\" where a number should be", harmless(digits)));
   }
   return number;
