@@ -1,6 +1,6 @@
 #include "common/api/c_calls.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/log.hpp>
 #include <rallypoint/types.hpp>
 

@@ -1,6 +1,6 @@
 #include "common/base/log_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "common/device/device_offer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

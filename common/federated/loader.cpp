@@ -1,7 +1,7 @@
 #include "common/federated/loader.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "common/net/conversation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 

@@ -1,7 +1,7 @@
 #include "common/net/interfaces.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/stat.h>

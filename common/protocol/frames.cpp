@@ -1,6 +1,6 @@
 #include "common/protocol/frames.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "common/reduce/reduce.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "common/settings/setting.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 //   device_figures list      host time for a list of 100 such buffers, beside one NCCL group
 //   device_figures staging   time of a staged 32 MiB allreduce, beside a pinned copy of the buffer out and back
 // The bare communicator is non-blocking like ours, or with `blocking` after the figure's name, blocking.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/worker.hpp>
 
 #include <algorithm>

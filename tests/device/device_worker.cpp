@@ -2,7 +2,6 @@
 // each. With `threads=N` first, N threads of an in-memory group take them; with `jobs=N`, N groups of one thread. A
 // step that starts with a rank, such as `1:barrier`, is for that rank alone. After `second_job`, threads are in a
 // second group too: `b.barrier` is a step in it, and `b&allreduce` one that another thread takes.
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "tests/sim/cluster.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/overloaded.hpp"
 

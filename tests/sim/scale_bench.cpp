@@ -1,6 +1,6 @@
 // How far one tracker goes. `scale_bench simulated` forms groups in memory and counts the messages;
 // `scale_bench clients [N]` holds N real connections to a real tracker. A benchmark, not a test.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <rallypoint/tracker.hpp>

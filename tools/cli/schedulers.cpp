@@ -1,6 +1,6 @@
 #include "schedulers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netdb.h>
 
 #include <algorithm>

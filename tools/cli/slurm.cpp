@@ -1,6 +1,6 @@
 #include "slurm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netdb.h>
 #include <spawn.h>
 #include <sys/wait.h>

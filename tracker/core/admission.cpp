@@ -1,6 +1,6 @@
 #include "tracker/core/admission.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"

@@ -1,6 +1,6 @@
 #include "tracker/core/coordinator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "tracker/core/generation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

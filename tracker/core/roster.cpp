@@ -1,6 +1,6 @@
 #include "tracker/core/roster.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

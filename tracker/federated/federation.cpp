@@ -1,6 +1,6 @@
 #include "tracker/federated/federation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // The questions that a Federation answers about itself. federation.cpp holds what changes it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

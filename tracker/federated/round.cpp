@@ -1,6 +1,6 @@
 #include "tracker/federated/round.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <span>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "tracker/server/listeners.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <rallypoint/error.hpp>
 

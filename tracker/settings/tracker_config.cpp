@@ -1,6 +1,6 @@
 #include "tracker/settings/tracker_config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

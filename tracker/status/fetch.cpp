@@ -1,6 +1,6 @@
 #include "tracker/status/fetch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"

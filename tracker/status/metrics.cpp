@@ -1,6 +1,6 @@
 #include "tracker/status/metrics.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>

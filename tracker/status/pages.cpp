@@ -1,6 +1,6 @@
 #include "tracker/status/pages.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/secrets.hpp"
 #include "tracker/status/http_request.hpp"

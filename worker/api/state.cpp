@@ -1,6 +1,6 @@
 #include "worker/api/state.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstddef>
 #include <limits>

@@ -1,6 +1,6 @@
 #include "worker/control/control_line.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 

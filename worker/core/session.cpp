@@ -1,6 +1,6 @@
 #include "worker/core/session.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

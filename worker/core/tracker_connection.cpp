@@ -1,6 +1,6 @@
 #include "worker/core/tracker_connection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "worker/device/cuda_driver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include "worker/device/symbols.hpp"

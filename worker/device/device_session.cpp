@@ -1,6 +1,6 @@
 #include "worker/device/device_session.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "worker/device/gpu.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "worker/device/nccl_communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "worker/device/nccl_library.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include <mutex>

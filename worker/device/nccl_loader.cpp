@@ -1,6 +1,6 @@
 #include "worker/device/nccl_loader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
 #include <rallypoint/error.hpp>
 

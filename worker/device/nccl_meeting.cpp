@@ -1,6 +1,6 @@
 #include "worker/device/nccl_meeting.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sodium/utils.h>
 #include <sys/utsname.h>
 

@@ -1,6 +1,6 @@
 #include "worker/device/nccl_owner.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <utility>

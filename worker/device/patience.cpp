@@ -1,6 +1,6 @@
 #include "worker/device/patience.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <thread>

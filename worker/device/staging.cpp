@@ -1,6 +1,6 @@
 #include "worker/device/staging.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <vector>

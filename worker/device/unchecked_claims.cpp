@@ -1,6 +1,6 @@
 #include "worker/device/unchecked_claims.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <span>

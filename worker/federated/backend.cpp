@@ -1,6 +1,6 @@
 #include "worker/backend/backend.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

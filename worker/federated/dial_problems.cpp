@@ -1,6 +1,6 @@
 #include "worker/federated/dial_problems.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

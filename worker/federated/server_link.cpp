@@ -1,6 +1,6 @@
 #include "worker/federated/server_link.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "worker/in_memory/group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "worker/settings/worker_config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "worker/settings/worker_table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/address.hpp"
 #include "common/base/limits.hpp"
