@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <cstdlib>
 #include <utility>
 
 #include "common/base/limits.hpp"
@@ -16,6 +17,9 @@ namespace rallypoint {
 namespace {
 
 constexpr std::size_t most_silent_callers = 64;
+constexpr std::size_t most_joined_in_a_task = 64;
+/// Before a task id. No frame starts like this.
+constexpr std::string_view announcement = "joining ";
 
 Endpoint receipt_endpoint(const std::string& launcher) {
   Endpoint endpoint;
@@ -44,15 +48,26 @@ std::string receipt_proof(std::string_view launcher, std::string_view token, std
   return prove(token, {"receipt", launcher, frame});
 }
 
-}  // namespace
-
-void send_receipt(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept {
-  const std::string frame = wire::encode(leave);
+void send_to_launcher(const std::string& launcher, const std::string& token, const std::string& frame) {
   const std::string packet = receipt_proof(launcher, token, frame) + ' ' + frame;
   const Endpoint endpoint = receipt_endpoint(launcher);
   const Descriptor socket = open_receipt_socket();
   if (!socket || ::connect(socket.get(), endpoint.get(), endpoint.size) != 0) return;
   ::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL);
+}
+
+}  // namespace
+
+void send_receipt(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept {
+  send_to_launcher(launcher, token, wire::encode(leave));
+}
+
+void announce_to_launcher(const std::string& token) {
+  // Not from the settings: a program that names its task itself is still this launcher's process.
+  const char* const launcher = std::getenv("RALLYPOINT_LAUNCHER");
+  const char* const task_id = std::getenv("RALLYPOINT_TASK_ID");
+  if (launcher == nullptr || *launcher == '\0' || task_id == nullptr) return;
+  send_to_launcher(launcher, token, std::string(announcement) + task_id);
 }
 
 ReceiptBox::ReceiptBox(EventLoop& loop, std::string launcher, std::string token, OnReceipt on_receipt)
@@ -95,6 +110,10 @@ bool ReceiptBox::hear(const Descriptor& caller) {
   if (space == std::string::npos) return true;
   std::string_view frame = std::string_view(packet).substr(space + 1);
   if (!same_secret(packet.substr(0, space), receipt_proof(launcher_, token_, frame))) return true;
+  if (frame.starts_with(announcement)) {
+    note_joined(std::string(frame.substr(announcement.size())), caller);
+    return true;
+  }
   try {
     const std::optional<wire::Message> message = wire::FrameReader().take(frame, packet.size());
     if (message && std::holds_alternative<wire::RelayedLeave>(*message)) {
@@ -103,6 +122,22 @@ bool ReceiptBox::hear(const Descriptor& caller) {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): in a job without a token, anyone can prove junk.
   }
   return true;
+}
+
+void ReceiptBox::note_joined(const std::string& task_id, const Descriptor& caller) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0) return;
+  if (task_id.size() > limits::task_id_bytes || joined_.size() > static_cast<std::size_t>(limits::workers)) return;
+  std::vector<int>& processes = joined_[task_id];
+  std::erase(processes, peer.pid);
+  if (processes.size() == most_joined_in_a_task) processes.erase(processes.begin());
+  processes.push_back(peer.pid);
+}
+
+std::vector<int> ReceiptBox::joined(const std::string& task_id) const {
+  const auto found = joined_.find(task_id);
+  return found == joined_.end() ? std::vector<int>{} : found->second;
 }
 
 }  // namespace rallypoint

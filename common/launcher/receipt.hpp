@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "common/base/descriptor.hpp"
 #include "common/net/event_loop.hpp"
@@ -16,6 +18,10 @@ namespace rallypoint {
 /// launcher listens in this network namespace.
 void send_receipt(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept;
 
+/// Tells the launcher that this process's environment names, in the same way, that this process is joining. The kernel
+/// supplies its id, as the launcher's PID namespace numbers it.
+void announce_to_launcher(const std::string& token);
+
 /// The launcher's end.
 class ReceiptBox {
  public:
@@ -25,6 +31,10 @@ class ReceiptBox {
 
   /// Delivers all that has been sent, without waiting for the loop's turn.
   void collect();
+
+  /// The processes that have announced themselves under a task, oldest first.
+  [[nodiscard]] std::vector<int> joined(const std::string& task_id) const;
+  void forget_joined(const std::string& task_id) { joined_.erase(task_id); }
 
  private:
   struct Caller {
@@ -36,6 +46,7 @@ class ReceiptBox {
   void await_callers();
   /// False if the caller has not spoken yet.
   bool hear(const Descriptor& caller);
+  void note_joined(const std::string& task_id, const Descriptor& caller);
 
   EventLoop& loop_;
   std::string launcher_;
@@ -45,6 +56,7 @@ class ReceiptBox {
   Watcher watcher_;
   Timer pause_;
   std::list<Caller> silent_callers_;
+  std::map<std::string, std::vector<int>> joined_;
 };
 
 }  // namespace rallypoint

@@ -49,15 +49,23 @@ class Launcher::State {
 
   ~State() { loop_.stop(); }
 
+  std::vector<int> joined_processes(const std::string& task_id) {
+    expect_own_process();
+    std::vector<int> processes;
+    loop_.call([&] {
+      receipts_.collect();
+      processes = receipts_.joined(task_id);
+    });
+    return processes;
+  }
+
   void report(const wire::Exited& exit, bool has_left) {
-    if (birthplace.inherited()) {
-      throw Error(ErrorCode::invalid_argument,
-                  "this Launcher belongs to the parent process; a forked child cannot use it");
-    }
+    expect_own_process();
     update([this] { ++unsettled_; });
     loop_.post([this, exit = exit, has_left]() mutable {
       exit.number = ++exits_;
       receipts_.collect();
+      receipts_.forget_joined(exit.task_id);
       if (has_left) relay({.task_id = exit.task_id});
       reports_.add(exit);
       line_.send(exit);
@@ -76,6 +84,12 @@ class Launcher::State {
 
  private:
   using Kind = Event::Kind;
+
+  void expect_own_process() const {
+    if (!birthplace.inherited()) return;
+    throw Error(ErrorCode::invalid_argument,
+                "this Launcher belongs to the parent process; a forked child cannot use it");
+  }
 
   void update(const std::function<void()>& change) {
     const std::lock_guard lock(mutex_);
@@ -167,6 +181,10 @@ Launcher::~Launcher() {
 
 std::map<std::string, std::string> Launcher::worker_env(std::string_view task_id) const {
   return {{"RALLYPOINT_LAUNCHER", state_->id}, {"RALLYPOINT_TASK_ID", checked_task_id(task_id)}};
+}
+
+std::vector<int> Launcher::joined_processes(std::string_view task_id) const {
+  return state_->joined_processes(checked_task_id(task_id));
 }
 
 void Launcher::report_exit(std::string_view task_id, Ending ending, std::string_view how) {

@@ -45,6 +45,9 @@ TrackerContact RemoteTracker::contact() const {
   return {.addresses = {state_->address}, .token = state_->token, .has_handshake = state_->protocol != "xgboost"};
 }
 
+std::string RemoteTracker::token() const { return state_->token; }
+std::string RemoteTracker::status_url() const { return status_page_url(state_->address, state_->viewing_key); }
+
 std::string RemoteTracker::status(Seconds limit) const {
   return fetch_status(state_->address, state_->viewing_key, to_limit(limit));
 }

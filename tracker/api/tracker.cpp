@@ -13,6 +13,7 @@
 #include "common/launcher/tracker_line.hpp"
 #include "common/net/interfaces.hpp"
 #include "tracker/server/service.hpp"
+#include "tracker/status/fetch.hpp"
 #include "tracker/status/pages.hpp"
 
 namespace rallypoint {
@@ -38,8 +39,7 @@ class Tracker::State {
         service_(serve(config, [this](const std::optional<Failure>& failure) { record(failure); })) {
     address = service_->address();
     if (const std::optional<Address> http = service_->status_address()) {
-      status_url = fmt::format("http://{}/{}", to_string(*http),
-                               config.token.empty() ? "" : "?key=" + viewing_key(config.token));
+      status_url = status_page_url(*http, config.token.empty() ? "" : viewing_key(config.token));
       config.log.info(
           fmt::format("tracker for {} workers at {}; status at {}", config.workers, to_string(address), status_url));
     }

@@ -49,9 +49,8 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
   if (!phase_start_) phase_start_ = now;
   if (job_.empty()) return out_.add(order::Dismiss{from});
 
-  if (attempts_opened_ == 0 || (join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over())) {
-    open_attempt(join.attempt, now);
-  }
+  const bool is_next = join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over();
+  if (attempts_opened_ == 0 ? join.attempt >= attempt_ : is_next) open_attempt(join.attempt, now);
   if (join.attempt != attempt_) {
     launchers_.note_refused(join);
     return admission_.refuse(

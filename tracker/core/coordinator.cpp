@@ -12,6 +12,7 @@ namespace rallypoint {
 
 Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::optional<GenerationRecord> earlier)
     : config_(std::move(config)), admission_(config_, std::move(outward_host), out_) {
+  attempt_ = config_.first_attempt;
   if (!config_.resume) job_ = random_id();
   if (earlier) job_ = earlier->job;
   if (earlier && earlier->failure) {

@@ -5,6 +5,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "tracker/server/listeners.hpp"
+#include "tracker/status/fetch.hpp"
 #include "tracker/status/pages.hpp"
 
 namespace rallypoint {
@@ -22,7 +23,8 @@ FrontDoor::FrontDoor(EventLoop& loop, const TrackerConfig& config, std::function
       address_(public_address(config, listeners_.front())),
       switchboard_(loop, listeners_, limits::pending_handshakes + static_cast<std::size_t>(config.workers), config.log,
                    {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
-                    [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}) {}
+                    [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
+      wait_log_(loop, config.log, status_, status_page_url(address_, viewing_key_)) {}
 
 void FrontDoor::on_data(ConnectionId id, std::string_view bytes) {
   // An HTTP method is in capitals. Our frames start with a zero byte, and XGBoost's greeting with 0x99.

@@ -6,6 +6,7 @@
 
 #include "common/net/switchboard.hpp"
 #include "tracker/core/job_status.hpp"
+#include "tracker/server/wait_log.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
 namespace rallypoint {
@@ -41,6 +42,7 @@ class FrontDoor {
   Address address_;
   std::unordered_map<ConnectionId, Caller> callers_;
   Switchboard switchboard_;
+  WaitLog wait_log_;
 };
 
 }  // namespace rallypoint

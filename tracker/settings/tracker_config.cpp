@@ -39,6 +39,7 @@ class TrackerResolver {
                          .join_timeout = to_limit(*settings_.join_timeout),
                          .heartbeat_timeout = to_limit(*settings_.heartbeat_timeout),
                          .max_attempts = *settings_.max_attempts,
+                         .first_attempt = *settings_.first_attempt,
                          .max_restarts = *settings_.max_restarts,
                          .min_workers = settings_.min_workers.value_or(*settings_.workers),
                          .rejoin_timeout = to_limit(*settings_.rejoin_timeout),

@@ -39,6 +39,7 @@ struct TrackerConfig {
   Duration join_timeout = std::chrono::seconds(1800);
   Duration heartbeat_timeout = std::chrono::seconds(30);
   int max_attempts = 1;
+  int first_attempt = 0;
   int max_restarts = 0;
   int min_workers = 1;
   Duration rejoin_timeout = std::chrono::seconds(60);

@@ -20,6 +20,7 @@ SettingsTable tracker_table(TrackerSettings& settings) {
       {.name = "join_timeout", .member = &s.join_timeout, .fallback = "1800"},
       {.name = "heartbeat_timeout", .member = &s.heartbeat_timeout, .fallback = "30"},
       {.name = "max_attempts", .member = &s.max_attempts, .fallback = "1", .least = 1},
+      {.name = "first_attempt", .member = &s.first_attempt, .fallback = "0"},
       {.name = "max_restarts", .member = &s.max_restarts, .fallback = "0"},
       {.name = "min_workers", .member = &s.min_workers, .least = 1, .most = limits::workers},
       {.name = "rejoin_timeout", .member = &s.rejoin_timeout, .fallback = "60"},

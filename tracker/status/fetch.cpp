@@ -36,6 +36,10 @@ std::string body_of(std::string_view response, const std::string& tracker) {
 
 }  // namespace
 
+std::string status_page_url(const Address& address, std::string_view key) {
+  return fmt::format("http://{}/{}{}", to_string(address), key.empty() ? "" : "?key=", key);
+}
+
 std::string fetch_status(const Address& address, std::string_view key, Duration limit) {
   const std::string tracker = printable(to_string(address));
   const std::string request =

@@ -12,4 +12,7 @@ namespace rallypoint {
 /// `tracker_lost` if no whole status comes within `limit`.
 std::string fetch_status(const Address& address, std::string_view key, Duration limit);
 
+/// `key` is empty for a job without a token.
+std::string status_page_url(const Address& address, std::string_view key);
+
 }  // namespace rallypoint

@@ -69,7 +69,7 @@ JobStatus Job::status(Instant now) const {
   JobStatus status{.phase = phase_,
                    .expected = config_.workers,
                    .generation = generation_,
-                   .attempt = attempt_,
+                   .attempt = config_.first_attempt + attempt_,
                    .uptime = now - started_,
                    .missing = missing_tasks(),
                    .ended_generations = ended_generations_,

@@ -56,6 +56,7 @@ ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> a
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
   if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
+  announce_to_launcher(config_.token);
   loop_.post([this] { run_errands(); });
   loop_.start();
 }

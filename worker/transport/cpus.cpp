@@ -1,4 +1,5 @@
 #include <sched.h>
+#include <rallypoint/launcher.hpp>
 
 #include <algorithm>
 #include <climits>
@@ -61,6 +62,10 @@ int cpu_allowance() {
   std::ifstream memberships("/proc/self/cgroup");
   return std::min(CPU_COUNT(&cpus), cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
 }
+
+inline namespace RP_RELEASE_NAMESPACE {
+int usable_cpus() { return cpu_allowance(); }
+}  // namespace RP_RELEASE_NAMESPACE
 
 int first_cpu() {
   const cpu_set_t cpus = affinity();

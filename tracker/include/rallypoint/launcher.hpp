@@ -65,6 +65,10 @@ class RP_API Launcher {
   /// The variables that name a process, to set after the tracker's own. Run one process at a time for each task.
   std::map<std::string, std::string> worker_env(std::string_view task_id) const;
 
+  /// The processes that have called `join` with this task's `worker_env` since its last report, oldest first.
+  /// Behind a wrapper script, these are the ones to signal. They may have ended. Do not call it from `on_event`.
+  std::vector<int> joined_processes(std::string_view task_id) const;
+
   /// The process of this task has ended, as `how` says ("exited with status 3"). It does not wait for the answer.
   void report_exit(std::string_view task_id, Ending ending, std::string_view how);
   /// For a task that ran elsewhere, without `worker_env`: its `leave` has returned, and its work has succeeded.
@@ -76,6 +80,9 @@ class RP_API Launcher {
   class State;
   std::unique_ptr<State> state_;
 };
+
+/// How many CPUs there are to share among this host's workers, by this process's affinity and its cgroup's quota.
+RP_API int usable_cpus();
 
 }  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint

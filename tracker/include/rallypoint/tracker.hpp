@@ -63,6 +63,10 @@ class RP_API RemoteTracker {
   /// and the token count, found as a tracker would find it.
   explicit RemoteTracker(std::string_view address, const TrackerSettings& settings = {});
 
+  /// What a launcher passes to its workers as `RALLYPOINT_TOKEN`; empty for none. A pipe gives it only once.
+  std::string token() const;
+  std::string status_url() const;
+
   /// As the tracker's own. They throw `tracker_lost` if it does not answer within `limit`.
   std::string status(Seconds limit = Seconds(5)) const;
   void report_exit(std::string_view task_id, std::string_view how, Seconds limit = Seconds(5)) const;

@@ -38,6 +38,7 @@ struct RP_API TrackerSettings {
   std::optional<int> status_port;
   std::optional<std::string> state_file;
   std::optional<std::string> job_name;
+  std::optional<int> first_attempt;
 
   /// Reads a JSON object whose keys are the names above.
   static TrackerSettings from_json(std::string_view json);
