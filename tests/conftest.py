@@ -22,9 +22,10 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def _no_outer_job(monkeypatch):
+def _no_outer_job(monkeypatch, tmp_path_factory):
     for name in os.environ.keys() - clean_environment().keys() - {"RALLYPOINT_BUILD_DIR"}:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("RALLYPOINT_JOBS_DIR", str(tmp_path_factory.mktemp("jobs")))
 
 
 @pytest.fixture

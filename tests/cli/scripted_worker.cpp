@@ -3,8 +3,11 @@
 // The action `wait` lasts until MARKER is removed.
 // With `quit` alone, every task leaves at once and exits with 5. With `chatter`, each first sends 500 long lines to
 // the tracker's log. With `late-abort TASK`, that task aborts after `finish`.
+// With `save` alone, each starts a helper, waits for a signal and then until the file `gate` is gone, and needs the
+// helper to save. With WITHOUT_RECOVERY in its environment, it does not recover.
 
 #include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <rallypoint/worker.hpp>
 
@@ -50,6 +53,20 @@ void work(rallypoint::Communicator& comm, int step, const std::vector<std::strin
   std::printf("rank %d of %d: sum %d in generation %d\n", comm.rank(), comm.world_size(), sum, comm.generation());
 }
 
+volatile std::sig_atomic_t received = 0;
+
+void save_on_signal(rallypoint::Communicator& comm) {
+  const pid_t helper = fork();
+  if (helper == 0) _exit(execlp("sleep", "sleep", "600", nullptr));
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) std::signal(number, [](int which) { received = which; });
+  std::printf("helper %d\n", helper);
+  while (received == 0) usleep(10'000);
+  std::printf("got signal %d\n", received);
+  while (access("gate", F_OK) == 0) usleep(10'000);
+  comm.barrier();
+  if (waitpid(helper, nullptr, WNOHANG) == 0) std::printf("saved, and the helper lives\n");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -60,9 +77,14 @@ int main(int argc, char** argv) try {
   if (words == std::vector<std::string>{"chatter"}) {
     for (int line = 0; line < 500; ++line) comm.print("line " + std::to_string(line) + std::string(400, '.'));
   }
-  comm.recover([&](const std::optional<rallypoint::Bytes>& state) {
-    work(comm, state ? *reinterpret_cast<const int*>(state->data()) : 0, words);
-  });
+  if (words == std::vector<std::string>{"save"}) save_on_signal(comm);
+  if (std::getenv("WITHOUT_RECOVERY") != nullptr) {
+    work(comm, 0, words);
+  } else {
+    comm.recover([&](const std::optional<rallypoint::Bytes>& state) {
+      work(comm, state ? *reinterpret_cast<const int*>(state->data()) : 0, words);
+    });
+  }
   if (words.size() == 2 && words[0] == "late-abort" && is_my_turn(words)) comm.abort("the model is NaN");
   comm.leave();
 } catch (const rallypoint::Error& error) {

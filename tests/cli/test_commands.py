@@ -33,6 +33,8 @@ QUICK = ["--sizes", "8,100k", "--seconds", 0]
         ("run -n 2 --nodes 2 --node-rank 0 true", "--tracker"),
         ("run -n 2 --nodes 2 --node-rank 0 --tracker localhost true", "HOST:PORT"),
         ("run -n 2 --nodes 2 --node-rank 0 --tracker localhost:1 true", "/dev/urandom"),
+        ("run -n 2 --stdin 2 true", "from 0 to 1, or none"),
+        ("run -n 2 --max-attempts 0 true", "max_attempts"),
         ("tracker", "how many workers"),
         ("status", "RALLYPOINT_TRACKER"),
         ("bench --device tpu", "tpu"),

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 from launching import TOKEN, WORKER, results, then_work, whole_group
@@ -209,3 +211,41 @@ def test_the_group_shrinks_past_a_worker_on_another_node(launch):
     launchers = [launch(node, "-n", 4, "--min-workers", 3, WORKER, "die", 3) for node in (0, 1)]
     assert [launcher.wait() for launcher in launchers] == [0, 0]
     assert results(*launchers) == whole_group(3)
+
+
+@pytest.mark.parametrize("source", ["token", "<(cat token)"], ids=["file", "pipe"])
+def test_the_token_reaches_workers_that_cannot_read_its_source(processes, nodes, tmp_path, source):
+    (tmp_path / "token").write_text(TOKEN)
+    script = f'exec "$0" run -n 4 --nodes 2 --tracker {nodes[0].address}:7000 --token-file {source} --node-rank "$@"'
+    launchers = [
+        processes.start("bash", "-c", script, COMMAND, rank, *then_work("cd /"), on=node, cwd=tmp_path)
+        for rank, node in enumerate(nodes)
+    ]
+    assert [launcher.wait() for launcher in launchers] == [0, 0]
+
+
+def test_xgboosts_workers_get_node_zero_by_number_once_its_name_resolves(processes, nodes, tmp_path):
+    (tmp_path / "hosts").touch()
+    common = [COMMAND, "run", "-n", 2, "--nodes", 2, "--tracker", "late.test:7000", "--protocol", "xgboost"]
+    worker = ["sh", "-c", "echo dial $DMLC_TRACKER_URI; exec sleep 600"]
+    launchers = []
+    for rank, node in enumerate(nodes):
+        node.replace_file("/etc/hosts", tmp_path / "hosts")
+        launchers.append(processes.start(*common, "--node-rank", rank, *worker, on=node))
+    for launcher in launchers:
+        launcher.expect("waiting for node 0 at late.test:7000")
+        assert launcher.stdout == ""
+    (tmp_path / "hosts").write_text(f"{nodes[0].address} late.test\n")
+    for launcher in launchers:
+        launcher.expect(f"dial {nodes[0].address}$")
+
+
+@pytest.mark.ci
+def test_a_slow_name_server_keeps_no_node_out(processes, isolated, tmp_path):
+    (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.53\n")
+    isolated.replace_file("/etc/resolv.conf", tmp_path / "resolv.conf")
+    processes.start(sys.executable, Path(__file__).with_name("slow_name_server.py"), on=isolated).expect("ready")
+    common = [COMMAND, "run", "-n", 2, "--nodes", 2, "--tracker", "slow.test:7000", "--node-rank"]
+    env = {"RALLYPOINT_TOKEN": TOKEN}
+    launchers = [processes.start(*common, rank, WORKER, env=env, on=isolated) for rank in range(2)]
+    assert [launcher.wait() for launcher in launchers] == [0, 0]

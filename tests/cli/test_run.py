@@ -261,3 +261,14 @@ def test_a_replacement_that_is_too_late_is_no_failure(processes, tmp_path):
     script = '[ $RALLYPOINT_TASK_ID = 2 ] && [ -e marker ] && exec sleep 600; exec "$0" die 2 marker'
     flags = ["--min-workers", 2, "--max-restarts", 1, "--rejoin-timeout", 0.2]
     assert results(processes.run(*RUN, "-n", 3, *flags, "sh", "-c", script, WORKER, cwd=tmp_path)) == whole_group(2)
+
+
+def test_the_share_of_threads_obeys_a_cpu_quota(processes):
+    # The quota is a stand-in: a cgroup's files on a tmpfs.
+    script = """
+        cd /sys/fs && mount -t tmpfs none cgroup && mkdir cgroup/cpu && echo 100000 100000 >cgroup/cpu.max &&
+        echo 100000 | tee cgroup/cpu/cpu.cfs_quota_us >cgroup/cpu/cpu.cfs_period_us && exec "$@"
+    """
+    limited = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-"]
+    job = processes.run(*limited, *RUN, "-n", 1, *then_work("echo $OMP_NUM_THREADS"), env={"OMP_NUM_THREADS": None})
+    assert job.stdout.startswith("[0] 1\n")

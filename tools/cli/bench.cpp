@@ -163,6 +163,7 @@ int start_group(const BenchOptions& options) {
   group.settings["workers"] = std::to_string(options.workers.value_or(default_workers));
   group.nodes = 1;
   group.no_prefix = true;
+  group.input_task = "none";
   group.command = {std::filesystem::read_symlink("/proc/self/exe"), "bench", "--collective=" + options.collective,
                    "--device=" + options.device, fmt::format("--seconds={}", options.seconds_per_size)};
   for (const std::size_t size : options.sizes) group.command.push_back(fmt::format("--sizes={}", size));

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "console.hpp"
@@ -22,7 +24,7 @@ struct GuardianNote {
 
 /// The kernel's parent-death signal reaches only direct children, so a worker started by a shell script would survive
 /// its launcher. The guardian learns of the launcher's end, however it came, when the pipe closes.
-[[noreturn]] void guard(int notes) {
+[[noreturn]] void guard(int notes, const std::string& own_file) {
   setpgid(0, 0);
   prctl(PR_SET_NAME, "rallypoint-guard");
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(stream);
@@ -34,6 +36,7 @@ struct GuardianNote {
       targets.erase(note.target);
     }
   }
+  unlink(own_file.c_str());
   for (const pid_t target : targets) kill(target, SIGTERM);
   for (const auto deadline = after(1s); !targets.empty() && !has_passed(deadline);) {
     std::this_thread::sleep_for(10ms);
@@ -53,17 +56,18 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 /// Runs between `vfork` and `exec`, so it makes system calls and nothing else.
 void prepare_child(const Launch& launch, pid_t launcher, const rlimit& file_limit) {
-  if (launch.own_group) setpgid(0, 0);
+  if (launch.own_session) {
+    setsid();
+  } else if (launch.own_group) {
+    setpgid(0, 0);
+  }
   prctl(PR_SET_PDEATHSIG, launch.orphan_signal);
   if (getppid() != launcher) _exit(exit_job_failed);
   dup2(launch.input, STDIN_FILENO);
   dup2(launch.output, STDOUT_FILENO);
   dup2(launch.errors, STDERR_FILENO);
   setrlimit(RLIMIT_NOFILE, &file_limit);
-  for (const int number : {SIGPIPE, SIGINT, SIGQUIT}) std::signal(number, SIG_DFL);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  Events::restore_inherited_signals();
 }
 
 Exit exit_from(int wait_status) {
@@ -73,15 +77,30 @@ Exit exit_from(int wait_status) {
   return {WEXITSTATUS(wait_status), fmt::format("exited with status {}", WEXITSTATUS(wait_status))};
 }
 
+struct ProcessState {
+  char letter = '?';
+  pid_t parent = 0;
+};
+
+ProcessState state_of(pid_t process) {
+  std::ifstream file(fmt::format("/proc/{}/stat", process));
+  std::string line;
+  std::getline(file, line, '\0');
+  ProcessState state;
+  // The name before them may hold anything.
+  std::istringstream(line.substr(line.rfind(')') + 1)) >> state.letter >> state.parent;
+  return state;
+}
+
 }  // namespace
 
-Children::Children() {
+Children::Children(const std::string& own_file) {
   Pipe notes = Pipe::open();
   const pid_t guardian = fork();
   if (guardian < 0) throw_errno("cannot fork");
   if (guardian == 0) {
     notes.write_end = {};
-    guard(notes.read_end.get());
+    guard(notes.read_end.get(), own_file);
   }
   guardian_ = std::move(notes.write_end);
   // Hearing when a leftover descendant ends keeps us from signalling a group whose number has been used again.
@@ -92,11 +111,21 @@ Children::Children() {
   setrlimit(RLIMIT_NOFILE, &raised);
 }
 
-Children::~Children() {
-  for (const pid_t target : leftovers_) {
-    kill(target, SIGKILL);
+bool Children::kill_leftovers() {
+  reap();
+  bool had_any = false;
+  for (const pid_t target : std::exchange(leftovers_, {})) {
+    had_any = kill(target, SIGKILL) == 0 || had_any;
     tell_guardian(target, false);
   }
+  return had_any;
+}
+
+std::vector<pid_t> Children::running() const {
+  std::vector<pid_t> children;
+  children.reserve(targets_.size());
+  for (const auto& [child, target] : targets_) children.push_back(child);
+  return children;
 }
 
 pid_t Children::start(const Launch& launch) {
@@ -125,15 +154,19 @@ pid_t Children::start(const Launch& launch) {
   return child;
 }
 
-std::vector<std::pair<pid_t, Exit>> Children::reap() {
+std::vector<std::pair<pid_t, Exit>> Children::reap(const std::function<bool(pid_t child)>& is_spared) {
   std::vector<std::pair<pid_t, Exit>> ended;
   int wait_status = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &wait_status, WNOHANG)) > 0;) {
     const auto child = targets_.extract(pid);
     if (!child) continue;
     // A clean exit may leave a `tee` that is still writing; a failed worker's rest would be in its replacement's way.
-    if (wait_status != 0) kill(child.mapped(), SIGKILL);
-    leftovers_.insert(child.mapped());
+    if (wait_status == 0 || (is_spared && is_spared(pid))) {
+      leftovers_.insert(child.mapped());
+    } else {
+      kill(child.mapped(), SIGKILL);
+      tell_guardian(child.mapped(), false);
+    }
     ended.emplace_back(pid, exit_from(wait_status));
   }
   forget_ended_groups();
@@ -155,6 +188,7 @@ void Children::tell_guardian(pid_t target, bool alive) const {
 
 void Children::signal(pid_t child, int number) const {
   if (const auto found = targets_.find(child); found != targets_.end()) kill(found->second, number);
+  if (leftovers_.contains(-child)) kill(-child, number);
 }
 
 void Children::signal_all(int number) const {
@@ -170,6 +204,14 @@ void Children::suspend() const {
 Exit exit_of_failed_start(const std::system_error& error) {
   const int status = error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
   return {status, fmt::format("could not be started ({})", error.what())};
+}
+
+bool is_running(pid_t process) { return kill(process, 0) == 0 && state_of(process).letter != 'Z'; }
+
+bool lives_under(pid_t child, pid_t process) {
+  if (!is_running(process)) return false;
+  while (process > 1 && process != child && getpgid(process) != child) process = state_of(process).parent;
+  return process > 1;
 }
 
 }  // namespace rallypoint::cli

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -23,6 +24,8 @@ struct Launch {
   int errors = 2;
   /// In a process group of its own, signals reach its descendants too, but it cannot read the terminal.
   bool own_group = true;
+  /// The group is also a session, with no controlling terminal.
+  bool own_session = false;
   /// What the kernel sends it if the launcher dies.
   int orphan_signal = SIGKILL;
 };
@@ -39,16 +42,25 @@ struct Exit {
 /// Make it before any thread: it forks the guardian that sees to that.
 class Children {
  public:
-  Children();
+  /// The guardian also removes `own_file` in the end.
+  explicit Children(const std::string& own_file);
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
-  ~Children();
+  ~Children() { kill_leftovers(); }
 
   /// Throws `std::system_error` if the program cannot be run; `exit_of_failed_start` describes that.
   pid_t start(const Launch& launch);
-  /// The children that have ended since the last call, without waiting.
-  std::vector<std::pair<pid_t, Exit>> reap();
+  /// The children that have ended since the last call, without waiting. What a failed one has left in its process group
+  /// is killed, unless it `is_spared`.
+  std::vector<std::pair<pid_t, Exit>> reap(const std::function<bool(pid_t child)>& is_spared = {});
 
+  [[nodiscard]] std::vector<pid_t> running() const;
+  /// Whether it is running, or has left something in its process group.
+  [[nodiscard]] bool has_group(pid_t child) const { return targets_.contains(child) || leftovers_.contains(-child); }
+  /// Kills what the ended children have left, and returns whether there was anything.
+  bool kill_leftovers();
+
+  /// To its whole process group.
   void signal(pid_t child, int number) const;
   void signal_all(int number) const;
   /// Ctrl-Z: stops the children and this process, and returns once all go on again.
@@ -67,5 +79,10 @@ class Children {
 };
 
 Exit exit_of_failed_start(const std::system_error& error);
+
+/// False for a zombie too.
+bool is_running(pid_t process);
+/// Whether `process` is running, and is `child`, a member of its process group or its descendant.
+bool lives_under(pid_t child, pid_t process);
 
 }  // namespace rallypoint::cli

@@ -21,7 +21,7 @@ struct SettingFlag {
   const char* help;
 };
 
-constexpr std::array<SettingFlag, 24> setting_flags{{
+constexpr std::array<SettingFlag, 25> setting_flags{{
     {"Tracker", "host", "ADDRESS", "Address to listen on"},
     {"Tracker", "port", "PORT", "Port to listen on (default: any free one)"},
     {"Tracker", "advertise", "HOST[:PORT]", "What workers should dial, if not where it listens"},
@@ -35,7 +35,8 @@ constexpr std::array<SettingFlag, 24> setting_flags{{
     {"Recovery", "max_restarts", "K", "Lost workers that may be replaced, in the whole job (default: 0)"},
     {"Recovery", "min_workers", "M", "Size that the group may shrink to (default: N)"},
     {"Recovery", "rejoin_timeout", "SECONDS", "Time for a replacement to arrive (default: 60)"},
-    {"Recovery", "max_attempts", "A", "Times that a scheduler may start the whole job (default: 1)"},
+    {"Recovery", "max_attempts", "A", "Times that all workers may be started, after any failure (default: 1)"},
+    {"Recovery", "first_attempt", "A", "Number of the first attempt to serve (default: 0)"},
     {"Recovery", "resume", nullptr, "Take over the workers of a tracker that died at this address"},
     {"Recovery", "state_file", "FILE", "Where to note the newest generation, as proof for --resume"},
     {"Other protocols", "protocol", "NAME", "native (default), xgboost or federated"},
@@ -62,7 +63,7 @@ void add_setting(CLI::App& app, const SettingFlag& setting, SettingTexts& texts,
 
 void add_launch_options(CLI::App& app, LaunchOptions& options, std::span<const std::string_view> left_out = {}) {
   add_setting(app, {"Options", "workers", "N", "Workers in the whole job"}, options.settings, "-n,");
-  app.add_option("--grace", options.grace_seconds, "Time from SIGTERM to SIGKILL (default: 5)")
+  app.add_option("--grace", options.grace_seconds, "Time from SIGTERM to SIGKILL (default: 30)")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 86400.0).description(""));
   for (const SettingFlag& setting : setting_flags) {
@@ -83,9 +84,13 @@ LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
   RunOptions& options = add_options(app, chosen, run_for_parent);
   app.add_option("--parent-socket", options.parent)->group("");
-  constexpr std::array<std::string_view, 3> not_for_run{"resume", "state_file", "max_attempts"};
+  constexpr std::array<std::string_view, 3> not_for_run{"resume", "state_file", "first_attempt"};
   add_launch_options(app, options, not_for_run);
-  app.add_flag("--no-prefix", options.no_prefix, "Do not put the worker's number before each line of output");
+  app.add_flag("--no-prefix", options.no_prefix, "Pass the output on as it is, without the workers' numbers");
+  app.add_option("--stdin", options.input_task, "The task that gets the input, or none (default: 0)")
+      ->type_name("TASK");
+  app.add_option("--log-dir", options.log_directory, "Also append each task's output to DIR/TASK.log")
+      ->type_name("DIR");
   const std::string group = "Several nodes (defaults come from Slurm, Indexed Jobs and Kubeflow)";
   app.add_option("--nodes", options.nodes, "Machines that share the N workers")->type_name("M")->group(group);
   app.add_option("--node-rank", options.node_rank, "Which one this is, from 0")->type_name("I")->group(group);
@@ -115,7 +120,8 @@ LaunchOptions& add_tracker(CLI::App& parent, Action& chosen) {
 void add_status(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("status", "Show what a job's workers are doing");
   StatusOptions& options = add_options(app, chosen, show_status);
-  app.add_option("address", options.address, "HOST:PORT, or the status page's URL (default: RALLYPOINT_TRACKER)")
+  app.add_option("address", options.address,
+                 "HOST:PORT, or the status page's URL (default: RALLYPOINT_TRACKER, or your jobs on this host)")
       ->type_name("");
   app.add_option("--token-file", options.token_file, "File that holds the job's secret (default: RALLYPOINT_TOKEN)")
       ->type_name("FILE");

@@ -18,7 +18,7 @@ struct LaunchOptions {
   SettingTexts settings;
   std::vector<std::string> command;
   /// From SIGTERM to SIGKILL.
-  double grace_seconds = 5;
+  double grace_seconds = 30;
 };
 
 struct RunOptions : LaunchOptions {
@@ -26,6 +26,9 @@ struct RunOptions : LaunchOptions {
   std::optional<int> node_rank;
   std::optional<std::string> tracker;
   bool no_prefix = false;
+  /// A task's number, or "none".
+  std::string input_task = "0";
+  std::optional<std::string> log_directory;
   /// A socket to the Python program that started us; see parent.hpp.
   std::optional<int> parent;
 };

@@ -17,9 +17,21 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// As `write_all`, but no other thread's lines come in between, as they could whenever the reader is slow.
-bool write_lines(int descriptor, std::string_view lines);
-/// Makes the library's log go through `write_lines`.
+/// Who writes to stdout or stderr. Without a prefix, a worker's bytes pass as they are.
+struct Author {
+  /// 0 is the command itself.
+  int id = 0;
+  std::string prefix{};
+};
+
+/// As `write_all`, with the prefix before each line. No other thread's text comes in between, as it could whenever the
+/// reader is slow, and a line that another author has left unfinished is ended first.
+bool write_output(int descriptor, const Author& author, std::string_view text);
+/// Ends the line that this author has left unfinished, if any.
+void end_line(int descriptor, const Author& author);
+/// 0 or 1. It is the same for stdout and stderr if they lead to the same file or terminal.
+std::size_t place_of(int descriptor);
+/// Makes the library's log go through `write_output`.
 void share_output_with_log();
 
 /// Writes a line of the command's own to stderr.

@@ -32,6 +32,12 @@ std::optional<int> number_variable(const char* name) {
   return number;
 }
 
+std::optional<int> task_number(std::string_view task_id, int workers) {
+  int number = -1;
+  std::from_chars(task_id.data(), task_id.data() + task_id.size(), number);
+  return number >= 0 && number < workers && std::to_string(number) == task_id ? std::optional(number) : std::nullopt;
+}
+
 bool token_is_given(const TrackerSettings& settings) {
   return settings.token_file || variable("RALLYPOINT_TOKEN") || variable("RALLYPOINT_TOKEN_FILE");
 }

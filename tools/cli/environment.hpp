@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace rallypoint::cli {
 
@@ -14,6 +15,9 @@ using Environment = std::map<std::string, std::string>;
 std::optional<std::string> variable(const char* name);
 /// The same for a count or an index; anything else in it is a usage error.
 std::optional<int> number_variable(const char* name);
+
+/// The number of a task that `run` has named, if `task_id` is one.
+std::optional<int> task_number(std::string_view task_id, int workers);
 
 /// Whether the user chose the job's token, rather than leaving it to the tracker.
 bool token_is_given(const TrackerSettings& settings);

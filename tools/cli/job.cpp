@@ -35,6 +35,10 @@ Environment Job::worker_env(const std::string& task_id) const {
   return line_ ? line_->worker_env(task_id) : Environment{{"RALLYPOINT_TASK_ID", task_id}};
 }
 
+std::vector<pid_t> Job::joined_processes(const std::string& task_id) const {
+  return line_ ? line_->joined_processes(task_id) : std::vector<pid_t>{};
+}
+
 void Job::report_exit(const std::string& task_id, Launcher::Ending ending, const std::string& how) {
   if (line_) return line_->report_exit(task_id, ending, how);
   own_tracker_->report_exit(task_id, how);
@@ -49,11 +53,9 @@ void Job::post(const News& news) {
 
 void Job::await_verdict(Seconds join_timeout) try {
   // The tracker's own limit runs from the first arrival, and so never ends a job that nobody joins.
-  Deadline first_arrival = join_timeout > 0s ? Deadline(after(join_timeout)) : std::nullopt;
-  while (first_arrival && !own_tracker_->wait(200ms)) {
+  if (join_timeout > 0s && !own_tracker_->wait(join_timeout)) {
     const JobView job = parse_status(own_tracker_->status());
-    if (!job.workers.empty() || job.generation > 0) first_arrival.reset();
-    if (has_passed(first_arrival)) {
+    if (job.workers.empty() && job.generation == 0) {
       own_tracker_->stop(
           fmt::format("0 of {} workers joined within join_timeout ({:g} s)", job.expected, join_timeout.count()));
     }

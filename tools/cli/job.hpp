@@ -29,6 +29,7 @@ class Job {
   /// A failure may be told more than once.
   std::vector<News> take_news();
   [[nodiscard]] Environment worker_env(const std::string& task_id) const;
+  [[nodiscard]] std::vector<pid_t> joined_processes(const std::string& task_id) const;
   /// The answer comes as news.
   void report_exit(const std::string& task_id, Launcher::Ending ending, const std::string& how);
 

@@ -12,6 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr int job_file_format = 1;
+
 std::string text_at(const Json& object, const char* key) { return harmless(object.at(key).get<std::string>()); }
 
 template <typename Number>
@@ -65,6 +67,26 @@ std::string outline(const Json& object, const std::string& indent) {
 
 }  // namespace
 
+JobEntry parse_job_entry(const std::string& text) try {
+  const Json entry = Json::parse(text);
+  if (const int format = entry.at("format"); format != job_file_format) {
+    throw std::runtime_error(fmt::format("its format is {}, and this release reads {}; use the release that started it",
+                                         format, job_file_format));
+  }
+  return {text_at(entry, "status_url"), entry.at("pid"), text_at(entry, "network"), text_at(entry, "command")};
+} catch (const Json::exception& error) {
+  throw std::runtime_error(harmless(error.what()));
+}
+
+std::string to_json(const JobEntry& entry) {
+  const Json json{{"format", job_file_format},
+                  {"status_url", entry.status_url},
+                  {"pid", entry.pid},
+                  {"network", entry.network},
+                  {"command", entry.command}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 JobView parse_status(const std::string& text) try {
   const Json status = Json::parse(text);
   JobView job;
@@ -73,6 +95,8 @@ JobView parse_status(const std::string& text) try {
   job.summary = text_at(status, "summary");
   job.expected = status.at("expected");
   job.generation = status.at("generation");
+  job.attempt = status.at("attempt");
+  job.committed = status.at("committed");
   job.restarts = status.at("restarts");
   job.uptime = status.at("uptime");
   for (const Json& worker : status.at("workers")) job.workers.push_back(parse_worker(worker));

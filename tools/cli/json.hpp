@@ -38,7 +38,9 @@ struct JobView {
   std::string summary;
   int expected = 0;
   int generation = 0;
+  int attempt = 0;
   int restarts = 0;
+  bool committed = false;
   double uptime = 0;
   std::vector<WorkerView> workers;
   std::vector<std::pair<int, std::string>> ended_generations;
@@ -49,6 +51,19 @@ struct JobView {
   [[nodiscard]] bool failed() const { return phase == "failed"; }
   [[nodiscard]] bool ended() const { return succeeded() || failed(); }
 };
+
+/// What a job's file on this host says.
+struct JobEntry {
+  /// With the viewing key, but not the token.
+  std::string status_url;
+  int pid = 0;
+  std::string network;
+  std::string command;
+};
+
+/// Throws for a format that this release does not know.
+JobEntry parse_job_entry(const std::string& text);
+std::string to_json(const JobEntry& entry);
 
 JobView parse_status(const std::string& text);
 TrackerSettings parse_settings(const SettingTexts& texts);

@@ -15,6 +15,8 @@ using Deadline = std::optional<Clock::time_point>;
 Clock::time_point after(std::chrono::duration<double> delay);
 bool has_passed(Deadline deadline);
 Deadline earlier(Deadline one, Deadline other);
+/// For `poll`: -1 without a deadline, and at most a minute.
+int milliseconds_until(Deadline deadline);
 
 [[noreturn]] void throw_errno(const std::string& what);
 /// Returns false, with errno set, if the descriptor does not take all of `text`.
@@ -40,6 +42,10 @@ class File {
   int descriptor_ = -1;
 };
 
+/// A reader sees the whole file or none of it, and only its owner can be that reader. It is locked with `flock` for as
+/// long as the result stays open.
+File write_private_file(const std::string& path, std::string_view text);
+
 struct Pipe {
   File read_end;
   File write_end;
@@ -47,8 +53,13 @@ struct Pipe {
   static Pipe open();
 };
 
+/// Thrown where a signal has asked a launcher to end while it had no workers.
+struct Interrupted {
+  int number = 0;
+};
+
 /// The one place where a launcher sleeps: until a signal comes, another thread calls `wake`, or time is up.
-/// Make it before any thread, so that they all inherit its signal mask.
+/// Make it before any thread, so that they all inherit its signal mask. A signal that was ignored stays ignored.
 class Events {
  public:
   Events();
@@ -66,10 +77,17 @@ class Events {
 
   std::optional<Signal> wait(Deadline deadline);
   void wake();
+  /// Sleeps, or throws `Interrupted`.
+  void pause(std::chrono::duration<double> time);
 
   /// For the last stretch, in which a paused reader of the output can block any thread. From now on, a signal that
   /// asks us to end does so after a moment, and so does an `interruption` that has come already.
   static void end_even_if_blocked(std::optional<int> interruption);
+  /// Undoes that, or throws `Interrupted`. No thread may have been started in between.
+  static void watch_again();
+  /// For a child, between `vfork` and `exec`: ignores the signals that this process was started to ignore, and no
+  /// others.
+  static void restore_inherited_signals();
 
  private:
   File signals_;

@@ -1,29 +1,19 @@
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sched.h>
-#include <unistd.h>
-
-#include <algorithm>
 
 #include "console.hpp"
+#include "job_file.hpp"
 #include "json.hpp"
+#include "node_zero.hpp"
 #include "parent.hpp"
 #include "placement.hpp"
-#include "relay.hpp"
 #include "supervisor.hpp"
+#include "workers.hpp"
 
 namespace rallypoint::cli {
 namespace {
 
 using namespace std::chrono_literals;
-
-int usable_cpus() {
-  cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-}
-
-/// How often the other nodes look for node 0. It grows with them, because each answer lists every worker.
-Seconds polling_period(const Placement& placement) { return std::max<Seconds>(250ms, placement.nodes * 20ms); }
+using Outcome = Supervisor::Outcome;
 
 void require_shared_token(const TrackerSettings& settings, const Placement& placement) {
   if (settings.protocol == "federated") {
@@ -37,77 +27,119 @@ void require_shared_token(const TrackerSettings& settings, const Placement& plac
                   placement.nodes, placement.nodes_from));
 }
 
-/// `run` on one node.
+/// A pipe gives the token only once, and a file may be out of a worker's reach.
+void keep_token(TrackerSettings& settings, const std::string& token) {
+  if (token.empty()) return;
+  settings.token = token;
+  settings.token_file.reset();
+}
+
+void choose_where_to_listen(TrackerSettings& settings, const Placement& placement) {
+  if (placement.tracker) {
+    if (!settings.host) settings.host = address_to_bind(placement.tracker->host);
+    if (!settings.port) settings.port = placement.tracker->port;
+    if (!settings.advertise) settings.advertise = placement.tracker->text();
+  } else if (!settings.host) {
+    settings.host = "127.0.0.1";
+  }
+}
+
+HostAndPort address_in(const Environment& environment) {
+  return {environment.at("DMLC_TRACKER_URI"), std::stoi(environment.at("DMLC_TRACKER_PORT"))};
+}
+
+void set_address(Environment& environment, const HostAndPort& address) {
+  environment["RALLYPOINT_TRACKER"] = address.text();
+  environment["DMLC_TRACKER_URI"] = address.host;
+  environment["DMLC_TRACKER_PORT"] = std::to_string(address.port);
+}
+
+/// Whether the job failed without any survivor having gone on into a new group.
+bool never_recovered(const JobView& job, const Error& cause) {
+  const bool is_a_workers_fault = cause.code() == ErrorCode::peer_lost || cause.code() == ErrorCode::aborted;
+  const bool had_formed =
+      std::ranges::any_of(job.workers, [](const WorkerView& each) { return each.rank.has_value(); });
+  return is_a_workers_fault && had_formed && !job.committed && job.restarts >= job.generation * job.expected;
+}
+
+/// `run` on one node. Each attempt has a tracker of its own, at the same address, and node 0 numbers them.
 class Node {
  public:
   Node(const RunOptions& options, TrackerSettings settings, Placement placement)
-      : options_(options), settings_(std::move(settings)), placement_(std::move(placement)) {}
+      : options_(options),
+        settings_(std::move(settings)),
+        placement_(std::move(placement)),
+        max_attempts_(std::exchange(settings_.max_attempts, {}).value_or(1)) {}
 
-  Supervisor::Outcome host_tracker() {
-    if (placement_.tracker) {
-      if (!settings_.host) settings_.host = address_to_bind(placement_.tracker->host);
-      if (!settings_.port) settings_.port = placement_.tracker->port;
-      if (!settings_.advertise) settings_.advertise = placement_.tracker->text();
-    } else if (!settings_.host) {
-      settings_.host = "127.0.0.1";
+  /// Returns the exit status.
+  int run() {
+    Outcome outcome;
+    try {
+      for (outcome = run_attempt(); may_retry(outcome); outcome = run_attempt()) prepare_next_attempt(outcome);
+    } catch (const Interrupted& signal) {
+      outcome = {128 + signal.number, {"ended by " + signal_name(signal.number)}, signal.number};
+    } catch (const std::exception&) {
+      Events::end_even_if_blocked({});
+      throw;
     }
-    Tracker tracker(settings_);
-    Job job(tracker, settings_, placement_.local_workers(), events_);
-    Supervisor::Outcome outcome = supervise(job, tracker.worker_env());
-    if (options_.parent) tell_parent(*options_.parent, "status", tracker.status());
-    return outcome;
-  }
-
-  Supervisor::Outcome join_tracker(const HostAndPort& address) {
-    std::optional<Job> job;
-    if (const auto signal = attach(job, address)) return {.status = 128 + *signal};
-    Environment environment{{"RALLYPOINT_TRACKER", address.text()},
-                            {"DMLC_TRACKER_URI", address.host},
-                            {"DMLC_TRACKER_PORT", std::to_string(address.port)},
-                            {"DMLC_NUM_WORKER", std::to_string(placement_.workers)}};
-    if (settings_.token_file) {
-      environment["RALLYPOINT_TOKEN_FILE"] = *settings_.token_file;
-    } else if (settings_.no_token != true) {
-      for (const char* name : {"RALLYPOINT_TOKEN", "RALLYPOINT_TOKEN_FILE"}) {
-        if (const auto value = variable(name)) environment[name] = *value;
-      }
-    }
-    return supervise(*job, environment);
+    return conclude(std::move(outcome));
   }
 
  private:
-  [[nodiscard]] bool recovers() const {
-    return settings_.max_restarts > 0 || settings_.min_workers.value_or(placement_.workers) < placement_.workers;
+  Outcome run_attempt() {
+    return placement_.node_rank > 0 && placement_.tracker ? join_tracker(*placement_.tracker) : host_tracker();
   }
 
-  /// Returns early, with its number, if a signal asks us to end.
-  std::optional<int> pause(Seconds time) {
-    for (const auto deadline = after(time); !has_passed(deadline);) {
-      if (const auto signal = events_.wait(deadline); signal && signal->asks_to_end()) return signal->number;
+  Outcome host_tracker() {
+    settings_.first_attempt = attempt_;
+    Tracker& tracker = tracker_.emplace(settings_);
+    Environment environment = tracker.worker_env();
+    if (attempt_ == 0) publish(local_status_url(tracker, settings_));
+    if (settings_.protocol != "federated") {
+      keep_token(settings_, environment.at("RALLYPOINT_TOKEN"));
+      if (settings_.port.value_or(0) == 0) settings_.port = address_in(environment).port;
     }
-    return {};
+    // XGBoost gives up at the first look-up that fails, and the cluster's DNS may be behind its pods.
+    if (settings_.protocol == "xgboost" && placement_.tracker) {
+      const auto answers = [this](const HostAndPort& at) {
+        return !RemoteTracker(at.text(), settings_).status(2s).empty();
+      };
+      set_address(environment, node_zero(address_in(environment)).reach(join_timeout_of(settings_), answers));
+    }
+    Outcome outcome = supervise(job_.emplace(tracker, settings_, placement_.local_workers(), events_), environment);
+    if (options_.parent) tell_parent(*options_.parent, "status", tracker.status());
+    if (!options_.parent && settings_.max_restarts > 0 && max_attempts_ == 1 && outcome.cause &&
+        never_recovered(parse_status(tracker.status()), *outcome.cause)) {
+      outcome.report.insert(outcome.report.begin(),
+                            "--max-restarts replaces a dead worker only if the others recover, and never after an "
+                            "exception. To start all workers again after any failure, use --max-attempts");
+    }
+    return outcome;
   }
 
-  /// Waits for node 0, or returns the number of a signal that asks us to end.
-  std::optional<int> attach(std::optional<Job>& job, const HostAndPort& address) {
+  Outcome join_tracker(const HostAndPort& name) {
+    // Between attempts, node 0 is away only for a moment.
+    const Seconds limit = has_published_ ? silence_limit_of(settings_) : join_timeout_of(settings_);
+    const HostAndPort address = node_zero(name).reach(limit, [this](const HostAndPort& at) { return attach(at); });
+    Environment environment{{"RALLYPOINT_TOKEN", settings_.token.value_or("")},
+                            {"DMLC_NUM_WORKER", std::to_string(placement_.workers)}};
+    set_address(environment, address);
+    return supervise(*job_, environment);
+  }
+
+  /// Returns false while node 0 is still ending an attempt that has failed.
+  bool attach(const HostAndPort& address) {
     const RemoteTracker tracker(address.text(), settings_);
-    const Seconds limit = join_timeout_of(settings_);
-    const Deadline deadline = limit > 0s ? Deadline(after(limit)) : std::nullopt;
-    Deadline notice = after(3s);
-    for (Seconds delay = 10ms;; delay = std::min(2 * delay, polling_period(placement_))) {
-      try {
-        check_same_job(parse_status(tracker.status(1s)));
-        job.emplace(tracker, placement_.local_workers(), events_);
-        return {};
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::tracker_lost || has_passed(deadline)) throw;
-        if (has_passed(notice)) {
-          say(fmt::format("waiting for node 0 at {}: {}", address.text(), error.what()));
-          notice.reset();
-        }
-      }
-      if (const auto signal = pause(delay)) return signal;
-    }
+    const JobView job = parse_status(tracker.status(2s));
+    check_same_job(job);
+    if (job.failed() && job.attempt + 1 < max_attempts_) return false;
+    if (job.failed()) throw std::runtime_error("the job failed: " + job.failure);
+    job_.emplace(tracker, placement_.local_workers(), events_);
+    // An attempt can fail within milliseconds, and then we may have attached to its successor.
+    if (max_attempts_ > 1 && parse_status(tracker.status(2s)).attempt != job.attempt) return false;
+    attempt_ = job.attempt;
+    publish(tracker.status_url());
+    return true;
   }
 
   void check_same_job(const JobView& job) const {
@@ -121,64 +153,101 @@ class Node {
       throw UsageError(fmt::format("-n is {} here and {} on node 0; on every node it is the whole job's size",
                                    placement_.workers, job.expected));
     }
-    if (job.failed()) throw std::runtime_error("the job failed: " + job.failure);
   }
 
-  Supervisor::Outcome supervise(Job& job, const Environment& job_environment) {
-    Environment environment = environment_for_children(job_environment);
-    environment.emplace("PYTHONUNBUFFERED", "1");
-    // Checkpoints are compared, and a pickled set of strings comes in the order of their hashes.
-    if (recovers()) environment.emplace("PYTHONHASHSEED", "0");
-    environment.emplace("OMP_NUM_THREADS", std::to_string(std::max(1, usable_cpus() / placement_.local_workers())));
-    Relay relay;
-    Supervisor supervisor({.workers = placement_.workers,
-                           .first_task = placement_.first_task(),
-                           .tasks = placement_.local_workers(),
-                           .max_restarts = settings_.max_restarts.value_or(0),
-                           .recovers = recovers(),
-                           .hosts_tracker = placement_.node_rank == 0,
-                           .grace = Seconds(options_.grace_seconds),
-                           .patience = silence_limit_of(settings_),
-                           .start = [&](int task) { return start_worker(task, job, environment, relay); },
-                           .remark = [&](std::string line) { remark(std::move(line), relay); }},
-                          job, children_, events_);
-    Supervisor::Outcome outcome = supervisor.run();
-    Events::end_even_if_blocked(supervisor.interruption());
-    if (!relay.finish() && outcome.status == exit_success) outcome.status = exit_job_failed;
-    return outcome;
+  Outcome supervise(Job& job, Environment environment) {
+    if (max_attempts_ > 1 || attempt_ > 0) environment["RALLYPOINT_ATTEMPT"] = std::to_string(attempt_);
+    const auto start = [&](int task) {
+      Environment own = job.worker_env(std::to_string(task));
+      own.insert(environment.begin(), environment.end());
+      return workers_.start(task, own);
+    };
+    return Supervisor({.workers = placement_.workers,
+                       .first_task = placement_.first_task(),
+                       .tasks = placement_.local_workers(),
+                       .max_restarts = settings_.max_restarts.value_or(0),
+                       .recovers = recovers(settings_),
+                       .hosts_tracker = placement_.node_rank == 0,
+                       .stays_for_verdict = placement_.node_rank == 0 || attempt_ + 1 < max_attempts_,
+                       .grace = Seconds(options_.grace_seconds),
+                       .patience = silence_limit_of(settings_),
+                       .start = start,
+                       .remark = [this](std::string line) { remark(std::move(line)); }},
+                      job, children_, events_)
+        .run();
   }
 
-  void remark(std::string line, Relay& relay) const {
+  [[nodiscard]] bool may_retry(const Outcome& outcome) const {
+    if (outcome.status == exit_success || outcome.interruption || attempt_ + 1 >= max_attempts_) return false;
+    // Alone, a node could only get in the way of a job that goes on, or wait for nodes that have gone home.
+    return placement_.nodes == 1 || outcome.ends_every_node;
+  }
+
+  void prepare_next_attempt(const Outcome& failure) {
+    for (const std::string& line : failure.report) remark(line);
+    remark(fmt::format("starting all workers again (attempt {} of {})", ++attempt_ + 1, max_attempts_));
+    end_leftovers();
+    // XGBoost's workers name no attempt, so the other nodes' old ones must have had their SIGTERM first.
+    if (tracker_ && settings_.protocol == "xgboost" && placement_.nodes > 1) events_.pause(3s);
+    Events::end_even_if_blocked({});  // A tracker waits until its log has been read.
+    job_.reset();
+    tracker_.reset();
+    Events::watch_again();
+  }
+
+  int conclude(Outcome outcome) {
+    Events::end_even_if_blocked(outcome.interruption);
+    if (!workers_.relay().finish() && outcome.status == exit_success) outcome.status = exit_job_failed;
+    has_relay_ = false;
+    end_leftovers();
+    job_.reset();
+    tracker_.reset();
+    // The tracker and the relay have ended by now, so nothing can push the cause off the end of the output.
+    if (outcome.culprit && !options_.parent) repeat_last_lines(*outcome.culprit);
+    for (const std::string& line : outcome.report) {
+      options_.parent ? tell_parent(*options_.parent, "report", line) : say(line);
+    }
+    return outcome.status;
+  }
+
+  void repeat_last_lines(int task) {
+    std::string text;
+    for (const std::string& line : workers_.relay().buried_last_lines(task)) text += "\n    " + line;
+    if (!text.empty()) say(fmt::format("the last lines of worker {}:{}", task, text));
+  }
+
+  void end_leftovers() {
+    if (children_.kill_leftovers())
+      remark("killed what the workers had left running; setsid lets a process outlive them");
+  }
+
+  void publish(const std::string& status_url) {
+    if (std::exchange(has_published_, true)) return;
+    if (const auto warning = job_file_.publish(status_url, options_.command)) remark(*warning);
+  }
+
+  NodeZero node_zero(const HostAndPort& name) {
+    return {name, placement_.nodes, events_, [this](std::string line) { remark(std::move(line)); }};
+  }
+
+  void remark(std::string line) {
     if (options_.parent) return tell_parent(*options_.parent, "warning", line);
-    relay.remark(std::move(line));
-  }
-
-  pid_t start_worker(int task, const Job& job, Environment environment, Relay& relay) {
-    const std::string id = std::to_string(task);
-    for (const auto& [name, value] : job.worker_env(id)) environment[name] = value;
-    environment["RALLYPOINT_LOCAL_RANK"] = std::to_string(task - placement_.first_task());
-    if (settings_.protocol == "xgboost") environment["DMLC_TASK_ID"] = id;
-    if (settings_.protocol == "federated") environment["RALLYPOINT_FEDERATED_RANK"] = id;
-
-    const std::size_t width = std::to_string(placement_.workers - 1).size();
-    const std::string prefix = options_.no_prefix ? "" : fmt::format("[{:>{}}] ", task, width);
-    const File output = relay.open(STDOUT_FILENO, prefix);
-    const File errors = relay.open(STDERR_FILENO, prefix);
-    // Workers are background process groups, which the kernel stops when they read the terminal.
-    const bool gets_input = task == 0 && isatty(STDIN_FILENO) == 0;
-    return children_.start({.command = options_.command,
-                            .environment = std::move(environment),
-                            .input = gets_input ? STDIN_FILENO : no_input_.get(),
-                            .output = output.get(),
-                            .errors = errors.get()});
+    has_relay_ ? workers_.relay().remark(std::move(line)) : say(line);
   }
 
   const RunOptions& options_;
   TrackerSettings settings_;
   Placement placement_;
+  int max_attempts_;
+  int attempt_ = 0;
+  bool has_published_ = false;
+  bool has_relay_ = true;
   Events events_;
-  Children children_;
-  File no_input_{open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"};
+  JobFile job_file_;
+  Children children_{job_file_.path()};
+  Workers workers_{options_, settings_, placement_, children_};
+  std::optional<Tracker> tracker_;
+  std::optional<Job> job_;
 };
 
 }  // namespace
@@ -190,14 +259,13 @@ int run(const RunOptions& options) {
   if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
   if (placement.nodes > 1) require_shared_token(settings, placement);
   if (!settings.job_name && placement.nodes > 1) settings.job_name = schedulers_job_name();
+  if (placement.node_rank > 0 && placement.tracker) {
+    keep_token(settings, RemoteTracker(placement.tracker->text(), settings).token());
+  } else {
+    choose_where_to_listen(settings, placement);
+  }
   if (!options.parent) share_output_with_log();
-  Node node(options, settings, placement);
-  const Supervisor::Outcome outcome =
-      placement.node_rank > 0 && placement.tracker ? node.join_tracker(*placement.tracker) : node.host_tracker();
-  // The tracker and the relay have ended by now, so nothing can push the cause off the end of the output.
-  for (const std::string& line : outcome.report)
-    options.parent ? tell_parent(*options.parent, "report", line) : say(line);
-  return outcome.status;
+  return Node(options, settings, placement).run();
 }
 
 }  // namespace rallypoint::cli

@@ -1,13 +1,10 @@
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
 
 #include "children.hpp"
 #include "console.hpp"
 #include "job.hpp"
+#include "job_file.hpp"
 #include "json.hpp"
 #include "shutdown.hpp"
 
@@ -26,17 +23,6 @@ std::string as_lines(const Environment& environment) {
     lines += plain ? fmt::format("{}={}\n", name, value) : fmt::format("{}='{}'\n", name, quoted);
   }
   return lines;
-}
-
-/// A reader sees the whole file or none of it, and only its owner can be that reader.
-void write_private_file(const std::string& path, std::string_view text) {
-  const std::string failure = "cannot write " + harmless(path);
-  std::string draft = path + ".XXXXXX";
-  const File file(mkostemp(draft.data(), O_CLOEXEC), failure);
-  if (write_all(file.get(), text) && rename(draft.c_str(), path.c_str()) == 0) return;
-  const int error = errno;
-  unlink(draft.c_str());
-  throw std::system_error(error, std::generic_category(), failure);
 }
 
 void publish_environment(Environment environment, const TrackerOptions& options, const TrackerSettings& settings) {
@@ -100,7 +86,12 @@ int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, con
     throw std::runtime_error("the command " + exit_of_failed_start(error).how);
   }
 
-  Shutdown shutdown(children, Seconds(options.grace_seconds));
+  // They wait until the command has ended, since a reader who has paused must not hold that up.
+  std::vector<std::string> remarks;
+  Shutdown shutdown(children, Seconds(options.grace_seconds),
+                    {.joined = [](pid_t /*child*/) { return std::vector<pid_t>{}; },
+                     .name_running = [&] { return harmless(options.command.front()); },
+                     .remark = [&](std::string line) { remarks.push_back(std::move(line)); }});
   std::vector<std::pair<pid_t, Exit>> ended;
   for (; ended.empty(); ended = children.reap()) {
     if (const auto signal = events.wait(shutdown.next_step())) {
@@ -118,6 +109,8 @@ int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, con
   std::optional<int> interruption = shutdown.interruption();
   const auto late_signal = await_end(job, events, after(time_for_last_words(view, exit, settings)));
   if (!interruption) interruption = late_signal;
+  Events::end_even_if_blocked(interruption);
+  for (const std::string& line : remarks) say(line);
   std::string reason = ending + " before the job had ended";
   if (view.phase == "gathering") {
     reason += fmt::format(": {} of {} joined; was the environment passed on?", view.workers.size(), view.expected);
@@ -136,13 +129,16 @@ int serve_tracker(const TrackerOptions& options) {
   if (!settings.log_level && !variable("RALLYPOINT_LOG_LEVEL")) settings.log_level = "info";
   if (!settings.workers) throw UsageError("say how many workers the job has, as in: rallypoint tracker -n 4");
   Events events;
-  std::optional<Children> children;
-  if (!options.command.empty()) children.emplace();
+  JobFile job_file;
+  Children children(job_file.path());
   Tracker tracker(settings);
+  const std::vector<std::string> title =
+      options.command.empty() ? std::vector<std::string>{"a tracker"} : options.command;
+  if (const auto warning = job_file.publish(local_status_url(tracker, settings), title)) say(*warning);
   Job job(tracker, settings, /*workers=*/0, events);
   publish_environment(tracker.worker_env(), options, settings);
-  if (!children) return serve_alone(tracker, job, events);
-  return serve_command(tracker, job, options, settings, *children, events);
+  if (options.command.empty()) return serve_alone(tracker, job, events);
+  return serve_command(tracker, job, options, settings, children, events);
 }
 
 }  // namespace rallypoint::cli

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "console.hpp"
+#include "job_file.hpp"
 #include "json.hpp"
 
 namespace rallypoint::cli {
@@ -68,14 +69,10 @@ std::string next_status(const RemoteTracker& tracker) {
   }
 }
 
-}  // namespace
-
-int show_status(const StatusOptions& options) {
-  const auto address = options.address ? options.address : variable("RALLYPOINT_TRACKER");
-  if (!address) throw UsageError("say which tracker: give its HOST:PORT or status URL, or set RALLYPOINT_TRACKER");
+int show_job(const std::string& address, const StatusOptions& options) {
   TrackerSettings settings;
   settings.token_file = options.token_file;
-  const RemoteTracker tracker(*address, settings);
+  const RemoteTracker tracker(address, settings);
 
   const char* const between_views = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n";
   for (std::string status = tracker.status();; status = next_status(tracker)) {
@@ -84,6 +81,40 @@ int show_status(const StatusOptions& options) {
     show(options.json ? status : (options.watch ? between_views : "") + describe(job));
     if (job.ended() || !options.watch) return job.failed() ? exit_job_failed : exit_success;
   }
+}
+
+int show_jobs_of_this_host(const StatusOptions& options) {
+  const std::vector<JobEntry> jobs = find_jobs();
+  if (jobs.empty()) {
+    throw UsageError(
+        "you have no job on this host; for another, give its HOST:PORT or status URL, or set RALLYPOINT_TRACKER");
+  }
+  if (jobs.size() == 1) return show_job(jobs.front().status_url, options);
+  if (options.watch) {
+    std::string choices;
+    for (const JobEntry& job : jobs) choices += fmt::format("\n  '{}'  {}", job.status_url, job.command);
+    throw UsageError(fmt::format("you have {} jobs on this host; give the one to watch:{}", jobs.size(), choices));
+  }
+  int status = exit_success;
+  for (const JobEntry& job : jobs) {
+    if (!options.json) {
+      show(fmt::format("{}== process {}: {}\n", &job == jobs.data() ? "" : "\n", job.pid, job.command));
+    }
+    try {
+      status = std::max(status, show_job(job.status_url, options));
+    } catch (const Error& error) {
+      say(error.what());
+      status = exit_job_failed;
+    }
+  }
+  return status;
+}
+
+}  // namespace
+
+int show_status(const StatusOptions& options) {
+  const auto address = options.address ? options.address : variable("RALLYPOINT_TRACKER");
+  return address ? show_job(*address, options) : show_jobs_of_this_host(options);
 }
 
 int show_info(bool json) {

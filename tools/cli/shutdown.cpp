@@ -1,8 +1,20 @@
 #include "shutdown.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace rallypoint::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For a wrapper to pass its worker's status on, or a `tee` to write the last lines.
+constexpr Seconds time_after_worker = 1s;
+/// Nothing tells us when a wrapper's child exits.
+constexpr Seconds time_between_checks = 50ms;
+
+}  // namespace
 
 void Shutdown::begin() {
   if (begun()) return;
@@ -12,27 +24,77 @@ void Shutdown::begin() {
 
 void Shutdown::on_signal(Events::Signal signal, bool have_it_already) {
   if (signal.number == SIGCHLD) return;
-  if (signal.number == SIGTSTP) {
-    children_.suspend();
-    return;
-  }
-  if (!have_it_already) children_.signal_all(signal.number);
-  if (!signal.asks_to_end()) return;
-  if (interruption_) {
-    kill_all();
-  } else {
-    interruption_ = signal.number;
-    if (!forced()) start_grace_period();
-  }
+  if (signal.number == SIGTSTP) return children_.suspend();
+  if (!signal.asks_to_end()) return notify(signal.number);
+  if (interruption_) return kill_all(fmt::format("a second signal cut {} short", describe_grace()));
+  interruption_ = signal.number;
+  if (!have_it_already) ask_to_end(signal.number);
+  if (forced()) return;
+  start_grace_period();
+  reminder_ = after(3s);
 }
 
 void Shutdown::advance() {
+  for (auto group = spared_.begin(); group != spared_.end();) {
+    group = end_helpers(group->first, group->second) ? spared_.erase(group) : std::next(group);
+  }
+  if (has_passed(reminder_)) {
+    reminder_.reset();
+    if (any_runs()) {
+      hooks_.remark(fmt::format("waiting for {} to exit within {}; a second signal ends the wait",
+                                hooks_.name_running(), describe_grace()));
+    }
+  }
   if (!has_passed(due_)) return;
-  if (step_ == Step::waiting) {
-    children_.signal_all(SIGTERM);
-    start_grace_period();
-  } else {
-    kill_all();
+  if (step_ != Step::waiting) return kill_all(describe_grace() + " ran out");
+  if (any_runs()) {
+    hooks_.remark(fmt::format("sending SIGTERM to {}, because the job cannot go on; SIGKILL follows after {}",
+                              hooks_.name_running(), describe_grace()));
+  }
+  ask_to_end(SIGTERM);
+  start_grace_period();
+}
+
+Deadline Shutdown::next_step() const {
+  Deadline next = earlier(due_, reminder_);
+  for (const auto& [child, group] : spared_) next = earlier(next, group.due.value_or(after(time_between_checks)));
+  return next;
+}
+
+bool Shutdown::awaits_worker_of(pid_t child) const {
+  const auto group = spared_.find(child);
+  return group != spared_.end() && std::ranges::any_of(group->second.workers, is_running);
+}
+
+bool Shutdown::any_runs() const {
+  return !children_.running().empty() ||
+         std::ranges::any_of(spared_, [this](const auto& entry) { return awaits_worker_of(entry.first); });
+}
+
+std::vector<pid_t> Shutdown::workers_under(pid_t child) const {
+  std::vector<pid_t> workers = hooks_.joined(child);
+  std::erase_if(workers, [child](pid_t worker) { return !lives_under(child, worker); });
+  return workers;
+}
+
+void Shutdown::notify(int number) const {
+  for (const pid_t child : children_.running()) {
+    const std::vector<pid_t> workers = workers_under(child);
+    if (workers.empty()) kill(child, number);
+    for (const pid_t worker : workers) kill(worker, number);
+  }
+}
+
+void Shutdown::ask_to_end(int number) {
+  for (const pid_t child : children_.running()) {
+    std::vector<pid_t> workers = workers_under(child);
+    // One that has become another user's can be reached only through its wrapper.
+    std::erase_if(workers, [number](pid_t worker) { return kill(worker, number) != 0 || kill(worker, SIGCONT) != 0; });
+    if (workers.empty()) {
+      children_.signal(child, number);
+    } else {
+      spared_[child] = {std::move(workers)};
+    }
   }
 }
 
@@ -42,10 +104,37 @@ void Shutdown::start_grace_period() {
   due_ = after(grace_);
 }
 
-void Shutdown::kill_all() {
-  children_.signal_all(SIGKILL);
+bool Shutdown::end_helpers(pid_t child, Spared& group) const {
+  std::erase_if(group.workers, [](pid_t worker) { return !is_running(worker); });
+  if (!group.workers.empty()) return false;
+  if (!children_.has_group(child)) return true;
+  if (!group.due) group.due = after(time_after_worker);
+  if (!has_passed(group.due)) return false;
+  // A wrapper that traps SIGTERM has the rest of the grace period.
+  if (group.signal == SIGKILL && std::ranges::count(children_.running(), child) > 0) return true;
+  children_.signal(child, group.signal);
+  group.due = after(time_after_worker);
+  return std::exchange(group.signal, SIGKILL) == SIGKILL;
+}
+
+void Shutdown::kill_all(std::string reason) {
+  if (step_ == Step::killed) return;
+  if (any_runs()) hooks_.remark(fmt::format("killing {}: {}", hooks_.name_running(), reason));
+  reason_for_kill_ = std::move(reason);
+  // All stop first, or the last would report the first as crashed.
+  for (const int number : {SIGSTOP, SIGKILL}) {
+    children_.signal_all(number);
+    for (const auto& [child, group] : spared_) {
+      children_.signal(child, number);
+      for (const pid_t worker : group.workers) kill(worker, number);
+    }
+  }
+  spared_.clear();
   step_ = Step::killed;
   due_.reset();
+  reminder_.reset();
 }
+
+std::string Shutdown::describe_grace() const { return fmt::format("--grace ({:g} s)", grace_.count()); }
 
 }  // namespace rallypoint::cli

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "console.hpp"
@@ -18,26 +17,28 @@ constexpr Seconds stable_life = 10s;
 
 Seconds back_off(int streak) { return streak == 0 ? 0s : std::min<Seconds>(50ms * std::exp2(streak), 5s); }
 
-std::optional<int> task_number(std::string_view task_id, int workers) {
-  int number = -1;
-  std::from_chars(task_id.data(), task_id.data() + task_id.size(), number);
-  return number >= 0 && number < workers && std::to_string(number) == task_id ? std::optional(number) : std::nullopt;
-}
-
 }  // namespace
 
 Supervisor::Supervisor(Plan plan, Job& job, Children& children, Events& events)
-    : plan_(std::move(plan)), job_(job), children_(children), events_(events), shutdown_(children, plan_.grace) {
+    : plan_(std::move(plan)),
+      job_(job),
+      children_(children),
+      events_(events),
+      shutdown_(children, plan_.grace,
+                {.joined = [this](pid_t child) { return joined_under(child); },
+                 .name_running = [this] { return name_running(); },
+                 .remark = plan_.remark}) {
   for (int i = 0; i < plan_.tasks; ++i) tasks_.push_back({.number = plan_.first_task + i, .start_at = Clock::now()});
 }
 
 Supervisor::Outcome Supervisor::run() {
   for (start_due_tasks(); !finished(); start_due_tasks()) {
     if (const auto signal = events_.wait(next_deadline())) shutdown_.on_signal(*signal);
-    for (const auto& [pid, exit] : children_.reap()) on_exit(*std::ranges::find(tasks_, pid, &Task::pid), exit);
+    collect_exits();
     for (const News& news : job_.take_news()) on_news(news);
     if (has_passed(give_up_at_)) shutdown_.begin();
     shutdown_.advance();
+    if (has_passed(reminder_)) remind();
   }
   return outcome();
 }
@@ -63,10 +64,25 @@ void Supervisor::start_due_tasks() {
   }
 }
 
+// Slurm signals every process, and a wrapper that dies of it must not take a worker that is saving with it.
+void Supervisor::collect_exits() {
+  const auto is_saving = [this](pid_t child) { return shutdown_.awaits_worker_of(child); };
+  for (auto& ended : children_.reap(is_saving)) unreported_exits_.insert(std::move(ended));
+  std::erase_if(unreported_exits_, [&](const auto& ended) {
+    if (is_saving(ended.first)) return false;
+    on_exit(*std::ranges::find(tasks_, ended.first, &Task::pid), ended.second);
+    return true;
+  });
+}
+
 void Supervisor::on_exit(Task& task, const Exit& exit) {
   task.pid = 0;
   task.last_exit = exit;
   if (task.dismissed) return;
+  if (exit.status == 128 + SIGKILL && !shutdown_.reason_for_kill().empty()) {
+    task.last_exit.how = fmt::format("was killed by its launcher when {}", shutdown_.reason_for_kill());
+  }
+  if (exit.status == 0 && !reminder_) reminder_ = after(reminder_pause_);
   if (exit.status != 0 && !shutdown_.forced()) deaths_.push_back({task.number, exit});
   report(task, plan_.max_restarts > 0 && !shutdown_.begun());
   if (exit.status != 0 && !plan_.recovers) shutdown_.begin();
@@ -88,7 +104,9 @@ void Supervisor::on_news(const News& news) {
   const auto task = std::ranges::find(tasks_, news.task_id, [](const Task& one) { return std::to_string(one.number); });
   if (task == tasks_.end()) return;
   if (news.kind != evicted) return on_answer(*task, news.kind == restart);
-  if (plan_.recovers) children_.signal(task->pid, SIGKILL);
+  if (!plan_.recovers || task->pid == 0) return;
+  plan_.remark(fmt::format("killing worker {}: it has been silent for --heartbeat-timeout", task->number));
+  children_.signal(task->pid, SIGKILL);
 }
 
 void Supervisor::on_silence(const std::optional<Error>& cause) {
@@ -107,6 +125,8 @@ void Supervisor::on_verdict(const News& verdict) {
   for (Task& task : tasks_) {
     if (task.pid == 0 || may_be_unreported(task)) continue;
     task.dismissed = true;
+    plan_.remark(
+        fmt::format("killing worker {}: the job has succeeded without it, as --min-workers allows", task.number));
     children_.signal(task.pid, SIGKILL);
   }
 }
@@ -125,22 +145,46 @@ void Supervisor::on_answer(Task& task, bool restart) {
   }
 }
 
+void Supervisor::remind() {
+  reminder_pause_ *= 2;
+  reminder_ = after(reminder_pause_);
+  if (shutdown_.begun()) return;
+  const std::string awaited = children_.running().empty() ? "the other nodes' workers" : name_running();
+  plan_.remark(fmt::format("some workers have finished; waiting for {} to exit. To look: rallypoint status", awaited));
+}
+
+std::string Supervisor::name_running() const {
+  constexpr int most_named = 8;
+  std::string numbers;
+  int count = 0;
+  for (const Task& task : tasks_) {
+    if (task.pid != 0 && ++count <= most_named) numbers += fmt::format("{}{}", count == 1 ? "" : ", ", task.number);
+  }
+  if (count > most_named) numbers += fmt::format(" and {} more", count - most_named);
+  return (count == 1 ? "worker " : "workers ") + numbers;
+}
+
+std::vector<pid_t> Supervisor::joined_under(pid_t child) const {
+  return job_.joined_processes(std::to_string(std::ranges::find(tasks_, child, &Task::pid)->number));
+}
+
 bool Supervisor::finished() {
   if (std::ranges::any_of(tasks_, [](const Task& task) { return task.pid != 0 || task.start_at; })) return false;
+  if (shutdown_.has_helpers_to_end()) return false;
   if (verdict_) return true;
   const bool is_answered = std::ranges::none_of(tasks_, &Task::awaits_answer);
   const auto clean = std::ranges::count(tasks_, 0, [](const Task& task) { return task.last_exit.status; });
   if (!shutdown_.begun()) {
     if (silence_) return true;
     // Only a node that has dropped out of the job leaves before the verdict, so that its scheduler can replace it.
-    if (plan_.hosts_tracker || !is_answered || clean > 0) return false;
+    if (plan_.stays_for_verdict || !is_answered || clean > 0) return false;
   }
   if (!last_call_) last_call_ = after(1s);
   return has_passed(last_call_) || silence_ || (is_answered && shutdown_.interruption() && clean == 0);
 }
 
 Deadline Supervisor::next_deadline() const {
-  Deadline next = earlier(shutdown_.next_step(), last_call_);
+  Deadline next = earlier(earlier(shutdown_.next_step(), last_call_), reminder_);
   if (!shutdown_.begun()) next = earlier(next, give_up_at_);
   for (const Task& task : tasks_) next = earlier(next, task.start_at);
   return next;
@@ -177,15 +221,24 @@ Supervisor::Outcome Supervisor::outcome() const {
   const bool failed = verdict_ && verdict_->cause;
   const bool all_clean = std::ranges::all_of(tasks_, [](const Task& task) { return task.last_exit.status == 0; });
   if (const auto signal = shutdown_.interruption(); signal && !(verdict_ && !failed && all_clean)) {
-    return {128 + *signal, {"ended by " + signal_name(*signal)}};
+    return {128 + *signal, {"ended by " + signal_name(*signal)}, signal};
   }
-  if (verdict_ && !failed && std::ranges::all_of(tasks_, [this](const Task& task) { return is_fine(task); })) return {};
+  if (verdict_ && !failed && std::ranges::all_of(tasks_, [this](const Task& task) { return is_fine(task); })) {
+    return {.interruption = shutdown_.interruption()};
+  }
 
-  Outcome result{exit_job_failed, {}};
-  if (failed) result.report.push_back(describe_failure(*verdict_->cause));
+  Outcome result{.status = exit_job_failed, .interruption = shutdown_.interruption()};
+  const bool is_cut_off = silence_ || std::ranges::any_of(tasks_, &Task::awaits_answer);
+  result.ends_every_node = verdict_ ? failed : plan_.hosts_tracker || is_cut_off;
+  if (failed) {
+    result.cause = verdict_->cause;
+    result.culprit = task_number(verdict_->cause->task_id(), plan_.workers);
+    result.report.push_back(describe_failure(*verdict_->cause));
+  }
   if (silence_) result.report.push_back("node 0 has given no verdict: " + harmless(silence_->what()));
   if (const std::optional<Death> death = first_death()) {
     result.status = death->exit.status;
+    result.culprit = death->task;
     result.report.push_back(fmt::format("worker {} failed first: it {}", death->task, death->exit.how));
   }
   return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ class Supervisor {
     /// Whether the job can outlive a worker, by replacing it or by shrinking.
     bool recovers = false;
     bool hosts_tracker = false;
+    /// Even once all its workers have dropped out of a job that goes on.
+    bool stays_for_verdict = false;
     Seconds grace{};
     /// How long workers may go on once node 0 counts as lost. Those in a call end sooner, and name the cause.
     Seconds patience{};
@@ -37,12 +40,19 @@ class Supervisor {
     int status = 0;
     /// What went wrong, for the end of the output.
     std::vector<std::string> report{};
+    /// The signal that asked the launcher to end, if one did.
+    std::optional<int> interruption{};
+    /// The tracker's, if it has given one.
+    std::optional<Error> cause{};
+    /// The task of this node that the job failed by.
+    std::optional<int> culprit{};
+    /// Whether the other nodes take the job for failed too.
+    bool ends_every_node = false;
   };
 
   Supervisor(Plan plan, Job& job, Children& children, Events& events);
 
   Outcome run();
-  [[nodiscard]] std::optional<int> interruption() const { return shutdown_.interruption(); }
 
  private:
   struct Task {
@@ -66,6 +76,7 @@ class Supervisor {
   };
 
   void start_due_tasks();
+  void collect_exits();
   void on_exit(Task& task, const Exit& exit);
   void report(Task& task, bool can_restart);
   void on_news(const News& news);
@@ -73,6 +84,9 @@ class Supervisor {
   void on_silence(const std::optional<Error>& cause);
   void on_verdict(const News& verdict);
   void on_answer(Task& task, bool restart);
+  void remind();
+  [[nodiscard]] std::string name_running() const;
+  [[nodiscard]] std::vector<pid_t> joined_under(pid_t child) const;
   [[nodiscard]] bool finished();
   [[nodiscard]] Deadline next_deadline() const;
   /// Whether it may be a member whose exit the tracker could not take into its verdict.
@@ -93,6 +107,11 @@ class Supervisor {
   Deadline give_up_at_;
   /// Once no worker is left: how long the verdict is worth waiting for, if only to name the cause.
   Deadline last_call_;
+  /// From the first clean exit: when to say who has not followed.
+  Deadline reminder_;
+  Seconds reminder_pause_{30};
+  /// Children that have ended, but whose workers are still saving.
+  std::map<pid_t, Exit> unreported_exits_;
   /// Unclean exits that were not our doing, in the order seen.
   std::vector<Death> deaths_;
   std::optional<News> verdict_;
