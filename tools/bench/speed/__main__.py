@@ -13,13 +13,14 @@ from typing import NoReturn
 from .collectives import allreduce, limited, others, shaped, waiting
 from .contenders import HERE, MPIRUN, OURS, PEERS, Build
 from .costs import checkpoint, memory, python
+from .launching import idle, output
 from .options import parse_options
 from .page import PAGE, describe_setup, replace_section
 from .races import Plan
 from .starting import launcher, rendezvous, scale
 
 WITH_PEERS = (allreduce, others, waiting, limited, rendezvous, launcher, memory)
-PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, checkpoint, python)}
+PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, output, idle, checkpoint, python)}
 MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python"}
 
 
