@@ -46,6 +46,16 @@ def test_a_wrapper_does_not_go_on_for_long_after_its_worker(processes, tmp_path)
     wait_until(lambda: not any(map(is_alive, helpers)), "the helpers' end")
 
 
+def test_helpers_are_asked_to_end_also_when_their_task_exits_with_a_failure(processes, tmp_path):
+    wrapper = '(trap "echo asked to end; exit" TERM; echo armed; while :; do sleep 0.05; done) & "$@"; exit 3'
+    job, _ = saving_job(processes, tmp_path, wrapper)
+    job.expect("armed", count=2)
+    (tmp_path / "gate").unlink()
+    job.signal(signal.SIGTERM)
+    assert job.wait() != 0
+    assert job.stdout.count("asked to end") == 2
+
+
 def test_a_worker_may_save_after_the_scheduler_has_ended_its_wrapper(processes, tmp_path):
     job, _ = saving_job(processes, tmp_path, 'echo wrapper $$; "$@"; exit')
     job.signal(signal.SIGTERM)

@@ -103,12 +103,20 @@ Children::Children(const std::string& own_file) {
     guard(notes.read_end.get(), own_file);
   }
   guardian_ = std::move(notes.write_end);
+  guardian_pid_ = guardian;
   // Hearing when a leftover descendant ends keeps us from signalling a group whose number has been used again.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Each worker costs two pipes and a connection, and the usual soft limit is 1,024.
   getrlimit(RLIMIT_NOFILE, &inherited_file_limit_);
   const rlimit raised{inherited_file_limit_.rlim_max, inherited_file_limit_.rlim_max};
   setrlimit(RLIMIT_NOFILE, &raised);
+}
+
+Children::~Children() {
+  kill_leftovers();
+  guardian_ = {};
+  // A container's first process may never collect an orphan.
+  waitpid(guardian_pid_, nullptr, 0);
 }
 
 bool Children::kill_leftovers() {

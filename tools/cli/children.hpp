@@ -46,7 +46,7 @@ class Children {
   explicit Children(const std::string& own_file);
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
-  ~Children() { kill_leftovers(); }
+  ~Children();
 
   /// Throws `std::system_error` if the program cannot be run; `exit_of_failed_start` describes that.
   pid_t start(const Launch& launch);
@@ -71,6 +71,7 @@ class Children {
   void tell_guardian(pid_t target, bool alive) const;
 
   File guardian_;
+  pid_t guardian_pid_ = 0;
   rlimit inherited_file_limit_{};
   /// Each running child, and what to give `kill` to reach it: its pid, or minus its process group.
   std::map<pid_t, pid_t> targets_;

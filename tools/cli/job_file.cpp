@@ -71,7 +71,7 @@ std::optional<std::string> JobFile::publish(const std::string& status_url,
   if (status_url.empty()) return {};
   const std::string directory = jobs_directory();
   if (mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) throw_errno("cannot make " + harmless(directory));
-  check_private(directory);
+  if (!check_private(directory)) throw_errno("cannot use " + harmless(directory));
   live_job_files(directory);
   const JobEntry entry{status_url, getpid(), this_network(), fmt::format("{}", fmt::join(command, " ")).substr(0, 200)};
   file_ = write_private_file(path_, to_json(entry) + "\n");

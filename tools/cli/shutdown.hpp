@@ -42,6 +42,7 @@ class Shutdown {
   [[nodiscard]] bool forced() const { return step_ >= Step::asked; }
   /// Whether a process that joined under this child has been asked to end, and is still running.
   [[nodiscard]] bool awaits_worker_of(pid_t child) const;
+  [[nodiscard]] bool spares(pid_t child) const { return spared_.contains(child); }
   [[nodiscard]] bool has_helpers_to_end() const { return !spared_.empty(); }
   [[nodiscard]] Deadline next_step() const;
   /// The signal that asked the launcher to end, if one did.

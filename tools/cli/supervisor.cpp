@@ -67,7 +67,8 @@ void Supervisor::start_due_tasks() {
 // Slurm signals every process, and a wrapper that dies of it must not take a worker that is saving with it.
 void Supervisor::collect_exits() {
   const auto is_saving = [this](pid_t child) { return shutdown_.awaits_worker_of(child); };
-  for (auto& ended : children_.reap(is_saving)) unreported_exits_.insert(std::move(ended));
+  const auto is_spared = [this](pid_t child) { return shutdown_.spares(child); };
+  for (auto& ended : children_.reap(is_spared)) unreported_exits_.insert(std::move(ended));
   std::erase_if(unreported_exits_, [&](const auto& ended) {
     if (is_saving(ended.first)) return false;
     on_exit(*std::ranges::find(tasks_, ended.first, &Task::pid), ended.second);

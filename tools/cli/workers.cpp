@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <rallypoint/launcher.hpp>
+#include <rallypoint/worker.hpp>
 
 #include <algorithm>
 #include <filesystem>
@@ -63,7 +64,7 @@ void Workers::open_logs(const std::string& directory) {
   for (int task = placement_.first_task(); task < placement_.first_task() + placement_.local_workers(); ++task) {
     const std::string path = fmt::format("{}/{}.log", directory, task);
     const std::string failure = "cannot write " + harmless(path);
-    logs_[task] = File(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), failure);
+    logs_[task] = File(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666), failure);
   }
 }
 

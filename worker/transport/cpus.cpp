@@ -1,5 +1,5 @@
 #include <sched.h>
-#include <rallypoint/launcher.hpp>
+#include <rallypoint/worker.hpp>
 
 #include <algorithm>
 #include <climits>
@@ -63,9 +63,7 @@ int cpu_allowance() {
   return std::min(CPU_COUNT(&cpus), cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
 }
 
-inline namespace RP_RELEASE_NAMESPACE {
 int usable_cpus() { return cpu_allowance(); }
-}  // namespace RP_RELEASE_NAMESPACE
 
 int first_cpu() {
   const cpu_set_t cpus = affinity();

@@ -67,6 +67,8 @@ def test_partitions_are_shared_out_evenly_and_stay_at_home(client):
         zip([[0, 3, 6], [1, 4, 7], [2, 5]], workers, strict=True)
     )
     assert rp.dask.run(client, work, partitions=parts[2:3]) == [([2], workers[2])]
+    with pytest.raises(rp.Error, match="partitions is a dict"):
+        rp.dask.run(client, work, partitions={"a": parts[0]})
     crowded = rp.dask.run(client, work, 2, partitions=parts[::3] + parts[:1])
     assert [hand for hand, _ in crowded] == [[0, 3], [6, 0]]
 

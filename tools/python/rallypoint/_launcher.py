@@ -43,6 +43,11 @@ def launch(command: Sequence[str], environment: Mapping[str, str], settings: Map
             theirs.close()
             told = _converse(ours, request)
             return _verdict_of(told, launcher.wait())
+        except KeyboardInterrupt:
+            # A terminal has signalled the launcher too, and a second signal would cut the workers' clean-up short.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                launcher.wait(_SECONDS_PER_SIGNAL)
+            raise
         finally:
             ours.shutdown(socket.SHUT_RDWR)
             _end(launcher)

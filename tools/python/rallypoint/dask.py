@@ -111,6 +111,9 @@ def _split(partitions: Any) -> list[object]:
             raise invalid("an array in partitions may be chunked only along its first axis; rechunk it")
         blocks = partitions.to_delayed()
         partitions = getattr(blocks, "flat", blocks)
+    # These would give their keys, letters or column names.
+    if isinstance(partitions, Mapping | str | bytes) or hasattr(type(partitions), "columns"):
+        raise invalid(f"partitions is a {type(partitions).__name__}; pass a list of parts, or a Dask collection")
     if not (values := list(partitions)):
         raise invalid("partitions is empty")
     return values

@@ -81,8 +81,5 @@ class RP_API Launcher {
   std::unique_ptr<State> state_;
 };
 
-/// How many CPUs there are to share among this host's workers, by this process's affinity and its cgroup's quota.
-RP_API int usable_cpus();
-
 }  // namespace RP_RELEASE_NAMESPACE
 }  // namespace rallypoint

@@ -282,6 +282,9 @@ RP_API void init(const WorkerSettings& settings = {});
 RP_API Communicator& current();
 RP_API void finalize();
 
+/// How many CPUs there are to share among this host's workers, by this process's affinity and its cgroup's quota.
+RP_API int usable_cpus();
+
 /// What this build and this host offer, as a JSON object: `version`, `features`, `interfaces` and `nccl`. Of
 /// `settings`, only `nccl_path` counts.
 RP_API std::string info(const WorkerSettings& settings = {});
