@@ -6,10 +6,8 @@ subdir('core')
 subdir('control')
 subdir('algorithms')
 subdir('transport')
-subdir('in_memory')
 subdir('device')
 subdir('api')
-subdir('federated')
 
 # A wrong memory order shows only where the compiler may reorder, so the tests' builds optimise these. Builds for a
 # debugger do not.

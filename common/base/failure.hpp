@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 
 namespace rallypoint {
 

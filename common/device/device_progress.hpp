@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 
 namespace rallypoint {
 

@@ -1,4 +1,4 @@
-library_sources += files('loader.cpp', 'notes.cpp')
+library_sources += files('loader.cpp', 'messages.cpp')
 
 # The root builds the plug-in from these, so that it lies beside the library in the build directory too.
 federated_option = get_option('federated')

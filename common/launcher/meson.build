@@ -1,1 +1,1 @@
-library_sources += files('receipt.cpp', 'reports.cpp', 'tracker_line.cpp')
+library_sources += files('launcher_inbox.cpp', 'exit_reports.cpp', 'launcher_client.cpp')

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 #include "common/base/time.hpp"
 #include "common/device/device_progress.hpp"
 #include "common/protocol/call.hpp"

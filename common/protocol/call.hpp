@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 #include "common/protocol/claims.hpp"
 
 namespace rallypoint {

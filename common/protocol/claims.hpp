@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 
 namespace rallypoint {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/failure.hpp"
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 #include "common/base/time.hpp"
 #include "common/device/device_offer.hpp"
 #include "common/protocol/activity.hpp"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 
 namespace rallypoint {
 

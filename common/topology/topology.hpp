@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 #include "common/topology/team_shape.hpp"
 
 namespace rallypoint {

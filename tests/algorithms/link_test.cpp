@@ -1,4 +1,4 @@
-#include "worker/transport/link.hpp"
+#include "worker/transport/tcp/link.hpp"
 
 #include <doctest/doctest.h>
 #include <netinet/in.h>

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "common/base/secrets.hpp"
-#include "worker/transport/shared_team.hpp"
+#include "worker/transport/shm/shm_team.hpp"
 
 namespace rallypoint::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/federated/dial_problems.hpp"
+#include "worker/backend/federated_dial_problems.hpp"
 
 #include <doctest/doctest.h>
 

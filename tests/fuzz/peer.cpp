@@ -9,7 +9,7 @@
 #include "common/protocol/handshake.hpp"
 #include "framing.hpp"
 #include "fuzz.hpp"
-#include "worker/transport/link.hpp"
+#include "worker/transport/tcp/link.hpp"
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
-#include "parent.hpp"
+#include "python_parent.hpp"
 
 namespace rallypoint::cli {
 namespace {

@@ -29,7 +29,7 @@ struct RunOptions : LaunchOptions {
   /// A task's number, or "none".
   std::string input_task = "0";
   std::optional<std::string> log_directory;
-  /// A socket to the Python program that started us; see parent.hpp.
+  /// A socket to the Python program that started us; see python_parent.hpp.
   std::optional<int> parent;
 };
 

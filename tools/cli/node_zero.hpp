@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "placement.hpp"
+#include "node_layout.hpp"
 #include "posix.hpp"
 
 namespace rallypoint::cli {

@@ -3,9 +3,9 @@
 #include "console.hpp"
 #include "job_file.hpp"
 #include "json.hpp"
+#include "node_layout.hpp"
 #include "node_zero.hpp"
-#include "parent.hpp"
-#include "placement.hpp"
+#include "python_parent.hpp"
 #include "supervisor.hpp"
 #include "workers.hpp"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "placement.hpp"
+#include "node_layout.hpp"
 
 namespace rallypoint::cli {
 

@@ -6,8 +6,8 @@
 
 #include "children.hpp"
 #include "commands.hpp"
-#include "placement.hpp"
-#include "relay.hpp"
+#include "node_layout.hpp"
+#include "output_relay.hpp"
 #include "standard_input.hpp"
 
 namespace rallypoint::cli {

@@ -8,9 +8,9 @@
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
-#include "common/launcher/receipt.hpp"
-#include "common/launcher/reports.hpp"
-#include "common/launcher/tracker_line.hpp"
+#include "common/launcher/exit_reports.hpp"
+#include "common/launcher/launcher_client.hpp"
+#include "common/launcher/launcher_inbox.hpp"
 
 namespace rallypoint {
 namespace {

@@ -10,7 +10,7 @@
 #include "common/base/log_queue.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
-#include "common/launcher/tracker_line.hpp"
+#include "common/launcher/launcher_client.hpp"
 #include "common/net/interfaces.hpp"
 #include "tracker/server/service.hpp"
 #include "tracker/status/fetch.hpp"

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "common/protocol/handshake.hpp"
-#include "tracker/core/outbox.hpp"
+#include "tracker/core/actions.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
 namespace rallypoint {

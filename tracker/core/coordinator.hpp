@@ -5,18 +5,18 @@
 #include <vector>
 
 #include "tracker/core/admission.hpp"
-#include "tracker/core/duplicates.hpp"
+#include "tracker/core/duplicate_claims.hpp"
 #include "tracker/core/generation.hpp"
 #include "tracker/core/launchers.hpp"
 #include "tracker/core/resumption.hpp"
 #include "tracker/core/roster.hpp"
-#include "tracker/core/succession.hpp"
+#include "tracker/core/split_brain_guard.hpp"
 
 namespace rallypoint {
 
 /// The tracker's decisions, without I/O: events and the time go in, and orders come out.
 /// coordinator.cpp follows the job's course, arrivals.cpp seats workers, departures.cpp learns how they end, and
-/// regrouping.cpp recovers.
+/// recovery.cpp recovers.
 class Coordinator {
  public:
   /// `earlier` is what the tracker that this one replaces had stored.

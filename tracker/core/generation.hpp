@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tracker/core/actions.hpp"
 #include "tracker/core/inquiry.hpp"
-#include "tracker/core/outbox.hpp"
 
 namespace rallypoint {
 

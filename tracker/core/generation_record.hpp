@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/base/failure.hpp"
-#include "common/base/fields.hpp"
+#include "common/base/field_list.hpp"
 
 namespace rallypoint {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "tracker/core/outbox.hpp"
+#include "tracker/core/actions.hpp"
 
 namespace rallypoint {
 

@@ -1,2 +1,2 @@
 library_sources += files('admission.cpp', 'arrivals.cpp', 'coordinator.cpp', 'departures.cpp', 'generation.cpp',
-  'inquiry.cpp', 'launchers.cpp', 'regrouping.cpp', 'resumption.cpp', 'roster.cpp')
+  'inquiry.cpp', 'launchers.cpp', 'recovery.cpp', 'resumption.cpp', 'roster.cpp')

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/data_type.hpp"
-#include "common/federated/notes.hpp"
+#include "common/federated/messages.hpp"
 #include "common/reduce/reduce.hpp"
 #include "common/reduce/short_float_sum.hpp"
 

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "common/federated/loader.hpp"
-#include "tracker/federated/doorway.hpp"
-#include "tracker/federated/federation.hpp"
-#include "tracker/server/front_door.hpp"
+#include "tracker/federated/coordinator.hpp"
+#include "tracker/federated/grpc_acceptor.hpp"
+#include "tracker/server/port_demux.hpp"
 
 namespace rallypoint {
 namespace federated {

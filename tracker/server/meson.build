@@ -1,1 +1,1 @@
-library_sources += files('front_door.cpp', 'listeners.cpp', 'native_service.cpp', 'state_file.cpp', 'wait_log.cpp')
+library_sources += files('port_demux.cpp', 'listeners.cpp', 'native_service.cpp', 'state_file.cpp', 'long_wait_log.cpp')

@@ -8,8 +8,8 @@
 #include "common/base/overloaded.hpp"
 #include "common/protocol/frames.hpp"
 #include "tracker/core/coordinator.hpp"
-#include "tracker/server/front_door.hpp"
 #include "tracker/server/listeners.hpp"
+#include "tracker/server/port_demux.hpp"
 #include "tracker/server/service.hpp"
 #include "tracker/server/state_file.hpp"
 

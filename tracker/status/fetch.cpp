@@ -4,7 +4,7 @@
 
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
-#include "common/net/conversation.hpp"
+#include "common/net/blocking_request.hpp"
 
 namespace rallypoint {
 namespace {

@@ -7,7 +7,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/frames.hpp"
-#include "tracker/xgboost/job.hpp"
+#include "tracker/xgboost/coordinator.hpp"
 
 namespace rallypoint::xgboost {
 

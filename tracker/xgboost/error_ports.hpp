@@ -8,7 +8,7 @@
 
 #include "common/net/connection.hpp"
 #include "common/net/dial.hpp"
-#include "tracker/xgboost/job.hpp"
+#include "tracker/xgboost/coordinator.hpp"
 
 namespace rallypoint::xgboost {
 

@@ -12,9 +12,9 @@
 #include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/frames.hpp"
-#include "tracker/server/front_door.hpp"
+#include "tracker/server/port_demux.hpp"
+#include "tracker/xgboost/coordinator.hpp"
 #include "tracker/xgboost/error_ports.hpp"
-#include "tracker/xgboost/job.hpp"
 
 namespace rallypoint {
 namespace xgboost {

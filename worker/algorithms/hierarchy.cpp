@@ -11,7 +11,7 @@
 #include "common/base/failure.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/wide_block.hpp"
-#include "worker/backend/part_survey.hpp"
+#include "worker/backend/allgatherv_sizes.hpp"
 
 namespace rallypoint {
 namespace {

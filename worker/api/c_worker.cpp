@@ -7,7 +7,7 @@
 #include <rallypoint/worker.hpp>
 
 #include "common/api/c_calls.hpp"
-#include "worker/api/state.hpp"
+#include "worker/api/communicator_state.hpp"
 
 using namespace rallypoint;
 using c::guarded;

@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "common/base/data_type.hpp"
+#include "worker/api/communicator_state.hpp"
 #include "worker/api/layouts.hpp"
-#include "worker/api/state.hpp"
-#include "worker/backend/part_survey.hpp"
+#include "worker/backend/allgatherv_sizes.hpp"
 
 namespace rallypoint {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
-#include "worker/api/state.hpp"
+#include "worker/api/communicator_state.hpp"
 
 namespace rallypoint {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "worker/api/state.hpp"
+#include "worker/api/communicator_state.hpp"
 
 namespace rallypoint {
 namespace {

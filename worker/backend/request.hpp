@@ -23,7 +23,7 @@ struct StatedLayout {
 ///
 ///   allreduce, broadcast   in place on `output`
 ///   allgather              `input`, which may be this rank's part of `output`, to `output`
-///   allgatherv             `input` to what `allocate` returns; see part_survey.hpp
+///   allgatherv             `input` to what `allocate` returns; see allgatherv_sizes.hpp
 ///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
 ///   allreducev             in place on `value`, by `merge`
 ///   the other kinds        a barrier

@@ -1,1 +1,1 @@
-library_sources += files('control_line.cpp', 'linker.cpp', 'peer_channels.cpp', 'tracker_backend.cpp')
+library_sources += files('tracker_client.cpp', 'peer_connector.cpp', 'peer_channels.cpp')

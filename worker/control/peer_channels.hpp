@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "common/net/connection_table.hpp"
 #include "common/net/dial.hpp"
-#include "common/net/switchboard.hpp"
 #include "worker/control/peer_stream.hpp"
-#include "worker/core/errands.hpp"
+#include "worker/core/actions.hpp"
 
 namespace rallypoint {
 

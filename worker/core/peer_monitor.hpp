@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "worker/core/errands.hpp"
+#include "worker/core/actions.hpp"
 
 namespace rallypoint {
 

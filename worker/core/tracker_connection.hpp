@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/protocol/handshake.hpp"
-#include "worker/core/errands.hpp"
+#include "worker/core/actions.hpp"
 #include "worker/settings/worker_config.hpp"
 
 namespace rallypoint {

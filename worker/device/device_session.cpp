@@ -8,9 +8,9 @@
 #include "common/base/data_type.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
-#include "worker/backend/part_survey.hpp"
+#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/device/nccl_bootstrap.hpp"
 #include "worker/device/nccl_calls.hpp"
-#include "worker/device/nccl_meeting.hpp"
 #include "worker/device/staging.hpp"
 
 namespace rallypoint {

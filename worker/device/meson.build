@@ -1,5 +1,5 @@
 library_sources += files(
-  'completion_watch.cpp',
+  'completion_monitor.cpp',
   'cuda_driver.cpp',
   'device_session.cpp',
   'device_support.cpp',
@@ -9,10 +9,10 @@ library_sources += files(
   'nccl_communicator.cpp',
   'nccl_library.cpp',
   'nccl_loader.cpp',
-  'nccl_meeting.cpp',
-  'nccl_owner.cpp',
-  'patience.cpp',
-  'pinned_space.cpp',
+  'nccl_bootstrap.cpp',
+  'nccl_thread.cpp',
+  'polling.cpp',
+  'pinned_buffer.cpp',
   'staging.cpp',
   'unchecked_claims.cpp',
 )

@@ -4,8 +4,8 @@
 #include <optional>
 #include <thread>
 
-#include "worker/device/nccl_owner.hpp"
-#include "worker/device/patience.hpp"
+#include "worker/device/nccl_thread.hpp"
+#include "worker/device/polling.hpp"
 
 namespace rallypoint {
 

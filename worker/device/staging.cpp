@@ -9,7 +9,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "worker/device/cuda_driver.hpp"
-#include "worker/device/pinned_space.hpp"
+#include "worker/device/pinned_buffer.hpp"
 
 namespace rallypoint {
 namespace {

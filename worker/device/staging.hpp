@@ -2,7 +2,7 @@
 
 #include "worker/device/device_call.hpp"
 #include "worker/device/gpu.hpp"
-#include "worker/device/patience.hpp"
+#include "worker/device/polling.hpp"
 
 namespace rallypoint {
 

@@ -1,3 +1,3 @@
-library_sources += files('cause_codec.cpp', 'cpus.cpp', 'handover.cpp', 'host_memory.cpp', 'socket_engine.cpp',
-  'thread_engine.cpp')
-lock_free_sources += files('board.cpp', 'link.cpp', 'linked_team.cpp', 'shared_team.cpp', 'waiter.cpp')
+library_sources += files('cause_codec.cpp', 'cpus.cpp', 'in_memory_engine.cpp', 'shm/fd_passing.cpp',
+  'shm/host_memory.cpp', 'socket_engine.cpp')
+lock_free_sources += files('shm/shm_exchange.cpp', 'shm/shm_team.cpp', 'tcp/link.cpp', 'tcp/tcp_team.cpp', 'waiter.cpp')

@@ -12,9 +12,9 @@
 #include "worker/algorithms/hierarchy.hpp"
 #include "worker/transport/cause_codec.hpp"
 #include "worker/transport/engine.hpp"
-#include "worker/transport/host_memory.hpp"
-#include "worker/transport/linked_team.hpp"
-#include "worker/transport/shared_team.hpp"
+#include "worker/transport/shm/host_memory.hpp"
+#include "worker/transport/shm/shm_team.hpp"
+#include "worker/transport/tcp/tcp_team.hpp"
 
 namespace rallypoint {
 namespace {

@@ -1,0 +1,37 @@
+#include "common/federated/messages.hpp"
+
+#include "common/base/limits.hpp"
+#include "common/protocol/json_fields.hpp"
+
+namespace rallypoint::federated {
+namespace {
+
+using json_fields::Json;
+
+template <class Record>
+std::string write_record(const Record& record) {
+  return json_fields::write(record).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+template <class Record>
+std::optional<Record> read_record(std::string_view text) try {
+  if (text.size() > limits::frame_bytes) return {};
+  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > limits::json_nesting) throw std::length_error("too deep");
+    return true;
+  };
+  Record record;
+  json_fields::read(Json::parse(text, limit_nesting), record);
+  return record;
+} catch (const std::exception&) {
+  return {};
+}
+
+}  // namespace
+
+std::string to_text(const Note& note) { return write_record(note); }
+std::string to_text(const News& news) { return write_record(news); }
+std::optional<Note> parse_note(std::string_view text) { return read_record<Note>(text); }
+std::optional<News> parse_news(std::string_view text) { return read_record<News>(text); }
+
+}  // namespace rallypoint::federated

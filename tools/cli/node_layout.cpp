@@ -1,0 +1,153 @@
+#include "node_layout.hpp"
+
+#include <fmt/format.h>
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+
+#include "console.hpp"
+#include "environment.hpp"
+#include "posix.hpp"
+#include "schedulers.hpp"
+
+namespace rallypoint::cli {
+namespace {
+
+SchedulerDefaults defaults_for(const RunOptions& options) {
+  const bool inside_a_worker = variable("RALLYPOINT_LOCAL_RANK").has_value();
+  if (options.nodes == 1 || inside_a_worker) return {};
+  try {
+    return scheduler_defaults();
+  } catch (const UsageError&) {
+    const bool flags_say_it_all = options.nodes && options.node_rank && options.tracker;
+    if (!flags_say_it_all) throw;
+    return {};
+  }
+}
+
+HostAndPort parse_tracker_flag(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  HostAndPort address{text.substr(0, colon)};
+  const bool bracketed = address.host.starts_with('[') && address.host.ends_with(']');
+  if (bracketed) address.host = address.host.substr(1, address.host.size() - 2);
+  const char* const end = text.data() + text.size();
+  const bool has_port = colon != std::string::npos && std::from_chars(&text[colon + 1], end, address.port).ptr == end;
+  const bool has_host =
+      !address.host.empty() && address.host.find_first_of(bracketed ? "/ " : ":/ ") == std::string::npos;
+  if (!has_host || !has_port || address.port < 1 || address.port > 65535) {
+    throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", harmless(text)));
+  }
+  return address;
+}
+
+void check(const Placement& placement, std::string_view node_rank_from) {
+  if (placement.nodes < 1 || placement.nodes > std::max(placement.workers, 1)) {
+    throw UsageError(fmt::format("{} is {}, but should be from 1 to {}: -n counts the workers of all nodes together",
+                                 placement.nodes_from, placement.nodes, placement.workers));
+  }
+  if (placement.node_rank < 0 || placement.node_rank >= placement.nodes) {
+    throw UsageError(fmt::format("{} is {}, but with {} {} it should be from 0 to {}", node_rank_from,
+                                 placement.node_rank, placement.nodes_from, placement.nodes, placement.nodes - 1));
+  }
+}
+
+/// A flag beats the scheduler, unless the job then relies on both and cannot form.
+void compare(const char* flag, std::optional<int> given, const std::optional<NamedNumber>& scheduled, bool is_fatal) {
+  if (!given || !scheduled || given == scheduled->value) return;
+  const std::string both = fmt::format("{} is {}, but {} is {}", flag, *given, scheduled->name, scheduled->value);
+  if (!is_fatal) return say(fmt::format("{}; going by {}", both, flag));
+  throw UsageError(fmt::format("{}; leave {} out, or give all of --nodes, --node-rank and --tracker", both, flag));
+}
+
+void compare_with_scheduler(const RunOptions& options, int workers, const SchedulerDefaults& defaults) {
+  // A step of one node says nothing about a job that spans several steps.
+  if (!defaults.node_rank) return;
+  compare("--nodes", options.nodes, defaults.nodes, !options.node_rank);
+  const bool moves_node_zero = (options.node_rank == 0) != (defaults.node_rank->value == 0);
+  compare("--node-rank", options.node_rank, defaults.node_rank, moves_node_zero && !options.tracker);
+  compare("-n", workers, defaults.workers, false);
+}
+
+/// Not an error, since several nodes may be tried out on one host.
+void warn_of_loopback(const Placement& placement, const HostAndPort& tracker, std::string_view tracker_from) {
+  const std::string& host = tracker.host;
+  const bool is_loopback = host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos;
+  if (!is_loopback && host != "::1" && host != "localhost") return;
+  say(
+      fmt::format("{} gives the loopback address {}, but {} is {}; unless all nodes are on this host, give --tracker "
+                  "an address of node 0 that the others can reach",
+                  tracker_from, tracker.text(), placement.nodes_from, placement.nodes));
+}
+
+const char* every_address() {
+  const int probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (probe < 0) return "0.0.0.0";  // This kernel has no IPv6.
+  close(probe);
+  return "::";
+}
+
+}  // namespace
+
+std::string HostAndPort::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+}
+
+int Placement::first_task() const { return (node_rank * (workers / nodes)) + std::min(node_rank, workers % nodes); }
+
+int Placement::local_workers() const { return (workers / nodes) + (node_rank < workers % nodes ? 1 : 0); }
+
+Placement place(const RunOptions& options, std::optional<int> workers) {
+  const SchedulerDefaults defaults = defaults_for(options);
+  if (!workers && defaults.workers) workers = defaults.workers->value;
+  if (!workers) throw UsageError("say how many workers the job has, as in: rallypoint run -n 4 -- ./train");
+
+  Placement placement;
+  placement.workers = *workers;
+  placement.nodes = options.nodes.value_or(defaults.nodes ? defaults.nodes->value : 1);
+  placement.node_rank = options.node_rank.value_or(0);
+  if (!options.nodes && defaults.nodes) placement.nodes_from = defaults.nodes->name;
+  if (options.tracker) placement.tracker = parse_tracker_flag(*options.tracker);
+  if (placement.nodes > 1) {
+    compare_with_scheduler(options, *workers, defaults);
+    if (!options.node_rank && !defaults.node_rank) throw UsageError("with several nodes, give each its --node-rank");
+    if (!options.node_rank && defaults.node_rank) placement.node_rank = defaults.node_rank->value;
+    if (!placement.tracker && defaults.find_tracker) placement.tracker = defaults.find_tracker();
+    if (!placement.tracker) throw UsageError("with several nodes, give node 0's address as --tracker HOST:PORT");
+  } else if (!options.nodes && !defaults.nodes && defaults.node_rank && defaults.node_rank->value > 0) {
+    // Otherwise each pod would run a whole job of its own, and report success.
+    throw UsageError(
+        fmt::format("this is pod {} of its job; give --nodes with the number of pods, or --nodes 1 for "
+                    "each to run a whole job of its own",
+                    defaults.node_rank->value));
+  }
+  check(placement, options.node_rank || !defaults.node_rank ? "--node-rank" : defaults.node_rank->name);
+  if (placement.nodes > 1 && placement.tracker) {
+    warn_of_loopback(placement, *placement.tracker, options.tracker ? "--tracker" : defaults.tracker_from);
+  }
+  return placement;
+}
+
+std::optional<std::string> schedulers_job_name() {
+  // The tasks of an array, each with a job id and one node of its own, may be the nodes of one job.
+  const bool is_array_node = variable("SLURM_ARRAY_JOB_ID") && number_variable("SLURM_JOB_NUM_NODES") == 1;
+  const auto id = variable(is_array_node ? "SLURM_ARRAY_JOB_ID" : "SLURM_JOB_ID");
+  return id ? std::optional("slurm-" + *id) : std::nullopt;
+}
+
+std::string address_to_bind(const std::string& host) {
+  if (host == "localhost") return "127.0.0.1";
+  // A name may not resolve yet, or only to loopback here, and a Service's address is not ours to bind.
+  addrinfo hints{};
+  hints.ai_flags = AI_NUMERICHOST;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return every_address();
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, freeaddrinfo);
+  const File probe(socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot make a socket for " + host);
+  return bind(probe.get(), address->ai_addr, address->ai_addrlen) == 0 ? host : every_address();
+}
+
+}  // namespace rallypoint::cli

@@ -1,0 +1,79 @@
+// The questions that a Federation answers about itself. coordinator.cpp holds what changes it.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/text.hpp"
+#include "tracker/federated/coordinator.hpp"
+
+namespace rallypoint::federated {
+
+JobStatus Federation::status(Instant now) const {
+  JobStatus status{.phase = phase_, .expected = config_.workers, .missing = missing_ranks(), .failure = failure_};
+  for (const auto& [rank, party] : parties_) {
+    WorkerStatus worker{.who = party.who, .pid = party.pid, .state = party.state, .activity = party.activity};
+    if (party.is_present()) worker.since_heartbeat = now - party.last_heard;
+    worker.silent = party.is_present() && now - party.last_heard >= (config_.heartbeat_timeout / 3) + party.grace();
+    worker.activity.in_call = is_waiting(rank);
+    if (worker.activity.in_call) worker.in_call_for = now - party.entered_call;
+    status.workers.push_back(std::move(worker));
+  }
+  if (!rounds_.empty()) status.awaited = find_stragglers(witnesses());
+  return status;
+}
+
+bool Federation::holds_rank(const Address& connection) const {
+  return std::ranges::any_of(parties_, [&](const auto& entry) { return entry.second.caller.connection == connection; });
+}
+
+bool Federation::has_told_everyone() const {
+  return std::ranges::all_of(
+      parties_, [](const auto& entry) { return entry.second.knows_verdict || !entry.second.is_present(); });
+}
+
+Duration Federation::heartbeat_period() const {
+  return std::min<Duration>(config_.heartbeat_timeout / 6, std::chrono::seconds(5));
+}
+
+Failure Federation::explain_disagreement(const Round& round) const {
+  std::vector<Witness> present;
+  present.reserve(round.contributions.size());
+  for (const auto& [rank, contribution] : round.contributions) {
+    present.push_back({parties_.at(rank).who, {.recent = {contribution.call}}});
+  }
+  return find_mismatch(present).value_or(Failure{
+      ErrorCode::mismatch, "the parties cut one call into different pieces; check that they all run one release"});
+}
+
+Failure Federation::explain_wait(int rank, Duration limit) const {
+  const std::vector<int> missing = missing_ranks();
+  if (missing.empty()) return explain_timeout(witnesses(), rank, limit);
+  return {ErrorCode::timeout,
+          fmt::format("only {} of {} parties joined within {} (missing ranks: {}); check that those have started and "
+                      "can reach the server, or raise join_timeout",
+                      parties_.size(), config_.workers, describe(limit), describe_numbers(missing)),
+          missing.front()};
+}
+
+std::vector<Witness> Federation::witnesses() const {
+  std::vector<Witness> ranks;
+  ranks.reserve(parties_.size());
+  for (const auto& [rank, party] : parties_)
+    ranks.push_back({party.who, party.activity, party.state == WorkerState::left});
+  return ranks;
+}
+
+std::vector<int> Federation::missing_ranks() const {
+  std::vector<int> missing;
+  for (int rank = 0; rank < config_.workers; ++rank) {
+    if (!parties_.contains(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
+bool Federation::is_waiting(int rank) const {
+  return std::ranges::any_of(
+      rounds_, [rank](const auto& entry) { return entry.second && entry.second->contributions.contains(rank); });
+}
+
+}  // namespace rallypoint::federated

@@ -1,0 +1,126 @@
+#include "tracker/federated/grpc_acceptor.hpp"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+
+#include "common/base/failure.hpp"
+#include "common/base/limits.hpp"
+#include "common/net/socket.hpp"
+#include "tracker/server/listeners.hpp"
+
+namespace rallypoint::federated {
+namespace {
+
+/// Without the prefix of an IPv4 address that came to an IPv6 listener, and without a zone.
+std::string bare_host(std::string_view host) {
+  if (host.starts_with("::ffff:") && host.find('.') != std::string_view::npos) host.remove_prefix(7);
+  return std::string(host.substr(0, host.find_first_of("%]")));
+}
+
+Address parse_peer(std::string_view peer) {
+  Address address;
+  const std::size_t colon = peer.rfind(':');
+  std::from_chars(peer.data() + colon + 1, peer.data() + peer.size(), address.port);
+  std::string_view host = peer.substr(0, colon);
+  for (const std::string_view prefix : {"ipv4:", "ipv6:", "%5B", "["}) {
+    if (host.starts_with(prefix)) host.remove_prefix(prefix.size());
+  }
+  address.host = bare_host(host);
+  return address;
+}
+
+std::uint64_t bytes_received(const Descriptor& socket) {
+  tcp_info state{};
+  socklen_t size = sizeof state;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &state, &size);
+  return state.tcpi_bytes_received;
+}
+
+}  // namespace
+
+Doorway::Doorway(EventLoop& loop, const TrackerConfig& config, rpc::Server& server)
+    : server_(server), log_(config.log) {
+  for (Descriptor& socket : open_listeners(config)) {
+    Listener& listener = listeners_.emplace_back(loop, std::move(socket));
+    listener.watcher.when_readable([this, &listener] { accept_next(listener); });
+  }
+  address_ = public_address(config, listeners_.front().socket);
+}
+
+void Doorway::accept_next(Listener& listener) {
+  const auto again = [this, &listener] { accept_next(listener); };
+  Descriptor socket = accept_from(listener.socket);
+  if (!socket && errno == EAGAIN) return listener.watcher.when_readable(again);
+  if (socket ? hand_over(std::move(socket)) : errno == ECONNABORTED) return listener.pause.after({}, again);
+  if (!std::exchange(has_complained_, true)) log_.error("cannot accept a connection: " + system_message(errno));
+  evict_a_stranger(1);
+  listener.pause.after(std::chrono::milliseconds(100), again);
+}
+
+bool Doorway::hand_over(Descriptor socket) {
+  Endpoint remote;
+  if (getpeername(socket.get(), remote.get(), &remote.size) != 0) return true;  // It has gone already.
+  const int for_grpc = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
+  if (for_grpc < 0) return false;
+  evict_a_stranger(limits::pending_handshakes);
+  std::unique_lock lock(mutex_);
+  const Address peer = remote.address();
+  links_.push_back({{bare_host(peer.host), peer.port}, std::move(socket)});
+  lock.unlock();
+  server_.adopt(for_grpc);
+  return true;
+}
+
+void Doorway::evict_a_stranger(std::size_t if_at_least) {
+  const std::lock_guard lock(mutex_);
+  if (std::cmp_less(std::ranges::count(links_, false, &Link::is_kept), if_at_least)) return;
+  const auto oldest = std::ranges::find(links_, false, &Link::is_kept);
+  shutdown(oldest->socket.get(), SHUT_RDWR);
+  links_.erase(oldest);
+}
+
+void Doorway::begin_request(std::string_view peer) {
+  const std::lock_guard lock(mutex_);
+  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
+  if (link != links_.end()) ++link->requests_arriving;
+}
+
+std::optional<Address> Doorway::end_request(std::string_view peer) {
+  const std::lock_guard lock(mutex_);
+  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
+  if (link == links_.end()) return {};
+  --link->requests_arriving;
+  return link->peer;
+}
+
+void Doorway::keep(const Address& connection) {
+  const std::lock_guard lock(mutex_);
+  if (const auto link = std::ranges::find(links_, connection, &Link::peer); link != links_.end()) link->is_kept = true;
+}
+
+Doorway::Changes Doorway::look() {
+  Changes changes;
+  const std::lock_guard lock(mutex_);
+  for (Link& link : links_) {
+    pollfd hang_up{link.socket.get(), POLLRDHUP, 0};
+    if (link.requests_arriving <= 0 && poll(&hang_up, 1, 0) > 0) {
+      changes.closed.push_back(link.peer);
+      link.socket = {};
+    } else if (link.is_kept) {
+      const std::uint64_t received = bytes_received(link.socket);
+      // It has made a call, so a count of 0 is no count.
+      if (received == 0) changes.unobserved.push_back(link.peer);
+      if (std::exchange(link.bytes_received, received) != received) changes.heard.push_back(link.peer);
+    }
+  }
+  std::erase_if(links_, [](const Link& link) { return !link.socket; });
+  return changes;
+}
+
+}  // namespace rallypoint::federated

@@ -1,0 +1,43 @@
+#include "tracker/server/long_wait_log.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "tracker/status/summary.hpp"
+
+namespace rallypoint {
+namespace {
+
+constexpr Duration time_between_looks = std::chrono::seconds(5);
+
+}  // namespace
+
+WaitLog::WaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url)
+    : log_(log), status_(std::move(status)), status_url_(std::move(status_url)), timer_(loop) {
+  if (log_.threshold <= LogLevel::warning) timer_.after(time_between_looks, [this] { look(); });
+}
+
+void WaitLog::look() {
+  timer_.after(time_between_looks, [this] { look(); });
+  const JobStatus status = status_();
+  if (is_due(status)) log_.warning(fmt::format("{} To look: rallypoint status '{}'", summarize(status), status_url_));
+}
+
+bool WaitLog::is_due(const JobStatus& status) {
+  const bool is_forming =
+      status.phase != Phase::running && status.phase != Phase::succeeded && status.phase != Phase::failed;
+  if (!is_forming || status.generation != generation_ || status.attempt != attempt_) looks_ = 0;
+  generation_ = status.generation;
+  attempt_ = status.attempt;
+  if (is_forming) return ++looks_ > 1 && std::has_single_bit(static_cast<unsigned>(looks_));
+
+  const auto waits_long = [this](const WorkerStatus& worker) { return worker.in_call_for >= long_call_; };
+  if (status.phase != Phase::running || std::ranges::none_of(status.workers, waits_long)) return false;
+  long_call_ *= 2;
+  return true;
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "common/net/connection_table.hpp"
+#include "tracker/core/job_status.hpp"
+#include "tracker/server/long_wait_log.hpp"
+#include "tracker/settings/tracker_config.hpp"
+
+namespace rallypoint {
+
+/// The tracker's one port. It answers HTTP itself, and passes every other connection's bytes to `handlers`.
+class FrontDoor {
+ public:
+  /// Listens as `host`, `port` and `advertise` say.
+  FrontDoor(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
+            Switchboard::Handlers handlers);
+
+  /// What workers dial.
+  [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] const Descriptor& listener() const { return listeners_.front(); }
+  Switchboard& connections() { return switchboard_; }
+  /// Use this and not the switchboard's own, so that we forget the connection too.
+  void close(ConnectionId id);
+
+ private:
+  struct Caller {
+    bool speaks_http = false;
+    bool answered = false;
+    std::string request{};
+  };
+
+  void on_data(ConnectionId id, std::string_view bytes);
+  void on_close(ConnectionId id, const std::string& reason);
+
+  std::string viewing_key_;
+  std::function<JobStatus()> status_;
+  Switchboard::Handlers handlers_;
+  std::vector<Descriptor> listeners_;
+  Address address_;
+  std::unordered_map<ConnectionId, Caller> callers_;
+  Switchboard switchboard_;
+  WaitLog wait_log_;
+};
+
+}  // namespace rallypoint

@@ -1,0 +1,290 @@
+#include "tracker/xgboost/coordinator.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+#include "common/base/secrets.hpp"
+#include "common/base/text.hpp"
+
+namespace rallypoint::xgboost {
+namespace {
+
+constexpr std::size_t remembered_generations = 8;
+
+}  // namespace
+
+Job::Job(TrackerConfig config, Instant now)
+    : config_(std::move(config)), id_(random_id()), started_(now), launchers_(config_.workers) {}
+
+void Job::on_call(Caller caller, std::string host, std::string dialled) {
+  open_calls_[caller] = {std::move(host), std::move(dialled)};
+}
+
+void Job::on_request(Caller caller, const Request& request, Instant now) {
+  open_calls_.at(caller).has_spoken = true;
+  if (request.command == Command::start) {
+    admit(caller, request, now);
+  } else {
+    obey(caller, request, now);
+  }
+  judge(now);
+}
+
+void Job::on_hangup(Caller caller, Instant now) {
+  if (const auto call = open_calls_.extract(caller); call && !call.mapped().has_spoken && has_group()) {
+    for (Member& member : members_) member.was_cut_off = member.was_cut_off || member.who.host == call.mapped().host;
+  }
+  Member* member = find_member(caller);
+  if (member != nullptr && phase_ == Phase::gathering) {
+    withdraw(caller);
+  } else if (member != nullptr && member->state == WorkerState::linking) {
+    member->state = WorkerState::running;  // It closes this connection once its links are up.
+  }
+  judge(now);
+}
+
+void Job::on_tick(Instant now) {
+  judge(now);
+  judge_silence(now);
+  if (has_ended() || !deadline_ || now < *deadline_) return;
+  if (has_group()) {
+    fail_attempt(explain_deadline(), now);
+  } else {
+    fail_job(failure_.value_or(explain_deadline()));
+  }
+}
+
+void Job::cancel(const Failure& cancellation) {
+  if (!has_ended()) fail_job(failure_.value_or(cancellation));
+}
+
+std::vector<Action> Job::take_actions() { return std::exchange(actions_, {}); }
+
+JobStatus Job::status(Instant now) const {
+  JobStatus status{.phase = phase_,
+                   .expected = config_.workers,
+                   .generation = generation_,
+                   .attempt = config_.first_attempt + attempt_,
+                   .uptime = now - started_,
+                   .missing = missing_tasks(),
+                   .ended_generations = ended_generations_,
+                   .failure = failure_};
+  for (const Member& member : members_) status.workers.push_back({.who = member.who, .state = member.state});
+  std::ranges::stable_sort(status.workers, [](const WorkerStatus& left, const WorkerStatus& right) {
+    return !left.who.rank && natural_less(left.who.task_id, right.who.task_id);
+  });
+  return status;
+}
+
+bool Job::has_survivors() const {
+  return !config_.end_workers && std::ranges::any_of(members_, [this](const Member& member) {
+    return member.state == WorkerState::interrupted || open_calls_.contains(member.farewell);
+  });
+}
+
+void Job::admit(Caller caller, const Request& start, Instant now) {
+  const Who who{.task_id = start.task_id, .host = open_calls_.at(caller).host};
+  if (const std::optional<std::string_view> why = objection_to(who)) {
+    config_.log.write(std::exchange(has_refused_, true) ? LogLevel::debug : LogLevel::warning,
+                      fmt::format("refused {}: {}", describe(who), *why));
+    ++refusals_;
+    dismiss(caller);
+    return;
+  }
+  // The protocol numbers no attempts. A start during a round is all that tells of a retried Spark stage.
+  if (has_group()) fail_attempt({ErrorCode::cancelled, describe(who) + " started a new attempt"}, now);
+  if (phase_ == Phase::retrying) {
+    phase_ = Phase::gathering;
+    ++attempt_;
+    std::ranges::copy_if(members_, std::back_inserter(predecessors_), [this](const Member& member) {
+      return member.state == WorkerState::interrupted && member.watch_problem.empty() && !config_.end_workers;
+    });
+    members_.clear();
+    first_leave_.reset();
+    failure_.reset();
+    deadline_.reset();
+  }
+  if (!deadline_) deadline_ = now + config_.join_timeout;
+  if (!is_loopback(who.host)) outward_host_ = open_calls_.at(caller).dialled;
+  members_.push_back({.caller = caller, .who = who, .port = start.port, .error_port = start.error_port});
+  actions_.emplace_back(Reply{caller, world_size_frame(config_.workers)});
+  actions_.emplace_back(Watch{caller, {who.host, start.error_port}});
+  if (std::ssize(members_) == config_.workers) form_group(now);
+}
+
+std::optional<std::string_view> Job::objection_to(const Who& newcomer) {
+  if (has_ended()) return "the job has ended";
+  if (has_group() && !may_retry()) return "the group is full; if this is a retry, raise max_attempts";
+  // XGBoost lets workers share an id, but our launchers give each its own.
+  const bool has_own_id = !launchers_.empty() && !newcomer.task_id.empty();
+  if (phase_ == Phase::gathering && has_own_id && find_task(newcomer.task_id) != nullptr) {
+    return "its task id belongs to a live worker; check that no node was started twice";
+  }
+  return {};
+}
+
+void Job::form_group(Instant now) {
+  // Bytes are compared, so "10" comes before "2". Any other order than XGBoost's own would change the model.
+  std::ranges::stable_sort(members_, {}, [this](const Member& member) {
+    return std::tuple<std::string_view, std::string_view>(
+        config_.sort_by == SortBy::host ? std::string_view(member.who.host) : "", member.who.task_id);
+  });
+  for (int rank = 0; Member & member : members_) {
+    member.who.rank = rank++;
+    member.state = WorkerState::linking;
+    const int next_rank = rank % config_.workers;
+    const Member& next = members_[static_cast<std::size_t>(next_rank)];
+    actions_.emplace_back(Reply{member.caller, next_worker_frame({reachable_host(next), next.port}, next_rank)});
+  }
+  phase_ = Phase::linking;
+  ++generation_;
+  launchers_.on_group_formed();
+  last_word_ = now;
+  deadline_ = now + config_.join_timeout;
+  config_.log.info(fmt::format("all {} XGBoost workers have their ranks", config_.workers));
+}
+
+// Workers pass their neighbours' addresses on to all the others, so loopback will not do even for a neighbour.
+const std::string& Job::reachable_host(const Member& member) const {
+  return is_loopback(member.who.host) && !outward_host_.empty() ? outward_host_ : member.who.host;
+}
+
+void Job::obey(Caller caller, const Request& request, Instant now) {
+  const auto fits = [&, host = open_calls_.at(caller).host](const Member& member) {
+    return member.who.rank == request.rank && member.who.task_id == request.task_id && member.who.host == host;
+  };
+  const auto sender = std::ranges::find_if(members_, fits);
+  // A command does not say which attempt it belongs to.
+  const auto predecessor = std::ranges::find_if(predecessors_, fits);
+  const bool is_doubtful = predecessor != predecessors_.end() && request.command == Command::shutdown;
+  if (is_doubtful) predecessors_.erase(predecessor);
+  // A worker that is still linking cannot shut down, so that would be its predecessor of an earlier attempt.
+  const bool is_stale = sender != members_.end() && attempt_ > 0 && sender->state == WorkerState::linking;
+  if (sender == members_.end() || is_stale || request.world_size != config_.workers) {
+    return dismiss(caller);
+  }
+  last_word_ = now;
+  if (is_doubtful) {
+    sender->may_have_left = true;
+  } else if (request.command == Command::shutdown) {
+    if (sender->state == WorkerState::lost) return;
+    sender->state = WorkerState::left;
+    sender->farewell = caller;
+    if (!first_leave_) first_leave_ = now;
+    if (phase_ == Phase::running && !deadline_) deadline_ = now + config_.join_timeout;
+  } else {
+    dismiss(caller);
+    const std::string text = printable_lines(request.message);
+    if (request.command == Command::print) {
+      actions_.emplace_back(Print{fmt::format("[{}] {}", request.rank, text)});
+    } else if (has_group()) {
+      fail_attempt(blame(ErrorCode::aborted, sender->who, "reported an error: " + text), now);
+    }
+  }
+}
+
+void Job::withdraw(Caller worker) {
+  const auto member = std::ranges::find(members_, worker, &Member::caller);
+  config_.log.info(describe(member->who) + " went away before the group had formed; its place is open");
+  members_.erase(member);
+  dismiss(worker);
+  actions_.emplace_back(Unwatch{worker});
+}
+
+Failure Job::explain_deadline() const {
+  const std::string limit = describe(config_.join_timeout);
+  const WorkerState late = phase_ == Phase::linking ? WorkerState::linking : WorkerState::running;
+  if (const auto member = std::ranges::find(members_, late, &Member::state); member != members_.end()) {
+    return blame(
+        ErrorCode::timeout, member->who,
+        late == WorkerState::linking
+            ? fmt::format("did not connect to its peers within {}; check that workers can reach each other", limit)
+            : fmt::format("did not finalize within {} of the first worker; if it is only slow, raise join_timeout",
+                          limit));
+  }
+  const std::vector<int> missing = missing_tasks();
+  std::string who;
+  if (!missing.empty()) {
+    who = fmt::format(" (missing: task {})", describe_numbers(missing));
+  } else if (!members_.empty()) {
+    for (const Member& member : members_) who += (who.empty() ? "" : ", ") + describe(member.who);
+    who = fmt::format(" (present: {})", shortened(who, 1000));
+  }
+  return {.code = ErrorCode::timeout,
+          .message = fmt::format("only {} of {} workers joined within {}{}; check that all were started and were given "
+                                 "the tracker's address, or raise join_timeout",
+                                 members_.size(), config_.workers, limit, who),
+          .task_id = missing.empty() ? "" : std::to_string(missing.front())};
+}
+
+void Job::fail_attempt(const Failure& cause, Instant now) {
+  if (!may_retry()) {
+    fail_job(cause);
+    return;
+  }
+  interrupt_members(cause);
+  for (const Caller caller : launchers_.forget_insiders()) tell(caller, verdict_for_launchers());
+  phase_ = Phase::retrying;
+  deadline_ = now + config_.rejoin_timeout;
+  config_.log.warning(fmt::format("attempt {} has ended, and another may follow: {}", attempt_, cause.message));
+}
+
+void Job::fail_job(const Failure& cause) {
+  if (phase_ != Phase::retrying) interrupt_members(cause);
+  phase_ = Phase::failed;
+  for (const Caller caller : launchers_.callers()) tell(caller, verdict_for_launchers());
+  actions_.emplace_back(Verdict{cause});
+}
+
+void Job::interrupt_members(const Failure& cause) {
+  failure_ = cause;
+  exits_.clear();
+  if (has_group()) ended_generations_.push_back({generation_, cause});
+  if (ended_generations_.size() > remembered_generations) ended_generations_.erase(ended_generations_.begin());
+  for (Member& member : members_) {
+    dismiss(member.caller);
+    if (!member.is_active()) continue;
+    member.state = WorkerState::interrupted;
+    if (config_.end_workers) actions_.emplace_back(Unwatch{member.caller, exit_signal});
+  }
+}
+
+void Job::dismiss(Caller caller) {
+  if (open_calls_.erase(caller) != 0) actions_.emplace_back(Dismiss{caller});
+}
+
+Job::Member* Job::find_member(Caller caller) {
+  const auto member = std::ranges::find(members_, caller, &Member::caller);
+  return member == members_.end() ? nullptr : &*member;
+}
+
+Job::Member* Job::find_task(std::string_view task_id) {
+  const auto member = std::ranges::find(members_, task_id, [](const Member& one) -> auto& { return one.who.task_id; });
+  return member == members_.end() ? nullptr : &*member;
+}
+
+std::ptrdiff_t Job::count(WorkerState state) const { return std::ranges::count(members_, state, &Member::state); }
+
+std::vector<int> Job::missing_tasks() const {
+  if (members_.empty()) return {};
+  std::vector<bool> present(static_cast<std::size_t>(config_.workers));
+  for (const Member& member : members_) {
+    const std::string& id = member.who.task_id;
+    std::size_t number = present.size();
+    const char* end = std::from_chars(id.data(), id.data() + id.size(), number).ptr;
+    if (end != id.data() + id.size() || number >= present.size() || present[number]) return {};
+    present[number] = true;
+  }
+  std::vector<int> missing;
+  for (int task = 0; task < config_.workers; ++task) {
+    if (!present[static_cast<std::size_t>(task)]) missing.push_back(task);
+  }
+  return missing;
+}
+
+}  // namespace rallypoint::xgboost

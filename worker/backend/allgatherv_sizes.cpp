@@ -1,0 +1,71 @@
+#include "worker/backend/allgatherv_sizes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <vector>
+
+namespace rallypoint {
+namespace {
+
+/// No memory is large enough for a size to use this bit.
+constexpr std::uint64_t asks_for_layout = std::uint64_t{1} << 63U;
+
+// In a federation the numbers are another party's.
+[[noreturn]] void reject_survey() {
+  throw Error(ErrorCode::mismatch, "the sizes in an allgatherv are impossible; check that all ranks run one release");
+}
+
+/// Takes the type from the lowest rank that states one, and the shape likewise.
+StatedLayout share_layout(const Layout& own, std::size_t rank, std::size_t ranks, const SumWords& sum) {
+  const std::array<std::string_view, 2> texts{own.type, own.shape};
+  std::vector<std::uint64_t> all_lengths(texts.size() * ranks);
+  for (std::size_t text = 0; text < texts.size(); ++text) all_lengths[text * ranks + rank] = texts[text].size();
+  sum(all_lengths);
+
+  std::array<std::size_t, 2> lengths{};
+  std::string joined;
+  for (std::size_t text = 0; text < texts.size(); ++text) {
+    const std::span by_rank = std::span(all_lengths).subspan(text * ranks, ranks);
+    const auto first = std::ranges::find_if(by_rank, [](std::uint64_t length) { return length != 0; });
+    if (first == by_rank.end()) continue;
+    if (*first > max_layout_bytes) reject_survey();
+    lengths[text] = *first;
+    if (&*first == &by_rank[rank]) joined += texts[text];
+    joined.resize(lengths[0] + lengths[1]);
+  }
+  if (joined.empty()) return {};
+
+  std::vector<std::uint64_t> words((joined.size() + sizeof(std::uint64_t) - 1) / sizeof(std::uint64_t));
+  char* const letters = reinterpret_cast<char*>(words.data());
+  std::ranges::copy(joined, letters);
+  sum(words);
+  return {{letters, lengths[0]}, {letters + lengths[0], lengths[1]}};
+}
+
+}  // namespace
+
+std::span<std::byte> survey_parts(const Request& request, int rank, int world_size, const SumWords& sum) {
+  const auto own = static_cast<std::size_t>(rank);
+  std::vector<std::size_t>& sizes = *request.sizes;
+  sizes.assign(static_cast<std::size_t>(world_size), 0);
+  sizes[own] = request.input.size() | (request.others_layout != nullptr ? asks_for_layout : 0);
+  sum(sizes);
+
+  bool is_asked_for = false;
+  std::size_t total = 0;
+  for (std::size_t& size : sizes) {
+    is_asked_for |= size >= asks_for_layout;
+    size &= ~asks_for_layout;
+    total += size;
+    if (total >= asks_for_layout) reject_survey();
+  }
+  if (sizes[own] != request.input.size()) reject_survey();
+  if (is_asked_for) {
+    StatedLayout stated = share_layout(request.layout != nullptr ? *request.layout : Layout{}, own, sizes.size(), sum);
+    if (request.others_layout != nullptr) *request.others_layout = std::move(stated);
+  }
+  return {static_cast<std::byte*>((*request.allocate)(total)), total};
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,229 @@
+#include "worker/backend/federated_client.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+#include "common/base/text.hpp"
+#include "common/federated/loader.hpp"
+#include "worker/backend/federated_dial_problems.hpp"
+
+namespace rallypoint::federated {
+namespace {
+
+using namespace std::chrono_literals;
+using Status = rpc::Answer::Status;
+
+/// How long a party waits for the server to name the first cause, before it settles for what it saw itself.
+constexpr Duration verdict_wait = 2s;
+/// A server that rejects a party's credentials just hangs up. So does a proxy whose server is down, and there
+/// `retry` says how long to go on.
+constexpr int hang_ups_believed = 5;
+
+rpc::Options rpc_options(const FederatedConfig& config) {
+  rpc::Options options{.max_message_bytes = max_message_bytes, .may_use_proxy = !is_local_server(config)};
+  if (config.plaintext) return options;
+  options.tls = rpc::TlsFiles{{"federated_client_cert_path", config.client_cert_path},
+                              {"federated_client_key_path", config.client_key_path},
+                              {"federated_server_cert_path", config.server_cert_path}};
+  return options;
+}
+
+/// Doubles up to a limit. The rank spreads the parties out.
+Duration back_off(int attempt, int rank) {
+  const Duration ceiling = std::min<Duration>(50ms * (1 << std::min(attempt, 6)), 2s);
+  return ceiling * (50 + (mix(getpid() + rank, attempt) % 50)) / 100;
+}
+
+}  // namespace
+
+ServerLink::ServerLink(const WorkerConfig& config, Who self, Countdown& joining)
+    : config_(config), self_(std::move(self)), address_(to_string(config.federated.server)) {
+  const News welcome = join(joining);
+  heartbeat_timeout_ = welcome.heartbeat_timeout;
+  formed_ = welcome.formed;
+  admitted_ = true;
+  heartbeats_ = std::thread([this] { send_heartbeats(); });
+}
+
+ServerLink::~ServerLink() {
+  leaving_ = true;
+  heartbeats_.join();
+}
+
+News ServerLink::join(Countdown& joining) {
+  int hang_ups = 0;
+  for (int attempt = 1;; ++attempt) {
+    const rpc::Answer answer = try_to_join(joining);
+    if (answer.status == Status::failed) raise(explain(answer));
+    if (answer.status == Status::ok) return parse_news(*answer.payload).value_or(News{});
+    hang_ups = hung_up(answer) ? hang_ups + 1 : 0;
+    const bool is_last = (config_.retry && attempt >= *config_.retry) || joining.has_run_out();
+    const bool keeps_hanging_up = is_last ? hang_ups > 0 : !config_.retry && hang_ups >= hang_ups_believed;
+    if (const auto problem = lasting_problem(config_.federated, answer, keeps_hanging_up)) {
+      throw Error(ErrorCode::refused, fmt::format("the federated server at {} {}", address_, *problem));
+    }
+    if (!is_last) {
+      config_.log.debug(fmt::format("no answer from {} ({}); trying again", address_, answer.reason));
+      pause(back_off(attempt, config_.federated.rank), joining);
+    }
+    if (is_last || joining.has_run_out()) {
+      throw Error(joining.has_run_out() ? ErrorCode::timeout : ErrorCode::tracker_lost,
+                  fmt::format("could not reach the federated server at {} in {} attempts ({}); check that it runs and "
+                              "that federated_server_address is right, or raise join_timeout or retry{}",
+                              address_, attempt, printable(answer.reason), proxy_advice(config_.federated)));
+    }
+  }
+}
+
+void ServerLink::pause(Duration length, Countdown& joining) {
+  for (Countdown rest(length); !rest.has_run_out() && !joining.has_run_out();) {
+    check_interruption();
+    std::this_thread::sleep_for(Countdown::slice / 2);
+  }
+}
+
+rpc::Answer ServerLink::try_to_join(Countdown& joining) {
+  // A new channel resolves the name again, and has no back-off of its own to sit out.
+  client_ = dial(address_, rpc_options(config_.federated), config_.log);
+  const auto call = start(rpc::Method::join, {.version = protocol_version,
+                                              .world_size = config_.federated.world_size,
+                                              .host = self_.host,
+                                              .pid = getpid(),
+                                              .release = std::string(version())});
+  while (true) {
+    if (std::optional<rpc::Answer> answer = call->wait(Countdown::slice)) return *answer;
+    check_interruption();
+    if (joining.has_run_out()) return {.status = Status::unreachable, .reason = "no answer"};
+  }
+}
+
+void ServerLink::wait_for_group(Countdown& joining) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, Countdown::slice, [this] { return formed_ || cause_; });
+    if (formed_) return;
+    lock.unlock();
+    watch(joining);
+  }
+}
+
+void ServerLink::send_heartbeats() noexcept try {
+  for (bool formed = false; !leaving_;) {
+    const auto call = start(rpc::Method::heartbeat, {.formed = formed});
+    std::optional<rpc::Answer> answer;
+    for (Countdown silence(heartbeat_timeout_); !answer && !silence.has_run_out() && !leaving_;) {
+      answer = call->wait(Countdown::slice);
+    }
+    if (leaving_) return;
+    if (!answer || answer->status != Status::ok) {
+      settle(answer ? explain(*answer) : lost_server("no answer for " + describe(heartbeat_timeout_)));
+      return;
+    }
+    formed = parse_news(*answer->payload).value_or(News{}).formed;
+    const std::lock_guard lock(mutex_);
+    formed_ = formed;
+    changed_.notify_all();
+  }
+} catch (const std::exception& error) {
+  settle(blame(ErrorCode::system, self_, fmt::format("could not send a heartbeat: {}", error.what())));
+}
+
+std::unique_ptr<rpc::PendingCall> ServerLink::start(rpc::Message message) {
+  message.rank = config_.federated.rank;
+  return client_->start(std::move(message));
+}
+
+std::unique_ptr<rpc::PendingCall> ServerLink::start(rpc::Method method, const Note& note) {
+  return start({.method = method, .details = to_text(note)});
+}
+
+std::shared_ptr<const std::string> ServerLink::await(rpc::PendingCall& call, Countdown& countdown) {
+  std::optional<rpc::Answer> answer;
+  while (!(answer = call.wait(Countdown::slice))) watch(countdown);
+  if (answer->status == Status::ok) return answer->payload;
+  if (answer->details.empty()) {
+    // A server that has stopped may have told the other thread why.
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, verdict_wait, [this] { return cause_.has_value(); });
+  }
+  const Failure cause = explain(*answer);
+  raise(answer->details.empty() ? fail({.failure = cause}, cause) : settle(cause));
+}
+
+void ServerLink::watch(Countdown& countdown) {
+  raise_any_failure();
+  check_interruption();
+  if (!countdown.has_run_out()) return;
+  raise(fail({.waited = countdown.limit()},
+             blame(ErrorCode::timeout, self_,
+                   fmt::format("had no answer from the federated server at {} for {}; check it and the network",
+                               address_, describe(countdown.limit())))));
+}
+
+void ServerLink::check_interruption() {
+  if (!config_.interrupted || !config_.interrupted()) return;
+  const Failure abort = blame(ErrorCode::aborted, self_, "was interrupted");
+  if (admitted_) fail({.failure = abort}, abort);
+  raise(blame(ErrorCode::cancelled, self_, "was interrupted"));
+}
+
+void ServerLink::print(std::string_view text) {
+  raise_any_failure();
+  // The server answers late while its log's reader is far behind. If it is gone, the heartbeats find that out.
+  Countdown countdown(forever);
+  await(*start(rpc::Method::print, {.text = shortened(text, limits::message_bytes)}), countdown);
+}
+
+void ServerLink::leave() {
+  raise_any_failure();
+  leaving_ = true;
+  const auto call = start(rpc::Method::leave, {});
+  std::optional<rpc::Answer> answer;
+  for (Countdown silence(std::min(heartbeat_timeout_, config_.timeout)); !answer && !silence.has_run_out();) {
+    answer = call->wait(Countdown::slice);
+  }
+  if (answer && !answer->details.empty()) raise(settle(explain(*answer)));
+  // This party's results are complete whether or not the server hears of it.
+  if (!answer || answer->status != Status::ok) {
+    config_.log.warning(fmt::format("left without telling the federated server at {}, which did not answer", address_));
+  }
+}
+
+Failure ServerLink::fail(const Note& report, const Failure& if_unanswered) noexcept try {
+  if (const std::optional<Failure> cause = failure()) return *cause;
+  const std::optional<rpc::Answer> answer = start(rpc::Method::fail, report)->wait(verdict_wait);
+  return settle(answer && !answer->details.empty() ? explain(*answer) : if_unanswered);
+} catch (const std::exception&) {
+  return settle(if_unanswered);
+}
+
+std::optional<Failure> ServerLink::failure() const {
+  const std::lock_guard lock(mutex_);
+  return cause_;
+}
+
+void ServerLink::raise_any_failure() const {
+  if (const std::optional<Failure> cause = failure()) raise(*cause);
+}
+
+Failure ServerLink::explain(const rpc::Answer& answer) const {
+  const std::optional<News> news = parse_news(answer.details);
+  return news && news->failure ? *news->failure : lost_server(printable(answer.reason));
+}
+
+Failure ServerLink::lost_server(std::string_view how) const {
+  return {ErrorCode::tracker_lost,
+          fmt::format("lost the federated server at {} ({}); check its log and the network", address_, how)};
+}
+
+Failure ServerLink::settle(const Failure& failure) {
+  const std::lock_guard lock(mutex_);
+  if (!cause_) cause_ = failure;
+  changed_.notify_all();
+  return *cause_;
+}
+
+}  // namespace rallypoint::federated

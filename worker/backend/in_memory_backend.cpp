@@ -1,0 +1,147 @@
+#include "worker/backend/backend.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "common/device/device_mismatch.hpp"
+#include "common/net/interfaces.hpp"
+#include "worker/backend/in_memory_group.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// How long a mismatch waits for the remaining ranks, whose calls show which side is the odd one.
+constexpr std::chrono::milliseconds majority_wait{500};
+
+class InMemoryBackend final : public Backend {
+ public:
+  explicit InMemoryBackend(const WorkerConfig& config)
+      : log_(config.log), interrupted_(config.interrupted), membership_(make_membership(config.in_memory)) {
+    member_ = {membership_.who(), &calls_};
+    group_ = InMemoryGroup::enter(config.in_memory, member_, [this] { watch(); });
+  }
+  ~InMemoryBackend() override { depart(); }
+
+  void wait_for_group(Duration limit) {
+    start_waiting(limit);
+    while (!group_->wait_until_formed(std::min<Duration>(limit, wait_slice))) {
+      check_interruption();
+      if (waited() >= limit) group_->time_out_forming(limit);
+    }
+    start_waiting(forever);
+    run([this] { member_.engine->start(); });
+  }
+
+  [[nodiscard]] const Membership& membership() const override { return membership_; }
+
+  [[nodiscard]] Activity activity() const override {
+    Activity activity = calls_.activity();
+    member_.engine->add_traffic(activity);
+    return activity;
+  }
+
+  void perform(Request& request) override {
+    raise_any_failure();
+    calls_.enter(request.call);
+    start_waiting(request.timeout);
+    run([&] { member_.engine->perform(request); });
+    calls_.complete();
+  }
+
+  void print(std::string_view text) override { log_.print(text); }
+
+  void leave() override {
+    depart();
+    raise_any_failure();
+  }
+
+  void set_stalled(bool stalled) override {
+    if (!stalled) return;
+    if (const std::optional<Failure> mismatch = find_device_mismatch(group_->witnesses())) fail(*mismatch);
+  }
+
+  Failure fail(const Failure& failure) noexcept override { return group_->fail(failure); }
+  [[nodiscard]] std::optional<Failure> failure() const override { return group_->failure(); }
+
+ private:
+  static Membership make_membership(const InMemoryConfig& config) {
+    return {.rank = config.rank,
+            .world_size = config.world_size,
+            .local_rank = config.rank,
+            .local_world_size = config.world_size,
+            .task_id = std::to_string(config.rank),
+            .host = host_name()};
+  }
+
+  template <class Action>
+  void run(const Action& action) {
+    try {
+      action();
+    } catch (const PeerFault&) {
+      // A thread has no link to break: the peer has failed, left or disagreed, and `watch` will find out which.
+      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) watch();
+    }
+  }
+
+  void watch() {
+    raise_any_failure();
+    check_interruption();
+    const Duration so_far = waited();
+    const std::vector<Witness> ranks = group_->witnesses();
+    const auto is_gone = [&](int rank) { return ranks[static_cast<std::size_t>(rank)].has_left; };
+    if (so_far >= std::min<Duration>(majority_wait, limit_) || std::ranges::all_of(find_stragglers(ranks), is_gone)) {
+      if (const std::optional<Failure> mismatch = find_mismatch(ranks)) raise(fail(*mismatch));
+    }
+    if (so_far >= limit_) raise(fail(explain_timeout(ranks, membership_.rank, limit_)));
+  }
+
+  void check_interruption() {
+    if (!interrupted_ || !interrupted_()) return;
+    fail(blame(ErrorCode::aborted, member_.who, "was interrupted"));
+    raise(blame(ErrorCode::cancelled, member_.who, "was interrupted"));
+  }
+
+  void raise_any_failure() const {
+    if (const std::optional<Failure> cause = failure()) raise(*cause);
+  }
+
+  void start_waiting(Duration limit) {
+    limit_ = limit;
+    clock_ = {};
+    clock_.will_look_within(wait_slice);
+  }
+
+  /// Counts from the first look, so that a short call reads no clock.
+  Duration waited() { return clock_.now() - Instant{}; }
+
+  void depart() noexcept {
+    if (std::exchange(has_left_, true)) return;
+    group_->leave(membership_.rank);
+    member_.engine->close(failure());
+  }
+
+  Logger log_;
+  std::function<bool()> interrupted_;
+  Membership membership_;
+  InMemoryGroup::Member member_;
+  std::shared_ptr<InMemoryGroup> group_;
+  AwakeClock clock_;
+  Duration limit_ = forever;
+  bool has_left_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> join_in_memory(const WorkerConfig& config) {
+  auto backend = std::make_unique<InMemoryBackend>(config);
+  try {
+    backend->wait_for_group(config.join_timeout);
+  } catch (...) {
+    // The `interrupted` callback may throw anything, and the others must not wait for a rank that has gone.
+    backend->fail(blame(ErrorCode::aborted, backend->membership().who(), "gave up joining"));
+    throw;
+  }
+  return backend;
+}
+
+}  // namespace rallypoint

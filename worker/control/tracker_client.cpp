@@ -1,0 +1,249 @@
+#include "worker/control/tracker_client.hpp"
+
+#include <fmt/format.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+#include "common/base/overloaded.hpp"
+#include "common/base/secrets.hpp"
+#include "common/launcher/launcher_inbox.hpp"
+#include "common/net/interfaces.hpp"
+
+namespace rallypoint {
+namespace {
+
+// Also the most of a suspension that can be mistaken for running time.
+constexpr std::chrono::milliseconds longest_sleep{500};
+
+wire::Join describe_this_process() {
+  return {.instance = random_id(),
+          .host = host_name(),
+          .host_id = host_id(),
+          .pid = getpid(),
+          .cpus = cpu_allowance(),
+          .first_cpu = first_cpu()};
+}
+
+bool has_spare_descriptors(std::size_t count) {
+  std::vector<Descriptor> spares;
+  while (spares.size() < count) {
+    if (!spares.emplace_back(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); }))) return false;
+  }
+  return true;
+}
+
+Address address_for_peers(const WorkerConfig& config, Address listening, const std::string& routed_host) {
+  if (listening.host == "0.0.0.0" || listening.host == "::") listening.host = routed_host;
+  if (!config.advertise) return listening;
+  const PortRange outside = config.advertise->ports;
+  if (outside.first == 0) return {config.advertise->host, listening.port};
+  const int offset = outside.first == outside.last ? 0 : listening.port - config.ports.first;
+  return {config.advertise->host, outside.first + offset};
+}
+
+}  // namespace
+
+ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> activity,
+                         std::function<void()> interrupt)
+    : log_{config.log.threshold, log_queue_.get()},
+      config_(config),
+      interrupt_(std::move(interrupt)),
+      loop_(log_),
+      session_(config, describe_this_process(), std::move(activity), clock_.now()),
+      timer_(loop_) {
+  // Now, so that a wrong `host` is reported before anything is sent.
+  if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
+  announce_to_launcher(config_.token);
+  loop_.post([this] { run_errands(); });
+  loop_.start();
+}
+
+ControlLine::~ControlLine() {
+  // The last errands may be the last words to the tracker.
+  loop_.call([this] { run_errands(); });
+  loop_.stop();
+  log_queue_->flush(forever);
+}
+
+void ControlLine::flush() {
+  loop_.call([this] { run_errands(); });
+  log_queue_->flush(forever);
+}
+
+void ControlLine::apply(const Command& command) {
+  const std::lock_guard lock(mutex_);
+  const auto progress = [this] {
+    // Nobody waits for linking to begin, and a needless wake-up is dear on a host with a thousand workers.
+    const Session::Stage stage =
+        session_.stage() == Session::Stage::linking ? Session::Stage::joining : session_.stage();
+    return std::tuple(stage, session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value(),
+                      session_.can_print());
+  };
+  const auto before = progress();
+  command(session_, clock_.now());
+  has_failed_.store(session_.failure().has_value(), std::memory_order_release);
+  if (progress() != before) changed_.notify_all();
+}
+
+void ControlLine::tell(const Command& command) {
+  apply(command);
+  loop_.post([this] { run_errands(); });
+}
+
+void ControlLine::handle(const Command& command) {
+  apply(command);
+  run_errands();
+}
+
+bool ControlLine::await(const Query& query, Duration limit) const {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, limit, [&] { return query(session_); });
+}
+
+std::optional<Failure> ControlLine::locked_failure() const {
+  const std::lock_guard lock(mutex_);
+  return session_.failure();
+}
+
+void ControlLine::tick() {
+  next_tick_.reset();
+  // The tracker is not judged silent while its words lie unread.
+  if (!sockets_.empty() && sockets_.rbegin()->second.connection) sockets_.rbegin()->second.connection->read_now();
+  handle([](Session& session, Instant now) { session.on_tick(now); });
+}
+
+void ControlLine::run_errands() {
+  std::unique_lock lock(mutex_);
+  const errand::List errands = session_.take_errands();
+  const Instant now = clock_.now();
+  const Duration sleep = std::clamp<Duration>(session_.next_deadline() - now, {}, longest_sleep);
+  clock_.will_look_within(sleep);
+  lock.unlock();
+
+  if (!next_tick_ || now + sleep < *next_tick_) {
+    next_tick_ = now + sleep;
+    timer_.after(sleep, [this] { tick(); });
+  }
+  for (const errand::Any& each : errands) run(each);
+}
+
+void ControlLine::run(const errand::Any& each) {
+  std::visit(
+      Overloaded{
+          [&](const errand::Dial& errand) { dial(errand.id); },
+          [&](const errand::HangUp& errand) { sockets_.erase(errand.id); },
+          [&](const errand::Send& errand) { sockets_.at(errand.id).connection->send(wire::encode(errand.message)); },
+          [&](const errand::LinkUp& errand) { link_up(errand); },
+          [&](const errand::OpenToPeers& errand) {
+            linker_.reset();
+            peers_.emplace(loop_, listener_, config_.token, errand, log_,
+                           [this](int rank, const wire::Message& message) {
+                             tell([&](Session& session, Instant now) { session.on_peer_message(rank, message, now); });
+                           });
+          },
+          [&](const errand::CloseToPeers&) { peers_.reset(); },
+          [&](const errand::SendToPeer& errand) { peers_->send(errand.rank, errand.message); },
+          [&](const errand::TellLauncher& errand) { send_receipt(config_.launcher, config_.token, errand.leave); },
+          [&](const errand::Interrupt&) {
+            linker_.reset();
+            interrupt_();
+          },
+          [&](const errand::Log& log) { log_.write(log.level, log.text); },
+          [&](const errand::Print& print) { log_.print(print.text); },
+      },
+      each);
+}
+
+void ControlLine::dial(ConnectionId id) {
+  sockets_[id].dial.emplace(
+      loop_, config_.tracker, limits::handshake_time,
+      [this, id](Descriptor socket, const std::string& problem) { on_dialled(id, std::move(socket), problem); });
+}
+
+void ControlLine::on_dialled(ConnectionId id, Descriptor socket, const std::string& problem) {
+  if (socket) {
+    sockets_.at(id).connection.emplace(
+        loop_, std::move(socket),
+        Connection::Handlers{[this, id](std::string_view bytes) { on_data(id, bytes); },
+                             [this, id](const std::string& reason) { on_close(id, reason); }});
+    return handle([&](Session& session, Instant now) { session.on_connected(id, now); });
+  }
+  handle([&](Session& session, Instant now) {
+    if (session.stage() == Session::Stage::joining && !has_spare_descriptors(1)) {
+      session.abort({ErrorCode::system, "cannot connect to the tracker: " + system_message(EMFILE)}, now);
+    }
+    session.on_disconnected(id, problem, now);
+  });
+}
+
+void ControlLine::on_data(ConnectionId id, std::string_view bytes) {
+  while (sockets_.contains(id)) {
+    Socket& socket = sockets_.at(id);
+    std::optional<wire::Message> message;
+    try {
+      if (!socket.is_welcomed && bytes.starts_with(wire::xgboost_greeting)) {
+        message = wire::Refusal{"it speaks XGBoost's protocol; start a Rallypoint tracker with protocol=native"};
+        bytes = {};
+      } else {
+        message = socket.reader.take(bytes, socket.is_welcomed ? limits::frame_bytes : limits::handshake_frame_bytes);
+      }
+    } catch (const Error& error) {
+      return on_close(id, fmt::format("what answers is no Rallypoint tracker with protocol=native: {}", error.what()));
+    }
+    if (!message) return;
+    if (const auto* challenge = std::get_if<wire::Challenge>(&*message))
+      listen(socket.connection->socket(), *challenge);
+    if (std::holds_alternative<wire::Welcome>(*message)) socket.is_welcomed = true;
+    handle([&](Session& session, Instant now) { session.on_message(id, *message, now); });
+  }
+}
+
+void ControlLine::on_close(ConnectionId id, const std::string& reason) {
+  handle([&](Session& session, Instant now) { session.on_disconnected(id, reason, now); });
+}
+
+void ControlLine::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
+  try {
+    std::string host = local_address(to_tracker).host;
+    const auto is_outward = [&](const Interface& interface) { return interface.address == challenge.outward; };
+    if (is_loopback(host) && !challenge.outward.empty() && std::ranges::any_of(list_interfaces(), is_outward)) {
+      host = challenge.outward;
+    }
+    if (!listener_) listener_ = listen_on(host, config_.ports, "ports");
+    const std::string address = to_string(address_for_peers(config_, local_address(listener_), host));
+    apply([&](Session& session, Instant /*now*/) { session.set_address(address); });
+  } catch (const Error& error) {
+    apply([&](Session& session, Instant now) { session.abort(to_failure(error), now); });
+  }
+}
+
+void ControlLine::link_up(const errand::LinkUp& errand) {
+  const int generation = errand.assignment.generation;
+  const auto on_linked = [this, generation](std::vector<PeerSocket> links) {
+    tell([&](Session& session, Instant /*now*/) {
+      links_ = std::move(links);
+      session.on_linked(generation);
+    });
+    loop_.post([this, generation] {
+      if (linker_generation_ == generation) linker_.reset();
+    });
+  };
+  const auto on_trouble = [this](const wire::Trouble& trouble) {
+    tell([&](Session& session, Instant now) { session.complain(trouble, now); });
+  };
+  // Running out halfway would look like a fault of the network.
+  if (const std::size_t links = errand.assignment.peers.size(); !has_spare_descriptors(links)) {
+    return tell([&](Session& session, Instant now) {
+      const std::string what = fmt::format("cannot open its {} links: {}", links, system_message(EMFILE));
+      session.abort(blame(ErrorCode::system, session.who(), what), now);
+    });
+  }
+  linker_generation_ = generation;
+  linker_.emplace(loop_, listener_, config_.token, errand.terms, errand.assignment, log_,
+                  Linker::Handlers{on_linked, on_trouble});
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,90 @@
+#include "worker/device/completion_monitor.hpp"
+
+#include <chrono>
+#include <utility>
+
+namespace rallypoint {
+namespace {
+
+constexpr std::chrono::milliseconds query_period{5};
+
+}  // namespace
+
+void CompletionWatch::run() noexcept {
+  std::optional<Gpu::Current> current;
+  try {
+    ignore_graph_captures();
+    current.emplace(gpu_);
+    while (!sleep_until_stopped()) catch_up();
+  } catch (...) {
+    error_ = std::current_exception();
+    has_error_ = true;
+  }
+  // Until then the user's thread may use what is destroyed here.
+  while (!sleep_until_stopped()) continue;
+  marks_.clear();
+  spare_marks_.clear();
+  before_own_stream_.reset();
+  current.reset();
+  ended_ = true;
+}
+
+void* CompletionWatch::stream_for_launch(void* stream) {
+  if (!is_per_thread(stream)) return stream;
+  if (!own_stream_) own_stream_.emplace();
+  if (!before_own_stream_) before_own_stream_.emplace();
+  before_own_stream_->place(stream);
+  before_own_stream_->hold_back(own_stream_->handle());
+  return own_stream_->handle();
+}
+
+void CompletionWatch::mark_launch(void* stream) {
+  const std::lock_guard lock(marks_mutex_);
+  if (spare_marks_.empty()) spare_marks_.emplace_back();
+  StreamMark& end = spare_marks_.back();
+  if (is_per_thread(stream) && own_stream_) {
+    end.place(own_stream_->handle());
+    end.hold_back(stream);
+  } else {
+    end.place(stream);
+  }
+  marks_.push_back(std::move(end));
+  spare_marks_.pop_back();
+}
+
+bool CompletionWatch::catch_up() {
+  const std::lock_guard querying(query_mutex_);
+  while (const StreamMark* oldest = oldest_mark()) {
+    if (!oldest->reached()) return false;
+    const std::lock_guard lock(marks_mutex_);
+    spare_marks_.push_back(std::move(marks_.front()));
+    marks_.pop_front();
+    ++completed_;
+  }
+  return true;
+}
+
+const StreamMark* CompletionWatch::oldest_mark() {
+  const std::lock_guard lock(marks_mutex_);
+  return marks_.empty() ? nullptr : &marks_.front();
+}
+
+std::uint64_t CompletionWatch::completed() const {
+  if (has_error_) std::rethrow_exception(error_);
+  return completed_;
+}
+
+void CompletionWatch::stop() {
+  {
+    const std::lock_guard lock(stop_mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+}
+
+bool CompletionWatch::sleep_until_stopped() {
+  std::unique_lock lock(stop_mutex_);
+  return wake_.wait_for(lock, query_period, [this] { return stopping_; });
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "worker/device/gpu.hpp"
+#include "worker/device/nccl_library.hpp"
+#include "worker/device/polling.hpp"
+
+namespace rallypoint {
+
+/// Whether NCCL_LAUNCH_ORDER_IMPLICIT is on.
+bool nccl_orders_launches();
+
+/// Equal for the ranks that NCCL would refuse as sharing a GPU; empty if it was told to allow that.
+std::string gpu_identity(const NcclLibrary& nccl, const Gpu& gpu);
+
+/// Refuses NCCL variables that defeat deadlines, and warns of those that defeat fresh ids.
+void check_nccl_environment(const Logger& log);
+
+/// A collective, numbered like `meeting`: rank 0 makes an id, and all get it unless their versions or GPUs conflict.
+NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
+                                      const Request& meeting);
+
+}  // namespace rallypoint

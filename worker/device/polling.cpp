@@ -1,0 +1,50 @@
+#include "worker/device/polling.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <thread>
+
+namespace rallypoint {
+namespace {
+
+constexpr Duration time_to_spin = std::chrono::microseconds(500);
+constexpr Duration longest_nap = std::chrono::milliseconds(2);
+
+}  // namespace
+
+Patience::Patience() : start_(clock_.now()) { clock_.will_look_within(longest_nap); }
+
+void Patience::pause() {
+  if (waited_ < time_to_spin) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::min(waited_ / 16, longest_nap));
+  }
+  waited_ = clock_.now() - start_;
+}
+
+void Caller::raise_if_failed() const {
+  if (const std::optional<Failure> cause = backend.failure()) raise(*cause);
+}
+
+void Caller::raise_if_interrupted() const {
+  if (!config.interrupted || !config.interrupted()) return;
+  Failure interruption = blame(ErrorCode::aborted, backend.membership().who(), "was interrupted");
+  backend.fail(interruption);
+  interruption.code = ErrorCode::cancelled;
+  raise(interruption);
+}
+
+Failure report_device_error(Backend& backend, const Error& error) {
+  const Who self = backend.membership().who();
+  // The rank whose patience ends first is rarely the one that holds the others up, so it is not named as the culprit.
+  if (error.code() == ErrorCode::timeout) {
+    return backend.fail({ErrorCode::timeout, fmt::format("{} {}", describe(self), error.what())});
+  }
+  // It is no argument of this call that was wrong, but the user's own function that threw.
+  const ErrorCode code = error.code() == ErrorCode::invalid_argument ? ErrorCode::aborted : error.code();
+  return backend.fail(blame(code, self, fmt::format("failed in a device call: {}", error.what())));
+}
+
+}  // namespace rallypoint

@@ -1,1 +1,0 @@
-library_sources += files('backend.cpp', 'dial_problems.cpp', 'server_link.cpp')

@@ -1,0 +1,74 @@
+#include <memory>
+#include <utility>
+
+#include "worker/algorithms/hierarchy.hpp"
+#include "worker/transport/engine.hpp"
+#include "worker/transport/shm/host_memory.hpp"
+#include "worker/transport/shm/shm_team.hpp"
+
+namespace rallypoint {
+
+class ThreadGroup {
+ public:
+  explicit ThreadGroup(int world_size)
+      : shape_{.size = world_size, .cpus = cpu_allowance()},
+        memory_(map_private_memory(SharedTeams::bytes_for(world_size))) {}
+
+  [[nodiscard]] std::byte* memory() const { return memory_.get(); }
+  [[nodiscard]] Placement placement(int rank) const {
+    return {.rank = rank,
+            .world_size = shape_.size,
+            .local_world_size = shape_.size,
+            .position = rank,
+            .local = {.shape = shape_, .member = rank}};
+  }
+
+ private:
+  TeamShape shape_;
+  Mapping memory_;
+};
+
+namespace {
+
+/// Threads run the very collectives that the processes of one host do.
+class ThreadEngine final : public Engine {
+ public:
+  ThreadEngine(std::shared_ptr<ThreadGroup> group, const Placement& placement, Watch watch)
+      : group_(std::move(group)),
+        caller_{.rank = placement.rank, .waiter = Waiter(std::move(watch))},
+        teams_(group_->memory(), placement, caller_),
+        hierarchy_(placement, teams_.take_levels()) {}
+
+  void start() override {}
+
+  void perform(const Request& request) override {
+    caller_.begin_call(request.call);
+    hierarchy_.perform(request);
+  }
+
+  void close(const std::optional<Failure>& cause) noexcept override { teams_.leave(cause); }
+
+  void interrupt() noexcept override {
+    caller_.waiter.interrupt();
+    teams_.wake_all();
+  }
+
+  void add_traffic(Activity& activity) const override { caller_.add_traffic(activity); }
+
+ private:
+  std::shared_ptr<ThreadGroup> group_;
+  CallContext caller_;
+  SharedTeams teams_;
+  Hierarchy hierarchy_;
+};
+
+}  // namespace
+
+std::shared_ptr<ThreadGroup> make_thread_group(int world_size) { return std::make_shared<ThreadGroup>(world_size); }
+
+std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, int rank, Watch watch) {
+  const Placement placement = group->placement(rank);
+  return std::make_unique<ThreadEngine>(std::move(group), placement, std::move(watch));
+}
+
+}  // namespace rallypoint

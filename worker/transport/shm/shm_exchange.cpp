@@ -1,0 +1,184 @@
+#include "worker/transport/shm/shm_exchange.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstddef>
+#include <ctime>
+#include <string>
+
+#include "worker/transport/cause_codec.hpp"
+
+namespace rallypoint {
+namespace {
+
+/// CPUs fetch cache lines in pairs.
+constexpr std::size_t line_pair_bytes = 128;
+
+/// Large buffers begin a few bytes into a page. If the slots began on one, the processor would take the loads of a
+/// copy for reads of what it has just stored, and wait.
+constexpr std::size_t slot_skew = 2048;
+
+constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) / 4096 * 4096; }
+
+}  // namespace
+
+/// A futex. It is 1 while someone may be asleep on it.
+struct alignas(line_pair_bytes) Bell {
+  std::atomic<std::uint32_t> armed;
+
+  void ring() {
+    // A full fence orders our news before this look, against a sleeper who arms the bell and then looks for news.
+    // ThreadSanitizer refuses std::atomic_thread_fence.
+    __sync_synchronize();
+    if (armed.load(std::memory_order_relaxed) == 0 || armed.exchange(0) == 0) return;
+    syscall(SYS_futex, &armed, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  }
+
+  void arm() {
+    armed = 1;
+    __sync_synchronize();
+  }
+
+  void wait(Duration limit) {
+    static_assert(wait_slice < std::chrono::seconds(1));
+    const timespec timeout{.tv_sec = 0, .tv_nsec = limit.count()};
+    syscall(SYS_futex, &armed, FUTEX_WAIT, 1, &timeout, nullptr, 0);
+  }
+};
+
+struct alignas(line_pair_bytes) Board::Note {
+  std::atomic<std::uint32_t> round;
+  int rank;
+  std::uint64_t signature;
+  Claims claims;
+  std::array<std::byte, note_bytes> slot;
+};
+
+struct Board::Commons {
+  /// One for even rounds and one for odd.
+  std::array<Bell, 2> bells;
+  /// Where each member last ran.
+  std::array<std::atomic<int>, most_members> cpus;
+  /// One more than the rank of each member that has left.
+  std::array<std::atomic<int>, most_members> departed;
+  /// The first member to fail writes its cause, and then the size.
+  std::atomic<bool> cause_claimed;
+  std::atomic<std::size_t> cause_size;
+  int cause_teller;
+  std::array<char, most_cause_bytes> cause;
+};
+
+std::size_t Board::bytes_for(int members) {
+  return in_whole_pages(sizeof(Commons)) + in_whole_pages(2 * sizeof(Note) * members + slot_skew) +
+         2 * slot_bytes * members;
+}
+
+Board::Board(std::byte* memory, int members, int self, CallContext& caller)
+    : commons_(reinterpret_cast<Commons*>(memory)),
+      notes_(reinterpret_cast<Note*>(memory + in_whole_pages(sizeof(Commons)))),
+      slots_(memory + bytes_for(members) - 2 * slot_bytes * members - slot_skew),
+      members_(members),
+      self_(self),
+      caller_(caller) {}
+
+// A pair swap notes each time, because cache lines are cheapest to write for the one who read them last.
+Board::Note& Board::note(std::uint32_t round, int member) const {
+  const bool is_swapped = members_ == 2 && round / 2 % 2 == 1;
+  return notes_[round % 2 * members_ + (is_swapped ? 1 - member : member)];
+}
+
+bool Board::has_come(int member) const { return note(round_, member).round.load(std::memory_order_acquire) == round_; }
+
+Board::Slots Board::next_slots(std::size_t bytes) {
+  if (bytes <= note_bytes) {
+    std::byte* const first = note(round_ + 1, 0).slot.data();
+    return {.first = first, .stride = note(round_ + 1, 1).slot.data() - first};
+  }
+  second_slots_ = !second_slots_;
+  return {.first = slots_ + (second_slots_ ? slot_bytes * members_ : 0), .stride = slot_bytes};
+}
+
+bool Board::is_in_the_way() {
+  const int cpu = sched_getcpu();
+  std::atomic<int>& published = commons_->cpus[self_];
+  if (published.load(std::memory_order_relaxed) != cpu) published.store(cpu, std::memory_order_relaxed);
+  for (int member = 0; member < members_; ++member) {
+    if (member == self_) continue;
+    if (commons_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_come(member)) return true;
+  }
+  return false;
+}
+
+void Board::meet() {
+  static_assert(offsetof(Note, slot) + 16 <= line_pair_bytes / 2, "a call on two numbers must move one cache line");
+  Note& mine = note(++round_, self_);
+  mine.rank = caller_.rank;
+  mine.signature = caller_.signature;
+  mine.claims = caller_.claims;
+  mine.round.store(round_, std::memory_order_release);
+
+  int present = 0;
+  const auto all_have_come = [&] {
+    for (; present < members_; ++present) {
+      if (present == self_) continue;
+      if (!has_come(present)) return false;
+      const Note& theirs = note(round_, present);
+      if (theirs.signature != caller_.signature || !theirs.claims.agrees_with(caller_.claims)) {
+        throw PeerFault(PeerFault::Kind::disagreed, theirs.rank);
+      }
+      caller_.claims.adopt(theirs.claims);
+    }
+    return true;
+  };
+  if (is_in_the_way() || !caller_.waiter.spin_until(all_have_come)) {
+    caller_.waiter.wait_until(all_have_come, [this](Duration limit) { sleep(limit); });
+  }
+  commons_->bells[round_ % 2].ring();
+}
+
+void Board::sleep(Duration limit) const {
+  Bell& bell = commons_->bells[round_ % 2];
+  bell.arm();
+  int member = 0;
+  while (member < members_ && has_come(member)) ++member;
+  if (member == members_ || caller_.waiter.interrupted()) return;
+  check_departures();
+  bell.wait(limit);
+}
+
+void Board::check_departures() const {
+  for (int member = 0; member < members_; ++member) {
+    const int rank = commons_->departed[member] - 1;
+    if (rank < 0 || has_come(member)) continue;
+    if (const std::size_t size = commons_->cause_size; size != 0) {
+      if (std::optional<Failure> cause = decode_cause({commons_->cause.data(), size})) {
+        throw PeerFault(PeerFault::Kind::passed_on, commons_->cause_teller, {}, std::move(cause));
+      }
+    }
+    // Otherwise a failed member is still writing its cause, and will ring.
+    if (!commons_->cause_claimed) throw PeerFault(PeerFault::Kind::broken, rank, "it left before this call");
+  }
+}
+
+void Board::leave(const std::optional<Failure>& cause) {
+  if (cause && !commons_->cause_claimed.exchange(true)) {
+    const std::string encoded = encode_cause(*cause);
+    std::ranges::copy(encoded, commons_->cause.begin());
+    commons_->cause_teller = caller_.rank;
+    commons_->cause_size = encoded.size();
+  }
+  commons_->departed[self_] = caller_.rank + 1;
+  wake_all();
+}
+
+void Board::wake_all() const {
+  for (Bell& bell : commons_->bells) bell.ring();
+}
+
+}  // namespace rallypoint

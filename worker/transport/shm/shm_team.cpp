@@ -1,0 +1,261 @@
+#include "worker/transport/shm/shm_team.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+
+namespace rallypoint {
+namespace {
+
+/// So little that it is still in the nearest cache when it is used a second time.
+constexpr std::size_t first_level_cache_bytes = 8 * kibibyte;
+constexpr std::size_t two_round_bytes = Board::slot_bytes / 2;
+
+/// The bytes of a buffer from `begin` to `end`.
+struct Extent {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  [[nodiscard]] std::size_t size() const { return end - begin; }
+  [[nodiscard]] Extent within(Extent other) const {
+    const std::size_t first = std::clamp(begin, other.begin, other.end);
+    return {first, std::clamp(end, first, other.end)};
+  }
+  /// The same bytes, counted from `origin`, without those before it.
+  [[nodiscard]] Extent from(std::size_t origin) const {
+    return {std::max(begin, origin) - origin, std::max(end, origin) - origin};
+  }
+};
+
+void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
+  copy_bytes(to + extent.begin, from + extent.begin, extent.size());
+}
+
+class SharedTeam final : public Team {
+ public:
+  // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
+  SharedTeam(Board& board, int size, int self, bool is_crowded, CallContext& caller)
+      : board_(board),
+        size_(size),
+        self_(self),
+        slot_bytes_(is_crowded ? Board::slot_bytes : Board::slot_bytes / 4),
+        caller_(caller) {}
+
+  [[nodiscard]] int terms_at_once() const override { return size_; }
+
+  void allreduce(ByteSpan data, Reduction reduction) override { reduce_into(data, reduction, {0, data.size()}); }
+
+  void reduce(ByteSpan data, Reduction reduction) override {
+    reduce_into(data, reduction, {0, self_ == 0 ? data.size() : 0});
+  }
+
+  void reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) override {
+    reduce_into(data, reduction, {bounds[self_], bounds[self_ + 1]});
+  }
+
+  void broadcast(ByteSpan data, int root) override { spread(data, root); }
+
+  // The root fills one set of slots while the others empty the other.
+  void spread(ByteSpan data, int root) override {
+    for_each_block(data, slot_bytes_ * size_, [&](ByteSpan block) {
+      std::byte* const shared = board_.next_slots(block.size())[block.size() <= Board::note_bytes ? root : 0];
+      if (self_ == root) copy_bytes(shared, block.data(), block.size());
+      board_.meet();
+      if (self_ != root) copy_bytes(block.data(), shared, block.size());
+      count(self_ == root ? block.size() : 0, self_ == root ? 0 : block.size());
+    });
+  }
+
+  void allgather(ByteSpan data, Bounds bounds) override {
+    const auto part = [&](int member) { return between(data, bounds[member], bounds[member + 1]); };
+    std::size_t longest = 0;
+    for (int member = 0; member < size_; ++member) longest = std::max(longest, part(member).size());
+    swap_parts(part(self_), longest, [&](int member) { return member == self_ ? ByteSpan{} : part(member); });
+  }
+
+  // Up a binomial tree, so that merges run side by side.
+  void merge(Bytes& value, const Merge& merge) override {
+    Bytes next;
+    for (int bit = 1; bit < size_; bit *= 2) {
+      const ByteSpan offered = self_ % (2 * bit) == bit ? ByteSpan(value) : ByteSpan{};
+      const int source = self_ % (2 * bit) == 0 && self_ + bit < size_ ? self_ + bit : nobody;
+      std::array<std::size_t, Board::most_members> sizes{};
+      sizes[self_] = offered.size();
+      swap_parts(bytes_of(sizes[self_]), sizeof(std::size_t), [&](int member) { return bytes_of(sizes[member]); });
+      if (source != nobody) next.resize(sizes[source]);
+      swap_parts(offered, std::ranges::max(sizes),
+                 [&](int member) { return member == source ? ByteSpan(next) : ByteSpan{}; });
+      if (source != nobody) merge(value, next);
+    }
+  }
+
+ private:
+  void count(std::size_t sent, std::size_t received) {
+    caller_.bytes_sent.add(sent);
+    caller_.bytes_received.add(received);
+    caller_.waiter.note_progress(sent + received);
+  }
+
+  /// Offers `mine` to all, and fills `wanted(member)` from that member's offer. No offer is longer than `longest`.
+  void swap_parts(ByteSpan mine, std::size_t longest, const auto& wanted) {
+    std::size_t offset = 0;
+    do {
+      const Board::Slots slots = board_.next_slots(longest - offset);
+      const ByteSpan offered = clip(mine, offset, slot_bytes_);
+      copy_bytes(slots[self_], offered.data(), offered.size());
+      board_.meet();
+      count(offered.size(), 0);
+      for (int member = 0; member < size_; ++member) {
+        const ByteSpan target = clip(wanted(member), offset, slot_bytes_);
+        copy_bytes(target.data(), slots[member], target.size());
+        count(0, target.size());
+      }
+      offset += slot_bytes_;
+    } while (offset < longest);
+  }
+
+  /// Reduces everyone's `data`, and leaves the result in the `wanted` bytes of ours.
+  void reduce_into(ByteSpan data, Reduction reduction, Extent wanted) {
+    const auto wanted_of = [&](ByteSpan block) {
+      return wanted.from(block.data() - data.data()).within({0, block.size()});
+    };
+    if (data.size() <= Board::note_bytes) {
+      reduce_in_one_round(data, reduction, wanted);
+    } else if (size_ > 2 && (data.size() <= two_round_bytes || reduction.whole != nullptr)) {
+      for_each_block(data, Board::slot_bytes,
+                     [&](ByteSpan block) { reduce_in_two_rounds(block, reduction, wanted_of(block)); });
+    } else {
+      for_each_block(data, slot_bytes_ * size_,
+                     [&](ByteSpan block) { reduce_in_turns(block, reduction, wanted_of(block)); });
+    }
+  }
+
+  [[nodiscard]] Extent segment(ByteSpan data, Reduction reduction, int member) const {
+    return {reduction.cut(data.size(), member, size_), reduction.cut(data.size(), member + 1, size_)};
+  }
+
+  /// Reduces `extent` of all the slots into that of `own`, which ours is a copy of, in the order of the members.
+  void reduce_slots(std::byte* own, Board::Slots slots, Extent extent, Reduction reduction) const {
+    // Until `own` is overwritten, reading it saves fetching our slot back from those who have read that.
+    const auto operand = [&](int member) {
+      return (member == self_ && member < 2 ? own : slots[member]) + extent.begin;
+    };
+    std::byte* const out = own + extent.begin;
+    if (reduction.whole != nullptr) {
+      std::array<const std::byte*, Board::most_members> terms{};
+      for (int member = 0; member < size_; ++member) terms[member] = member == self_ ? out : operand(member);
+      return reduction.whole->add_all(out, std::span(terms).first(size_), extent.size() / reduction.element_size);
+    }
+    for (int member = 1; member < size_; ++member) {
+      reduction(out, member == 1 ? operand(0) : out, operand(member), extent.size());
+    }
+  }
+
+  // Everyone reduces everything.
+  void reduce_in_one_round(ByteSpan data, Reduction reduction, Extent wanted) {
+    const Board::Slots slots = board_.next_slots(data.size());
+    copy_bytes(slots[self_], data.data(), data.size());
+    board_.meet();
+    reduce_slots(data.data(), slots, wanted, reduction);
+    count(data.size(), wanted.size());
+  }
+
+  // Each member reduces one segment, and publishes it in its own slot.
+  void reduce_in_two_rounds(ByteSpan data, Reduction reduction, Extent wanted) {
+    // A note lasts for one round only, so even a short last block takes the large slots.
+    const Board::Slots slots = board_.next_slots(Board::slot_bytes);
+    copy_bytes(slots[self_], data.data(), data.size());
+    board_.meet();
+    const Extent mine = segment(data, reduction, self_);
+    reduce_slots(data.data(), slots, mine, reduction);
+    copy_extent(slots[self_], data.data(), mine);
+    board_.meet();
+    for (int member = 0; member < size_; ++member) {
+      if (member != self_) copy_extent(data.data(), slots[member], segment(data, reduction, member).within(wanted));
+    }
+    count(data.size(), wanted.size());
+  }
+
+  // There is one shared accumulator, and in each round every member adds to another segment of it. This takes the most
+  // rounds and the least copying.
+  void reduce_in_turns(ByteSpan block, Reduction reduction, Extent wanted) {
+    std::byte* const total = board_.next_slots(Board::slot_bytes)[0];
+    const auto segment_in = [&](int turn) { return segment(block, reduction, (self_ + turn) % size_); };
+    const auto add = [&](Extent part) {
+      reduction(total + part.begin, total + part.begin, block.data() + part.begin, part.size());
+    };
+    copy_extent(total, block.data(), segment_in(0));
+    board_.meet();
+    for (int turn = 1; turn < size_ - 1; ++turn) {
+      add(segment_in(turn));
+      board_.meet();
+    }
+    // What we complete we take at once, because after the meeting its readers pull it out of our cache.
+    const Extent last = segment_in(size_ - 1);
+    for (std::size_t begin = last.begin; begin < last.end; begin += first_level_cache_bytes) {
+      const Extent part = last.within({begin, begin + first_level_cache_bytes});
+      add(part);
+      copy_extent(block.data(), total, part.within(wanted));
+    }
+    board_.meet();
+    for (int turn = 0; turn < size_ - 1; ++turn) copy_extent(block.data(), total, segment_in(turn).within(wanted));
+    count(block.size(), wanted.size());
+  }
+
+  Board& board_;
+  int size_;
+  int self_;
+  std::size_t slot_bytes_;
+  CallContext& caller_;
+};
+
+/// Calls `visit(offset, starts)` for each board of a host, from the lowest upwards, and returns the bytes they take.
+/// `starts` numbers the host's ranks as `Level::starts` numbers positions.
+std::size_t lay_out_boards(int ranks, const auto& visit) {
+  std::size_t offset = 0;
+  std::vector<int> starts;
+  for (int stride = 1; stride < ranks; stride *= Board::most_members) {
+    for (int first = 0; first + stride < ranks; first += stride * Board::most_members) {
+      const int end = std::min(ranks, first + stride * Board::most_members);
+      starts.clear();
+      for (int start = first; start < end; start += stride) starts.push_back(start);
+      const std::size_t bytes = Board::bytes_for(static_cast<int>(starts.size()));
+      starts.push_back(end);
+      visit(offset, starts);
+      offset += bytes;
+    }
+  }
+  return offset;
+}
+
+}  // namespace
+
+std::size_t SharedTeams::bytes_for(int local_world_size) {
+  return lay_out_boards(local_world_size, [](std::size_t /*offset*/, const std::vector<int>& /*starts*/) {});
+}
+
+SharedTeams::SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller) {
+  const int local_member = placement.local.member;
+  lay_out_boards(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
+    const int size = static_cast<int>(starts.size()) - 1;
+    const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
+    if (self >= size) return;
+    Board& board = boards_.emplace_back(memory + offset, size, self, caller);
+    Level& level = levels_.emplace_back(
+        Level{.team = std::make_unique<SharedTeam>(board, size, self, placement.local.shape.crowded(), caller),
+              .starts = starts,
+              .is_top = starts.back() - starts.front() == placement.world_size});
+    for (int& start : level.starts) start += placement.position - local_member;
+  });
+}
+
+void SharedTeams::leave(const std::optional<Failure>& cause) {
+  for (Board& board : boards_) board.leave(cause);
+}
+
+void SharedTeams::wake_all() const {
+  for (const Board& board : boards_) board.wake_all();
+}
+
+}  // namespace rallypoint

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "common/topology/topology.hpp"
+#include "worker/algorithms/hierarchy.hpp"
+#include "worker/transport/shm/shm_exchange.hpp"
+
+namespace rallypoint {
+
+/// One rank's teams in the memory that its host shares. A host with more ranks than fit on one board has several, whose
+/// first members meet on a further board, and so on.
+class SharedTeams {
+ public:
+  static std::size_t bytes_for(int local_world_size);
+  SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller);
+
+  /// From the lowest upwards. They must not outlive this object.
+  std::vector<Level> take_levels() { return std::move(levels_); }
+  void leave(const std::optional<Failure>& cause);
+  /// Safe from any thread.
+  void wake_all() const;
+
+ private:
+  std::deque<Board> boards_;
+  std::vector<Level> levels_;
+};
+
+}  // namespace rallypoint
