@@ -43,9 +43,9 @@ struct Registry {
 
 std::mutex& fork_mutex() { return Registry::instance().mutex; }
 
-Birthplace::Birthplace() : forks_(forks_above_us) { Registry::instance(); }
+ForkGuard::ForkGuard() : forks_(forks_above_us) { Registry::instance(); }
 
-bool Birthplace::inherited() const noexcept { return forks_ != forks_above_us; }
+bool ForkGuard::inherited() const noexcept { return forks_ != forks_above_us; }
 
 Descriptor Descriptor::open(const std::function<int()>& open) {
   Descriptor descriptor;
@@ -61,7 +61,7 @@ Descriptor Descriptor::open(const std::function<int()>& open) {
 }
 
 Descriptor::~Descriptor() {
-  if (number_ < 0 || birth_.inherited()) return;
+  if (number_ < 0 || fork_guard_.inherited()) return;
   const int pending_error = errno;
   Registry& registry = Registry::instance();
   const std::lock_guard lock(registry.mutex);

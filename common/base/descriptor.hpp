@@ -11,9 +11,9 @@ std::mutex& fork_mutex();
 
 /// Remembers which process made an object. In a forked child, such an object must refuse calls and must not be
 /// destroyed: its threads are gone and its locks may be held.
-class Birthplace {
+class ForkGuard {
  public:
-  Birthplace();
+  ForkGuard();
   [[nodiscard]] bool inherited() const noexcept;
 
  private:
@@ -29,10 +29,10 @@ class Descriptor {
   /// result is empty and errno is as `open` left it.
   static Descriptor open(const std::function<int()>& open);
 
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), birth_(other.birth_) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), fork_guard_(other.fork_guard_) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);
-    std::swap(birth_, other.birth_);
+    std::swap(fork_guard_, other.fork_guard_);
     return *this;
   }
   ~Descriptor();
@@ -42,7 +42,7 @@ class Descriptor {
 
  private:
   int number_ = -1;
-  Birthplace birth_;
+  ForkGuard fork_guard_;
 };
 
 }  // namespace rallypoint

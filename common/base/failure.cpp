@@ -21,14 +21,14 @@ Error::Error(ErrorCode code, const std::string& message, std::optional<int> rank
 
 Error::~Error() = default;
 
-std::string describe(const Who& who) {
+std::string describe(const WorkerId& who) {
   std::string task = who.task_id.empty() ? "" : "task " + in_quotes(who.task_id);
   if (!who.host.empty()) task += (task.empty() ? "on " : " on ") + printable(who.host);
   if (!who.rank) return who.task_id.empty() ? std::string(trim("a worker " + task)) : task;
   return task.empty() ? fmt::format("rank {}", *who.rank) : fmt::format("rank {} ({})", *who.rank, task);
 }
 
-Failure blame(ErrorCode code, const Who& culprit, std::string_view what, std::optional<int> other_rank) {
+Failure blame(ErrorCode code, const WorkerId& culprit, std::string_view what, std::optional<int> other_rank) {
   return {code, fmt::format("{} {}", describe(culprit), what), culprit.rank, culprit.task_id, culprit.host, other_rank};
 }
 

@@ -24,7 +24,7 @@ struct Failure {
 };
 
 /// A worker, as errors name it. It has no rank before its first group has formed.
-struct Who {
+struct WorkerId {
   std::optional<int> rank{};
   std::string task_id{};
   std::string host{};
@@ -33,10 +33,10 @@ struct Who {
 };
 
 /// `rank 2 (task "2" on node7)`, leaving out what is not known.
-std::string describe(const Who& who);
+std::string describe(const WorkerId& who);
 
 /// A failure whose message is the culprit's description followed by `what`.
-Failure blame(ErrorCode code, const Who& culprit, std::string_view what, std::optional<int> other_rank = {});
+Failure blame(ErrorCode code, const WorkerId& culprit, std::string_view what, std::optional<int> other_rank = {});
 
 Failure to_failure(const Error& error);
 [[noreturn]] void raise(const Failure& failure);

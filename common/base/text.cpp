@@ -11,7 +11,7 @@ bool is_digit(char character) { return character >= '0' && character <= '9'; }
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
 
 /// The length of the harmless character that starts `text`, or 0 if there is none.
-std::size_t harmless_prefix(std::string_view text) {
+std::size_t printable_prefix(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return lead == '\t' || (lead >= ' ' && lead != 0x7f) ? 1 : 0;
   const std::size_t length = 2U + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
@@ -45,7 +45,7 @@ std::string_view trim(std::string_view text) {
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const std::size_t length = harmless_prefix(text);
+    const std::size_t length = printable_prefix(text);
     if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     result += text.substr(0, length);
     text.remove_prefix(std::max<std::size_t>(length, 1));

@@ -20,7 +20,7 @@ std::string shown(const DeviceCallSummary& call) {
 
 /// The ranks that have one history at one device call.
 struct DeviceCamp {
-  const Witness* first = nullptr;
+  const RankSnapshot* first = nullptr;
   const DeviceCallSummary* call = nullptr;
   std::size_t size = 0;
 };
@@ -41,9 +41,9 @@ Failure blame_rarer_camp(const std::map<std::uint64_t, DeviceCamp>& camps) {
       usual.first->who.rank);
 }
 
-std::optional<Failure> find_different_device_calls(std::span<const Witness> ranks) {
+std::optional<Failure> find_different_device_calls(std::span<const RankSnapshot> ranks) {
   std::map<std::uint64_t, std::map<std::uint64_t, DeviceCamp>> camps_by_number;
-  for (const Witness& rank : ranks) {
+  for (const RankSnapshot& rank : ranks) {
     for (const DeviceCallSummary& call : rank.activity.device.calls) {
       ++camps_by_number[call.number].try_emplace(call.history, DeviceCamp{&rank, &call}).first->second.size;
     }
@@ -54,13 +54,16 @@ std::optional<Failure> find_different_device_calls(std::span<const Witness> rank
   return {};
 }
 
-std::uint64_t device_calls_of(const Witness& rank) { return rank.activity.device.entered; }
+std::uint64_t device_calls_of(const RankSnapshot& rank) { return rank.activity.device.entered; }
 
 /// Leaving comes after every host call.
-std::uint64_t host_calls_of(const Witness& rank) { return rank.has_left ? UINT64_MAX : rank.activity.calls_entered(); }
+std::uint64_t host_calls_of(const RankSnapshot& rank) {
+  return rank.has_left ? UINT64_MAX : rank.activity.calls_entered();
+}
 
 /// `skipper` has come further on the host than `maker`, with fewer device calls.
-Failure blame_for_skipped_call(std::span<const Witness> ranks, const Witness& skipper, const Witness& maker) {
+Failure blame_for_skipped_call(std::span<const RankSnapshot> ranks, const RankSnapshot& skipper,
+                               const RankSnapshot& maker) {
   const std::uint64_t number = device_calls_of(skipper) + 1;
   const std::vector<DeviceCallSummary>& calls = maker.activity.device.calls;
   const auto call = std::ranges::find(calls, number, &DeviceCallSummary::number);
@@ -69,14 +72,14 @@ Failure blame_for_skipped_call(std::span<const Witness> ranks, const Witness& sk
   const std::string skipped =
       skipper.has_left ? "left" : fmt::format("went on to {} on the host", describe(skipper.activity.recent.back()));
 
-  const auto makers = std::ranges::count_if(ranks, [&](const Witness& rank) {
+  const auto makers = std::ranges::count_if(ranks, [&](const RankSnapshot& rank) {
     return device_calls_of(rank) >= number && host_calls_of(rank) < host_calls_of(skipper);
   });
-  const auto skippers = std::ranges::count_if(ranks, [&](const Witness& rank) {
+  const auto skippers = std::ranges::count_if(ranks, [&](const RankSnapshot& rank) {
     return device_calls_of(rank) < number && host_calls_of(rank) > host_calls_of(maker);
   });
   const bool maker_is_odd = makers < skippers;
-  const Who& other = maker_is_odd ? skipper.who : maker.who;
+  const WorkerId& other = maker_is_odd ? skipper.who : maker.who;
   return blame(ErrorCode::mismatch, maker_is_odd ? maker.who : skipper.who,
                fmt::format("{}, but {} {} instead; {}", maker_is_odd ? made : skipped, describe(other),
                            maker_is_odd ? skipped : made, same_device_calls_rule),
@@ -85,20 +88,21 @@ Failure blame_for_skipped_call(std::span<const Witness> ranks, const Witness& sk
 
 /// All ranks pass through one sequence of host and device calls, so none is ever ahead in one kind and behind in the
 /// other.
-std::optional<Failure> find_skipped_device_call(std::span<const Witness> ranks) {
-  std::vector<const Witness*> in_order;
-  for (const Witness& rank : ranks) in_order.push_back(&rank);
-  std::ranges::stable_sort(in_order, {},
-                           [](const Witness* rank) { return std::pair(host_calls_of(*rank), device_calls_of(*rank)); });
-  const auto maker = std::ranges::adjacent_find(
-      in_order, [](const Witness* one, const Witness* next) { return device_calls_of(*one) > device_calls_of(*next); });
+std::optional<Failure> find_skipped_device_call(std::span<const RankSnapshot> ranks) {
+  std::vector<const RankSnapshot*> in_order;
+  for (const RankSnapshot& rank : ranks) in_order.push_back(&rank);
+  std::ranges::stable_sort(
+      in_order, {}, [](const RankSnapshot* rank) { return std::pair(host_calls_of(*rank), device_calls_of(*rank)); });
+  const auto maker = std::ranges::adjacent_find(in_order, [](const RankSnapshot* one, const RankSnapshot* next) {
+    return device_calls_of(*one) > device_calls_of(*next);
+  });
   if (maker == in_order.end()) return {};
   return blame_for_skipped_call(ranks, **std::next(maker), **maker);
 }
 
 }  // namespace
 
-std::optional<Failure> find_device_mismatch(std::span<const Witness> ranks) {
+std::optional<Failure> find_device_mismatch(std::span<const RankSnapshot> ranks) {
   if (std::optional<Failure> failure = find_different_device_calls(ranks)) return failure;
   return find_skipped_device_call(ranks);
 }

@@ -12,6 +12,6 @@ namespace rallypoint {
 ///
 /// It reads only what ranks have done, never what they have yet to do, so the activities may be of any ages within one
 /// generation. That of a rank which has left must be its last.
-std::optional<Failure> find_device_mismatch(std::span<const Witness> ranks);
+std::optional<Failure> find_device_mismatch(std::span<const RankSnapshot> ranks);
 
 }  // namespace rallypoint

@@ -9,7 +9,7 @@
 namespace rallypoint {
 namespace {
 
-std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
+std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks) {
   std::map<int, int> users;
   for (const DeviceOffer& offer : offers) ++users[offer.nccl_version];
   if (users.size() < 2) return {};
@@ -17,7 +17,7 @@ std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std
       std::ranges::max_element(offers, {}, [&](const DeviceOffer& offer) { return users[offer.nccl_version]; });
   const auto odd =
       std::ranges::find_if(offers, [&](const DeviceOffer& offer) { return offer.nccl_version != usual->nccl_version; });
-  const Who& other = ranks[usual - offers.begin()];
+  const WorkerId& other = ranks[usual - offers.begin()];
   return blame(ErrorCode::mismatch, ranks[odd - offers.begin()],
                fmt::format("has NCCL {}, but {} has {}; install one release everywhere, or point nccl_path at it",
                            describe_nccl_version(odd->nccl_version), describe(other),
@@ -25,8 +25,8 @@ std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std
                other.rank);
 }
 
-std::optional<Failure> find_shared_gpu(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
-  std::map<std::string_view, const Who*> owners;
+std::optional<Failure> find_shared_gpu(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks) {
+  std::map<std::string_view, const WorkerId*> owners;
   for (std::size_t rank = 0; rank < offers.size(); ++rank) {
     if (offers[rank].gpu.empty()) continue;
     const auto [owner, is_first] = owners.emplace(offers[rank].gpu, &ranks[rank]);
@@ -51,7 +51,7 @@ std::string describe_nccl_version(int code) {
   return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
 }
 
-std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const Who> ranks) {
+std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks) {
   if (std::optional<Failure> odd = find_odd_version(offers, ranks)) return odd;
   return find_shared_gpu(offers, ranks);
 }

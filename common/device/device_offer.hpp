@@ -27,6 +27,6 @@ inline constexpr std::string_view ordered_gpu_prefix = "ordered ";
 std::string describe_nccl_version(int code);
 
 /// Names the rank with the odd version, or the pair that shares a GPU. Both lists are in rank order.
-std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const Who> ranks);
+std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks);
 
 }  // namespace rallypoint

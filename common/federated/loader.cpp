@@ -37,7 +37,7 @@ std::string plugin_path() {
 }
 
 const rpc::Plugin& load_plugin(Logger log) {
-  static const Birthplace first_use;
+  static const ForkGuard first_use;
   if (first_use.inherited()) {
     throw Error(ErrorCode::unsupported,
                 "this process was forked from one that uses federated mode, and gRPC does not survive a fork; start it "

@@ -29,9 +29,9 @@ std::optional<Record> read_record(std::string_view text) try {
 
 }  // namespace
 
-std::string to_text(const Note& note) { return write_record(note); }
-std::string to_text(const News& news) { return write_record(news); }
-std::optional<Note> parse_note(std::string_view text) { return read_record<Note>(text); }
-std::optional<News> parse_news(std::string_view text) { return read_record<News>(text); }
+std::string to_text(const RequestDetails& details) { return write_record(details); }
+std::string to_text(const ServerReply& reply) { return write_record(reply); }
+std::optional<RequestDetails> parse_request_details(std::string_view text) { return read_record<RequestDetails>(text); }
+std::optional<ServerReply> parse_server_reply(std::string_view text) { return read_record<ServerReply>(text); }
 
 }  // namespace rallypoint::federated

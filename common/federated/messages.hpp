@@ -23,7 +23,7 @@ inline constexpr std::size_t piece_bytes = 1U << 20U;
 inline constexpr std::uint64_t max_rounds_in_flight = 4;
 
 /// The details of a request. Each method uses its own fields.
-struct Note {
+struct RequestDetails {
   // Join
   int version = 0;
   int world_size = 0;
@@ -44,7 +44,7 @@ struct Note {
 };
 
 /// The answer to Join and Heartbeat, and the details of a failed call.
-struct News {
+struct ServerReply {
   bool formed = false;
   Duration heartbeat_timeout = forever;
   std::optional<Failure> failure{};
@@ -52,10 +52,10 @@ struct News {
   RP_FIELDS(formed, heartbeat_timeout, failure)
 };
 
-std::string to_text(const Note& note);
-std::string to_text(const News& news);
+std::string to_text(const RequestDetails& details);
+std::string to_text(const ServerReply& reply);
 // These give nothing for text that is malformed, too deep or too long.
-std::optional<Note> parse_note(std::string_view text);
-std::optional<News> parse_news(std::string_view text);
+std::optional<RequestDetails> parse_request_details(std::string_view text);
+std::optional<ServerReply> parse_server_reply(std::string_view text);
 
 }  // namespace rallypoint::federated

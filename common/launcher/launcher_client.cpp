@@ -15,12 +15,12 @@ namespace {
 constexpr Duration longest_line_pause = std::chrono::seconds(1);
 constexpr Duration shortest_line_pause = std::chrono::milliseconds(10);
 /// Even a job whose workers may be silent for ever does not wait for ever for a tracker that cannot be dialled.
-constexpr Duration patience_without_limit = std::chrono::seconds(30);
+constexpr Duration default_silence_limit = std::chrono::seconds(30);
 
 }  // namespace
 
-TrackerLine::TrackerLine(EventLoop& loop, TrackerContact contact, wire::Attach attach, Duration limit,
-                         Handlers handlers)
+LauncherClient::LauncherClient(EventLoop& loop, TrackerContact contact, wire::Attach attach, Duration limit,
+                               Handlers handlers)
     : loop_(loop),
       contact_(std::move(contact)),
       attach_(std::move(attach)),
@@ -33,11 +33,11 @@ TrackerLine::TrackerLine(EventLoop& loop, TrackerContact contact, wire::Attach a
   tick();
 }
 
-void TrackerLine::send(const wire::Message& message) {
+void LauncherClient::send(const wire::Message& message) {
   if (is_attached_) connection_->send(wire::encode(message));
 }
 
-void TrackerLine::close() {
+void LauncherClient::close() {
   is_attached_ = false;
   connection_.reset();
   dial_.reset();
@@ -45,7 +45,7 @@ void TrackerLine::close() {
   ticks_.cancel();
 }
 
-void TrackerLine::dial() {
+void LauncherClient::dial() {
   const Address& address = contact_.addresses[dials_++ % contact_.addresses.size()];
   dial_.emplace(loop_, address, limits::handshake_time, [this](Descriptor socket, const std::string& problem) {
     if (!socket) return hang_up(problem);
@@ -53,7 +53,7 @@ void TrackerLine::dial() {
   });
 }
 
-void TrackerLine::greet(Descriptor socket) {
+void LauncherClient::greet(Descriptor socket) {
   reader_ = {};
   connected_at_ = clock_.now();
   connection_.emplace(loop_, std::move(socket),
@@ -62,7 +62,7 @@ void TrackerLine::greet(Descriptor socket) {
   connection_->send(contact_.has_handshake ? wire::encode(wire::make_hello(nonces_)) : wire::encode(attach_));
 }
 
-void TrackerLine::on_data(std::string_view bytes) try {
+void LauncherClient::on_data(std::string_view bytes) try {
   while (connection_) {
     const std::optional<wire::Message> message =
         reader_.take(bytes, is_attached_ ? limits::frame_bytes : limits::handshake_frame_bytes);
@@ -80,7 +80,7 @@ void TrackerLine::on_data(std::string_view bytes) try {
   if (!welcome_) declare_lost(ErrorCode::refused, error.what());
 }
 
-void TrackerLine::answer(const wire::Message& greeting) {
+void LauncherClient::answer(const wire::Message& greeting) {
   const auto refuse = [](const std::string& reason) { throw Error(ErrorCode::refused, reason); };
   if (const auto* refusal = std::get_if<wire::Refusal>(&greeting)) refuse(printable(refusal->reason));
   if (const auto* challenge = std::get_if<wire::Challenge>(&greeting)) {
@@ -106,7 +106,7 @@ void TrackerLine::answer(const wire::Message& greeting) {
   handlers_.on_attached();
 }
 
-void TrackerLine::hang_up(const std::string& problem) {
+void LauncherClient::hang_up(const std::string& problem) {
   problem_ = problem;
   is_attached_ = false;
   connection_.reset();
@@ -114,7 +114,7 @@ void TrackerLine::hang_up(const std::string& problem) {
   redial_delay_ = std::clamp(2 * redial_delay_, shortest_line_pause, std::max(shortest_line_pause, period()));
 }
 
-void TrackerLine::tick() {
+void LauncherClient::tick() {
   const Instant now = clock_.now();
   clock_.will_look_within(period());
   ticks_.after(period(), [this] { tick(); });
@@ -123,14 +123,14 @@ void TrackerLine::tick() {
   if (connection_ && welcome_ && now - std::max(last_heard_, connected_at_) > welcome_->heartbeat_timeout / 2) {
     hang_up({});
   }
-  if (now - last_heard_ >= patience()) {
+  if (now - last_heard_ >= silence_limit()) {
     declare_lost(ErrorCode::tracker_lost,
                  fmt::format("no answer within {}{}; check the address, and that the job is still running",
-                             describe(patience()), problem_.empty() ? "" : " (" + problem_ + ")"));
+                             describe(silence_limit()), problem_.empty() ? "" : " (" + problem_ + ")"));
   }
 }
 
-void TrackerLine::declare_lost(ErrorCode code, const std::string& problem) {
+void LauncherClient::declare_lost(ErrorCode code, const std::string& problem) {
   if (std::exchange(is_lost_, true)) return;
   // A connection that came back to life would answer reports that the launcher has since taken back.
   if (is_attached_) hang_up(problem_);
@@ -138,13 +138,13 @@ void TrackerLine::declare_lost(ErrorCode code, const std::string& problem) {
                                        to_string(contact_.addresses.front()), problem)});
 }
 
-Duration TrackerLine::period() const {
+Duration LauncherClient::period() const {
   return std::min(welcome_ ? welcome_->heartbeat_period : first_limit_, longest_line_pause);
 }
 
-Duration TrackerLine::patience() const {
+Duration LauncherClient::silence_limit() const {
   if (!welcome_) return first_limit_;
-  return welcome_->heartbeat_timeout >= forever && !connection_ ? patience_without_limit : welcome_->heartbeat_timeout;
+  return welcome_->heartbeat_timeout >= forever && !connection_ ? default_silence_limit : welcome_->heartbeat_timeout;
 }
 
 }  // namespace rallypoint

@@ -22,7 +22,7 @@ struct TrackerContact {
 };
 
 /// A launcher's connection: attaches, sends heartbeats, and attaches again whenever it has dropped or gone quiet.
-class TrackerLine {
+class LauncherClient {
  public:
   struct Handlers {
     /// Each time. Whatever was sent before may have been lost.
@@ -34,7 +34,7 @@ class TrackerLine {
   };
 
   /// `limit` is for the first attachment.
-  TrackerLine(EventLoop& loop, TrackerContact contact, wire::Attach attach, Duration limit, Handlers handlers);
+  LauncherClient(EventLoop& loop, TrackerContact contact, wire::Attach attach, Duration limit, Handlers handlers);
 
   /// Does nothing unless attached.
   void send(const wire::Message& message);
@@ -50,7 +50,7 @@ class TrackerLine {
   void tick();
   void declare_lost(ErrorCode code, const std::string& problem);
   [[nodiscard]] Duration period() const;
-  [[nodiscard]] Duration patience() const;
+  [[nodiscard]] Duration silence_limit() const;
 
   EventLoop& loop_;
   TrackerContact contact_;

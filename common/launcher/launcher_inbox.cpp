@@ -21,7 +21,7 @@ constexpr std::size_t most_joined_in_a_task = 64;
 /// Before a task id. No frame starts like this.
 constexpr std::string_view announcement = "joining ";
 
-Endpoint receipt_endpoint(const std::string& launcher) {
+Endpoint inbox_endpoint(const std::string& launcher) {
   Endpoint endpoint;
   auto& address = reinterpret_cast<sockaddr_un&>(endpoint.storage);
   address.sun_family = AF_UNIX;
@@ -31,34 +31,34 @@ Endpoint receipt_endpoint(const std::string& launcher) {
 }
 
 // Not datagrams: the kernel may queue as few as ten of those, and all workers of a node leave at once.
-Descriptor open_receipt_socket() {
+Descriptor open_inbox_socket() {
   return Descriptor::open([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
-Descriptor listen_for_receipts(const std::string& launcher) {
-  const Endpoint endpoint = receipt_endpoint(launcher);
-  Descriptor socket = open_receipt_socket();
+Descriptor listen_as_inbox(const std::string& launcher) {
+  const Endpoint endpoint = inbox_endpoint(launcher);
+  Descriptor socket = open_inbox_socket();
   if (!socket || ::bind(socket.get(), endpoint.get(), endpoint.size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
     raise_system("cannot open the launcher's socket", errno);
   }
   return socket;
 }
 
-std::string receipt_proof(std::string_view launcher, std::string_view token, std::string_view frame) {
+std::string inbox_proof(std::string_view launcher, std::string_view token, std::string_view frame) {
   return prove(token, {"receipt", launcher, frame});
 }
 
 void send_to_launcher(const std::string& launcher, const std::string& token, const std::string& frame) {
-  const std::string packet = receipt_proof(launcher, token, frame) + ' ' + frame;
-  const Endpoint endpoint = receipt_endpoint(launcher);
-  const Descriptor socket = open_receipt_socket();
+  const std::string packet = inbox_proof(launcher, token, frame) + ' ' + frame;
+  const Endpoint endpoint = inbox_endpoint(launcher);
+  const Descriptor socket = open_inbox_socket();
   if (!socket || ::connect(socket.get(), endpoint.get(), endpoint.size) != 0) return;
   ::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace
 
-void send_receipt(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept {
+void relay_leave(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept {
   send_to_launcher(launcher, token, wire::encode(leave));
 }
 
@@ -70,64 +70,64 @@ void announce_to_launcher(const std::string& token) {
   send_to_launcher(launcher, token, std::string(announcement) + task_id);
 }
 
-ReceiptBox::ReceiptBox(EventLoop& loop, std::string launcher, std::string token, OnReceipt on_receipt)
+LauncherInbox::LauncherInbox(EventLoop& loop, std::string launcher, std::string token, OnLeave on_leave)
     : loop_(loop),
       launcher_(std::move(launcher)),
       token_(std::move(token)),
-      on_receipt_(std::move(on_receipt)),
-      listener_(listen_for_receipts(launcher_)),
-      watcher_(loop, listener_.get()),
+      on_leave_(std::move(on_leave)),
+      listener_(listen_as_inbox(launcher_)),
+      waiter_(loop, listener_.get()),
       pause_(loop) {
-  await_callers();
+  await_senders();
 }
 
-void ReceiptBox::await_callers() {
-  watcher_.when_readable([this] {
+void LauncherInbox::await_senders() {
+  waiter_.when_readable([this] {
     collect();
     // Without a pause, a caller that cannot be accepted for want of descriptors would keep the loop spinning.
-    pause_.after(std::chrono::milliseconds(10), [this] { await_callers(); });
+    pause_.after(std::chrono::milliseconds(10), [this] { await_senders(); });
   });
 }
 
-void ReceiptBox::collect() {
-  silent_callers_.remove_if([this](const Caller& caller) { return hear(caller.socket); });
+void LauncherInbox::collect() {
+  silent_senders_.remove_if([this](const Sender& sender) { return hear(sender.socket); });
   for (int count = 0; count <= SOMAXCONN; ++count) {
     Descriptor socket =
         Descriptor::open([this] { return ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket) return;
     if (hear(socket)) continue;
-    if (silent_callers_.size() == most_silent_callers) silent_callers_.pop_front();
-    silent_callers_.emplace_back(loop_, std::move(socket)).watcher.when_readable([this] { collect(); });
+    if (silent_senders_.size() == most_silent_callers) silent_senders_.pop_front();
+    silent_senders_.emplace_back(loop_, std::move(socket)).waiter.when_readable([this] { collect(); });
   }
 }
 
-bool ReceiptBox::hear(const Descriptor& caller) {
+bool LauncherInbox::hear(const Descriptor& sender) {
   std::string packet(limits::message_bytes, '\0');
-  const ssize_t size = ::recv(caller.get(), packet.data(), packet.size(), 0);
+  const ssize_t size = ::recv(sender.get(), packet.data(), packet.size(), 0);
   if (size <= 0) return size == 0 || errno != EAGAIN;
   packet.resize(static_cast<std::size_t>(size));
   const std::size_t space = packet.find(' ');
   if (space == std::string::npos) return true;
   std::string_view frame = std::string_view(packet).substr(space + 1);
-  if (!same_secret(packet.substr(0, space), receipt_proof(launcher_, token_, frame))) return true;
+  if (!same_secret(packet.substr(0, space), inbox_proof(launcher_, token_, frame))) return true;
   if (frame.starts_with(announcement)) {
-    note_joined(std::string(frame.substr(announcement.size())), caller);
+    note_joined(std::string(frame.substr(announcement.size())), sender);
     return true;
   }
   try {
     const std::optional<wire::Message> message = wire::FrameReader().take(frame, packet.size());
     if (message && std::holds_alternative<wire::RelayedLeave>(*message)) {
-      on_receipt_(std::get<wire::RelayedLeave>(*message));
+      on_leave_(std::get<wire::RelayedLeave>(*message));
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): in a job without a token, anyone can prove junk.
   }
   return true;
 }
 
-void ReceiptBox::note_joined(const std::string& task_id, const Descriptor& caller) {
+void LauncherInbox::note_joined(const std::string& task_id, const Descriptor& sender) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  if (::getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0) return;
+  if (::getsockopt(sender.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.pid <= 0) return;
   if (task_id.size() > limits::task_id_bytes || joined_.size() > static_cast<std::size_t>(limits::workers)) return;
   std::vector<int>& processes = joined_[task_id];
   std::erase(processes, peer.pid);
@@ -135,7 +135,7 @@ void ReceiptBox::note_joined(const std::string& task_id, const Descriptor& calle
   processes.push_back(peer.pid);
 }
 
-std::vector<int> ReceiptBox::joined(const std::string& task_id) const {
+std::vector<int> LauncherInbox::joined(const std::string& task_id) const {
   const auto found = joined_.find(task_id);
   return found == joined_.end() ? std::vector<int>{} : found->second;
 }

@@ -16,18 +16,18 @@ namespace rallypoint {
 
 /// Never blocks. On return the receipt waits in the kernel, so it outlives the worker. It is dropped if no such
 /// launcher listens in this network namespace.
-void send_receipt(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept;
+void relay_leave(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept;
 
 /// Tells the launcher that this process's environment names, in the same way, that this process is joining. The kernel
 /// supplies its id, as the launcher's PID namespace numbers it.
 void announce_to_launcher(const std::string& token);
 
 /// The launcher's end.
-class ReceiptBox {
+class LauncherInbox {
  public:
-  using OnReceipt = std::function<void(const wire::RelayedLeave&)>;
+  using OnLeave = std::function<void(const wire::RelayedLeave&)>;
 
-  ReceiptBox(EventLoop& loop, std::string launcher, std::string token, OnReceipt on_receipt);
+  LauncherInbox(EventLoop& loop, std::string launcher, std::string token, OnLeave on_leave);
 
   /// Delivers all that has been sent, without waiting for the loop's turn.
   void collect();
@@ -37,25 +37,25 @@ class ReceiptBox {
   void forget_joined(const std::string& task_id) { joined_.erase(task_id); }
 
  private:
-  struct Caller {
-    Caller(EventLoop& loop, Descriptor accepted) : socket(std::move(accepted)), watcher(loop, socket.get()) {}
+  struct Sender {
+    Sender(EventLoop& loop, Descriptor accepted) : socket(std::move(accepted)), waiter(loop, socket.get()) {}
     Descriptor socket;
-    Watcher watcher;
+    FdWaiter waiter;
   };
 
-  void await_callers();
+  void await_senders();
   /// False if the caller has not spoken yet.
-  bool hear(const Descriptor& caller);
-  void note_joined(const std::string& task_id, const Descriptor& caller);
+  bool hear(const Descriptor& sender);
+  void note_joined(const std::string& task_id, const Descriptor& sender);
 
   EventLoop& loop_;
   std::string launcher_;
   std::string token_;
-  OnReceipt on_receipt_;
+  OnLeave on_leave_;
   Descriptor listener_;
-  Watcher watcher_;
+  FdWaiter waiter_;
   Timer pause_;
-  std::list<Caller> silent_callers_;
+  std::list<Sender> silent_senders_;
   std::map<std::string, std::vector<int>> joined_;
 };
 

@@ -10,8 +10,8 @@
 
 namespace rallypoint {
 
-void converse(const Address& address, Duration limit, std::string_view opening,
-              const std::function<std::optional<std::string>(std::string_view input)>& reply) {
+void blocking_request(const Address& address, Duration limit, std::string_view opening,
+                      const std::function<std::optional<std::string>(std::string_view input)>& reply) {
   EventLoop loop(Logger{});
   std::exception_ptr error;
   const auto give_up = [&](const std::string& problem) {

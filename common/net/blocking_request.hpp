@@ -13,7 +13,7 @@ namespace rallypoint {
 /// A short blocking exchange with the tracker at `address`. Sends `opening`, then gives each piece of input to `reply`
 /// and sends what that returns, until it returns nothing or the tracker hangs up. An exception from `reply` passes
 /// through. Throws `tracker_lost` if there is no connection, or no end within `limit`.
-void converse(const Address& address, Duration limit, std::string_view opening,
-              const std::function<std::optional<std::string>(std::string_view input)>& reply);
+void blocking_request(const Address& address, Duration limit, std::string_view opening,
+                      const std::function<std::optional<std::string>(std::string_view input)>& reply);
 
 }  // namespace rallypoint

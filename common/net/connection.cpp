@@ -13,7 +13,7 @@ namespace rallypoint {
 
 Connection::Connection(EventLoop& loop, Descriptor socket, Handlers handlers)
     : socket_(std::move(socket)),
-      watcher_(std::in_place, loop, socket_.get()),
+      waiter_(std::in_place, loop, socket_.get()),
       receiver_(std::make_shared<Receiver>(Receiver{std::move(handlers)})) {
   await_input();
 }
@@ -22,12 +22,12 @@ Connection::~Connection() { receiver_->listening = false; }
 
 Descriptor Connection::release() {
   receiver_->listening = false;
-  watcher_.reset();
+  waiter_.reset();
   return std::move(socket_);
 }
 
 void Connection::await_input() {
-  watcher_->when_readable([this, receiver = receiver_] {
+  waiter_->when_readable([this, receiver = receiver_] {
     read_now();
     if (receiver->listening) await_input();
   });
@@ -67,7 +67,7 @@ void Connection::finish_sending() {
 void Connection::flush() {
   while (!unsent_.empty()) {
     const ssize_t size = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
-    if (size < 0 && errno == EAGAIN) return watcher_->when_writable([this] { flush(); });
+    if (size < 0 && errno == EAGAIN) return waiter_->when_writable([this] { flush(); });
     // A failed write is left for the reading side to report, after what the peer said before it went.
     unsent_.erase(0, size < 0 ? std::string::npos : static_cast<std::size_t>(size));
   }

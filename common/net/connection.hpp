@@ -43,7 +43,7 @@ class Connection {
   void flush();
 
   Descriptor socket_;
-  std::optional<Watcher> watcher_;
+  std::optional<FdWaiter> waiter_;
   /// Shared with the calls in progress, which must outlast a handler that destroys us.
   struct Receiver {
     Handlers handlers;

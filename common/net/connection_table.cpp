@@ -12,39 +12,39 @@ namespace rallypoint {
 
 using namespace std::chrono_literals;
 
-Switchboard::Switchboard(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers, Logger log,
-                         Handlers handlers)
+ConnectionTable::ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers,
+                                 Logger log, Handlers handlers)
     : loop_(loop), most_strangers_(most_strangers), log_(log), handlers_(std::move(handlers)), timer_(loop) {
-  for (const Descriptor& listener : listeners) {
-    Door& door = doors_.emplace_back(loop, listener);
-    door.watcher.when_readable([this, &door] { accept_some(door); });
+  for (const Descriptor& socket : listeners) {
+    Listener& listener = listeners_.emplace_back(loop, socket);
+    listener.waiter.when_readable([this, &listener] { accept_some(listener); });
   }
   count_a_second();
 }
 
-void Switchboard::accept_some(Door& door) {
+void ConnectionTable::accept_some(Listener& listener) {
   // A flood of callers must leave turns for those who are already in.
   constexpr int batch = 32;
   for (int accepted = 0; accepted < batch; ++accepted) {
-    Descriptor socket = accept_from(door.listener);
+    Descriptor socket = accept_from(listener.socket);
     if (socket) {
       add(std::move(socket));
       continue;
     }
     const int error = errno;
     if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) break;
-    if (!std::exchange(has_complained_, true)) log_.error("cannot accept a connection: " + system_message(error));
+    if (!std::exchange(has_warned_, true)) log_.error("cannot accept a connection: " + system_message(error));
     // Only one that has had its chance: the newest may be a worker in mid-handshake.
     if (strangers_.empty() || (strangers_.size() < batch && strangers_.begin()->second == 0)) {
-      return door.pause.after(100ms, [this, &door] { accept_some(door); });
+      return listener.pause.after(100ms, [this, &listener] { accept_some(listener); });
     }
     drop(strangers_.begin()->first, "no descriptor was left");
     break;
   }
-  door.watcher.when_readable([this, &door] { accept_some(door); });
+  listener.waiter.when_readable([this, &listener] { accept_some(listener); });
 }
 
-void Switchboard::add(Descriptor socket) {
+void ConnectionTable::add(Descriptor socket) {
   if (strangers_.size() >= most_strangers_) drop(strangers_.begin()->first, "too many handshakes were pending");
   const ConnectionId id = next_id_++;
   connections_.try_emplace(id, loop_, std::move(socket),
@@ -53,12 +53,12 @@ void Switchboard::add(Descriptor socket) {
   strangers_[id] = 0;
 }
 
-void Switchboard::drop(ConnectionId id, const std::string& reason) {
+void ConnectionTable::drop(ConnectionId id, const std::string& reason) {
   close(id);
   handlers_.on_close(id, reason);
 }
 
-void Switchboard::count_a_second() {
+void ConnectionTable::count_a_second() {
   timer_.after(1s, [this] { count_a_second(); });
   std::vector<ConnectionId> late;
   for (auto& [id, seconds] : strangers_) {
@@ -67,28 +67,28 @@ void Switchboard::count_a_second() {
   for (const ConnectionId id : late) drop(id, "its handshake took too long");
 }
 
-Connection* Switchboard::find(ConnectionId id) {
+Connection* ConnectionTable::find(ConnectionId id) {
   const auto found = connections_.find(id);
   return found == connections_.end() ? nullptr : &found->second;
 }
 
-void Switchboard::send(ConnectionId id, std::string_view bytes) {
+void ConnectionTable::send(ConnectionId id, std::string_view bytes) {
   if (Connection* connection = find(id)) connection->send(bytes);
 }
 
-void Switchboard::dismiss(ConnectionId id) {
+void ConnectionTable::dismiss(ConnectionId id) {
   Connection* connection = find(id);
   if (connection == nullptr) return;
   connection->finish_sending();
   strangers_.try_emplace(id, 0);
 }
 
-void Switchboard::close(ConnectionId id) {
+void ConnectionTable::close(ConnectionId id) {
   strangers_.erase(id);
   connections_.erase(id);
 }
 
-Descriptor Switchboard::release(ConnectionId id) {
+Descriptor ConnectionTable::release(ConnectionId id) {
   Connection* connection = find(id);
   Descriptor socket = connection == nullptr ? Descriptor() : connection->release();
   close(id);

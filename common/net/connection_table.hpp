@@ -14,7 +14,7 @@ namespace rallypoint {
 /// Accepts connections and owns them. Each is a stranger until it is admitted: strangers have
 /// `limits::handshake_time`, and when there are too many, or descriptors run out, the oldest goes.
 /// Calls with an id that is gone do nothing.
-class Switchboard {
+class ConnectionTable {
  public:
   struct Handlers {
     std::function<void(ConnectionId, std::string_view bytes)> on_data;
@@ -23,8 +23,8 @@ class Switchboard {
   };
 
   /// The listeners must outlive it.
-  Switchboard(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers, Logger log,
-              Handlers handlers);
+  ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers, Logger log,
+                  Handlers handlers);
 
   void admit(ConnectionId id) { strangers_.erase(id); }
   void send(ConnectionId id, std::string_view bytes);
@@ -36,15 +36,14 @@ class Switchboard {
   Connection* find(ConnectionId id);
 
  private:
-  struct Door {
-    Door(EventLoop& loop, const Descriptor& listener)
-        : listener(listener), watcher(loop, listener.get()), pause(loop) {}
-    const Descriptor& listener;
-    Watcher watcher;
+  struct Listener {
+    Listener(EventLoop& loop, const Descriptor& socket) : socket(socket), waiter(loop, socket.get()), pause(loop) {}
+    const Descriptor& socket;
+    FdWaiter waiter;
     Timer pause;
   };
 
-  void accept_some(Door& door);
+  void accept_some(Listener& listener);
   void add(Descriptor socket);
   void drop(ConnectionId id, const std::string& reason);
   void count_a_second();
@@ -53,13 +52,13 @@ class Switchboard {
   std::size_t most_strangers_;
   Logger log_;
   Handlers handlers_;
-  std::list<Door> doors_;
+  std::list<Listener> listeners_;
   std::unordered_map<ConnectionId, Connection> connections_;
   /// The seconds that each has had. Counting ticks leaves out the time that this process was suspended.
   std::map<ConnectionId, int> strangers_;
   Timer timer_;
   ConnectionId next_id_ = 1;
-  bool has_complained_ = false;
+  bool has_warned_ = false;
 };
 
 }  // namespace rallypoint

@@ -38,13 +38,13 @@ void Dial::resolve_in_background(const Address& address) {
 }
 
 void Dial::try_next(std::string problem) {
-  watcher_.reset();
+  waiter_.reset();
   while (!untried_.empty()) {
     socket_ = start_connect(untried_.front());
     if (!socket_) problem = system_message(errno);
     untried_.erase(untried_.begin());
     if (!socket_) continue;
-    watcher_.emplace(loop_, socket_.get()).when_writable([this] { on_writable(); });
+    waiter_.emplace(loop_, socket_.get()).when_writable([this] { on_writable(); });
     timer_.after(limit_, [this] { try_next("no answer within " + describe(limit_)); });
     return;
   }
@@ -55,7 +55,7 @@ void Dial::on_writable() {
   if (const int error = connect_error(socket_); error != 0) return try_next(system_message(error));
   // TCP lets a socket that dials a closed local port be given that very port, and meet itself.
   if (local_address(socket_) == remote_address(socket_)) return try_next(system_message(ECONNREFUSED));
-  watcher_.reset();
+  waiter_.reset();
   finish(std::move(socket_), "");
 }
 

@@ -33,7 +33,7 @@ class Dial {
   Done done_;
   std::vector<Endpoint> untried_;
   Descriptor socket_;
-  std::optional<Watcher> watcher_;
+  std::optional<FdWaiter> waiter_;
   Timer timer_;
   /// The resolver's thread cannot be cancelled, so it finds us, or not, through this.
   std::shared_ptr<Dial*> self_;

@@ -97,7 +97,7 @@ void Timer::after(Duration delay, EventLoop::Callback callback) {
 
 void Timer::cancel() { ++state_->newest_wait; }
 
-struct Watcher::State {
+struct FdWaiter::State {
   State(asio::io_context& context, int number) : descriptor(context, number) {}
 
   static void wait(const std::shared_ptr<State>& state, asio::posix::descriptor_base::wait_type event,
@@ -111,14 +111,15 @@ struct Watcher::State {
   asio::posix::basic_stream_descriptor<Executor> descriptor;
 };
 
-Watcher::Watcher(EventLoop& loop, int descriptor) : state_(std::make_shared<State>(loop.state_->context, descriptor)) {}
-Watcher::~Watcher() { state_->descriptor.release(); }
+FdWaiter::FdWaiter(EventLoop& loop, int descriptor)
+    : state_(std::make_shared<State>(loop.state_->context, descriptor)) {}
+FdWaiter::~FdWaiter() { state_->descriptor.release(); }
 
-void Watcher::when_readable(EventLoop::Callback callback) {
+void FdWaiter::when_readable(EventLoop::Callback callback) {
   State::wait(state_, asio::posix::descriptor_base::wait_read, std::move(callback));
 }
 
-void Watcher::when_writable(EventLoop::Callback callback) {
+void FdWaiter::when_writable(EventLoop::Callback callback) {
   State::wait(state_, asio::posix::descriptor_base::wait_write, std::move(callback));
 }
 

@@ -34,7 +34,7 @@ class EventLoop {
 
  private:
   friend class Timer;
-  friend class Watcher;
+  friend class FdWaiter;
   struct State;
   std::shared_ptr<State> state_;
 };
@@ -54,10 +54,10 @@ class Timer {
 };
 
 /// Waits on a descriptor that it does not own, and must not outlive. Each callback runs once.
-class Watcher {
+class FdWaiter {
  public:
-  Watcher(EventLoop& loop, int descriptor);
-  ~Watcher();
+  FdWaiter(EventLoop& loop, int descriptor);
+  ~FdWaiter();
 
   void when_readable(EventLoop::Callback callback);
   void when_writable(EventLoop::Callback callback);

@@ -11,16 +11,18 @@
 namespace rallypoint {
 namespace {
 
-std::uint64_t calls_entered(const Witness& rank) { return rank.activity.calls_entered(); }
+std::uint64_t calls_entered(const RankSnapshot& rank) { return rank.activity.calls_entered(); }
 
-const Witness& furthest(std::span<const Witness> ranks) { return *std::ranges::max_element(ranks, {}, calls_entered); }
+const RankSnapshot& furthest(std::span<const RankSnapshot> ranks) {
+  return *std::ranges::max_element(ranks, {}, calls_entered);
+}
 
-const Call& newest_call(const Witness& rank) { return rank.activity.recent.back(); }
+const Call& newest_call(const RankSnapshot& rank) { return rank.activity.recent.back(); }
 
 /// Two ranks that differ: one of the fewest that are alike, and one of the most.
 struct Dispute {
-  const Witness& odd;
-  const Witness& usual;
+  const RankSnapshot& odd;
+  const RankSnapshot& usual;
   /// The usual rank and those that side with it, in words.
   std::string majority;
 
@@ -30,9 +32,9 @@ struct Dispute {
 };
 
 /// Compares the ranks in call `number` by `view_of(call)`. A rank whose view is 0 takes no side.
-std::optional<Dispute> find_dispute(std::span<const Witness> ranks, std::uint64_t number, const auto& view_of) {
-  std::map<std::uint64_t, std::vector<const Witness*>> camps;
-  for (const Witness& rank : ranks) {
+std::optional<Dispute> find_dispute(std::span<const RankSnapshot> ranks, std::uint64_t number, const auto& view_of) {
+  std::map<std::uint64_t, std::vector<const RankSnapshot*>> camps;
+  for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) != number) continue;
     if (const std::uint64_t view = view_of(newest_call(rank)); view != 0) camps[view].push_back(&rank);
   }
@@ -41,7 +43,7 @@ std::optional<Dispute> find_dispute(std::span<const Witness> ranks, std::uint64_
   // Among camps of one size, the one with the lowest rank counts as right.
   const auto weight = [](const auto& camp) { return std::pair(camp.second.size(), -*camp.second.front()->who.rank); };
   const auto [rare, common] = std::ranges::minmax_element(camps, {}, weight);
-  const Witness& usual = *common->second.front();
+  const RankSnapshot& usual = *common->second.front();
   const std::size_t others = common->second.size() - 1;
   return Dispute{*rare->second.front(), usual,
                  describe(usual.who) + (others == 0 ? "" : fmt::format(" and {} more", others))};
@@ -56,7 +58,7 @@ std::string hidden_difference(const Call& one, const Call& other) {
   return text + fmt::format(", giving {} against {}", printable(one.layout), printable(other.layout));
 }
 
-std::optional<Failure> find_different_calls(std::span<const Witness> ranks, std::uint64_t number) {
+std::optional<Failure> find_different_calls(std::span<const RankSnapshot> ranks, std::uint64_t number) {
   const std::optional<Dispute> dispute = find_dispute(ranks, number, signature);
   if (!dispute) return {};
   const Call& odd = newest_call(dispute->odd);
@@ -66,7 +68,7 @@ std::optional<Failure> find_different_calls(std::span<const Witness> ranks, std:
                   describe(odd), dispute->majority, describe(usual), hidden_difference(odd, usual)));
 }
 
-std::optional<Failure> find_different_layouts(std::span<const Witness> ranks, std::uint64_t number) {
+std::optional<Failure> find_different_layouts(std::span<const RankSnapshot> ranks, std::uint64_t number) {
   const auto data_of = [](const Call& call) {
     return call.layout.empty() ? std::string(to_string(call.type)) : printable(call.layout);
   };
@@ -83,9 +85,9 @@ std::optional<Failure> find_different_layouts(std::span<const Witness> ranks, st
   return {};
 }
 
-std::optional<Failure> find_different_checkpoints(std::span<const Witness> ranks, std::uint64_t number) {
+std::optional<Failure> find_different_checkpoints(std::span<const RankSnapshot> ranks, std::uint64_t number) {
   std::set<std::uint64_t, std::greater<>> versions;
-  for (const Witness& rank : ranks) {
+  for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) == number) versions.insert(newest_call(rank).claims.checkpoint_version);
   }
   for (const std::uint64_t version : versions) {
@@ -104,15 +106,15 @@ std::optional<Failure> find_different_checkpoints(std::span<const Witness> ranks
 
 }  // namespace
 
-std::optional<Failure> find_mismatch(std::span<const Witness> ranks) {
-  const Witness& leader = furthest(ranks);
+std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks) {
+  const RankSnapshot& leader = furthest(ranks);
   const std::uint64_t number = calls_entered(leader);
   if (number == 0) return {};
   // No call completes before all ranks agree on it, so only the newest can differ.
   for (const auto find : {find_different_calls, find_different_layouts, find_different_checkpoints}) {
     if (auto failure = find(ranks, number)) return failure;
   }
-  for (const Witness& rank : ranks) {
+  for (const RankSnapshot& rank : ranks) {
     if (!rank.has_left || calls_entered(rank) == number) continue;
     return Failure{ErrorCode::mismatch,
                    fmt::format("rank {} left after call {}, while {} went on to call {}, {}; every rank must make "
@@ -127,22 +129,22 @@ std::optional<Failure> find_mismatch(std::span<const Witness> ranks) {
   return {};
 }
 
-std::vector<int> find_stragglers(std::span<const Witness> ranks) {
+std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks) {
   const std::uint64_t newest = calls_entered(furthest(ranks));
   std::vector<int> stragglers;
-  for (const Witness& rank : ranks) {
+  for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) < newest) stragglers.push_back(*rank.who.rank);
   }
   return stragglers;
 }
 
-Failure explain_timeout(std::span<const Witness> ranks, int waiter, Duration limit) {
-  const Witness& waiting = ranks[static_cast<std::size_t>(waiter)];
+Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duration limit) {
+  const RankSnapshot& waiting = ranks[static_cast<std::size_t>(waiter)];
   const std::uint64_t number = calls_entered(waiting);
   const std::string call =
       number == 0 ? "its first call" : fmt::format("call {}, {},", number, describe(waiting.activity.recent.back()));
   std::vector<int> absent;
-  for (const Witness& rank : ranks) {
+  for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) < number) absent.push_back(*rank.who.rank);
   }
   if (absent.empty()) {
@@ -151,7 +153,7 @@ Failure explain_timeout(std::span<const Witness> ranks, int waiter, Duration lim
                              "look for a slow link or host",
                              call, describe(limit)));
   }
-  const Witness& late = ranks[static_cast<std::size_t>(absent.front())];
+  const RankSnapshot& late = ranks[static_cast<std::size_t>(absent.front())];
   return blame(ErrorCode::timeout, late.who,
                fmt::format("has not entered {} in which rank {} waited {}; its last was call {}{}; see what it is "
                            "doing, and if it is only slow, raise timeout",

@@ -11,20 +11,20 @@
 namespace rallypoint {
 
 /// One rank. Lists of them are in rank order.
-struct Witness {
-  Who who{};
+struct RankSnapshot {
+  WorkerId who{};
   Activity activity{};
   bool has_left = false;
 };
 
 /// `mismatch` if two ranks made different calls or claims under one number, blaming the rarer, or if a rank left before
 /// a call that another has entered.
-std::optional<Failure> find_mismatch(std::span<const Witness> ranks);
+std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks);
 
 /// The ranks that have not entered the newest call.
-std::vector<int> find_stragglers(std::span<const Witness> ranks);
+std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks);
 
 /// `timeout`, for a call that rank `waiter` gave up after `limit`, blaming a rank that has not entered it.
-Failure explain_timeout(std::span<const Witness> ranks, int waiter, Duration limit);
+Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duration limit);
 
 }  // namespace rallypoint

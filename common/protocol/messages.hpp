@@ -48,11 +48,11 @@ struct History {
   int rank = 0;
   int world_size = 0;
   int local_rank = 0;
-  std::string home{};
+  std::string first_host{};
   int restarts = 0;
   bool checkpointed = false;
   bool committed = false;
-  RP_FIELDS(job, generation, assigned, rank, world_size, local_rank, home, restarts, checkpointed, committed)
+  RP_FIELDS(job, generation, assigned, rank, world_size, local_rank, first_host, restarts, checkpointed, committed)
 };
 
 struct Join {
@@ -148,8 +148,8 @@ struct Heartbeat {
 };
 
 /// A symptom. The tracker finds the cause.
-struct Trouble {
-  static constexpr const char* type = "trouble";
+struct Symptom {
+  static constexpr const char* type = "symptom";
   enum class Kind { link_broken = 0, unreachable = 1, disagreement = 2, call_timeout = 3, join_timeout = 4 };
   int generation = -1;
   Kind kind = Kind::link_broken;
@@ -232,7 +232,7 @@ struct Evict {
 };
 
 struct Peer {
-  Who who{};
+  WorkerId who{};
   std::string address{};
   RP_FIELDS(who, address)
 };
@@ -243,10 +243,10 @@ struct Assignment {
   Placement placement{};
   std::vector<Peer> peers{};
   int local_rank = 0;
-  std::string home{};
+  std::string first_host{};
   int restarts = 0;
   bool checkpointed = false;
-  RP_FIELDS(generation, placement, peers, local_rank, home, restarts, checkpointed)
+  RP_FIELDS(generation, placement, peers, local_rank, first_host, restarts, checkpointed)
 };
 
 /// Every rank has linked.
@@ -346,7 +346,7 @@ struct Unknown {
 
 using Message =
     std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome, Refusal,
-                 Linked, Heartbeat, Trouble, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe,
+                 Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe,
                  NcclId, Failed, Committed, Printed, Goodbye, PeerHello, PeerChallenge, PeerProof, PeerStatus>;
 
 }  // namespace rallypoint::wire

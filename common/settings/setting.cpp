@@ -133,7 +133,7 @@ void SettingsTable::complete() {
   for (Setting& row : rows) row.complete();
 }
 
-const Setting& SettingsTable::of(Setting::Member member) const {
+const Setting& SettingsTable::of(Setting::Field member) const {
   return *std::ranges::find(rows, member, &Setting::member);
 }
 

@@ -17,11 +17,11 @@ enum class Origin { given, variable, alias, nowhere };
 
 /// One row of a settings table, tied to the member of a settings struct that holds its value.
 struct Setting {
-  using Member = std::variant<std::optional<std::string>*, std::optional<int>*, std::optional<bool>*,
-                              std::optional<Seconds>*, std::optional<std::vector<std::string>>*>;
+  using Field = std::variant<std::optional<std::string>*, std::optional<int>*, std::optional<bool>*,
+                             std::optional<Seconds>*, std::optional<std::vector<std::string>>*>;
 
   std::string_view name{};
-  Member member{};
+  Field member{};
   /// Other JSON keys and variables for it, in upper case, strongest first.
   std::vector<std::string_view> aliases{};
   /// The default, as a user would write it.
@@ -54,7 +54,7 @@ struct SettingsTable {
   void read_json(std::string_view json);
   void complete();
   /// The row that is tied to `member`.
-  [[nodiscard]] const Setting& of(Setting::Member member) const;
+  [[nodiscard]] const Setting& of(Setting::Field member) const;
 };
 
 /// Throws `invalid_argument`.

@@ -7,7 +7,7 @@ namespace {
 
 // Members that take turns on a CPU gain more from fewer turns than from sharing out the work.
 int tree_radix(const TeamShape& shape) {
-  if (!shape.crowded()) return 2;
+  if (!shape.oversubscribed()) return 2;
   return shape.size / 2 <= shape.cpus ? 4 : 8;
 }
 
@@ -35,7 +35,7 @@ std::vector<int> TeamShape::children(int member) const {
 std::vector<int> TeamShape::neighbours(int member) const {
   std::vector<int> found = children(member);
   if (member != 0) found.push_back(parent(member));
-  if (size > 1 && !sparse()) {
+  if (size > 1 && !tree_only()) {
     found.push_back(around_ring(member, +1));
     found.push_back(around_ring(member, -1));
     for (int bit = 1; bit < size; bit *= 2) {

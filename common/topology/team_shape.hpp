@@ -15,9 +15,9 @@ struct TeamShape {
 
   RP_FIELDS(size, cpus)
 
-  [[nodiscard]] bool crowded() const { return size > cpus; }
+  [[nodiscard]] bool oversubscribed() const { return size > cpus; }
   /// Links cost start-up time, and buy only parallelism, which a team far larger than its CPUs cannot use.
-  [[nodiscard]] bool sparse() const { return size > 16 && size / 4 > cpus; }
+  [[nodiscard]] bool tree_only() const { return size > 16 && size / 4 > cpus; }
 
   // The tree is k-nomial with member 0 on top, so a subtree is a run of consecutive members.
   [[nodiscard]] int parent(int member) const;

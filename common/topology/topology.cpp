@@ -9,11 +9,11 @@ namespace rallypoint {
 namespace {
 
 /// How many of `ranks` can run at once.
-int count_cpus(std::span<const Site> sites, std::span<const int> ranks) {
+int count_cpus(std::span<const RankLocation> locations, std::span<const int> ranks) {
   std::map<int, int> by_first_cpu;
   for (const int rank : ranks) {
-    int& cpus = by_first_cpu[sites[rank].first_cpu];
-    cpus = std::max({cpus, sites[rank].cpus, 1});
+    int& cpus = by_first_cpu[locations[rank].first_cpu];
+    cpus = std::max({cpus, locations[rank].cpus, 1});
   }
   std::int64_t total = 0;
   for (const auto& [first_cpu, cpus] : by_first_cpu) total += cpus;
@@ -22,43 +22,43 @@ int count_cpus(std::span<const Site> sites, std::span<const int> ranks) {
 
 }  // namespace
 
-Topology::Topology(std::span<const Site> sites) {
+Topology::Topology(std::span<const RankLocation> locations) {
   std::unordered_map<std::string_view, int> host_numbers;
-  for (int rank = 0; rank < std::ssize(sites); ++rank) {
-    const auto [entry, is_new] = host_numbers.try_emplace(sites[rank].host_id, static_cast<int>(hosts_.size()));
+  for (int rank = 0; rank < std::ssize(locations); ++rank) {
+    const auto [entry, is_new] = host_numbers.try_emplace(locations[rank].host_id, static_cast<int>(hosts_.size()));
     if (is_new) hosts_.emplace_back();
     Host& host = hosts_[entry->second];
-    homes_.push_back({.host = entry->second, .member = static_cast<int>(host.ranks.size())});
+    host_indices_.push_back({.host = entry->second, .member = static_cast<int>(host.ranks.size())});
     host.ranks.push_back(rank);
-    host.shared_memory = host.shared_memory && sites[rank].allows_shared_memory;
+    host.shared_memory = host.shared_memory && locations[rank].allows_shared_memory;
   }
   int position = 0;
   for (Host& host : hosts_) {
     host.first_position = position;
-    host.cpus = count_cpus(sites, host.ranks);
+    host.cpus = count_cpus(locations, host.ranks);
     position += static_cast<int>(host.ranks.size());
   }
-  in_rank_order_ = std::ranges::is_sorted(homes_, {}, &Home::host);
+  in_rank_order_ = std::ranges::is_sorted(host_indices_, {}, &HostIndex::host);
 }
 
 Placement Topology::placement(int rank) const {
-  const Home home = homes_.at(rank);
-  const Host& host = hosts_[home.host];
+  const HostIndex index = host_indices_.at(rank);
+  const Host& host = hosts_[index.host];
   const int local_size = static_cast<int>(host.ranks.size());
   const int host_count = static_cast<int>(hosts_.size());
   Placement placement{.rank = rank,
-                      .world_size = static_cast<int>(homes_.size()),
+                      .world_size = static_cast<int>(host_indices_.size()),
                       .local_world_size = local_size,
-                      .position = host.first_position + home.member,
+                      .position = host.first_position + index.member,
                       .in_rank_order = in_rank_order_,
                       .shared_memory = host.shared_memory,
-                      .local = {.shape = {.size = local_size, .cpus = host.cpus}, .member = home.member},
-                      .hosts = {.shape = {.size = host_count, .cpus = host_count}, .member = home.host}};
-  for (const int member : placement.local.shape.neighbours(home.member)) {
+                      .local = {.shape = {.size = local_size, .cpus = host.cpus}, .member = index.member},
+                      .hosts = {.shape = {.size = host_count, .cpus = host_count}, .member = index.host}};
+  for (const int member : placement.local.shape.neighbours(index.member)) {
     placement.local.neighbour_ranks.push_back(host.ranks[member]);
   }
-  if (home.member != 0) return placement;
-  for (const int other : placement.hosts.shape.neighbours(home.host)) {
+  if (index.member != 0) return placement;
+  for (const int other : placement.hosts.shape.neighbours(index.host)) {
     placement.hosts.neighbour_ranks.push_back(hosts_[other].ranks.front());
   }
   return placement;

@@ -10,7 +10,7 @@
 namespace rallypoint {
 
 /// Where one rank runs.
-struct Site {
+struct RankLocation {
   /// Equal for ranks on one kernel and in one network namespace.
   std::string_view host_id{};
   /// How many CPUs it may use.
@@ -21,7 +21,7 @@ struct Site {
 };
 
 /// One rank's place in a team.
-struct Seat {
+struct TeamSlot {
   TeamShape shape{};
   int member = 0;
   /// The ranks of `shape.neighbours(member)`, in that order.
@@ -43,9 +43,9 @@ struct Placement {
   /// Whether all ranks of this host are willing to share memory.
   bool shared_memory = false;
   /// Among the ranks of this host. Member 0 is the host's leader.
-  Seat local{};
+  TeamSlot local{};
   /// This host's seat among the hosts. Only its leader has neighbours there.
-  Seat hosts{};
+  TeamSlot hosts{};
 
   RP_FIELDS(rank, world_size, local_world_size, position, in_rank_order, shared_memory, local, hosts)
 };
@@ -53,8 +53,8 @@ struct Placement {
 /// Lays a group out by host, and says who links to whom.
 class Topology {
  public:
-  /// `sites` is in rank order.
-  explicit Topology(std::span<const Site> sites);
+  /// `locations` is in rank order.
+  explicit Topology(std::span<const RankLocation> locations);
 
   [[nodiscard]] Placement placement(int rank) const;
   /// The ranks that `rank` has TCP links to. The relation is symmetric.
@@ -67,7 +67,7 @@ class Topology {
     int cpus = 0;
     bool shared_memory = true;
   };
-  struct Home {
+  struct HostIndex {
     int host = 0;
     int member = 0;
   };
@@ -75,7 +75,7 @@ class Topology {
   /// In the order of their lowest ranks.
   std::vector<Host> hosts_;
   /// By rank.
-  std::vector<Home> homes_;
+  std::vector<HostIndex> host_indices_;
   bool in_rank_order_ = true;
 };
 

@@ -177,36 +177,36 @@ TEST_CASE("a host falls back to its links at whichever step of sharing the descr
 }
 
 TEST_CASE("a rank stops spinning while that does not pay, and starts again when it does") {
-  WaitPolicy patience;
-  const int at_first = patience.spins();
-  for (int i = 0; i < 50; ++i) patience.spin_failed();
-  CHECK(patience.spins() < at_first / 10);
-  for (int i = 0; i < 50; ++i) patience.spin_succeeded();
-  CHECK(patience.spins() == at_first);
+  WaitPolicy policy;
+  const int at_first = policy.spins();
+  for (int i = 0; i < 50; ++i) policy.spin_failed();
+  CHECK(policy.spins() < at_first / 10);
+  for (int i = 0; i < 50; ++i) policy.spin_succeeded();
+  CHECK(policy.spins() == at_first);
 }
 
 TEST_CASE("beside a busy stranger, yields lose a small share of the time, and resume when it has gone") {
-  WaitPolicy patience;
+  WaitPolicy policy;
   Instant now{};
   Duration lost{};
   while (now < Instant(10s)) {
     now += 50us;
-    if (patience.yields(now) == 0) continue;
+    if (policy.yields(now) == 0) continue;
     now += 3ms;
     lost += 3ms;
-    patience.yielded(3ms, now);
+    policy.yielded(3ms, now);
   }
   CHECK(lost < 100ms);
-  CHECK(patience.yields(now + 1s) > 0);
+  CHECK(policy.yields(now + 1s) > 0);
 }
 
 TEST_CASE("long waits make a rank sleep sooner, and short ones later") {
-  WaitPolicy patience;
-  const int at_first = patience.yields({});
-  patience.slept(20ms);
-  CHECK(patience.yields({}) < at_first);
-  for (int i = 0; i < 2; ++i) patience.slept(30us);
-  CHECK(patience.yields({}) > at_first);
+  WaitPolicy policy;
+  const int at_first = policy.yields({});
+  policy.slept(20ms);
+  CHECK(policy.yields({}) < at_first);
+  for (int i = 0; i < 2; ++i) policy.slept(30us);
+  CHECK(policy.yields({}) > at_first);
 }
 
 }  // namespace rallypoint::testing

@@ -44,9 +44,9 @@ class EngineGroup {
 
   /// The engines of an in-memory group.
   explicit EngineGroup(int world_size) {
-    const std::shared_ptr<ThreadGroup> threads = make_thread_group(world_size);
+    const std::shared_ptr<InMemoryTransport> threads = make_in_memory_transport(world_size);
     for (int rank = 0; rank < world_size; ++rank) {
-      engines_.push_back(make_thread_engine(threads, rank, [this, rank] { on_watch(rank); }));
+      engines_.push_back(make_in_memory_engine(threads, rank, [this, rank] { on_watch(rank); }));
     }
   }
 

@@ -19,31 +19,31 @@ eventfd_t count_in(const Descriptor& counter) {
 }
 
 TEST_CASE("a descriptor goes only to a caller that knows the secret") {
-  const Handover handover;
-  Ticket guess = handover.ticket();
+  const FdSender sender;
+  FdTicket guess = sender.ticket();
   SUBCASE("one character is wrong") { guess.secret.back() ^= 1; }
   SUBCASE("it is the socket's name, which anyone can list") { guess.secret = guess.name; }
-  SUBCASE("it is another socket's") { guess.secret = Handover().ticket().secret; }
-  const Descriptor stranger = request_handover(guess);
+  SUBCASE("it is another socket's") { guess.secret = FdSender().ticket().secret; }
+  const Descriptor stranger = request_fd(guess);
   REQUIRE(stranger);
-  request_handover(handover.ticket());  // This one hangs up.
-  const Descriptor peer = request_handover(handover.ticket());
-  handover.serve(counter_at(7));
-  CHECK_THROWS_AS(collect_handover(stranger), Error);
-  CHECK(count_in(collect_handover(peer)) == 7);
+  request_fd(sender.ticket());  // This one hangs up.
+  const Descriptor peer = request_fd(sender.ticket());
+  sender.serve(counter_at(7));
+  CHECK_THROWS_AS(receive_fd(stranger), Error);
+  CHECK(count_in(receive_fd(peer)) == 7);
 }
 
 TEST_CASE("a caller that finds the socket's queue full gets its turn in the next round") {
-  const Handover handover;
-  const Ticket guess{.name = handover.ticket().name};
+  const FdSender sender;
+  const FdTicket guess{.name = sender.ticket().name};
   int strangers = 0;
-  while (strangers < 10'000 && request_handover(guess)) ++strangers;
-  REQUIRE_FALSE(request_handover(handover.ticket()));
+  while (strangers < 10'000 && request_fd(guess)) ++strangers;
+  REQUIRE_FALSE(request_fd(sender.ticket()));
   const Descriptor counter = counter_at(7);
-  handover.serve(counter);
-  const Descriptor peer = request_handover(handover.ticket());
-  handover.serve(counter);
-  CHECK(count_in(collect_handover(peer)) == 7);
+  sender.serve(counter);
+  const Descriptor peer = request_fd(sender.ticket());
+  sender.serve(counter);
+  CHECK(count_in(receive_fd(peer)) == 7);
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ TEST_CASE("the tightest CPU quota on the way up counts, in either version of cgr
 }
 
 TEST_CASE("a host's shared memory is under 1 MiB for each rank") {
-  for (const int ranks : {2, 3, 16, 17, 257, 1024}) CHECK(SharedTeams::bytes_for(ranks) < ranks * mebibyte);
+  for (const int ranks : {2, 3, 16, 17, 257, 1024}) CHECK(ShmTeams::bytes_for(ranks) < ranks * mebibyte);
 }
 
 }  // namespace

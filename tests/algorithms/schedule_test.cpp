@@ -48,7 +48,7 @@ bool has_right_result(Pattern pattern, const TeamShape& team, int root, const st
     case Pattern::reduce:
       return self != 0 || parts[0].sum == total_of(team, 0);
     case Pattern::broadcast:
-    case Pattern::spread:
+    case Pattern::unchecked_broadcast:
       return parts == std::vector{contribution(root, 0)};
     case Pattern::allgather:
       return std::ssize(parts) == team.size && each_part([&](int i) { return parts[i] == contribution(i, i); });
@@ -63,9 +63,10 @@ std::string find_flaw(Pattern pattern, Algorithm algorithm, const TeamShape& tea
   if (std::string flaw = simulate(team, members); !flaw.empty()) return flaw;
   for (int self = 0; self < team.size; ++self) {
     if (!has_right_result(pattern, team, root, members, self)) return "wrong result at " + std::to_string(self);
-    const bool must_hear_all = pattern != Pattern::spread && (pattern != Pattern::reduce || self == 0);
+    const bool must_hear_all = pattern != Pattern::unchecked_broadcast && (pattern != Pattern::reduce || self == 0);
     const auto& heard = members[self].heard;
-    if (must_hear_all ? static_cast<int>(heard.count()) < team.size : pattern == Pattern::spread && !heard[root]) {
+    if (must_hear_all ? static_cast<int>(heard.count()) < team.size
+                      : pattern == Pattern::unchecked_broadcast && !heard[root]) {
       return "no agreement at " + std::to_string(self);
     }
   }
@@ -73,7 +74,7 @@ std::string find_flaw(Pattern pattern, Algorithm algorithm, const TeamShape& tea
 }
 
 void check_every_team(Pattern pattern) {
-  const bool rooted = pattern == Pattern::broadcast || pattern == Pattern::spread;
+  const bool rooted = pattern == Pattern::broadcast || pattern == Pattern::unchecked_broadcast;
   for (int size = 1; size <= largest_world; ++size) {
     std::set<int> roots{0};
     if (rooted) roots = {0, size / 3, size / 2, size - 1};
@@ -102,17 +103,17 @@ std::vector<int> random_hosts(int world_size, std::mt19937& random) {
 }
 
 /// Runs one phase of a two-level collective on the ranks `team`, from where the last phase left them.
-void run_phase(Pattern pattern, const std::vector<Placement>& team, Seat Placement::* seat,
+void run_phase(Pattern pattern, const std::vector<Placement>& team, TeamSlot Placement::* slot,
                std::vector<SimulatedMember>& world) {
-  const TeamShape shape = (team.front().*seat).shape;
+  const TeamShape shape = (team.front().*slot).shape;
   REQUIRE(shape.size == std::ssize(team));
   std::vector<SimulatedMember> members;
   for (const Placement& placement : team) {
-    const int self = (placement.*seat).member;
+    const int self = (placement.*slot).member;
     REQUIRE(self == std::ssize(members));
     std::vector<int> ranks;
     for (const int neighbour : shape.neighbours(self)) ranks.push_back(team[neighbour].rank);
-    REQUIRE((placement.*seat).neighbour_ranks == ranks);
+    REQUIRE((placement.*slot).neighbour_ranks == ranks);
     members.push_back(world[placement.rank]);
     members.back().schedule = choose(pattern, shape, 8).algorithm({.team = shape, .self = self});
   }
@@ -135,16 +136,16 @@ void check_links(const Topology& topology, int world_size) {
 TEST_CASE("every allreduce gives all members the same full sum") { check_every_team(Pattern::allreduce); }
 TEST_CASE("every reduce gives the first member the full sum") { check_every_team(Pattern::reduce); }
 TEST_CASE("every broadcast delivers from any root, with agreement") { check_every_team(Pattern::broadcast); }
-TEST_CASE("every spread delivers from any root") { check_every_team(Pattern::spread); }
+TEST_CASE("every spread delivers from any root") { check_every_team(Pattern::unchecked_broadcast); }
 TEST_CASE("every allgather gives all members all parts") { check_every_team(Pattern::allgather); }
 TEST_CASE("every reduce-scatter gives each member the sum of its part") { check_every_team(Pattern::reduce_scatter); }
 
 TEST_CASE("the checks catch an algorithm that is used out of its place") {
   CHECK(find_flaw(Pattern::allreduce, tree_reduce, {.size = 4, .cpus = 4}, 0) == "wrong result at 1");
-  CHECK(find_flaw(Pattern::broadcast, tree_spread, {.size = 4, .cpus = 4}, 0) == "no agreement at 0");
+  CHECK(find_flaw(Pattern::broadcast, unchecked_tree_broadcast, {.size = 4, .cpus = 4}, 0) == "no agreement at 0");
   CHECK(find_flaw(Pattern::allreduce, ring_allreduce, {.size = 40, .cpus = 1}, 0) == "no such link");
-  const Algorithm all_send_first = [](const Role& role) {
-    return Schedule{.steps = {{.to = 1 - role.self}, {.from = 1 - role.self}}};
+  const Algorithm all_send_first = [](const ScheduleInput& input) {
+    return Schedule{.steps = {{.to = 1 - input.self}, {.from = 1 - input.self}}};
   };
   CHECK(find_flaw(Pattern::allreduce, all_send_first, {.size = 2, .cpus = 2}, 0) == "deadlock");
 }
@@ -208,7 +209,7 @@ TEST_CASE("over random host layouts, links are few and two levels give every ran
 
       for (const auto& team : teams) run_phase(Pattern::reduce, team, &Placement::local, world);
       run_phase(Pattern::allreduce, leaders, &Placement::hosts, world);
-      for (const auto& team : teams) run_phase(Pattern::spread, team, &Placement::local, world);
+      for (const auto& team : teams) run_phase(Pattern::unchecked_broadcast, team, &Placement::local, world);
       REQUIRE(world[0].parts[0].sum == total_of({.size = world_size}, 0));
       REQUIRE(std::ranges::all_of(world, [&](const SimulatedMember& rank) {
         return rank.parts == world[0].parts && static_cast<int>(rank.heard.count()) == world_size;
@@ -239,17 +240,17 @@ TEST_CASE("hundreds of ranks on a few CPUs are linked by a tree alone") {
 }
 
 TEST_CASE("ranks pinned to a core each are not crowded, and ranks confined to one core are") {
-  std::vector<Site> sites(4);
-  CHECK(Topology(sites).placement(0).local.shape.crowded());
-  for (int rank = 0; rank < 4; ++rank) sites[rank].first_cpu = rank;
-  CHECK_FALSE(Topology(sites).placement(0).local.shape.crowded());
+  std::vector<RankLocation> locations(4);
+  CHECK(Topology(locations).placement(0).local.shape.oversubscribed());
+  for (int rank = 0; rank < 4; ++rank) locations[rank].first_cpu = rank;
+  CHECK_FALSE(Topology(locations).placement(0).local.shape.oversubscribed());
 }
 
 TEST_CASE("one unwilling rank keeps its own host, and no other, from sharing memory") {
-  const std::vector<Site> sites{
+  const std::vector<RankLocation> locations{
       {.host_id = "a"}, {.host_id = "a", .allows_shared_memory = false}, {.host_id = "b"}, {.host_id = "b"}};
-  CHECK_FALSE(Topology(sites).placement(0).shared_memory);
-  CHECK(Topology(sites).placement(2).shared_memory);
+  CHECK_FALSE(Topology(locations).placement(0).shared_memory);
+  CHECK(Topology(locations).placement(2).shared_memory);
 }
 
 }  // namespace rallypoint::testing

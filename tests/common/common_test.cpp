@@ -89,10 +89,10 @@ TEST_CASE("peers link only with the same token, job and generation") {
 }
 
 TEST_CASE("a forked child does not keep our descriptors") {
-  const Birthplace birthplace;
+  const ForkGuard fork_guard;
   const Descriptor ours = Descriptor::open([] { return open("/dev/null", O_RDONLY); });
   const pid_t child = fork();
-  if (child == 0) _exit(fcntl(ours.get(), F_GETFD) == -1 && birthplace.inherited() ? 0 : 1);
+  if (child == 0) _exit(fcntl(ours.get(), F_GETFD) == -1 && fork_guard.inherited() ? 0 : 1);
   int status = -1;
   waitpid(child, &status, 0);
   CHECK(status == 0);

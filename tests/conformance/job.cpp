@@ -10,7 +10,7 @@ namespace rallypoint::conformance {
 namespace {
 
 /// Only a broken test waits this long.
-constexpr Seconds patience{60};
+constexpr Seconds time_limit{60};
 
 std::optional<Tracker> start_tracker(int world_size) {
   const std::string& backend = backend_under_test();
@@ -29,7 +29,7 @@ std::optional<Tracker> start_tracker(int world_size) {
 WorkerSettings settings_for(int rank, int world_size, const std::optional<Tracker>& tracker) {
   const std::string& backend = backend_under_test();
   WorkerSettings settings = tracker ? WorkerSettings::from_json(tracker->worker_args()) : WorkerSettings{};
-  settings.timeout = settings.join_timeout = patience;
+  settings.timeout = settings.join_timeout = time_limit;
   settings.log_level = "off";
   if (backend == "solo") {
     settings.backend = backend;
@@ -94,7 +94,7 @@ Outcome run_job(int world_size, const Body& body, const Adjust& adjust) {
     });
   }
   threads.clear();
-  if (tracker) outcome.verdict = error_of([&] { CHECK(tracker->wait(patience)); });
+  if (tracker) outcome.verdict = error_of([&] { CHECK(tracker->wait(time_limit)); });
   return outcome;
 }
 

@@ -5,10 +5,10 @@
 /// Lists of buffers, managed memory, and what must be refused. Each throws if it finds something wrong.
 
 /// Sums `buffers` buffers of two types, of which some are empty.
-void allreduce_list(const Seat& seat, int buffers);
+void allreduce_list(const Place& place, int buffers);
 /// Sums a list of which NCCL can take only a part.
-void allreduce_mixed_list(const Seat& seat);
+void allreduce_mixed_list(const Place& place);
 /// Sums managed memory that was allocated while GPU 0 was current.
-void allreduce_managed(const Seat& seat);
+void allreduce_managed(const Place& place);
 /// Prints each refusal.
-void pass_bad_arguments(const Seat& seat);
+void pass_bad_arguments(const Place& place);

@@ -31,14 +31,14 @@ class LoggedRank {
     return *this;
   }
 
-  [[nodiscard]] Witness as(int rank, bool has_left = false) const { return {{rank}, log_.activity(), has_left}; }
+  [[nodiscard]] RankSnapshot as(int rank, bool has_left = false) const { return {{rank}, log_.activity(), has_left}; }
 
  private:
   CallLog log_;
   std::uint64_t history_ = 0;
 };
 
-Failure device_verdict(const std::vector<Witness>& ranks) {
+Failure device_verdict(const std::vector<RankSnapshot>& ranks) {
   return find_device_mismatch(ranks).value_or(Failure{.message = "none"});
 }
 
@@ -53,9 +53,9 @@ TEST_CASE("the rarer device call is blamed, and both are shown") {
 }
 
 TEST_CASE("a rank that has run thousands of calls ahead still shows the one that differed") {
-  const Witness stuck = LoggedRank().on_device(1, 100).completes(100).on_device(2).as(0);
+  const RankSnapshot stuck = LoggedRank().on_device(1, 100).completes(100).on_device(2).as(0);
   for (const int completed_alone : {0, 8}) {
-    const Witness ahead = LoggedRank().on_device(1, 4000).completes(100 + completed_alone).as(1);
+    const RankSnapshot ahead = LoggedRank().on_device(1, 4000).completes(100 + completed_alone).as(1);
     CHECK(ahead.activity.device.calls.size() < 20);
     CHECK(device_verdict({stuck, ahead}).message.starts_with("rank 1 made device call 101 as allreduce(1 float32"));
   }
@@ -81,7 +81,7 @@ TEST_CASE("ranks that run one program never mismatch, however old their reports"
     CAPTURE(seed);
     std::mt19937 random(seed);
     LoggedRank rank;
-    std::vector<Witness> moments{rank.as(0)};
+    std::vector<RankSnapshot> moments{rank.as(0)};
     for (int step = 1, incomplete = 0; step < 60; ++step) {
       const auto choice = random() % 4;
       if (choice == 0) {

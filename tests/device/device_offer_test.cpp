@@ -8,8 +8,8 @@ namespace rallypoint {
 namespace {
 
 Failure conflict_among(const std::vector<DeviceOffer>& offers) {
-  std::vector<Who> ranks(offers.size());
-  for (int rank = 0; Who & who : ranks) who.rank = rank++;
+  std::vector<WorkerId> ranks(offers.size());
+  for (int rank = 0; WorkerId & who : ranks) who.rank = rank++;
   return compare_offers(offers, ranks).value_or(Failure{.message = "none"});
 }
 

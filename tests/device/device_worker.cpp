@@ -54,9 +54,9 @@ class Script {
         {"device", [&] { select(number); }},
         {"allreduce", [&] { allreduce(number != 0 ? number : 1000); }},
         {"broadcast", [&] { comm_.broadcast(new_term(1000).data(), 1000, 0, options()); }},
-        {"list", [&] { allreduce_list(seat(), number); }},
-        {"mixed_list", [&] { allreduce_mixed_list(seat()); }},
-        {"managed", [&] { allreduce_managed(seat()); }},
+        {"list", [&] { allreduce_list(place(), number); }},
+        {"mixed_list", [&] { allreduce_mixed_list(place()); }},
+        {"managed", [&] { allreduce_managed(place()); }},
         {"calls", [&] { enqueue_singly(number); }},
         {"show_device", [&] { say(fmt::format("on GPU {}", device_)); }},
         {"count_calls", [&] { say(fmt::format("calls: {}", comm_.stats().device_calls_enqueued)); }},
@@ -77,26 +77,26 @@ class Script {
         {"synchronize", [&] { synchronize(); }},
         {"barrier", [&] { comm_.barrier(); }},
         {"wait_for_input", [] { std::getchar(); }},
-        {"wait_for_stream", [&] { CUDA(cuStreamSynchronize, seat().stream); }},
+        {"wait_for_stream", [&] { CUDA(cuStreamSynchronize, place().stream); }},
         {"interrupt", [] { interrupt_requested = true; }},
-        {"reductions", [&] { sweep_reductions(seat()); }},
-        {"collectives", [&] { sweep_collectives(seat(), number); }},
+        {"reductions", [&] { sweep_reductions(place()); }},
+        {"collectives", [&] { sweep_collectives(place(), number); }},
         {"burst", [&] { burst(number); }},
         {"behind_a_kernel", [&] { allreduce_behind_a_kernel(); }},
-        {"endless_kernel", [&] { hold_stream(seat().stream, *new std::atomic<bool>); }},
-        {"bad_arguments", [&] { pass_bad_arguments(seat()); }},
+        {"endless_kernel", [&] { hold_stream(place().stream, *new std::atomic<bool>); }},
+        {"bad_arguments", [&] { pass_bad_arguments(place()); }},
         {"gather_into_nothing",
          [&] { gather_into([]() -> void* { throw rallypoint::Error(ErrorCode::invalid_argument, "no room"); }); }},
         {"gather_into_host", [&] { gather_into([] { return &interrupt_requested; }); }},
         {"gather", [&] { gather_into([&] { return new_term(comm_.world_size()).data(); }); }},
         {"own_allreduce", [&] { allreduce_through_nccl(); }},
-        {"synchronize_stream", [&] { synchronize(seat().options()); }},
+        {"synchronize_stream", [&] { synchronize(place().options()); }},
         {"unique_id", [&] { say(fmt::format("id {:02x}", fmt::join(as_numbers(comm_.nccl_unique_id()), ""))); }},
         {"nccl_communicator", [&] { comm_.nccl_communicator(stream_ != nullptr ? device_ : 0); }},
         {"checkpoint", [&] { comm_.checkpoint("state", 5); }},
-        {"block_callback", [&] { awaited_by_callback = seat().stream; }},
+        {"block_callback", [&] { awaited_by_callback = place().stream; }},
         {"second_job", [&] { join_second_job(); }},
-        {"share_stream", [&] { second_->use_stream_of(seat()); }},
+        {"share_stream", [&] { second_->use_stream_of(place()); }},
         {"join_helper", [&] { helper_.join(); }},
         {"leave", [&] { comm_.leave(); }},
         {"recover", [&] { recover(); }},
@@ -117,23 +117,23 @@ class Script {
     stream_ = use_gpu(device);
   }
 
-  Seat seat() {
+  Place place() {
     if (stream_ == nullptr) select(comm_.local_rank() % count_gpus());
     return {comm_, device_, stream_};
   }
 
   rallypoint::CallOptions options() {
-    rallypoint::CallOptions options = seat().options();
+    rallypoint::CallOptions options = place().options();
     options.layout = layout_;
     return options;
   }
 
   void use_per_thread_stream() {
-    seat();
+    place();
     stream_ = CU_STREAM_PER_THREAD;
   }
 
-  void use_stream_of(const Seat& other) {
+  void use_stream_of(const Place& other) {
     device_ = other.device;
     stream_ = other.stream;
   }
@@ -150,7 +150,7 @@ class Script {
   void launch_in_second_job(const std::string& step) {
     const auto launches = NCCL(ncclStandInLaunches);
     const int before = launches();
-    helper_ = std::jthread([this, step, device = seat().device] {
+    helper_ = std::jthread([this, step, device = place().device] {
       use_gpu(device);
       second_->take(step);
     });
@@ -158,12 +158,12 @@ class Script {
   }
 
   void reset_gpu() {
-    CUDA(cuDevicePrimaryCtxReset_v2, seat().device);
+    CUDA(cuDevicePrimaryCtxReset_v2, place().device);
     stream_ = nullptr;
   }
 
   void free_on_another_thread() {
-    helper_ = std::jthread([device = seat().device] {
+    helper_ = std::jthread([device = place().device] {
       use_gpu(device);
       const DeviceArray<int> spare(1 << 20);
     });
@@ -171,7 +171,7 @@ class Script {
 
   /// A buffer that `synchronize` expects to have been summed, filled in stream order.
   const DeviceArray<int>& new_term(std::size_t count) {
-    CUstream stream = seat().stream;
+    CUstream stream = place().stream;
     const DeviceArray<int>& term = terms_.emplace_back(count);
     CUDA(cuMemsetD32Async, term.address(), comm_.rank() + 1, count, stream);
     return term;
@@ -192,7 +192,7 @@ class Script {
 
   void enqueue_singly(int calls) {
     const DeviceArray<int>& term = new_term(calls);
-    for (int call = 0; call < calls; ++call) comm_.allreduce(term.data() + call, 1, Op::sum, seat().options());
+    for (int call = 0; call < calls; ++call) comm_.allreduce(term.data() + call, 1, Op::sum, place().options());
   }
 
   void burst(int calls) {
@@ -207,9 +207,9 @@ class Script {
   void allreduce_behind_a_kernel() {
     static std::atomic<bool> released;
     const DeviceArray<int>& term = terms_.emplace_back(1000);
-    hold_stream(seat().stream, released);
+    hold_stream(place().stream, released);
     CUDA(cuMemsetD32Async, term.address(), comm_.rank() + 1, term.size(), stream_);
-    comm_.allreduce(term.data(), term.size(), Op::sum, seat().options());
+    comm_.allreduce(term.data(), term.size(), Op::sum, place().options());
     expect(comm_.stats().device_calls_completed + 1 == comm_.stats().device_calls_enqueued, "one call in flight");
     released = true;
     released.notify_all();
@@ -220,7 +220,7 @@ class Script {
     static std::atomic<bool> released;
     const DeviceArray<int>& term = new_term(1000);
     const DeviceArray<int> bits(8);
-    const Seat other{comm_, device_, use_gpu(device_)};
+    const Place other{comm_, device_, use_gpu(device_)};
     // The first staged call pins memory, which waits for every stream.
     comm_.allreduce(bits.data(), bits.size(), Op::bit_or, other.options());
     const std::uint64_t before = comm_.stats().device_calls_completed;
@@ -239,7 +239,7 @@ class Script {
   }
 
   void allreduce_through_nccl() {
-    auto* handle = static_cast<ncclComm_t>(comm_.nccl_communicator(seat().device));
+    auto* handle = static_cast<ncclComm_t>(comm_.nccl_communicator(place().device));
     expect(handle == comm_.nccl_communicator(device_), "the same communicator again");
     const DeviceArray<int>& term = new_term(1000);
     settle(NCCL(ncclCommGetAsyncError), handle,

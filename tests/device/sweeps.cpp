@@ -51,27 +51,27 @@ std::size_t sum_before(const std::vector<std::size_t>& counts, int rank) {
 }
 
 template <class Stored, class Number = Stored>
-void check_reductions(const Seat& seat, DataType type, Op op, std::size_t count) {
-  rallypoint::Communicator& comm = seat.comm;
+void check_reductions(const Place& place, DataType type, Op op, std::size_t count) {
+  rallypoint::Communicator& comm = place.comm;
   const std::vector<std::size_t> counts = unequal_counts(comm.world_size(), count);
   std::vector<Stored> own((count + comm.world_size()) * comm.world_size());
   for (std::size_t index = 0; index < own.size(); ++index) {
     own[index] = static_cast<Stored>(static_cast<Number>(contribution(comm.rank(), index)));
   }
-  const DeviceArray<Stored> input(own, seat.stream);
-  const DeviceArray<Stored> all(own, seat.stream);
+  const DeviceArray<Stored> input(own, place.stream);
+  const DeviceArray<Stored> all(own, place.stream);
   const DeviceArray<Stored> equal(count);
   const DeviceArray<Stored> unequal(counts[comm.rank()]);
-  comm.allreduce(all.data(), all.size(), type, op, seat.options());
-  comm.reduce_scatter(input.data(), equal.data(), count, type, op, seat.options());
-  comm.reduce_scatter(input.data(), unequal.data(), counts, type, op, seat.options());
+  comm.allreduce(all.data(), all.size(), type, op, place.options());
+  comm.reduce_scatter(input.data(), equal.data(), count, type, op, place.options());
+  comm.reduce_scatter(input.data(), unequal.data(), counts, type, op, place.options());
   comm.synchronize();
 
   const auto check = [&](const DeviceArray<Stored>& result, std::size_t index, const std::string& name) {
     const auto is_right = [&](Stored value) {
       return is_reduction_at(index++, static_cast<Number>(value), op, comm.world_size());
     };
-    expect(std::ranges::all_of(result.read(seat.stream), is_right),
+    expect(std::ranges::all_of(result.read(place.stream), is_right),
            name + " of " + std::string(to_string(type)) + " by " + std::string(to_string(op)));
   };
   check(all, 0, "allreduce");
@@ -80,10 +80,10 @@ void check_reductions(const Seat& seat, DataType type, Op op, std::size_t count)
 }
 
 template <class Stored, class Number = Stored>
-void check_every_operator(const Seat& seat, DataType type) {
+void check_every_operator(const Place& place, DataType type) {
   std::vector<Op> operators{Op::max, Op::min, Op::sum, Op::mean};
   if (std::is_integral_v<Number>) operators = {Op::max, Op::min, Op::sum, Op::bit_and, Op::bit_or, Op::bit_xor};
-  for (const Op op : operators) check_reductions<Stored, Number>(seat, type, op, 29);
+  for (const Op op : operators) check_reductions<Stored, Number>(place, type, op, 29);
 }
 
 /// The numbers from `first` on. No two elements of a result are alike, so one that is misplaced shows.
@@ -95,73 +95,73 @@ std::vector<std::uint32_t> series(std::size_t first, std::size_t count) {
 
 using Words = DeviceArray<std::uint32_t>;
 
-void check_broadcast(const Seat& seat, std::size_t count, int root) {
-  const Words data(series(seat.comm.rank(), count), seat.stream);
-  seat.comm.broadcast(data.data(), count, root, seat.options());
-  seat.comm.synchronize();
-  expect(data.read(seat.stream) == series(root, count), "the root's data");
+void check_broadcast(const Place& place, std::size_t count, int root) {
+  const Words data(series(place.comm.rank(), count), place.stream);
+  place.comm.broadcast(data.data(), count, root, place.options());
+  place.comm.synchronize();
+  expect(data.read(place.stream) == series(root, count), "the root's data");
 }
 
-void check_allgather(const Seat& seat, std::size_t count) {
-  const std::size_t offset = count * seat.comm.rank();
-  const std::vector<std::uint32_t> expected = series(0, count * seat.comm.world_size());
-  const Words mine(series(offset, count), seat.stream);
+void check_allgather(const Place& place, std::size_t count) {
+  const std::size_t offset = count * place.comm.rank();
+  const std::vector<std::uint32_t> expected = series(0, count * place.comm.world_size());
+  const Words mine(series(offset, count), place.stream);
   const Words all(expected.size());
   std::vector<std::uint32_t> own_part_only(expected.size());
   std::ranges::copy(series(offset, count), own_part_only.data() + offset);
-  const Words in_place(own_part_only, seat.stream);
-  seat.comm.allgather(mine.data(), count, all.data(), seat.options());
-  seat.comm.allgather(in_place.data() + offset, count, in_place.data(), seat.options());
-  seat.comm.synchronize();
-  expect(all.read(seat.stream) == expected && in_place.read(seat.stream) == expected, "all parts in rank order");
+  const Words in_place(own_part_only, place.stream);
+  place.comm.allgather(mine.data(), count, all.data(), place.options());
+  place.comm.allgather(in_place.data() + offset, count, in_place.data(), place.options());
+  place.comm.synchronize();
+  expect(all.read(place.stream) == expected && in_place.read(place.stream) == expected, "all parts in rank order");
 }
 
-void check_allgatherv(const Seat& seat, std::size_t count) {
-  std::vector<std::size_t> counts = unequal_counts(seat.comm.world_size(), count);
-  const Words mine(series(sum_before(counts, seat.comm.rank()), counts[seat.comm.rank()]), seat.stream);
+void check_allgatherv(const Place& place, std::size_t count) {
+  std::vector<std::size_t> counts = unequal_counts(place.comm.world_size(), count);
+  const Words mine(series(sum_before(counts, place.comm.rank()), counts[place.comm.rank()]), place.stream);
   std::optional<Words> all;
   const auto allocate = [&](std::size_t total) { return all.emplace(total / 4).data(); };
-  const std::vector<std::size_t> sizes = seat.comm.allgatherv(mine.data(), mine.size() * 4, allocate, seat.options());
-  seat.comm.synchronize();
-  expect(all && all->read(seat.stream) == series(0, sum_before(counts, seat.comm.world_size())), "unequal parts");
+  const std::vector<std::size_t> sizes = place.comm.allgatherv(mine.data(), mine.size() * 4, allocate, place.options());
+  place.comm.synchronize();
+  expect(all && all->read(place.stream) == series(0, sum_before(counts, place.comm.world_size())), "unequal parts");
   for (std::size_t& size : counts) size *= 4;
   expect(sizes == counts, "every rank's size");
 }
 
-void check_reduce_scatter_in_place(const Seat& seat, std::size_t count) {
-  const std::size_t offset = count * seat.comm.rank();
-  std::vector<std::uint32_t> expected = series(0, count * seat.comm.world_size());
-  const Words data(expected, seat.stream);
-  seat.comm.reduce_scatter(data.data(), data.data() + offset, count, DataType::uint32, Op::sum, seat.options());
-  seat.comm.synchronize();
-  for (std::size_t index = offset; index < offset + count; ++index) expected[index] *= seat.comm.world_size();
-  expect(data.read(seat.stream) == expected, "this rank's block summed, and the others untouched");
+void check_reduce_scatter_in_place(const Place& place, std::size_t count) {
+  const std::size_t offset = count * place.comm.rank();
+  std::vector<std::uint32_t> expected = series(0, count * place.comm.world_size());
+  const Words data(expected, place.stream);
+  place.comm.reduce_scatter(data.data(), data.data() + offset, count, DataType::uint32, Op::sum, place.options());
+  place.comm.synchronize();
+  for (std::size_t index = offset; index < offset + count; ++index) expected[index] *= place.comm.world_size();
+  expect(data.read(place.stream) == expected, "this rank's block summed, and the others untouched");
 }
 
 }  // namespace
 
-void sweep_reductions(const Seat& seat) {
-  check_every_operator<Float16, float>(seat, DataType::float16);
-  check_every_operator<BFloat16, float>(seat, DataType::bfloat16);
-  check_every_operator<float>(seat, DataType::float32);
-  check_every_operator<double>(seat, DataType::float64);
-  check_every_operator<long double>(seat, DataType::long_double);
-  check_every_operator<std::int8_t>(seat, DataType::int8);
-  check_every_operator<std::int16_t>(seat, DataType::int16);
-  check_every_operator<std::int32_t>(seat, DataType::int32);
-  check_every_operator<std::int64_t>(seat, DataType::int64);
-  check_every_operator<std::uint8_t>(seat, DataType::uint8);
-  check_every_operator<std::uint16_t>(seat, DataType::uint16);
-  check_every_operator<std::uint32_t>(seat, DataType::uint32);
-  check_every_operator<std::uint64_t>(seat, DataType::uint64);
+void sweep_reductions(const Place& place) {
+  check_every_operator<Float16, float>(place, DataType::float16);
+  check_every_operator<BFloat16, float>(place, DataType::bfloat16);
+  check_every_operator<float>(place, DataType::float32);
+  check_every_operator<double>(place, DataType::float64);
+  check_every_operator<long double>(place, DataType::long_double);
+  check_every_operator<std::int8_t>(place, DataType::int8);
+  check_every_operator<std::int16_t>(place, DataType::int16);
+  check_every_operator<std::int32_t>(place, DataType::int32);
+  check_every_operator<std::int64_t>(place, DataType::int64);
+  check_every_operator<std::uint8_t>(place, DataType::uint8);
+  check_every_operator<std::uint16_t>(place, DataType::uint16);
+  check_every_operator<std::uint32_t>(place, DataType::uint32);
+  check_every_operator<std::uint64_t>(place, DataType::uint64);
 }
 
-void sweep_collectives(const Seat& seat, std::size_t count) {
-  check_reductions<long double>(seat, DataType::long_double, Op::sum, count / 4);
-  check_reductions<double>(seat, DataType::float64, Op::mean, count / 2);
-  check_reduce_scatter_in_place(seat, count);
-  check_broadcast(seat, count, 0);
-  check_broadcast(seat, count, seat.comm.world_size() - 1);
-  check_allgather(seat, count);
-  check_allgatherv(seat, count);
+void sweep_collectives(const Place& place, std::size_t count) {
+  check_reductions<long double>(place, DataType::long_double, Op::sum, count / 4);
+  check_reductions<double>(place, DataType::float64, Op::mean, count / 2);
+  check_reduce_scatter_in_place(place, count);
+  check_broadcast(place, count, 0);
+  check_broadcast(place, count, place.comm.world_size() - 1);
+  check_allgather(place, count);
+  check_allgatherv(place, count);
 }

@@ -5,7 +5,7 @@
 #include "tests/device/driver.hpp"
 
 /// A rank at work on a GPU.
-struct Seat {
+struct Place {
   rallypoint::Communicator& comm;
   int device = 0;
   CUstream stream = nullptr;
@@ -16,6 +16,6 @@ struct Seat {
 // Each throws unless every element is what plain arithmetic says.
 
 /// Allreduce and reduce_scatter, equal and unequal, for every type and operator.
-void sweep_reductions(const Seat& seat);
+void sweep_reductions(const Place& place);
 /// Every collective, in place and not, where a rank's block has about `count` elements.
-void sweep_collectives(const Seat& seat, std::size_t count);
+void sweep_collectives(const Place& place, std::size_t count);

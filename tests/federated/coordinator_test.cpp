@@ -21,15 +21,15 @@ using Reply = std::optional<rpc::Answer>;
 class Server {
  public:
   explicit Server(std::vector<std::string> rank_names = {}, Logger log = {LogLevel::off})
-      : federation_(
+      : coordinator_(
             {.workers = 3, .log = log, .join_timeout = 100s, .federated = {.rank_names = std::move(rank_names)}},
             [this](const std::optional<Failure>& cause) { verdicts.push_back(cause); }) {}
 
   /// The reply fills in when the server answers.
   const Reply& send(rpc::Message message, std::optional<int> port = {}, std::vector<std::string> names = {}) {
     Reply& reply = replies_.emplace_back();
-    const Caller caller{{"site", port.value_or(message.rank)}, std::move(names)};
-    federation_.on_call(
+    const PartyOrigin caller{{"site", port.value_or(message.rank)}, std::move(names)};
+    coordinator_.on_call(
         caller, std::move(message),
         [&reply](const rpc::Answer& answer) {
           CHECK_FALSE(reply);
@@ -40,29 +40,29 @@ class Server {
     return reply;
   }
 
-  const Reply& join(int rank, std::optional<int> port = {}, const Note& note = {protocol_version, 3}) {
-    return send({.method = Method::join, .rank = rank, .details = to_text(note)}, port);
+  const Reply& join(int rank, std::optional<int> port = {}, const RequestDetails& details = {protocol_version, 3}) {
+    return send({.method = Method::join, .rank = rank, .details = to_text(details)}, port);
   }
 
   void close(int port) {
-    federation_.on_closed({"site", port}, now_);
+    coordinator_.on_closed({"site", port}, now_);
     work();
   }
 
   void advance(Duration time, const std::vector<int>& heard = {0, 1, 2}) {
     now_ += time;
-    for (const int port : heard) federation_.on_heard({"site", port}, now_);
-    federation_.on_tick(now_);
+    for (const int port : heard) coordinator_.on_heard({"site", port}, now_);
+    coordinator_.on_tick(now_);
     work();
   }
 
   /// As where the kernel counts no bytes.
   void advance_unobserved(Duration time) {
-    for (const int port : {0, 1, 2}) federation_.on_unobserved({"site", port}, now_ + time);
+    for (const int port : {0, 1, 2}) coordinator_.on_unobserved({"site", port}, now_ + time);
     advance(time, {});
   }
 
-  [[nodiscard]] JobStatus status() const { return federation_.status(now_); }
+  [[nodiscard]] JobStatus status() const { return coordinator_.status(now_); }
 
   void expect_failure(ErrorCode code, int culprit) const {
     REQUIRE(verdicts.size() == 1);
@@ -76,10 +76,10 @@ class Server {
 
  private:
   void work() {
-    for (const auto& task : federation_.take_work()) task();
+    for (const auto& task : coordinator_.take_actions()) task();
   }
 
-  Federation federation_;
+  Coordinator coordinator_;
   std::deque<Reply> replies_;
   Instant now_;
 };
@@ -192,10 +192,11 @@ TEST_CASE("a party that is lost after finish fails the job, whose work was commi
   for (const int rank : {0, 1, 2}) server.join(rank);
   for (const int rank : {0, 1, 2}) {
     rpc::Message message = gather(rank, 0, "");
-    message.details = to_text(Note{.call = Call{.number = 1, .kind = CallKind::finish}});
+    message.details = to_text(RequestDetails{.call = Call{.number = 1, .kind = CallKind::finish}});
     server.send(std::move(message));
   }
-  for (const int rank : {0, 2}) server.send({.method = Method::leave, .rank = rank, .details = to_text(Note{})});
+  for (const int rank : {0, 2})
+    server.send({.method = Method::leave, .rank = rank, .details = to_text(RequestDetails{})});
   CHECK(server.verdicts.empty());
   server.close(1);
   server.expect_failure(ErrorCode::peer_lost, 1);
@@ -348,7 +349,7 @@ TEST_CASE("a party cannot abort in another's name") {
   Failure accusation = blame(ErrorCode::aborted, {2, "2", "elsewhere"}, "gave up");
   SUBCASE("openly") {}
   SUBCASE("under its own rank") { accusation.rank = 0; }
-  server.send({.method = Method::fail, .rank = 0, .details = to_text(Note{.failure = accusation})});
+  server.send({.method = Method::fail, .rank = 0, .details = to_text(RequestDetails{.failure = accusation})});
   server.expect_failure(ErrorCode::aborted, 0);
   CHECK(server.verdicts[0].value().host == "site");
   CHECK(server.verdicts[0].value().message.starts_with("rank 0 "));
@@ -371,7 +372,7 @@ TEST_CASE("a print waits while the log's reader is far behind, and nothing is lo
   const auto queue = std::make_shared<LogQueue>();
   Server server({}, {LogLevel::error, queue.get()});
   for (const int rank : {0, 1, 2}) server.join(rank);
-  const std::string line = to_text(Note{.text = std::string(limits::unwritten_print_bytes / 2, 'x')});
+  const std::string line = to_text(RequestDetails{.text = std::string(limits::unwritten_print_bytes / 2, 'x')});
   const auto print = [&](int rank) -> const Reply& {
     return server.send({.method = Method::print, .rank = rank, .details = line});
   };
@@ -403,7 +404,8 @@ TEST_CASE("a party that knows nothing of its data does not stand between two tha
   for (const int rank : {0, 1, 2}) server.join(rank);
   for (const int rank : {0, 1, 2}) {
     rpc::Message message = gather(rank, 0);
-    message.details = to_text(Note{.call = Call{.number = 1, .claims = {.type = static_cast<std::uint64_t>(rank)}}});
+    message.details =
+        to_text(RequestDetails{.call = Call{.number = 1, .claims = {.type = static_cast<std::uint64_t>(rank)}}});
     server.send(std::move(message));
   }
   server.expect_failure(ErrorCode::mismatch, 2);
@@ -412,9 +414,9 @@ TEST_CASE("a party that knows nothing of its data does not stand between two tha
 TEST_CASE("the keys of a join and of its refusal stay as other releases know them") {
   const Failure failure{ErrorCode::aborted, "m", 1, "t", "h", 2};
   const std::string failure_text = R"({"code":5,"host":"h","message":"m","other_rank":2,"rank":1,"task_id":"t"})";
-  CHECK(to_text(News{true, 30s, failure}) ==
+  CHECK(to_text(ServerReply{true, 30s, failure}) ==
         R"({"failure":)" + failure_text + R"(,"formed":true,"heartbeat_timeout":30.0})");
-  CHECK(to_text(Note{1, 3, "h", 7, "r", true, {}, "x", {}, 2s}) ==
+  CHECK(to_text(RequestDetails{1, 3, "h", 7, "r", true, {}, "x", {}, 2s}) ==
         R"({"formed":true,"host":"h","pid":7,"release":"r","text":"x","version":1,"waited":2.0,"world_size":3})");
 }
 

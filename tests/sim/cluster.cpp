@@ -69,7 +69,7 @@ void Cluster::send_junk(const wire::Message& message) {
 
 void Cluster::report_exit(const std::string& task_id) {
   tracker_->on_exit(task_id, "exited with status 1", tracker_clock_);
-  obey_orders();
+  perform_actions();
 }
 
 std::shared_ptr<Cable> Cluster::dial_tracker(const Zone& zone) {
@@ -103,7 +103,7 @@ void Cluster::step_tracker() {
     next = read(*next->second, false) ? cables_.erase(next) : std::next(next);
   }
   if (!is_log_reader_paused) {
-    for (order::Print& print : std::exchange(unwritten, {})) {
+    for (action::RelayPrint& print : std::exchange(unwritten, {})) {
       printed.push_back(std::move(print.text));
       if (cables_.contains(print.from)) cables_[print.from]->to_worker.push(arrival(), wire::Printed{});
     }
@@ -114,7 +114,7 @@ void Cluster::step_tracker() {
     if (read(*cables_.at(id), true)) cables_.erase(id);
   }
   tracker_->on_tick(tracker_clock_);
-  obey_orders();
+  perform_actions();
 }
 
 bool Cluster::read(Cable& cable, bool however_busy) {
@@ -124,13 +124,13 @@ bool Cluster::read(Cable& cable, bool however_busy) {
     tracker_busy_until_ += message_cost;
     if (!packet->message) tracker_->on_closed(cable.id, "closed", tracker_clock_);
     if (packet->message && !cable.is_dismissed) tracker_->on_message(cable.id, *packet->message, tracker_clock_);
-    obey_orders();
+    perform_actions();
     if (!packet->message) return true;
   }
   return false;
 }
 
-void Cluster::obey_orders() {
+void Cluster::perform_actions() {
   const auto write = [this](ConnectionId id, std::optional<wire::Message> message) {
     if (!cables_.contains(id)) return;
     tracker_busy_until_ += message_cost;
@@ -138,18 +138,18 @@ void Cluster::obey_orders() {
     cables_[id]->is_dismissed = cables_[id]->is_dismissed || !message;
     cables_[id]->to_worker.push(arrival() + backlog, std::move(message));
   };
-  for (order::Any& each : tracker_->take_orders()) {
+  for (action::OfTracker& each : tracker_->take_actions()) {
     std::visit(Overloaded{
-                   [&](order::Send& send) { write(send.to, std::move(send.message)); },
-                   [&](order::Dismiss& dismiss) { write(dismiss.id, {}); },
-                   [&](order::Log& log) { transcript += describe(now_.time_since_epoch()) + ": " + log.text + '\n'; },
-                   [&](order::Print& print) { unwritten.push_back(std::move(print)); },
-                   [&](order::Save& save) { state_file_ = std::move(save.record); },
-                   [&](order::Verdict& decision) {
+                   [&](action::Send& send) { write(send.to, std::move(send.message)); },
+                   [&](action::Dismiss& dismiss) { write(dismiss.id, {}); },
+                   [&](action::Log& log) { transcript += describe(now_.time_since_epoch()) + ": " + log.text + '\n'; },
+                   [&](action::RelayPrint& print) { unwritten.push_back(std::move(print)); },
+                   [&](action::Save& save) { state_file_ = std::move(save.record); },
+                   [&](action::Verdict& decision) {
                      if (verdict) violations.emplace_back("the tracker gave two verdicts");
                      verdict.emplace(decision.failure);
                    },
-                   [](order::Admit& /*only raises a limit on sizes*/) {},
+                   [](action::Admit& /*only raises a limit on sizes*/) {},
                },
                each);
   }
@@ -164,36 +164,36 @@ void Cluster::step_process(Process& process) {
     while (const auto packet = process.cables.contains(id) ? receive(*cable) : std::nullopt) {
       if (packet->message) session.on_message(id, *packet->message, process.clock);
       if (!packet->message) session.on_disconnected(id, "closed", process.clock);
-      run_errands(process);
+      perform_actions(process);
     }
   }
   for (auto& [rank, pipe] : process.from_peers) {
     while (const auto packet = pipe.pop(now_)) session.on_peer_message(rank, *packet->message, process.clock);
   }
   if (process.clock >= session.next_deadline()) session.on_tick(process.clock);
-  run_errands(process);
+  perform_actions(process);
   run_program(process);
-  run_errands(process);
+  perform_actions(process);
 }
 
-void Cluster::run_errands(Process& process) {
-  for (auto errands = process.session->take_errands(); !errands.empty(); errands = process.session->take_errands()) {
-    for (errand::Any& each : errands) {
+void Cluster::perform_actions(Process& process) {
+  for (auto actions = process.session->take_actions(); !actions.empty(); actions = process.session->take_actions()) {
+    for (action::OfWorker& each : actions) {
       std::visit(Overloaded{
-                     [&](errand::Dial& errand) { dial(process, errand.id); },
-                     [&](errand::HangUp& errand) {
-                       if (const auto cable = process.cables.extract(errand.id)) hang_up(*cable.mapped());
+                     [&](action::Dial& action) { dial(process, action.id); },
+                     [&](action::HangUp& action) {
+                       if (const auto cable = process.cables.extract(action.id)) hang_up(*cable.mapped());
                      },
-                     [&](errand::Send& errand) { send(*process.cables.at(errand.id), std::move(errand.message)); },
-                     [&](errand::LinkUp& errand) { enter_group(process, errand.assignment); },
-                     [&](errand::OpenToPeers& errand) { process.open_to_peers = errand.assignment.generation; },
-                     [&](errand::CloseToPeers&) {
+                     [&](action::Send& action) { send(*process.cables.at(action.to), std::move(action.message)); },
+                     [&](action::LinkUp& action) { enter_group(process, action.assignment); },
+                     [&](action::OpenToPeers& action) { process.open_to_peers = action.assignment.generation; },
+                     [&](action::CloseToPeers&) {
                        process.open_to_peers.reset();
                        process.from_peers.clear();
                      },
-                     [&](errand::SendToPeer& errand) { send_to_peer(process, errand); },
-                     [&](errand::TellLauncher& errand) { process.receipts.push_back(std::move(errand.leave)); },
-                     [&](errand::Print& errand) { process.printed.push_back(std::move(errand.text)); },
+                     [&](action::SendToPeer& action) { send_to_peer(process, action); },
+                     [&](action::TellLauncher& action) { process.inbox.push_back(std::move(action.leave)); },
+                     [&](action::Print& action) { process.printed.push_back(std::move(action.text)); },
                      [](auto& /*no effect here*/) {},
                  },
                  each);
@@ -208,10 +208,10 @@ void Cluster::dial(Process& process, ConnectionId id) {
   process.session->on_connected(id, process.clock);
 }
 
-void Cluster::send_to_peer(const Process& process, errand::SendToPeer& errand) {
-  Process& peer = *group_of(process).members.at(errand.rank);
+void Cluster::send_to_peer(const Process& process, action::SendToPeer& action) {
+  Process& peer = *group_of(process).members.at(action.rank);
   if (peer.zone != process.zone || peer.open_to_peers != process.generation || refuses_connections) return;
-  peer.from_peers[process.rank].push(arrival(), std::move(errand.message));
+  peer.from_peers[process.rank].push(arrival(), std::move(action.message));
 }
 
 }  // namespace rallypoint::sim

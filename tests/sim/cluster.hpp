@@ -65,7 +65,7 @@ class Cluster {
   std::string transcript;
   /// The workers' lines that the tracker has written, and those that wait for the log's reader.
   std::vector<std::string> printed;
-  std::vector<order::Print> unwritten;
+  std::vector<action::RelayPrint> unwritten;
 
  private:
   /// The calls of one number.
@@ -95,11 +95,11 @@ class Cluster {
   void step_tracker();
   /// Returns whether the connection has ended.
   bool read(Cable& cable, bool however_busy);
-  void obey_orders();
+  void perform_actions();
   void step_process(Process& process);
-  void run_errands(Process& process);
+  void perform_actions(Process& process);
   void dial(Process& process, ConnectionId id);
-  void send_to_peer(const Process& process, errand::SendToPeer& errand);
+  void send_to_peer(const Process& process, action::SendToPeer& action);
 
   // The modelled program and data plane.
   void enter_group(Process& process, const wire::Assignment& assignment);

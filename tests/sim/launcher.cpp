@@ -73,7 +73,7 @@ void Launcher::receive(const wire::Message& message) {
 
 void Launcher::report(const Task& task) {
   if (!is_attached_ || !task.unanswered) return;
-  for (const wire::RelayedLeave& receipt : task.process->receipts) cluster_.send(*cable_, receipt);
+  for (const wire::RelayedLeave& receipt : task.process->inbox) cluster_.send(*cable_, receipt);
   cluster_.send(*cable_, *task.unanswered);
 }
 

@@ -56,7 +56,7 @@ struct Process {
   std::optional<int> open_to_peers{};
   /// By the sender's rank.
   std::map<int, Pipe> from_peers{};
-  std::vector<wire::RelayedLeave> receipts{};
+  std::vector<wire::RelayedLeave> inbox{};
   /// What it printed by itself, for want of a tracker.
   std::vector<std::string> printed{};
 

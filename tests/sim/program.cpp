@@ -7,7 +7,7 @@
 namespace rallypoint::sim {
 
 using Stage = Session::Stage;
-using TroubleKind = wire::Trouble::Kind;
+using SymptomKind = wire::Symptom::Kind;
 
 void Cluster::enter_group(Process& process, const wire::Assignment& assignment) {
   close_links(process);
@@ -110,7 +110,7 @@ void Cluster::link_up(Process& process) {
       process.busy_until = process.clock + *rest;
       return;
     }
-    return process.session->complain({.kind = TroubleKind::unreachable, .peer = link.peer}, process.clock);
+    return process.session->report({.kind = SymptomKind::unreachable, .peer = link.peer}, process.clock);
   }
   process.has_linked = true;
   process.session->on_linked(process.generation);
@@ -166,7 +166,7 @@ void Cluster::continue_call(Process& process) {
   process.progress->look(process.clock, received);
   session.set_stalled(process.progress->is_stalled());
   if (process.progress->has_timed_out()) {
-    session.complain({.kind = TroubleKind::call_timeout, .limit = call_timeout}, process.clock);
+    session.report({.kind = SymptomKind::call_timeout, .limit = call_timeout}, process.clock);
   }
 }
 
@@ -178,15 +178,15 @@ bool Cluster::exchange(Process& process, LinkTraffic& link) {
   const auto closed = group.closed.find(link.peer);
   const bool was_closed = is_open && closed != group.closed.end() && closed->second.calls_completed < call.number;
   if (was_closed || was_reset(process, link.peer)) {
-    process.session->complain({.kind = TroubleKind::link_broken, .peer = link.peer, .detail = "closed"}, process.clock,
-                              was_closed ? closed->second.cause : std::nullopt);
+    process.session->report({.kind = SymptomKind::link_broken, .peer = link.peer, .detail = "closed"}, process.clock,
+                            was_closed ? closed->second.cause : std::nullopt);
     return false;
   }
   if (is_open && link.received < call.number && theirs.size() >= call.number &&
       theirs[call.number - 1].kind != CallKind::finish) {
     ++link.received;
     if (theirs[call.number - 1] != call) {
-      process.session->complain({.kind = TroubleKind::disagreement, .peer = link.peer}, process.clock);
+      process.session->report({.kind = SymptomKind::disagreement, .peer = link.peer}, process.clock);
     }
   }
   link.awaited = link.received < call.number;

@@ -53,13 +53,13 @@ void form_in_memory(int workers) {
     ++messages;
     bytes += static_cast<double>(wire::encode(message).size());
   };
-  const auto run_errands = [&](ConnectionId id) {
+  const auto perform_actions = [&](ConnectionId id) {
     Session& session = sessions[id - 1].session;
-    for (auto errands = session.take_errands(); !errands.empty(); errands = session.take_errands()) {
-      for (const errand::Any& each : errands) {
-        if (std::holds_alternative<errand::Dial>(each)) session.on_connected(only_connection, {});
-        if (std::holds_alternative<errand::LinkUp>(each)) session.on_linked(0);
-        if (const auto* send = std::get_if<errand::Send>(&each)) {
+    for (auto actions = session.take_actions(); !actions.empty(); actions = session.take_actions()) {
+      for (const action::OfWorker& each : actions) {
+        if (std::holds_alternative<action::Dial>(each)) session.on_connected(only_connection, {});
+        if (std::holds_alternative<action::LinkUp>(each)) session.on_linked(0);
+        if (const auto* send = std::get_if<action::Send>(&each)) {
           count(send->message);
           tracker.on_message(id, send->message, {});
         }
@@ -68,15 +68,15 @@ void form_in_memory(int workers) {
   };
   for (int task = 0; task < workers; ++task) {
     sessions.emplace_back(task);
-    run_errands(sessions.size());
+    perform_actions(sessions.size());
   }
-  for (auto orders = tracker.take_orders(); !orders.empty(); orders = tracker.take_orders()) {
-    for (const order::Any& each : orders) {
-      const auto* send = std::get_if<order::Send>(&each);
+  for (auto orders = tracker.take_actions(); !orders.empty(); orders = tracker.take_actions()) {
+    for (const action::OfTracker& each : orders) {
+      const auto* send = std::get_if<action::Send>(&each);
       if (send == nullptr) continue;
       count(send->message);
       sessions[send->to - 1].session.on_message(only_connection, send->message, {});
-      run_errands(send->to);
+      perform_actions(send->to);
     }
   }
   if (std::ranges::count(sessions, Session::Stage::running,
@@ -98,7 +98,7 @@ class LightClient {
                               Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
                                                    [&loop](const std::string& /*reason*/) { loop.stop(); }});
           session_.on_connected(only_connection, Clock::now());
-          run_errands();
+          perform_actions();
         }) {}
 
  private:
@@ -106,16 +106,16 @@ class LightClient {
     while (const auto message = reader_.take(bytes, limits::frame_bytes))
       session_.on_message(only_connection, *message, Clock::now());
     if (session_.stage() == Session::Stage::linking) session_.on_linked(0);
-    run_errands();
+    perform_actions();
   }
 
-  void run_errands() {
-    for (const errand::Any& each : session_.take_errands()) {
-      if (const auto* send = std::get_if<errand::Send>(&each)) connection_->send(wire::encode(send->message));
+  void perform_actions() {
+    for (const action::OfWorker& each : session_.take_actions()) {
+      if (const auto* send = std::get_if<action::Send>(&each)) connection_->send(wire::encode(send->message));
     }
     timer_.after(std::min<Duration>(session_.next_deadline() - Clock::now(), 1min), [this] {
       session_.on_tick(Clock::now());
-      run_errands();
+      perform_actions();
     });
   }
 

@@ -14,63 +14,64 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A Job on a made-up clock, and all that it has asked for.
+/// A Coordinator on a made-up clock, and all that it has asked for.
 class Scene {
  public:
-  explicit Scene(TrackerConfig config) : workers_(config.workers), job_(silenced(std::move(config)), now_) {}
+  explicit Scene(TrackerConfig config) : workers_(config.workers), coordinator_(silenced(std::move(config)), now_) {}
 
   /// Opens a connection and says nothing yet.
-  Caller call(const std::string& host = "10.0.0.1") {
-    job_.on_call(++last_caller_, host);
+  ConnectionId call(const std::string& host = "10.0.0.1") {
+    coordinator_.on_call(++last_caller_, host);
     return last_caller_;
   }
 
-  Caller start(const std::string& task_id, const std::string& host = "10.0.0.1") {
-    const Caller caller = call(host);
-    job_.on_request(caller, {.task_id = task_id, .port = port_of(caller), .error_port = 1}, now_);
+  ConnectionId start(const std::string& task_id, const std::string& host = "10.0.0.1") {
+    const ConnectionId caller = call(host);
+    coordinator_.on_request(caller, {.task_id = task_id, .port = port_of(caller), .error_port = 1}, now_);
     return caller;
   }
 
   /// Starts tasks 0 to N - 1 and lets them link up.
-  std::vector<Caller> start_group() {
-    std::vector<Caller> group(static_cast<std::size_t>(workers_));
-    for (int task = 0; Caller & caller : group) caller = start(std::to_string(task++));
-    for (const Caller caller : group) hang_up(caller);
+  std::vector<ConnectionId> start_group() {
+    std::vector<ConnectionId> group(static_cast<std::size_t>(workers_));
+    for (int task = 0; ConnectionId & caller : group) caller = start(std::to_string(task++));
+    for (const ConnectionId caller : group) hang_up(caller);
     return group;
   }
 
-  Caller say(Command command, int rank, Caller caller) {
-    job_.on_request(caller, {command, rank, std::to_string(rank), workers_, 0, 0, "out of memory"}, now_);
+  ConnectionId say(Command command, int rank, ConnectionId caller) {
+    coordinator_.on_request(caller, {command, rank, std::to_string(rank), workers_, 0, 0, "out of memory"}, now_);
     return caller;
   }
   void finalize(int rank) { hang_up(say(Command::shutdown, rank, call())); }
-  void hang_up(Caller caller) { job_.on_hangup(caller, now_); }
-  void kill(Caller worker) { job_.on_watch_ended(worker, "its connection closed", now_); }
-  void report_exit(std::string_view task_id) { job_.on_exit_reported(task_id, "exited with status 3", now_); }
-  void block_error_port(Caller worker) { job_.on_watch_failed(worker, "Connection refused"); }
+  void hang_up(ConnectionId caller) { coordinator_.on_hangup(caller, now_); }
+  void kill(ConnectionId worker) { coordinator_.on_watch_ended(worker, "its connection closed", now_); }
+  void report_exit(std::string_view task_id) { coordinator_.on_exit_reported(task_id, "exited with status 3", now_); }
+  void block_error_port(ConnectionId worker) { coordinator_.on_watch_failed(worker, "Connection refused"); }
 
-  Caller attach(const std::string& name, int workers) {
-    const Caller launcher = call("10.0.0.1");
-    job_.on_launcher_message(launcher, wire::Attach{.launcher = name, .workers = workers}, now_);
+  ConnectionId attach(const std::string& name, int workers) {
+    const ConnectionId launcher = call("10.0.0.1");
+    coordinator_.on_launcher_message(launcher, wire::Attach{.launcher = name, .workers = workers}, now_);
     return launcher;
   }
-  void beat(Caller launcher) { job_.on_launcher_message(launcher, wire::Heartbeat{}, now_); }
-  void exit(Caller launcher, const std::string& task_id, int status) {
+  void beat(ConnectionId launcher) { coordinator_.on_launcher_message(launcher, wire::Heartbeat{}, now_); }
+  void exit(ConnectionId launcher, const std::string& task_id, int status) {
     const std::string how = "exited with status " + std::to_string(status);
-    job_.on_launcher_message(launcher, wire::Exited{.task_id = task_id, .how = how, .succeeded = status == 0}, now_);
+    coordinator_.on_launcher_message(launcher, wire::Exited{.task_id = task_id, .how = how, .succeeded = status == 0},
+                                     now_);
   }
 
-  void cancel() { job_.cancel({ErrorCode::cancelled, "stopped"}); }
-  void advance(Duration time) { job_.on_tick(now_ += time); }
+  void cancel() { coordinator_.cancel({ErrorCode::cancelled, "stopped"}); }
+  void advance(Duration time) { coordinator_.on_tick(now_ += time); }
 
-  static int port_of(Caller worker) { return 9000 + static_cast<int>(worker); }
-  [[nodiscard]] JobStatus status() const { return job_.status(now_); }
-  [[nodiscard]] bool has_survivors() const { return job_.has_survivors(); }
+  static int port_of(ConnectionId worker) { return 9000 + static_cast<int>(worker); }
+  [[nodiscard]] JobStatus status() const { return coordinator_.status(now_); }
+  [[nodiscard]] bool has_survivors() const { return coordinator_.has_survivors(); }
   [[nodiscard]] Failure failure() const { return status().failure.value_or(Failure{}); }
 
   template <class Kind>
   std::vector<Kind> all() {
-    for (Action& action : job_.take_actions()) actions_.push_back(std::move(action));
+    for (Action& action : coordinator_.take_actions()) actions_.push_back(std::move(action));
     std::vector<Kind> found;
     for (const Action& action : actions_) {
       if (const Kind* one = std::get_if<Kind>(&action)) found.push_back(*one);
@@ -78,15 +79,15 @@ class Scene {
     return found;
   }
 
-  std::string heard_by(Caller caller) {
+  std::string heard_by(ConnectionId caller) {
     std::string bytes;
     for (const Reply& reply : all<Reply>()) bytes += reply.caller == caller ? reply.bytes : "";
     return bytes;
   }
-  bool was_dismissed(Caller caller) { return std::ranges::count(all<Dismiss>(), caller, &Dismiss::caller) == 1; }
-  std::set<Caller> signalled(std::string_view signal) {
-    std::set<Caller> workers;
-    for (const Unwatch& unwatch : all<Unwatch>()) {
+  bool was_dismissed(ConnectionId caller) { return std::ranges::count(all<Dismiss>(), caller, &Dismiss::caller) == 1; }
+  std::set<ConnectionId> signalled(std::string_view signal) {
+    std::set<ConnectionId> workers;
+    for (const ReleaseErrorPort& unwatch : all<ReleaseErrorPort>()) {
       if (unwatch.signal == signal) workers.insert(unwatch.worker);
     }
     return workers;
@@ -109,8 +110,8 @@ class Scene {
 
   int workers_;
   Instant now_{};
-  Job job_;
-  Caller last_caller_ = 0;
+  Coordinator coordinator_;
+  ConnectionId last_caller_ = 0;
   std::vector<Action> actions_;
 };
 
@@ -129,7 +130,7 @@ std::string request_of(const std::string& command, const std::string& task_id = 
 TEST_CASE("a request is read when all of it has come") {
   const std::string bytes = request_of(R"({"cmd":1, "error_port":81, "port":80, "of_a_later_release":[]})");
   for (std::size_t length = 0; length < bytes.size(); ++length) CHECK_FALSE(parse_request(bytes.substr(0, length)));
-  const Request request = parse_request(bytes).value_or(Request{});
+  const WorkerRequest request = parse_request(bytes).value_or(WorkerRequest{});
   CHECK(request.task_id == "7");
   CHECK(request.port == 80);
   CHECK(request.error_port == 81);
@@ -150,7 +151,7 @@ TEST_CASE("what cannot be a request is rejected") {
 
 TEST_CASE("a print that is too long or is not JSON is still read") {
   const auto message_in = [](const std::string& text) {
-    return parse_request(request_of(R"({"cmd":4,"msg":")" + text + R"("})")).value_or(Request{}).message;
+    return parse_request(request_of(R"({"cmd":4,"msg":")" + text + R"("})")).value_or(WorkerRequest{}).message;
   };
   CHECK(message_in(R"(C:\users\n\"a\")") == "C:\\users\n\"a\"");
   const std::string cut = message_in(std::string(2 * limits::message_bytes, 'x'));
@@ -161,10 +162,10 @@ TEST_CASE("a print that is too long or is not JSON is still read") {
 
 TEST_CASE("ranks follow XGBoost's order of bytes, and each worker hears of the next") {
   Scene scene({.workers = 3});
-  const Caller two = scene.start("2", "10.0.0.1");
-  const Caller ten = scene.start("10", "10.0.0.3");
+  const ConnectionId two = scene.start("2", "10.0.0.1");
+  const ConnectionId ten = scene.start("10", "10.0.0.3");
   CHECK(scene.heard_by(two) == world_size_frame(3));
-  const Caller one = scene.start("1", "10.0.0.2");
+  const ConnectionId one = scene.start("1", "10.0.0.2");
   CHECK(scene.heard_by(one) == world_size_frame(3) + next_worker_frame({"10.0.0.3", Scene::port_of(ten)}, 1));
   CHECK(scene.heard_by(ten) == world_size_frame(3) + next_worker_frame({"10.0.0.1", Scene::port_of(two)}, 2));
   CHECK(scene.heard_by(two) == world_size_frame(3) + next_worker_frame({"10.0.0.2", Scene::port_of(one)}, 0));
@@ -188,10 +189,10 @@ TEST_CASE("the job succeeds, and the error ports are released, only when every r
   scene.finalize(0);
   scene.kill(group[0]);
   scene.hang_up(scene.say(Command::shutdown, 1, scene.call("10.9.9.9")));
-  const Caller farewell = scene.say(Command::shutdown, 1, scene.call());
+  const ConnectionId shutdown_connection = scene.say(Command::shutdown, 1, scene.call());
   CHECK(scene.verdict() == "none");
   CHECK(scene.signalled(release_signal).empty());
-  scene.hang_up(farewell);
+  scene.hang_up(shutdown_connection);
   CHECK(scene.verdict() == "success");
   CHECK(scene.signalled(release_signal).contains(group[1]));
   scene.cancel();
@@ -201,7 +202,7 @@ TEST_CASE("the job succeeds, and the error ports are released, only when every r
 TEST_CASE("a worker that never comes is named, and the others are sent away") {
   Scene scene({.workers = 3, .join_timeout = 10s});
   scene.advance(1h);
-  const Caller waiting = scene.start("0");
+  const ConnectionId waiting = scene.start("0");
   scene.start("2");
   scene.advance(9s);
   CHECK(scene.status().missing == std::vector{1});
@@ -243,7 +244,7 @@ TEST_CASE("a dead worker is named at once, and the survivors are ended only on r
     scene.kill(group[1]);
     CHECK(scene.verdict() == "peer_lost");
     CHECK(scene.failure().rank == 1);
-    CHECK(scene.signalled(exit_signal) == (end_workers ? std::set{group[0], group[2]} : std::set<Caller>{}));
+    CHECK(scene.signalled(exit_signal) == (end_workers ? std::set{group[0], group[2]} : std::set<ConnectionId>{}));
     scene.finalize(0);
     CHECK(scene.has_survivors() == !end_workers);
     scene.finalize(2);
@@ -254,10 +255,10 @@ TEST_CASE("a dead worker is named at once, and the survivors are ended only on r
 TEST_CASE("an exit that overtakes its shutdown is no failure") {
   Scene scene({.workers = 1});
   const auto group = scene.start_group();
-  const Caller late = scene.call();
+  const ConnectionId late = scene.call();
   scene.kill(group[0]);
   scene.report_exit("0");
-  scene.advance(Job::overtaking_time - 1ms);
+  scene.advance(Coordinator::overtaking_time - 1ms);
   scene.hang_up(scene.say(Command::shutdown, 0, late));
   CHECK(scene.verdict() == "success");
 }
@@ -268,7 +269,7 @@ TEST_CASE("a silent connection only delays the verdict, which blames the first t
   scene.call();
   scene.kill(group[1]);
   scene.kill(group[0]);
-  scene.advance(Job::overtaking_time);
+  scene.advance(Coordinator::overtaking_time);
   CHECK(scene.verdict() == "peer_lost");
   CHECK(scene.failure().rank == 1);
 }
@@ -285,7 +286,7 @@ TEST_CASE("a reported error fails the job, although all shut down afterwards") {
 TEST_CASE("a worker that does not link up, or does not follow the others out, is named") {
   Scene scene({.workers = 2, .join_timeout = 10s});
   SUBCASE("linking") {
-    const Caller linked = scene.start("0");
+    const ConnectionId linked = scene.start("0");
     scene.start("1");
     scene.hang_up(linked);
   }
@@ -313,9 +314,9 @@ TEST_CASE("a retried stage opens a new round, which the old workers cannot distu
   const auto old = scene.start_group();
   SUBCASE("after a death") { scene.kill(old[1]); }
   SUBCASE("while the old round seems alive") {}
-  const Caller first = scene.start("0");
+  const ConnectionId first = scene.start("0");
   scene.finalize(0);
-  const Caller second = scene.start("1");
+  const ConnectionId second = scene.start("1");
   scene.finalize(1);
   scene.kill(old[0]);
   scene.hang_up(first);
@@ -358,7 +359,7 @@ TEST_CASE("the verdict waits for the launchers' reports, and every launcher hear
     CHECK(mentions(scene.failure(), "status 3 after XGBoost had finalized") == (status != 0));
     const std::string verdict =
         status == 0 ? wire::encode(wire::Goodbye{}) : wire::encode(wire::Failed{1, scene.failure()});
-    for (const Caller launcher : launchers) CHECK(scene.heard_by(launcher).ends_with(verdict));
+    for (const ConnectionId launcher : launchers) CHECK(scene.heard_by(launcher).ends_with(verdict));
   }
 }
 
@@ -375,17 +376,17 @@ TEST_CASE("a launcher that is lost before its reports fails the job") {
 
 TEST_CASE("a node that was started twice does not end the workers that have its task ids") {
   Scene scene({.workers = 2});
-  const Caller live = scene.attach("live", 2);
+  const ConnectionId live = scene.attach("live", 2);
   SUBCASE("after the group has formed") {
     scene.start_group();
-    const Caller twin = scene.attach("twin", 2);
+    const ConnectionId twin = scene.attach("twin", 2);
     CHECK(scene.was_dismissed(scene.start("1")));
     scene.exit(twin, "1", 1);
     scene.exit(twin, "0", 143);
   }
   SUBCASE("while it gathers") {
-    const Caller twin = scene.attach("twin", 2);
-    const Caller first = scene.start("0");
+    const ConnectionId twin = scene.attach("twin", 2);
+    const ConnectionId first = scene.start("0");
     CHECK(scene.was_dismissed(scene.start("0")));
     scene.exit(twin, "0", 1);
     scene.exit(twin, "1", 143);
@@ -401,7 +402,7 @@ TEST_CASE("a node that was started twice does not end the workers that have its 
 
 TEST_CASE("a worker that exits with 0 has left if its shutdown was lost, but not if it sent none") {
   Scene scene({.workers = 1});
-  const Caller launcher = scene.attach("a", 1);
+  const ConnectionId launcher = scene.attach("a", 1);
   const auto group = scene.start_group();
   std::string expected = "success";
   SUBCASE("the connection hangs") { scene.call(); }
@@ -414,7 +415,7 @@ TEST_CASE("a worker that exits with 0 has left if its shutdown was lost, but not
 
 TEST_CASE("a group that nothing watches fails once it is silent") {
   Scene scene({.workers = 2, .heartbeat_timeout = 30s});
-  for (const Caller worker : scene.start_group()) scene.block_error_port(worker);
+  for (const ConnectionId worker : scene.start_group()) scene.block_error_port(worker);
   scene.advance(29s);
   scene.say(Command::print, 1, scene.call());
   scene.advance(29s);
@@ -427,7 +428,7 @@ TEST_CASE("a group that nothing watches fails once it is silent") {
 TEST_CASE("closed error ports are no failure while something else would show a death") {
   const auto verdict_after_an_hour = [](Duration heartbeat_timeout, bool has_launcher, std::size_t closed) {
     Scene scene({.workers = 2, .heartbeat_timeout = heartbeat_timeout});
-    const Caller launcher = has_launcher ? scene.attach("a", 2) : 0;
+    const ConnectionId launcher = has_launcher ? scene.attach("a", 2) : 0;
     const auto group = scene.start_group();
     for (std::size_t i = 0; i < closed; ++i) scene.block_error_port(group[i]);
     for (int step = 0; step < 360; ++step) {

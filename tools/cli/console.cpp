@@ -80,7 +80,7 @@ void show(std::string_view text) {
   if (!write_all(STDOUT_FILENO, text)) throw_errno("cannot write to standard output");
 }
 
-std::string harmless(std::string_view text) {
+std::string escape_controls(std::string_view text) {
   std::string result;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);
@@ -97,10 +97,10 @@ std::string harmless(std::string_view text) {
   return result;
 }
 
-std::string harmless_lines(const std::string& text) {
+std::string escape_controls_in_lines(const std::string& text) {
   std::istringstream lines(text);
   std::string result;
-  for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + harmless(line);
+  for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + escape_controls(line);
   return result;
 }
 

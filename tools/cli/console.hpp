@@ -40,9 +40,9 @@ void say(std::string_view message);
 void show(std::string_view text);
 
 /// Text from elsewhere with its control characters escaped, so that a terminal shows it and does not obey it.
-std::string harmless(std::string_view text);
+std::string escape_controls(std::string_view text);
 /// The same, but it keeps its line breaks.
-std::string harmless_lines(const std::string& text);
+std::string escape_controls_in_lines(const std::string& text);
 /// Such as "8 B" or "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
 

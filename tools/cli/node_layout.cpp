@@ -39,19 +39,19 @@ HostAndPort parse_tracker_flag(const std::string& text) {
   const bool has_host =
       !address.host.empty() && address.host.find_first_of(bracketed ? "/ " : ":/ ") == std::string::npos;
   if (!has_host || !has_port || address.port < 1 || address.port > 65535) {
-    throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", harmless(text)));
+    throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", escape_controls(text)));
   }
   return address;
 }
 
-void check(const Placement& placement, std::string_view node_rank_from) {
-  if (placement.nodes < 1 || placement.nodes > std::max(placement.workers, 1)) {
+void check(const NodeLayout& layout, std::string_view node_rank_from) {
+  if (layout.nodes < 1 || layout.nodes > std::max(layout.workers, 1)) {
     throw UsageError(fmt::format("{} is {}, but should be from 1 to {}: -n counts the workers of all nodes together",
-                                 placement.nodes_from, placement.nodes, placement.workers));
+                                 layout.nodes_from, layout.nodes, layout.workers));
   }
-  if (placement.node_rank < 0 || placement.node_rank >= placement.nodes) {
-    throw UsageError(fmt::format("{} is {}, but with {} {} it should be from 0 to {}", node_rank_from,
-                                 placement.node_rank, placement.nodes_from, placement.nodes, placement.nodes - 1));
+  if (layout.node_rank < 0 || layout.node_rank >= layout.nodes) {
+    throw UsageError(fmt::format("{} is {}, but with {} {} it should be from 0 to {}", node_rank_from, layout.node_rank,
+                                 layout.nodes_from, layout.nodes, layout.nodes - 1));
   }
 }
 
@@ -73,14 +73,14 @@ void compare_with_scheduler(const RunOptions& options, int workers, const Schedu
 }
 
 /// Not an error, since several nodes may be tried out on one host.
-void warn_of_loopback(const Placement& placement, const HostAndPort& tracker, std::string_view tracker_from) {
+void warn_of_loopback(const NodeLayout& layout, const HostAndPort& tracker, std::string_view tracker_from) {
   const std::string& host = tracker.host;
   const bool is_loopback = host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos;
   if (!is_loopback && host != "::1" && host != "localhost") return;
   say(
       fmt::format("{} gives the loopback address {}, but {} is {}; unless all nodes are on this host, give --tracker "
                   "an address of node 0 that the others can reach",
-                  tracker_from, tracker.text(), placement.nodes_from, placement.nodes));
+                  tracker_from, tracker.text(), layout.nodes_from, layout.nodes));
 }
 
 const char* every_address() {
@@ -96,27 +96,27 @@ std::string HostAndPort::text() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
-int Placement::first_task() const { return (node_rank * (workers / nodes)) + std::min(node_rank, workers % nodes); }
+int NodeLayout::first_task() const { return (node_rank * (workers / nodes)) + std::min(node_rank, workers % nodes); }
 
-int Placement::local_workers() const { return (workers / nodes) + (node_rank < workers % nodes ? 1 : 0); }
+int NodeLayout::local_workers() const { return (workers / nodes) + (node_rank < workers % nodes ? 1 : 0); }
 
-Placement place(const RunOptions& options, std::optional<int> workers) {
+NodeLayout place(const RunOptions& options, std::optional<int> workers) {
   const SchedulerDefaults defaults = defaults_for(options);
   if (!workers && defaults.workers) workers = defaults.workers->value;
   if (!workers) throw UsageError("say how many workers the job has, as in: rallypoint run -n 4 -- ./train");
 
-  Placement placement;
-  placement.workers = *workers;
-  placement.nodes = options.nodes.value_or(defaults.nodes ? defaults.nodes->value : 1);
-  placement.node_rank = options.node_rank.value_or(0);
-  if (!options.nodes && defaults.nodes) placement.nodes_from = defaults.nodes->name;
-  if (options.tracker) placement.tracker = parse_tracker_flag(*options.tracker);
-  if (placement.nodes > 1) {
+  NodeLayout layout;
+  layout.workers = *workers;
+  layout.nodes = options.nodes.value_or(defaults.nodes ? defaults.nodes->value : 1);
+  layout.node_rank = options.node_rank.value_or(0);
+  if (!options.nodes && defaults.nodes) layout.nodes_from = defaults.nodes->name;
+  if (options.tracker) layout.tracker = parse_tracker_flag(*options.tracker);
+  if (layout.nodes > 1) {
     compare_with_scheduler(options, *workers, defaults);
     if (!options.node_rank && !defaults.node_rank) throw UsageError("with several nodes, give each its --node-rank");
-    if (!options.node_rank && defaults.node_rank) placement.node_rank = defaults.node_rank->value;
-    if (!placement.tracker && defaults.find_tracker) placement.tracker = defaults.find_tracker();
-    if (!placement.tracker) throw UsageError("with several nodes, give node 0's address as --tracker HOST:PORT");
+    if (!options.node_rank && defaults.node_rank) layout.node_rank = defaults.node_rank->value;
+    if (!layout.tracker && defaults.find_tracker) layout.tracker = defaults.find_tracker();
+    if (!layout.tracker) throw UsageError("with several nodes, give node 0's address as --tracker HOST:PORT");
   } else if (!options.nodes && !defaults.nodes && defaults.node_rank && defaults.node_rank->value > 0) {
     // Otherwise each pod would run a whole job of its own, and report success.
     throw UsageError(
@@ -124,11 +124,11 @@ Placement place(const RunOptions& options, std::optional<int> workers) {
                     "each to run a whole job of its own",
                     defaults.node_rank->value));
   }
-  check(placement, options.node_rank || !defaults.node_rank ? "--node-rank" : defaults.node_rank->name);
-  if (placement.nodes > 1 && placement.tracker) {
-    warn_of_loopback(placement, *placement.tracker, options.tracker ? "--tracker" : defaults.tracker_from);
+  check(layout, options.node_rank || !defaults.node_rank ? "--node-rank" : defaults.node_rank->name);
+  if (layout.nodes > 1 && layout.tracker) {
+    warn_of_loopback(layout, *layout.tracker, options.tracker ? "--tracker" : defaults.tracker_from);
   }
-  return placement;
+  return layout;
 }
 
 std::optional<std::string> schedulers_job_name() {

@@ -16,7 +16,7 @@ struct HostAndPort {
 };
 
 /// This node's part in a job.
-struct Placement {
+struct NodeLayout {
   int workers = 0;
   int nodes = 1;
   int node_rank = 0;
@@ -30,8 +30,8 @@ struct Placement {
   [[nodiscard]] int local_workers() const;
 };
 
-/// Takes what the flags leave open from Slurm, Kubeflow or an Indexed Job, and checks the result.
-Placement place(const RunOptions& options, std::optional<int> workers);
+/// Takes what the flags leave open from Slurm, Kubeflow or an Indexed TrackerHandle, and checks the result.
+NodeLayout place(const RunOptions& options, std::optional<int> workers);
 
 /// What the scheduler calls this job. It is the same on all its nodes, and after a requeue.
 std::optional<std::string> schedulers_job_name();

@@ -37,14 +37,14 @@ std::size_t end_of_lines(std::string_view text) {
 
 }  // namespace
 
-Relay::Relay()
+OutputRelay::OutputRelay()
     : epoll_(epoll_create1(EPOLL_CLOEXEC), "cannot make an epoll instance"),
       orders_(eventfd(0, EFD_CLOEXEC), "cannot make an eventfd") {
   watch(orders_.get(), nullptr);
   thread_ = std::thread([this] { serve(); });
 }
 
-Relay::Pipes Relay::open(int task, const std::string& prefix, const File* log) {
+OutputRelay::Pipes OutputRelay::open(int task, const std::string& prefix, const File* log) {
   const std::scoped_lock lock(mutex_);
   const auto last_lines = last_lines_[task] = std::make_shared<LastLines>();
   const auto open_stream = [&](int destination) {
@@ -57,13 +57,13 @@ Relay::Pipes Relay::open(int task, const std::string& prefix, const File* log) {
   return {open_stream(STDOUT_FILENO), open_stream(STDERR_FILENO)};
 }
 
-void Relay::remark(std::string line) {
+void OutputRelay::remark(std::string line) {
   const std::scoped_lock lock(mutex_);
   remarks_.push_back(std::move(line));
   eventfd_write(orders_.get(), 1);
 }
 
-bool Relay::finish() {
+bool OutputRelay::finish() {
   if (thread_.joinable()) {
     std::unique_lock lock(mutex_);
     is_finishing_ = true;
@@ -74,42 +74,42 @@ bool Relay::finish() {
   return !lost_output_;
 }
 
-std::vector<std::string> Relay::buried_last_lines(int task) const {
+std::vector<std::string> OutputRelay::buried_last_lines(int task) const {
   const auto found = last_lines_.find(task);
   if (found == last_lines_.end()) return {};
   const bool are_in_sight = found->second == last_writer_ && last_writers_bytes_ >= last_writer_->size();
   return are_in_sight ? std::vector<std::string>{} : found->second->get();
 }
 
-void Relay::watch(int descriptor, Stream* stream) {
+void OutputRelay::watch(int descriptor, Stream* stream) {
   epoll_event event{.events = EPOLLIN, .data = {.ptr = stream}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) throw_errno("cannot watch a pipe");
 }
 
-std::optional<Relay::Stream*> Relay::next_event(Deadline deadline) {
+std::optional<OutputRelay::Stream*> OutputRelay::next_event(Deadline deadline) {
   epoll_event event{};
   if (epoll_wait(epoll_.get(), &event, 1, milliseconds_until(deadline)) != 1) return {};
   return static_cast<Stream*>(event.data.ptr);
 }
 
-void Relay::serve() {
+void OutputRelay::serve() {
   while (true) {
     const std::optional<Stream*> stream = next_event(next_show_);
-    if (stream == nullptr && take_orders()) break;
+    if (stream == nullptr && take_actions()) break;
     if (stream && *stream != nullptr && !copy_some(**stream)) forget(**stream);
     if (has_passed(next_show_)) show_overdue_lines();
   }
   copy_leftovers();
 }
 
-void Relay::copy_leftovers() {
+void OutputRelay::copy_leftovers() {
   for (auto& [descriptor, stream] : streams_) stream.bytes_read = 0;
   for (Clock::duration left = time_for_leftovers; !streams_.empty();) {
     const Clock::time_point start = Clock::now();
     const std::optional<Stream*> stream = next_event(start + left);
     left -= Clock::now() - start;
     if (!stream && left <= Clock::duration::zero()) break;
-    if (stream == nullptr) take_orders();
+    if (stream == nullptr) take_actions();
     if (!stream || *stream == nullptr) continue;
     if (!copy_some(**stream) || (*stream)->bytes_read > room_for_leftovers) forget(**stream);
   }
@@ -117,7 +117,7 @@ void Relay::copy_leftovers() {
   while (!streams_.empty()) forget(streams_.begin()->second);
 }
 
-bool Relay::take_orders() {
+bool OutputRelay::take_actions() {
   eventfd_t count = 0;
   eventfd_read(orders_.get(), &count);
   std::unique_lock lock(mutex_);
@@ -128,7 +128,7 @@ bool Relay::take_orders() {
   return is_finishing;
 }
 
-void Relay::forget(Stream& stream) {
+void OutputRelay::forget(Stream& stream) {
   show(stream, stream.unshown.size());
   end_line(stream.destination, stream.author);
   if (hold_of(stream).stream == &stream) hold_of(stream) = {};
@@ -138,7 +138,7 @@ void Relay::forget(Stream& stream) {
   streams_.erase(stream.source.get());
 }
 
-bool Relay::copy_some(Stream& stream) {
+bool OutputRelay::copy_some(Stream& stream) {
   std::array<char, read_size> buffer;
   const ssize_t size = read(stream.source.get(), buffer.data(), buffer.size());
   if (size <= 0) return size < 0 && (errno == EAGAIN || errno == EINTR);
@@ -160,7 +160,7 @@ bool Relay::copy_some(Stream& stream) {
   return true;
 }
 
-void Relay::keep_copies(Stream& stream, std::string_view text) {
+void OutputRelay::keep_copies(Stream& stream, std::string_view text) {
   stream.last_lines->add(stream.destination, text);
   if (stream.last_lines != last_writer_) {
     last_writer_ = stream.last_lines;
@@ -170,7 +170,7 @@ void Relay::keep_copies(Stream& stream, std::string_view text) {
   if (stream.log != nullptr && !write_all(stream.log->get(), text)) note_loss("cannot write to --log-dir");
 }
 
-bool Relay::show(Stream& stream, std::size_t length) {
+bool OutputRelay::show(Stream& stream, std::size_t length) {
   if (length == 0) return true;
   await_turn(stream);
   const std::string_view text = std::string_view(stream.unshown).substr(0, length);
@@ -194,7 +194,7 @@ bool Relay::show(Stream& stream, std::size_t length) {
   return was_written;
 }
 
-void Relay::await_turn(const Stream& stream) {
+void OutputRelay::await_turn(const Stream& stream) {
   const Hold& hold = hold_of(stream);
   for (bool has_time = true; has_time && hold.stream != nullptr && hold.stream != &stream;) {
     Stream& holder = *hold.stream;
@@ -204,7 +204,7 @@ void Relay::await_turn(const Stream& stream) {
   }
 }
 
-void Relay::show_overdue_lines() {
+void OutputRelay::show_overdue_lines() {
   const auto find = [this](int descriptor) {
     const std::scoped_lock lock(mutex_);
     const auto next = streams_.upper_bound(descriptor);
@@ -224,7 +224,7 @@ void Relay::show_overdue_lines() {
   }
 }
 
-void Relay::note_loss(const std::string& what) {
+void OutputRelay::note_loss(const std::string& what) {
   const int error = errno;
   if (!std::exchange(lost_output_, true)) say(what + ": " + std::generic_category().message(error));
 }

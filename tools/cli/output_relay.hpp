@@ -16,12 +16,12 @@ namespace rallypoint::cli {
 
 /// Copies the workers' output to ours, in whole lines unless one stays unfinished. It has a thread of its own, so that
 /// a reader who is slow holds up the workers that print, but not the launcher.
-class Relay {
+class OutputRelay {
  public:
-  Relay();
-  Relay(const Relay&) = delete;
-  Relay& operator=(const Relay&) = delete;
-  ~Relay() { finish(); }
+  OutputRelay();
+  OutputRelay(const OutputRelay&) = delete;
+  OutputRelay& operator=(const OutputRelay&) = delete;
+  ~OutputRelay() { finish(); }
 
   /// The ends of new pipes that a process writes to.
   struct Pipes {
@@ -29,7 +29,8 @@ class Relay {
     File errors;
   };
 
-  /// Without a `prefix`, bytes pass as they are. They also go to `log`, if there is one, which must outlive the Relay.
+  /// Without a `prefix`, bytes pass as they are. They also go to `log`, if there is one, which must outlive the
+  /// OutputRelay.
   Pipes open(int task, const std::string& prefix, const File* log);
   /// Has a line of the launcher's own said on the relay's thread.
   void remark(std::string line);
@@ -65,7 +66,7 @@ class Relay {
   /// Null for an order, and nothing if time ran out.
   std::optional<Stream*> next_event(Deadline deadline);
   /// Says the remarks, and returns whether `finish` has been called.
-  bool take_orders();
+  bool take_actions();
   /// These two return false at the end of the stream.
   bool copy_some(Stream& stream);
   bool show(Stream& stream, std::size_t length);

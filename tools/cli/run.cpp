@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using Outcome = Supervisor::Outcome;
 
-void require_shared_token(const TrackerSettings& settings, const Placement& placement) {
+void require_shared_token(const TrackerSettings& settings, const NodeLayout& layout) {
   if (settings.protocol == "federated") {
     throw UsageError("federated parties start their own workers; serve them with rallypoint tracker");
   }
@@ -24,7 +24,7 @@ void require_shared_token(const TrackerSettings& settings, const Placement& plac
       fmt::format("the job's {} nodes (from {}) need the same token. Make one for each job:\n"
                   "  (umask 077; head -c 24 /dev/urandom | base64 > job.token)\n"
                   "and give it to every node, with --token-file job.token or in RALLYPOINT_TOKEN",
-                  placement.nodes, placement.nodes_from));
+                  layout.nodes, layout.nodes_from));
 }
 
 /// A pipe gives the token only once, and a file may be out of a worker's reach.
@@ -34,11 +34,11 @@ void keep_token(TrackerSettings& settings, const std::string& token) {
   settings.token_file.reset();
 }
 
-void choose_where_to_listen(TrackerSettings& settings, const Placement& placement) {
-  if (placement.tracker) {
-    if (!settings.host) settings.host = address_to_bind(placement.tracker->host);
-    if (!settings.port) settings.port = placement.tracker->port;
-    if (!settings.advertise) settings.advertise = placement.tracker->text();
+void choose_where_to_listen(TrackerSettings& settings, const NodeLayout& layout) {
+  if (layout.tracker) {
+    if (!settings.host) settings.host = address_to_bind(layout.tracker->host);
+    if (!settings.port) settings.port = layout.tracker->port;
+    if (!settings.advertise) settings.advertise = layout.tracker->text();
   } else if (!settings.host) {
     settings.host = "127.0.0.1";
   }
@@ -65,10 +65,10 @@ bool never_recovered(const JobView& job, const Error& cause) {
 /// `run` on one node. Each attempt has a tracker of its own, at the same address, and node 0 numbers them.
 class Node {
  public:
-  Node(const RunOptions& options, TrackerSettings settings, Placement placement)
+  Node(const RunOptions& options, TrackerSettings settings, NodeLayout layout)
       : options_(options),
         settings_(std::move(settings)),
-        placement_(std::move(placement)),
+        layout_(std::move(layout)),
         max_attempts_(std::exchange(settings_.max_attempts, {}).value_or(1)) {}
 
   /// Returns the exit status.
@@ -87,7 +87,7 @@ class Node {
 
  private:
   Outcome run_attempt() {
-    return placement_.node_rank > 0 && placement_.tracker ? join_tracker(*placement_.tracker) : host_tracker();
+    return layout_.node_rank > 0 && layout_.tracker ? join_tracker(*layout_.tracker) : host_tracker();
   }
 
   Outcome host_tracker() {
@@ -100,13 +100,13 @@ class Node {
       if (settings_.port.value_or(0) == 0) settings_.port = address_in(environment).port;
     }
     // XGBoost gives up at the first look-up that fails, and the cluster's DNS may be behind its pods.
-    if (settings_.protocol == "xgboost" && placement_.tracker) {
+    if (settings_.protocol == "xgboost" && layout_.tracker) {
       const auto answers = [this](const HostAndPort& at) {
         return !RemoteTracker(at.text(), settings_).status(2s).empty();
       };
       set_address(environment, node_zero(address_in(environment)).reach(join_timeout_of(settings_), answers));
     }
-    Outcome outcome = supervise(job_.emplace(tracker, settings_, placement_.local_workers(), events_), environment);
+    Outcome outcome = supervise(job_.emplace(tracker, settings_, layout_.local_workers(), events_), environment);
     if (options_.parent) tell_parent(*options_.parent, "status", tracker.status());
     if (!options_.parent && settings_.max_restarts > 0 && max_attempts_ == 1 && outcome.cause &&
         never_recovered(parse_status(tracker.status()), *outcome.cause)) {
@@ -122,7 +122,7 @@ class Node {
     const Seconds limit = has_published_ ? silence_limit_of(settings_) : join_timeout_of(settings_);
     const HostAndPort address = node_zero(name).reach(limit, [this](const HostAndPort& at) { return attach(at); });
     Environment environment{{"RALLYPOINT_TOKEN", settings_.token.value_or("")},
-                            {"DMLC_NUM_WORKER", std::to_string(placement_.workers)}};
+                            {"DMLC_NUM_WORKER", std::to_string(layout_.workers)}};
     set_address(environment, address);
     return supervise(*job_, environment);
   }
@@ -134,7 +134,7 @@ class Node {
     check_same_job(job);
     if (job.failed() && job.attempt + 1 < max_attempts_) return false;
     if (job.failed()) throw std::runtime_error("the job failed: " + job.failure);
-    job_.emplace(tracker, placement_.local_workers(), events_);
+    job_.emplace(tracker, layout_.local_workers(), events_);
     // An attempt can fail within milliseconds, and then we may have attached to its successor.
     if (max_attempts_ > 1 && parse_status(tracker.status(2s)).attempt != job.attempt) return false;
     attempt_ = job.attempt;
@@ -143,34 +143,34 @@ class Node {
   }
 
   void check_same_job(const JobView& job) const {
-    if (settings_.job_name && !job.name.empty() && job.name != harmless(*settings_.job_name)) {
+    if (settings_.job_name && !job.name.empty() && job.name != escape_controls(*settings_.job_name)) {
       throw std::runtime_error(
           fmt::format("this node belongs to the job \"{}\", but node 0 runs \"{}\"; one of them is left over from an "
                       "earlier job, or else give both the same --job-name",
-                      harmless(*settings_.job_name), job.name));
+                      escape_controls(*settings_.job_name), job.name));
     }
-    if (job.expected != placement_.workers) {
+    if (job.expected != layout_.workers) {
       throw UsageError(fmt::format("-n is {} here and {} on node 0; on every node it is the whole job's size",
-                                   placement_.workers, job.expected));
+                                   layout_.workers, job.expected));
     }
   }
 
-  Outcome supervise(Job& job, Environment environment) {
+  Outcome supervise(TrackerHandle& job, Environment environment) {
     if (max_attempts_ > 1 || attempt_ > 0) environment["RALLYPOINT_ATTEMPT"] = std::to_string(attempt_);
     const auto start = [&](int task) {
       Environment own = job.worker_env(std::to_string(task));
       own.insert(environment.begin(), environment.end());
       return workers_.start(task, own);
     };
-    return Supervisor({.workers = placement_.workers,
-                       .first_task = placement_.first_task(),
-                       .tasks = placement_.local_workers(),
+    return Supervisor({.workers = layout_.workers,
+                       .first_task = layout_.first_task(),
+                       .tasks = layout_.local_workers(),
                        .max_restarts = settings_.max_restarts.value_or(0),
                        .recovers = recovers(settings_),
-                       .hosts_tracker = placement_.node_rank == 0,
-                       .stays_for_verdict = placement_.node_rank == 0 || attempt_ + 1 < max_attempts_,
+                       .hosts_tracker = layout_.node_rank == 0,
+                       .stays_for_verdict = layout_.node_rank == 0 || attempt_ + 1 < max_attempts_,
                        .grace = Seconds(options_.grace_seconds),
-                       .patience = silence_limit_of(settings_),
+                       .silence_limit = silence_limit_of(settings_),
                        .start = start,
                        .remark = [this](std::string line) { remark(std::move(line)); }},
                       job, children_, events_)
@@ -180,7 +180,7 @@ class Node {
   [[nodiscard]] bool may_retry(const Outcome& outcome) const {
     if (outcome.status == exit_success || outcome.interruption || attempt_ + 1 >= max_attempts_) return false;
     // Alone, a node could only get in the way of a job that goes on, or wait for nodes that have gone home.
-    return placement_.nodes == 1 || outcome.ends_every_node;
+    return layout_.nodes == 1 || outcome.ends_every_node;
   }
 
   void prepare_next_attempt(const Outcome& failure) {
@@ -188,7 +188,7 @@ class Node {
     remark(fmt::format("starting all workers again (attempt {} of {})", ++attempt_ + 1, max_attempts_));
     end_leftovers();
     // XGBoost's workers name no attempt, so the other nodes' old ones must have had their SIGTERM first.
-    if (tracker_ && settings_.protocol == "xgboost" && placement_.nodes > 1) events_.pause(3s);
+    if (tracker_ && settings_.protocol == "xgboost" && layout_.nodes > 1) events_.pause(3s);
     Events::end_even_if_blocked({});  // A tracker waits until its log has been read.
     job_.reset();
     tracker_.reset();
@@ -227,7 +227,7 @@ class Node {
   }
 
   NodeZero node_zero(const HostAndPort& name) {
-    return {name, placement_.nodes, events_, [this](std::string line) { remark(std::move(line)); }};
+    return {name, layout_.nodes, events_, [this](std::string line) { remark(std::move(line)); }};
   }
 
   void remark(std::string line) {
@@ -237,7 +237,7 @@ class Node {
 
   const RunOptions& options_;
   TrackerSettings settings_;
-  Placement placement_;
+  NodeLayout layout_;
   int max_attempts_;
   int attempt_ = 0;
   bool has_published_ = false;
@@ -245,27 +245,27 @@ class Node {
   Events events_;
   JobFile job_file_;
   Children children_{job_file_.path()};
-  Workers workers_{options_, settings_, placement_, children_};
+  Workers workers_{options_, settings_, layout_, children_};
   std::optional<Tracker> tracker_;
-  std::optional<Job> job_;
+  std::optional<TrackerHandle> job_;
 };
 
 }  // namespace
 
 int run(const RunOptions& options) {
   TrackerSettings settings = parse_settings(options.settings);
-  const Placement placement = place(options, settings.workers);
-  settings.workers = placement.workers;
+  const NodeLayout layout = place(options, settings.workers);
+  settings.workers = layout.workers;
   if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
-  if (placement.nodes > 1) require_shared_token(settings, placement);
-  if (!settings.job_name && placement.nodes > 1) settings.job_name = schedulers_job_name();
-  if (placement.node_rank > 0 && placement.tracker) {
-    keep_token(settings, RemoteTracker(placement.tracker->text(), settings).token());
+  if (layout.nodes > 1) require_shared_token(settings, layout);
+  if (!settings.job_name && layout.nodes > 1) settings.job_name = schedulers_job_name();
+  if (layout.node_rank > 0 && layout.tracker) {
+    keep_token(settings, RemoteTracker(layout.tracker->text(), settings).token());
   } else {
-    choose_where_to_listen(settings, placement);
+    choose_where_to_listen(settings, layout);
   }
   if (!options.parent) share_output_with_log();
-  return Node(options, settings, placement).run();
+  return Node(options, settings, layout).run();
 }
 
 }  // namespace rallypoint::cli

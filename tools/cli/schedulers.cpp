@@ -45,7 +45,8 @@ std::optional<SchedulerDefaults> from_slurm_step() {
   const std::string list = variable("SLURM_STEP_NODELIST").value_or("");
   const auto count = static_cast<std::size_t>(nodes->value);
   const std::vector<std::string> names = slurm_nodes(list, count + 1);
-  if (names.empty()) throw UsageError(fmt::format("SLURM_STEP_NODELIST is \"{}\", and names no node", harmless(list)));
+  if (names.empty())
+    throw UsageError(fmt::format("SLURM_STEP_NODELIST is \"{}\", and names no node", escape_controls(list)));
 
   // A heterogeneous step sorts its list by name, but numbers its nodes by component.
   auto node_rank = named_number("SLURM_NODEID");
@@ -95,7 +96,7 @@ std::optional<SchedulerDefaults> from_xgboost_runtime() {
 }
 
 /// The kubelet puts POD.SUBDOMAIN.NAMESPACE.svc.CLUSTER into the pod's /etc/hosts. In a JobSet, the subdomain is not
-/// the Job's name.
+/// the TrackerHandle's name.
 std::optional<std::string> subdomain_of(const std::string& pod) {
   addrinfo hints{};
   hints.ai_flags = AI_CANONNAME;

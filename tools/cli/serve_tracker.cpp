@@ -3,10 +3,10 @@
 
 #include "children.hpp"
 #include "console.hpp"
-#include "job.hpp"
 #include "job_file.hpp"
 #include "json.hpp"
 #include "shutdown.hpp"
+#include "tracker_handle.hpp"
 
 namespace rallypoint::cli {
 namespace {
@@ -47,8 +47,8 @@ bool ends_in_success(Tracker& tracker, const std::string& reason, std::optional<
 }
 
 /// Waits until the job has ended or `deadline` has passed, or returns the number of a signal that asks us to end.
-std::optional<int> await_end(Job& job, Events& events, Deadline deadline) {
-  while (job.take_news().empty() && !has_passed(deadline)) {
+std::optional<int> await_end(TrackerHandle& job, Events& events, Deadline deadline) {
+  while (job.take_events().empty() && !has_passed(deadline)) {
     const auto signal = events.wait(deadline);
     if (signal && signal->asks_to_end()) return signal->number;
     if (signal && signal->number == SIGTSTP) raise(SIGSTOP);
@@ -58,7 +58,7 @@ std::optional<int> await_end(Job& job, Events& events, Deadline deadline) {
 
 int status_of_failure(std::optional<int> interruption) { return interruption ? 128 + *interruption : exit_job_failed; }
 
-int serve_alone(Tracker& tracker, Job& job, Events& events) {
+int serve_alone(Tracker& tracker, TrackerHandle& job, Events& events) {
   const std::optional<int> interruption = await_end(job, events, {});
   const std::string reason = interruption ? "the tracker got " + signal_name(*interruption) : "";
   return ends_in_success(tracker, reason, interruption) ? exit_success : status_of_failure(interruption);
@@ -72,7 +72,7 @@ Seconds time_for_last_words(const JobView& job, const Exit& exit, const TrackerS
   return silence_limit_of(settings);
 }
 
-int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, const TrackerSettings& settings,
+int serve_command(Tracker& tracker, TrackerHandle& job, const TrackerOptions& options, const TrackerSettings& settings,
                   Children& children, Events& events) {
   // On a terminal it stays in the foreground with us, where ssh can ask for a password. SIGTERM lets a launcher such as
   // srun end its tasks on other hosts if we die.
@@ -90,21 +90,21 @@ int serve_command(Tracker& tracker, Job& job, const TrackerOptions& options, con
   std::vector<std::string> remarks;
   Shutdown shutdown(children, Seconds(options.grace_seconds),
                     {.joined = [](pid_t /*child*/) { return std::vector<pid_t>{}; },
-                     .name_running = [&] { return harmless(options.command.front()); },
+                     .name_running = [&] { return escape_controls(options.command.front()); },
                      .remark = [&](std::string line) { remarks.push_back(std::move(line)); }});
   std::vector<std::pair<pid_t, Exit>> ended;
   for (; ended.empty(); ended = children.reap()) {
     if (const auto signal = events.wait(shutdown.next_step())) {
       shutdown.on_signal(*signal, /*have_it_already=*/signal->from_terminal && !own_group);
     }
-    for (const News& verdict : job.take_news()) {
+    for (const TrackerEvent& verdict : job.take_events()) {
       if (verdict.cause) shutdown.begin();
     }
     shutdown.advance();
   }
 
   const Exit& exit = ended.front().second;
-  const std::string ending = fmt::format("{} {}", harmless(options.command.front()), exit.how);
+  const std::string ending = fmt::format("{} {}", escape_controls(options.command.front()), exit.how);
   const JobView view = parse_status(tracker.status());
   std::optional<int> interruption = shutdown.interruption();
   const auto late_signal = await_end(job, events, after(time_for_last_words(view, exit, settings)));
@@ -135,7 +135,7 @@ int serve_tracker(const TrackerOptions& options) {
   const std::vector<std::string> title =
       options.command.empty() ? std::vector<std::string>{"a tracker"} : options.command;
   if (const auto warning = job_file.publish(local_status_url(tracker, settings), title)) say(*warning);
-  Job job(tracker, settings, /*workers=*/0, events);
+  TrackerHandle job(tracker, settings, /*workers=*/0, events);
   publish_environment(tracker.worker_env(), options, settings);
   if (options.command.empty()) return serve_alone(tracker, job, events);
   return serve_command(tracker, job, options, settings, children, events);

@@ -19,7 +19,7 @@ Seconds back_off(int streak) { return streak == 0 ? 0s : std::min<Seconds>(50ms 
 
 }  // namespace
 
-Supervisor::Supervisor(Plan plan, Job& job, Children& children, Events& events)
+Supervisor::Supervisor(Plan plan, TrackerHandle& job, Children& children, Events& events)
     : plan_(std::move(plan)),
       job_(job),
       children_(children),
@@ -35,7 +35,7 @@ Supervisor::Outcome Supervisor::run() {
   for (start_due_tasks(); !finished(); start_due_tasks()) {
     if (const auto signal = events_.wait(next_deadline())) shutdown_.on_signal(*signal);
     collect_exits();
-    for (const News& news : job_.take_news()) on_news(news);
+    for (const TrackerEvent& event : job_.take_events()) on_news(event);
     if (has_passed(give_up_at_)) shutdown_.begin();
     shutdown_.advance();
     if (has_passed(reminder_)) remind();
@@ -98,13 +98,14 @@ void Supervisor::report(Task& task, bool can_restart) {
   task.awaits_answer = true;
 }
 
-void Supervisor::on_news(const News& news) {
-  using enum News::Kind;
-  if (news.kind == succeeded || news.kind == failed) return on_verdict(news);
-  if (news.kind == tracker_lost || news.kind == tracker_back) return on_silence(news.cause);
-  const auto task = std::ranges::find(tasks_, news.task_id, [](const Task& one) { return std::to_string(one.number); });
+void Supervisor::on_news(const TrackerEvent& event) {
+  using enum TrackerEvent::Kind;
+  if (event.kind == succeeded || event.kind == failed) return on_verdict(event);
+  if (event.kind == tracker_lost || event.kind == tracker_back) return on_silence(event.cause);
+  const auto task =
+      std::ranges::find(tasks_, event.task_id, [](const Task& one) { return std::to_string(one.number); });
   if (task == tasks_.end()) return;
-  if (news.kind != evicted) return on_answer(*task, news.kind == restart);
+  if (event.kind != evicted) return on_answer(*task, event.kind == restart);
   if (!plan_.recovers || task->pid == 0) return;
   plan_.remark(fmt::format("killing worker {}: it has been silent for --heartbeat-timeout", task->number));
   children_.signal(task->pid, SIGKILL);
@@ -113,11 +114,11 @@ void Supervisor::on_news(const News& news) {
 void Supervisor::on_silence(const std::optional<Error>& cause) {
   if (plan_.hosts_tracker) return;
   if (!cause) give_up_at_.reset();
-  if (cause && !silence_) give_up_at_ = after(plan_.patience);
+  if (cause && !silence_) give_up_at_ = after(plan_.silence_limit);
   silence_ = cause;
 }
 
-void Supervisor::on_verdict(const News& verdict) {
+void Supervisor::on_verdict(const TrackerEvent& verdict) {
   if (verdict_) return;
   verdict_ = verdict;
   on_silence({});
@@ -236,7 +237,7 @@ Supervisor::Outcome Supervisor::outcome() const {
     result.culprit = task_number(verdict_->cause->task_id(), plan_.workers);
     result.report.push_back(describe_failure(*verdict_->cause));
   }
-  if (silence_) result.report.push_back("node 0 has given no verdict: " + harmless(silence_->what()));
+  if (silence_) result.report.push_back("node 0 has given no verdict: " + escape_controls(silence_->what()));
   if (const std::optional<Death> death = first_death()) {
     result.status = death->exit.status;
     result.culprit = death->task;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "children.hpp"
-#include "job.hpp"
 #include "shutdown.hpp"
+#include "tracker_handle.hpp"
 
 namespace rallypoint::cli {
 
@@ -29,7 +29,7 @@ class Supervisor {
     bool stays_for_verdict = false;
     Seconds grace{};
     /// How long workers may go on once node 0 counts as lost. Those in a call end sooner, and name the cause.
-    Seconds patience{};
+    Seconds silence_limit{};
     /// Starts the process of a task, or throws `std::system_error`.
     std::function<pid_t(int task)> start{};
     /// Shows a line without waiting for its reader.
@@ -50,7 +50,7 @@ class Supervisor {
     bool ends_every_node = false;
   };
 
-  Supervisor(Plan plan, Job& job, Children& children, Events& events);
+  Supervisor(Plan plan, TrackerHandle& job, Children& children, Events& events);
 
   Outcome run();
 
@@ -79,10 +79,10 @@ class Supervisor {
   void collect_exits();
   void on_exit(Task& task, const Exit& exit);
   void report(Task& task, bool can_restart);
-  void on_news(const News& news);
+  void on_news(const TrackerEvent& event);
   /// Without a cause, the silence has ended.
   void on_silence(const std::optional<Error>& cause);
-  void on_verdict(const News& verdict);
+  void on_verdict(const TrackerEvent& verdict);
   void on_answer(Task& task, bool restart);
   void remind();
   [[nodiscard]] std::string name_running() const;
@@ -96,7 +96,7 @@ class Supervisor {
   [[nodiscard]] Outcome outcome() const;
 
   Plan plan_;
-  Job& job_;
+  TrackerHandle& job_;
   Children& children_;
   Events& events_;
   Shutdown shutdown_;
@@ -114,7 +114,7 @@ class Supervisor {
   std::map<pid_t, Exit> unreported_exits_;
   /// Unclean exits that were not our doing, in the order seen.
   std::vector<Death> deaths_;
-  std::optional<News> verdict_;
+  std::optional<TrackerEvent> verdict_;
 };
 
 }  // namespace rallypoint::cli

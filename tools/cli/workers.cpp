@@ -17,7 +17,7 @@ std::optional<int> reader_of_input(const std::string& flag, int workers) {
   if (flag == "none") return {};
   if (const std::optional<int> task = task_number(flag, workers)) return task;
   throw UsageError(
-      fmt::format("--stdin is \"{}\", but should be a task from 0 to {}, or none", harmless(flag), workers - 1));
+      fmt::format("--stdin is \"{}\", but should be a task from 0 to {}, or none", escape_controls(flag), workers - 1));
 }
 
 }  // namespace
@@ -26,15 +26,15 @@ bool recovers(const TrackerSettings& settings) {
   return settings.max_restarts > 0 || (settings.min_workers && settings.min_workers < settings.workers);
 }
 
-Workers::Workers(const RunOptions& options, const TrackerSettings& settings, const Placement& placement,
+Workers::Workers(const RunOptions& options, const TrackerSettings& settings, const NodeLayout& layout,
                  Children& children)
     : options_(options),
-      placement_(placement),
+      layout_(layout),
       children_(children),
       protocol_(settings.protocol.value_or("native")),
       defaults_{{"PYTHONUNBUFFERED", "1"},
-                {"OMP_NUM_THREADS", std::to_string(std::max(1, usable_cpus() / placement.local_workers()))}},
-      input_(reader_of_input(options.input_task, placement.workers)) {
+                {"OMP_NUM_THREADS", std::to_string(std::max(1, usable_cpus() / layout.local_workers()))}},
+      input_(reader_of_input(options.input_task, layout.workers)) {
   // Checkpoints are compared, and a pickled set of strings comes in the order of their hashes.
   if (recovers(settings)) defaults_.emplace("PYTHONHASHSEED", "0");
   check_room_for_files();
@@ -46,24 +46,24 @@ void Workers::check_room_for_files() const {
   constexpr long for_the_launcher = 32;
   std::error_code unknown;
   const long open_now = std::distance(std::filesystem::directory_iterator("/proc/self/fd", unknown), {});
-  const long pipes_and_logs = placement_.local_workers() * (options_.log_directory ? 3L : 2L);
-  const long connections = placement_.node_rank == 0 ? placement_.workers + placement_.nodes : 0;
+  const long pipes_and_logs = layout_.local_workers() * (options_.log_directory ? 3L : 2L);
+  const long connections = layout_.node_rank == 0 ? layout_.workers + layout_.nodes : 0;
   const long needed = open_now + for_the_launcher + pipes_and_logs + connections;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   if (limit.rlim_max >= static_cast<rlim_t>(needed)) return;
   throw std::runtime_error(
       fmt::format("this launcher needs {} file descriptors for {} workers, but the hard limit is {}; raise `ulimit -n`",
-                  needed, placement_.workers, limit.rlim_max));
+                  needed, layout_.workers, limit.rlim_max));
 }
 
 void Workers::open_logs(const std::string& directory) {
   std::error_code error;
   std::filesystem::create_directories(directory, error);
-  if (error) throw std::system_error(error, "cannot make --log-dir " + harmless(directory));
-  for (int task = placement_.first_task(); task < placement_.first_task() + placement_.local_workers(); ++task) {
+  if (error) throw std::system_error(error, "cannot make --log-dir " + escape_controls(directory));
+  for (int task = layout_.first_task(); task < layout_.first_task() + layout_.local_workers(); ++task) {
     const std::string path = fmt::format("{}/{}.log", directory, task);
-    const std::string failure = "cannot write " + harmless(path);
+    const std::string failure = "cannot write " + escape_controls(path);
     logs_[task] = File(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666), failure);
   }
 }
@@ -72,13 +72,13 @@ pid_t Workers::start(int task, const Environment& job) {
   const std::string id = std::to_string(task);
   Launch launch{.command = options_.command, .environment = environment_for_children(job)};
   launch.environment.insert(defaults_.begin(), defaults_.end());
-  launch.environment["RALLYPOINT_LOCAL_RANK"] = std::to_string(task - placement_.first_task());
+  launch.environment["RALLYPOINT_LOCAL_RANK"] = std::to_string(task - layout_.first_task());
   if (protocol_ == "xgboost") launch.environment["DMLC_TASK_ID"] = id;
   if (protocol_ == "federated") launch.environment["RALLYPOINT_FEDERATED_RANK"] = id;
 
-  const std::size_t width = std::to_string(placement_.workers - 1).size();
+  const std::size_t width = std::to_string(layout_.workers - 1).size();
   const std::string prefix = options_.no_prefix ? "" : fmt::format("[{:>{}}] ", task, width);
-  const Relay::Pipes pipes = relay_.open(task, prefix, logs_.empty() ? nullptr : &logs_.at(task));
+  const OutputRelay::Pipes pipes = relay_.open(task, prefix, logs_.empty() ? nullptr : &logs_.at(task));
   launch.output = pipes.output.get();
   launch.errors = pipes.errors.get();
   input_.connect(task, launch);

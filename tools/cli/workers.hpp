@@ -16,25 +16,25 @@ namespace rallypoint::cli {
 class Workers {
  public:
   /// Throws if the limit on open files has no room for the job, or if `--log-dir` cannot be written.
-  Workers(const RunOptions& options, const TrackerSettings& settings, const Placement& placement, Children& children);
+  Workers(const RunOptions& options, const TrackerSettings& settings, const NodeLayout& layout, Children& children);
 
   /// `job` tells it of its tracker. Throws `std::system_error` if the program cannot be run.
   pid_t start(int task, const Environment& job);
-  Relay& relay() { return relay_; }
+  OutputRelay& relay() { return relay_; }
 
  private:
   void check_room_for_files() const;
   void open_logs(const std::string& directory);
 
   const RunOptions& options_;
-  const Placement& placement_;
+  const NodeLayout& layout_;
   Children& children_;
   std::string protocol_;
   /// What a worker gets unless the user has set it.
   Environment defaults_;
   StandardInput input_;
   std::map<int, File> logs_;
-  Relay relay_;
+  OutputRelay relay_;
 };
 
 /// Whether the job can outlive a worker, by replacing it or by shrinking.

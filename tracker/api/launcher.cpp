@@ -34,10 +34,10 @@ class Launcher::State {
   State(const TrackerContact& contact, int workers, OnEvent on_event, Duration limit)
       : on_event_(std::move(on_event)),
         loop_(Logger{}),
-        receipts_(loop_, id, contact.token, [this](const wire::RelayedLeave& leave) { relay(leave); }),
-        line_(loop_, contact, {.launcher = id, .workers = workers}, limit,
-              {[this] { on_attached(); }, [this](const wire::Message& message) { on_message(message); },
-               [this](const Failure& why) { on_lost(why); }}) {
+        inbox_(loop_, id, contact.token, [this](const wire::RelayedLeave& leave) { relay(leave); }),
+        client_(loop_, contact, {.launcher = id, .workers = workers}, limit,
+                {[this] { on_attached(); }, [this](const wire::Message& message) { on_message(message); },
+                 [this](const Failure& why) { on_lost(why); }}) {
     loop_.start();
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return has_attached_ || refusal_; });
@@ -53,8 +53,8 @@ class Launcher::State {
     expect_own_process();
     std::vector<int> processes;
     loop_.call([&] {
-      receipts_.collect();
-      processes = receipts_.joined(task_id);
+      inbox_.collect();
+      processes = inbox_.joined(task_id);
     });
     return processes;
   }
@@ -64,11 +64,11 @@ class Launcher::State {
     update([this] { ++unsettled_; });
     loop_.post([this, exit = exit, has_left]() mutable {
       exit.number = ++exits_;
-      receipts_.collect();
-      receipts_.forget_joined(exit.task_id);
+      inbox_.collect();
+      inbox_.forget_joined(exit.task_id);
       if (has_left) relay({.task_id = exit.task_id});
       reports_.add(exit);
-      line_.send(exit);
+      client_.send(exit);
       if (loss_) tell(*loss_);
       if (loss_ || has_verdict_) stop_waiting();
     });
@@ -79,14 +79,14 @@ class Launcher::State {
     return changed_.wait_for(lock, limit, [this] { return unsettled_ == 0; });
   }
 
-  const Birthplace birthplace;
+  const ForkGuard fork_guard;
   const std::string id = random_id();
 
  private:
   using Kind = Event::Kind;
 
   void expect_own_process() const {
-    if (!birthplace.inherited()) return;
+    if (!fork_guard.inherited()) return;
     throw Error(ErrorCode::invalid_argument,
                 "this Launcher belongs to the parent process; a forked child cannot use it");
   }
@@ -103,12 +103,12 @@ class Launcher::State {
 
   void relay(const wire::RelayedLeave& leave) {
     reports_.add(leave);
-    line_.send(leave);
+    client_.send(leave);
   }
 
   void on_attached() {
     if (std::exchange(loss_, {})) tell({.kind = Kind::tracker_back});
-    for (const wire::Message& message : reports_.unanswered()) line_.send(message);
+    for (const wire::Message& message : reports_.unanswered()) client_.send(message);
     update([this] { has_attached_ = true; });
   }
 
@@ -129,14 +129,14 @@ class Launcher::State {
       tell(loss_.emplace(Event{.kind = Kind::tracker_lost, .cause = as_error(why)}));
       stop_waiting();
     } else {
-      line_.close();
+      client_.close();
       update([&] { refusal_ = why; });
     }
   }
 
   void end_with(const Event& verdict) {
     has_verdict_ = true;
-    line_.close();
+    client_.close();
     tell(verdict);
     stop_waiting();
   }
@@ -165,8 +165,8 @@ class Launcher::State {
   /// While the tracker is silent.
   std::optional<Event> loss_;
   bool has_verdict_ = false;
-  ReceiptBox receipts_;
-  TrackerLine line_;
+  LauncherInbox inbox_;
+  LauncherClient client_;
 };
 
 Launcher::Launcher(const Tracker& tracker, int workers, OnEvent on_event, Seconds limit)
@@ -176,7 +176,7 @@ Launcher::Launcher(const RemoteTracker& tracker, int workers, OnEvent on_event, 
     : state_(std::make_unique<State>(tracker.contact(), workers, std::move(on_event), to_limit(limit))) {}
 
 Launcher::~Launcher() {
-  if (state_->birthplace.inherited()) std::ignore = state_.release();
+  if (state_->fork_guard.inherited()) std::ignore = state_.release();
 }
 
 std::map<std::string, std::string> Launcher::worker_env(std::string_view task_id) const {

@@ -61,7 +61,7 @@ void RemoteTracker::report_exit(std::string_view task_id, std::string_view how, 
   wire::FrameReader reader;
   bool was_heard = false;
   const std::string hello = wire::encode(wire::make_hello(nonces));
-  converse(state_->address, to_limit(limit), hello, [&](std::string_view input) -> std::optional<std::string> {
+  blocking_request(state_->address, to_limit(limit), hello, [&](std::string_view input) -> std::optional<std::string> {
     const std::optional<wire::Message> message = reader.take(input, limits::handshake_frame_bytes);
     if (!message) return "";
     if (const auto* refusal = std::get_if<wire::Refusal>(&*message)) refuse(refusal->reason);

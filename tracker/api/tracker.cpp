@@ -47,7 +47,7 @@ class Tracker::State {
 
   static State& of(const std::unique_ptr<State>& state) {
     if (!state) throw Error(ErrorCode::invalid_argument, "this Tracker has been moved from");
-    if (state->birthplace.inherited()) {
+    if (state->fork_guard.inherited()) {
       throw Error(ErrorCode::invalid_argument,
                   "this Tracker belongs to the parent process; a forked child cannot use it");
     }
@@ -88,7 +88,7 @@ class Tracker::State {
     log_queue->flush(forever);
   }
 
-  const Birthplace birthplace;
+  const ForkGuard fork_guard;
   /// A log that nobody reads must hold up no heartbeat and no verdict.
   const std::shared_ptr<LogQueue> log_queue = std::make_shared<LogQueue>();
   const TrackerConfig config;
@@ -125,7 +125,7 @@ Tracker& Tracker::operator=(Tracker&& other) noexcept {
 
 Tracker::~Tracker() {
   stop();
-  if (state_ && state_->birthplace.inherited()) std::ignore = state_.release();
+  if (state_ && state_->fork_guard.inherited()) std::ignore = state_.release();
 }
 
 std::string Tracker::address() const { return to_string(State::of(state_).address); }
@@ -160,7 +160,7 @@ void Tracker::report_exit(std::string_view task_id, std::string_view how) {
 }
 
 void Tracker::stop(std::string_view reason) noexcept {
-  if (state_ && !state_->birthplace.inherited()) state_->stop(reason);
+  if (state_ && !state_->fork_guard.inherited()) state_->stop(reason);
 }
 
 std::map<std::string, std::string> Tracker::worker_env() const {

@@ -9,16 +9,12 @@
 #include <vector>
 
 #include "common/base/connection_id.hpp"
-#include "common/protocol/messages.hpp"
+#include "common/protocol/actions.hpp"
 #include "tracker/core/generation_record.hpp"
 
 /// What the tracker's core wants done.
-namespace rallypoint::order {
+namespace rallypoint::action {
 
-struct Send {
-  ConnectionId to;
-  wire::Message message;
-};
 /// The connection has proved the token.
 struct Admit {
   ConnectionId id;
@@ -27,12 +23,8 @@ struct Admit {
 struct Dismiss {
   ConnectionId id;
 };
-struct Log {
-  LogLevel level;
-  std::string text;
-};
 /// Answer with wire::Printed once it has been written.
-struct Print {
+struct RelayPrint {
   ConnectionId from;
   std::string text;
 };
@@ -45,16 +37,16 @@ struct Verdict {
   std::optional<Failure> failure;
 };
 
-using Any = std::variant<Send, Admit, Dismiss, Log, Print, Save, Verdict>;
+using OfTracker = std::variant<Send, Admit, Dismiss, Log, RelayPrint, Save, Verdict>;
 
 struct Outbox {
-  std::vector<Any> orders;
+  std::vector<OfTracker> actions;
 
-  void add(Any order) { orders.push_back(std::move(order)); }
+  void add(OfTracker action) { actions.push_back(std::move(action)); }
   void send(ConnectionId to, wire::Message message) {
     if (to != 0) add(Send{to, std::move(message)});
   }
   void log(LogLevel level, std::string text) { add(Log{level, std::move(text)}); }
 };
 
-}  // namespace rallypoint::order
+}  // namespace rallypoint::action

@@ -28,7 +28,7 @@ std::optional<wire::Nonces> Admission::receive(ConnectionId id, const wire::Mess
   if (!nonces && hello != nullptr) {
     challenge(id, *hello);
   } else if (!nonces || proof == nullptr) {
-    out_.add(order::Dismiss{id});
+    out_.add(action::Dismiss{id});
   } else if (!same_secret(*proof, nonces.mapped().callers_proof(config_.token))) {
     refuse(id, "the token is not this job's; check `token` or `token_file` (RALLYPOINT_TOKEN), and `tracker`");
   } else if (join != nullptr && (join->task_id.empty() || join->task_id.size() > limits::task_id_bytes)) {
@@ -61,7 +61,7 @@ void Admission::refuse(ConnectionId id, const std::string& reason) {
     out_.log(LogLevel::warning, "refused a worker: " + reason + (last ? " (further refusals are not logged)" : ""));
   }
   out_.send(id, wire::Refusal{reason});
-  out_.add(order::Dismiss{id});
+  out_.add(action::Dismiss{id});
 }
 
 }  // namespace rallypoint

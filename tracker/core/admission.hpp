@@ -13,7 +13,7 @@ namespace rallypoint {
 /// The tracker's side of the handshake: finds out whether a stranger holds the token.
 class Admission {
  public:
-  Admission(const TrackerConfig& config, std::string outward_host, order::Outbox& out)
+  Admission(const TrackerConfig& config, std::string outward_host, action::Outbox& out)
       : config_(config), outward_host_(std::move(outward_host)), out_(out) {}
 
   /// Gives the connection's nonces when `message` is a Join, an Attach or an Exited with a good proof.
@@ -26,7 +26,7 @@ class Admission {
 
   const TrackerConfig& config_;
   std::string outward_host_;
-  order::Outbox& out_;
+  action::Outbox& out_;
   std::unordered_map<ConnectionId, wire::Nonces> challenged_;
   int refusals_ = 0;
 };

@@ -25,11 +25,11 @@ void Coordinator::on_stranger(ConnectionId from, const wire::Message& message, I
   const auto& exited = std::get<wire::Exited>(message);
   on_exit(exited.task_id, exited.how, now);
   out_.send(from, wire::Goodbye{});
-  out_.add(order::Dismiss{from});
+  out_.add(action::Dismiss{from});
 }
 
 void Coordinator::welcome(ConnectionId connection, const wire::Nonces& nonces) {
-  out_.add(order::Admit{connection});
+  out_.add(action::Admit{connection});
   out_.send(connection, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
                                       .job = job_,
                                       .heartbeat_period = heartbeat_period(),
@@ -47,7 +47,7 @@ void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire:
   }
   // A fresh worker is not welcomed into a job that we cannot name yet. It will call again.
   if (!phase_start_) phase_start_ = now;
-  if (job_.empty()) return out_.add(order::Dismiss{from});
+  if (job_.empty()) return out_.add(action::Dismiss{from});
 
   const bool is_next = join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over();
   if (attempts_opened_ == 0 ? join.attempt >= attempt_ : is_next) open_attempt(join.attempt, now);
@@ -72,14 +72,14 @@ void Coordinator::open_attempt(int attempt, Instant now) {
       if (member.eviction) send_away(member.eviction->connection, cause);
       if (!member.has_exited) launchers_.note_refused(member.join);
     }
-    for (const Applicant& applicant : duplicates_.take_all()) {
+    for (const Applicant& applicant : duplicate_claims_.take_all()) {
       send_away(applicant.connection, cause);
       launchers_.note_refused(applicant.join);
     }
     generation_.reset();
     roster_ = {};
     cause_.reset();
-    succession_ = {};
+    split_brain_guard_ = {};
     generation_number_ = -1;
     restarts_ = restarts_granted_ = 0;
     checkpointed_ = committed_ = false;
@@ -92,19 +92,19 @@ void Coordinator::open_attempt(int attempt, Instant now) {
 void Coordinator::place(Applicant applicant, Instant now) {
   const wire::Join& join = applicant.join;
   Member* holder = roster_.find(join.task_id);
-  succession_.note_heard(join);
+  split_brain_guard_.note_heard(join);
   if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
   if (holder != nullptr && holder->join.instance == join.instance && keeps_its_place(*holder)) {
     return readmit(*holder, applicant.connection, now);
   }
-  if (phase_ == Phase::succeeded || committed_) return turn_down(applicant, "the job has already finished");
+  if (phase_ == Phase::succeeded || committed_) return refuse(applicant, "the job has already finished");
   if (last_assignment(join) >= 0 && phase_ != Phase::resuming) {
-    return turn_down(applicant, given_up);
+    return refuse(applicant, given_up);
   }
   // An evicted worker may reach a resumed tracker before its replacement does.
   const int holders_generation = holder == nullptr ? -1 : last_assignment(holder->join);
   if (holders_generation >= 0 && holders_generation < last_assignment(join)) {
-    turn_down({holder->connection, holder->join}, given_up);
+    refuse({holder->connection, holder->join}, given_up);
     resumption_->forget(join.task_id);
     roster_.erase(*std::exchange(holder, nullptr));
   }
@@ -112,18 +112,18 @@ void Coordinator::place(Applicant applicant, Instant now) {
     out_.send(holder->connection, wire::Probe{++probes_});
     if (config_.recovers() && holder->connection != 0) {
       out_.log(LogLevel::warning, fmt::format("{} waits for the place of a worker that has the same task id",
-                                              describe(Who{{}, join.task_id, join.host})));
+                                              describe(WorkerId{{}, join.task_id, join.host})));
     }
-    return duplicates_.add(std::move(applicant), probes_, now);
+    return duplicate_claims_.add(std::move(applicant), probes_, now);
   }
-  if (const std::optional<std::string> objection = make_room(join)) return turn_down(applicant, *objection);
+  if (const std::optional<std::string> objection = make_room(join)) return refuse(applicant, *objection);
 
   if (Member* vacancy = roster_.find(join.task_id)) {
     // Its launcher must not take the order for the newcomer.
     vacancy->has_exited = vacancy->has_exited || vacancy->join.launcher == join.launcher;
     evict(*vacancy);
   }
-  Member& member = roster_.seat(std::move(applicant.join), applicant.connection, now);
+  Member& member = roster_.add(std::move(applicant.join), applicant.connection, now);
   const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
   if (is_replacement) {
     ++member.restarts;
@@ -142,13 +142,13 @@ bool Coordinator::keeps_its_place(const Member& member) const {
 }
 
 void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) {
-  if (const auto eviction = std::exchange(member.eviction, {})) out_.add(order::Dismiss{eviction->connection});
+  if (const auto eviction = std::exchange(member.eviction, {})) out_.add(action::Dismiss{eviction->connection});
   if (member.state == WorkerState::lost) member.state = WorkerState::interrupted;
-  if (member.connection != 0) out_.add(order::Dismiss{member.connection});
+  if (member.connection != 0) out_.add(action::Dismiss{member.connection});
   roster_.connect(member, connection);
   member.last_heard = now;
   last_return_ = now;
-  duplicates_.note_answer(member.join.task_id, probes_);
+  duplicate_claims_.note_answer(member.join.task_id, probes_);
   if (member.state == WorkerState::left) out_.send(connection, wire::Goodbye{});
   if (member.state == WorkerState::interrupted) out_.send(connection, wire::Failed{generation_number_, *cause_, true});
   if (is_live(member)) generation_->remind(member);
@@ -181,8 +181,8 @@ std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
   return {};
 }
 
-void Coordinator::turn_down(const Applicant& applicant, const std::string& reason) {
-  const Who who{{}, applicant.join.task_id, applicant.join.host};
+void Coordinator::refuse(const Applicant& applicant, const std::string& reason) {
+  const WorkerId who{{}, applicant.join.task_id, applicant.join.host};
   const Failure refusal = blame(ErrorCode::refused, who, "was refused: " + reason);
   out_.log(LogLevel::warning, refusal.message);
   launchers_.note_refused(applicant.join);
@@ -193,26 +193,25 @@ void Coordinator::on_duplicates_message(ConnectionId from, const wire::Message& 
   if (std::holds_alternative<wire::Heartbeat>(message)) return out_.send(from, wire::Probe{});
   // Otherwise it has lost patience, or was interrupted.
   const auto* abort = std::get_if<wire::Abort>(&message);
-  if (abort == nullptr && !std::holds_alternative<wire::Trouble>(message)) return;
-  for (const Applicant& applicant : duplicates_.take(from)) {
+  if (abort == nullptr && !std::holds_alternative<wire::Symptom>(message)) return;
+  for (const Applicant& applicant : duplicate_claims_.take(from)) {
     if (abort != nullptr) send_away(from, abort->cause);
-    if (abort == nullptr) turn_down_duplicate(applicant);
+    if (abort == nullptr) refuse_duplicate(applicant);
   }
 }
 
-void Coordinator::turn_down_duplicates(Instant now) {
+void Coordinator::refuse_duplicates(Instant now) {
   // A scheduler may start a replacement while the worker that it replaces is still ending.
-  const Duration patience = config_.recovers() ? config_.rejoin_timeout : Duration::zero();
-  for (const Applicant& applicant : duplicates_.take_hopeless(now - patience)) turn_down_duplicate(applicant);
+  const Duration wait_limit = config_.recovers() ? config_.rejoin_timeout : Duration::zero();
+  for (const Applicant& applicant : duplicate_claims_.take_contested(now - wait_limit)) refuse_duplicate(applicant);
 }
 
-void Coordinator::turn_down_duplicate(const Applicant& applicant) {
+void Coordinator::refuse_duplicate(const Applicant& applicant) {
   const Member* holder = roster_.find(applicant.join.task_id);
   const std::string where =
       holder == nullptr ? "" : fmt::format(" on {} (pid {})", printable(holder->join.host), holder->join.pid);
-  turn_down(applicant,
-            fmt::format("its task id, from {}, belongs to a live worker{}; give every worker an id of its own",
-                        printable(applicant.join.task_id_source), where));
+  refuse(applicant, fmt::format("its task id, from {}, belongs to a live worker{}; give every worker an id of its own",
+                                printable(applicant.join.task_id_source), where));
 }
 
 }  // namespace rallypoint

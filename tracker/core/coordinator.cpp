@@ -28,19 +28,19 @@ Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::op
     attempts_opened_ = 1;
   }
   resumption_.emplace(config_, std::move(earlier));
-  resumption_->seat_leavers(roster_, {});
+  resumption_->add_leavers(roster_, {});
 }
 
 void Coordinator::on_message(ConnectionId from, const wire::Message& message, Instant now) {
   if (Member* member = roster_.find(from)) {
     member->last_heard = now;
     on_member_message(*member, message, now);
-    turn_down_duplicates(now);
+    refuse_duplicates(now);
     // Between generations `advance` looks at every member, which would take N squared steps if every message led to it.
     const Member* straggler = phase_ == Phase::regrouping ? roster_.find(straggler_) : nullptr;
     if (straggler != nullptr && straggler->state == WorkerState::interrupted) return;
     if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
-  } else if (duplicates_.contains(from)) {
+  } else if (duplicate_claims_.contains(from)) {
     on_duplicates_message(from, message);
   } else if (const std::optional<std::string> launcher = launchers_.hear(from, now)) {
     on_launcher_message(*launcher, message, now);
@@ -55,11 +55,11 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
   if (const auto* print = std::get_if<wire::Print>(&message)) {
     const std::string name = member.rank ? std::to_string(*member.rank) : printable(member.join.task_id);
     const std::string text = shortened(print->text, limits::message_bytes);
-    return out_.add(order::Print{member.connection, fmt::format("[{}] {}", name, text)});
+    return out_.add(action::RelayPrint{member.connection, fmt::format("[{}] {}", name, text)});
   }
-  const auto* trouble = std::get_if<wire::Trouble>(&message);
-  if (trouble != nullptr && trouble->kind == wire::Trouble::Kind::join_timeout) {
-    return on_join_timeout(member, trouble->limit, now);
+  const auto* symptom = std::get_if<wire::Symptom>(&message);
+  if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::join_timeout) {
+    return on_join_timeout(member, symptom->limit, now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
     if (std::holds_alternative<wire::Heartbeat>(message)) return;
@@ -87,7 +87,7 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                      member.state = WorkerState::joined;
                    }
                  },
-                 [&](const wire::Trouble& symptom) { pass_on(symptom); },
+                 [&](const wire::Symptom& symptom) { pass_on(symptom); },
                  [&](const wire::Heartbeat& heartbeat) { pass_on(heartbeat); },
                  [&](const wire::Linked& linked) { pass_on(linked); },
                  [&](const wire::Offer& offer) { pass_on(offer); },
@@ -101,18 +101,18 @@ void Coordinator::on_heartbeat(Member& member, const wire::Heartbeat& heartbeat)
   out_.send(member.connection, wire::Probe{});
   checkpointed_ = checkpointed_ || heartbeat.checkpointed;
   if (!generation_ && heartbeat.generation == generation_number_) member.activity = heartbeat.activity;
-  duplicates_.note_answer(member.join.task_id, heartbeat.probe);
+  duplicate_claims_.note_answer(member.join.task_id, heartbeat.probe);
   if (member.exit_report && heartbeat.probe >= member.exit_report->probe) member.exit_report.reset();
 }
 
 void Coordinator::on_abort(Member& member, const wire::Abort& abort, Instant now) {
   if (is_decided()) return;
-  const bool might_pass = abort.cause.code == ErrorCode::peer_lost;
+  const bool recoverable = abort.cause.code == ErrorCode::peer_lost;
   if (generation_ && !member.rank) {  // A spare is no part of the group, and cannot end it.
     send_away(member.connection, abort.cause);
     roster_.connect(member, 0);
     member.state = WorkerState::lost;
-  } else if (!might_pass) {
+  } else if (!recoverable) {
     fail(abort.cause, now);
   } else if (generation_ && abort.generation == generation_->number()) {
     end_generation(abort.cause, true, now);
@@ -155,7 +155,7 @@ Failure Coordinator::incomplete_group(Duration limit) {
 void Coordinator::on_tick(Instant now) {
   save_and_answer();
   look_for_losses(now);
-  turn_down_duplicates(now);
+  refuse_duplicates(now);
   if (generation_) generation_->on_tick(now);
   if (phase_ == Phase::resuming) resume(now);
   if (phase_ == Phase::resuming) fail_if_no_survivor_returns(now);
@@ -173,7 +173,7 @@ void Coordinator::advance(Instant now) {
   if (generation_) {
     for (Member* member : generation_->take_newly_closed()) judge_disconnected(*member, now);
   }
-  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->might_pass(), now);
+  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->recoverable(), now);
   if (generation_ && !committed_ && generation_->all_wait_in_finish()) commit();
   const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
   if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
@@ -181,17 +181,17 @@ void Coordinator::advance(Instant now) {
     end_with({});
   }
   if (phase_ == Phase::linking && generation_->has_started()) {
-    succession_.note_started();
+    split_brain_guard_.note_started();
     enter(Phase::running, now);
   }
-  if (phase_ == Phase::regrouping) regroup(now);
+  if (phase_ == Phase::regrouping) await_next_generation(now);
   if (phase_ == Phase::gathering && roster_.size() == config_.workers) form_generation(now);
 }
 
 void Coordinator::form_generation(Instant now) {
   std::vector<Member*> group = roster_.assign_ranks(config_.sort_by);
   out_.log(LogLevel::info, fmt::format("generation {} has {} workers", ++generation_number_, group.size()));
-  succession_.note_formed(group);
+  split_brain_guard_.note_formed(group);
   generation_.emplace(generation_number_, std::move(group), config_.heartbeat_timeout, probes_, out_);
   save();
   generation_->assign(restarts_, checkpointed_);
@@ -214,7 +214,7 @@ void Coordinator::dismiss_outsiders() {
     roster_.connect(member, 0);
     member.state = WorkerState::left;
   }
-  for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, too_late);
+  for (const Applicant& applicant : duplicate_claims_.take_all()) send_away(applicant.connection, too_late);
 }
 
 GenerationRecord Coordinator::record() const {
@@ -234,7 +234,7 @@ GenerationRecord Coordinator::record() const {
 }
 
 void Coordinator::save() {
-  if (!config_.state_file.empty()) out_.add(order::Save{record()});
+  if (!config_.state_file.empty()) out_.add(action::Save{record()});
 }
 
 // One write for each tick, however many leave in it.
@@ -245,7 +245,7 @@ void Coordinator::answer_once_saved(ConnectionId connection, wire::Message answe
 
 void Coordinator::save_and_answer() {
   if (generation_ && !unsaved_answers_.empty()) save();
-  for (order::Send& answer : std::exchange(unsaved_answers_, {})) out_.send(answer.to, std::move(answer.message));
+  for (action::Send& answer : std::exchange(unsaved_answers_, {})) out_.send(answer.to, std::move(answer.message));
 }
 
 void Coordinator::fail(const Failure& cause, Instant now) {
@@ -256,7 +256,7 @@ void Coordinator::fail(const Failure& cause, Instant now) {
   for (auto& [task_id, member] : roster_) {
     if (const auto eviction = std::exchange(member.eviction, {})) send_away(eviction->connection, *cause_);
   }
-  for (const Applicant& applicant : duplicates_.take_all()) send_away(applicant.connection, *cause_);
+  for (const Applicant& applicant : duplicate_claims_.take_all()) send_away(applicant.connection, *cause_);
   if (attempts_opened_ == 0 || attempts_opened_ >= config_.max_attempts) return end_with(cause_);
   out_.log(LogLevel::warning, fmt::format("attempt {} failed; waiting for the next: {}", attempt_, cause_->message));
   enter(Phase::retrying, now);
@@ -284,7 +284,7 @@ void Coordinator::end_with(const std::optional<Failure>& failure) {
     }
   }
   launchers_.tell_all(verdict_for_launchers());
-  out_.add(order::Verdict{failure});
+  out_.add(action::Verdict{failure});
 }
 
 wire::Message Coordinator::verdict_for_launchers() const {
@@ -313,7 +313,7 @@ void Coordinator::tell_all(const wire::Message& message) {
 void Coordinator::send_away(ConnectionId connection, const Failure& cause) {
   if (connection == 0) return;
   out_.send(connection, wire::Failed{generation_number_, cause});
-  out_.add(order::Dismiss{connection});
+  out_.add(action::Dismiss{connection});
 }
 
 void Coordinator::enter(Phase phase, Instant now) {

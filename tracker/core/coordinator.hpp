@@ -29,7 +29,7 @@ class Coordinator {
   /// A report that names no process.
   void on_exit(const std::string& task_id, const std::string& how, Instant now);
   void cancel(const Failure& cause);
-  std::vector<order::Any> take_orders() { return std::exchange(out_.orders, {}); }
+  std::vector<action::OfTracker> take_actions() { return std::exchange(out_.actions, {}); }
 
   static constexpr std::chrono::milliseconds tick_period{100};
   /// Those whom the next tick would declare lost. Their pending input should be read first.
@@ -81,9 +81,9 @@ class Coordinator {
   [[nodiscard]] bool keeps_its_place(const Member& member) const;
   void readmit(Member& member, ConnectionId connection, Instant now);
   [[nodiscard]] std::optional<std::string> make_room(const wire::Join& join);
-  void turn_down(const Applicant& applicant, const std::string& reason);
-  void turn_down_duplicate(const Applicant& applicant);
-  void turn_down_duplicates(Instant now);
+  void refuse(const Applicant& applicant, const std::string& reason);
+  void refuse_duplicate(const Applicant& applicant);
+  void refuse_duplicates(Instant now);
 
   // Departures.
   void on_leave(Member& member, const wire::Leave& leave, Instant now);
@@ -106,9 +106,9 @@ class Coordinator {
   [[nodiscard]] bool awaits_exit_of(const Member& member) const;
 
   // Recovery.
-  void end_generation(Failure cause, bool might_pass, Instant now);
+  void end_generation(Failure cause, bool recoverable, Instant now);
   void count_link_failure(const Failure& cause, Instant now);
-  void regroup(Instant now);
+  void await_next_generation(Instant now);
   [[nodiscard]] int replacements_to_expect() const;
   [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
@@ -116,13 +116,13 @@ class Coordinator {
   void fail_if_no_survivor_returns(Instant now);
 
   TrackerConfig config_;
-  order::Outbox out_;
+  action::Outbox out_;
   Admission admission_;
   std::string job_;
   Roster roster_;
-  Duplicates duplicates_;
+  DuplicateClaims duplicate_claims_;
   Launchers launchers_{out_};
-  Succession succession_;
+  SplitBrainGuard split_brain_guard_;
   /// While the phase is `resuming`.
   std::optional<Resumption> resumption_;
   std::optional<Generation> generation_;
@@ -148,7 +148,7 @@ class Coordinator {
   bool committed_ = false;
   /// Why the newest generation, the attempt or the job ended.
   std::optional<Failure> cause_;
-  std::vector<order::Send> unsaved_answers_;
+  std::vector<action::Send> unsaved_answers_;
   std::vector<EndedGeneration> ended_;
   int histories_logged_ = 0;
   bool has_logged_lingering_ = false;

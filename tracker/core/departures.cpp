@@ -35,7 +35,7 @@ void Coordinator::on_leave(Member& member, const wire::Leave& leave, Instant now
   member.state = WorkerState::left;
   const std::string task_id = member.join.task_id;
   if (phase_ == Phase::gathering) roster_.erase(member);
-  for (Applicant& applicant : duplicates_.take(task_id)) place(std::move(applicant), now);
+  for (Applicant& applicant : duplicate_claims_.take(task_id)) place(std::move(applicant), now);
 }
 
 void Coordinator::note_leave(Member& member, const wire::Leave& leave, Instant now) {
@@ -49,7 +49,7 @@ void Coordinator::note_leave(Member& member, const wire::Leave& leave, Instant n
 
 void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant now) {
   admission_.forget(id);
-  duplicates_.take(id);
+  duplicate_claims_.take(id);
   launchers_.on_closed(id);
   Member* member = roster_.find(id);
   if (member == nullptr) return;
@@ -76,11 +76,11 @@ void Coordinator::judge_disconnected(Member& member, Instant now) {
   // After `finish`, an exit with status 0 is as good as leaving.
   const bool awaits_exit = committed_ && launchers_.connection_of(member.join.launcher) != 0;
   // A launcher that has gone too may be in the same outage, but a group that is forming cannot wait to find out.
-  const bool has_witness = is_live(member)
-                               ? launchers_.knows(member.join.launcher) || generation_->has_witness_for(member)
-                               : launchers_.connection_of(member.join.launcher) != 0;
+  const bool has_peer_to_ask =
+      is_live(member) ? launchers_.knows(member.join.launcher) || generation_->has_peer_to_ask_about(member)
+                      : launchers_.connection_of(member.join.launcher) != 0;
   const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
-  const bool stays_away = !has_witness && now >= std::max(since, last_return_) + time_to_come_back;
+  const bool stays_away = !has_peer_to_ask && now >= std::max(since, last_return_) + time_to_come_back;
   if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
   if (now - since < silence_limit()) return;
   give_up_on(member,
@@ -137,7 +137,7 @@ void Coordinator::look_at(Member& member, Instant now) {
 }
 
 void Coordinator::give_up_on(Member& silent, const std::string& what, Instant now) {
-  succession_.note_silent(silent.join);
+  split_brain_guard_.note_silent(silent.join);
   const bool may_come_back = config_.recovers() && silent.rank && phase_ != Phase::resuming;
   if (config_.recovers() && !may_come_back) launchers_.send(silent.join.launcher, wire::Evict{silent.join.task_id});
   lose(silent, what, now, may_come_back);
@@ -186,7 +186,7 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now, boo
   } else {
     send_away(connection, is_decided() ? *cause_ : refusal);
   }
-  for (Applicant& applicant : duplicates_.take(task_id)) place(std::move(applicant), now);
+  for (Applicant& applicant : duplicate_claims_.take(task_id)) place(std::move(applicant), now);
 }
 
 void Coordinator::on_exit(const std::string& task_id, const std::string& how, Instant now) {
@@ -197,7 +197,7 @@ void Coordinator::on_exit(const std::string& task_id, const std::string& how, In
     out_.send(member->connection, wire::Probe{probes_});
     return;
   }
-  succession_.note_dead(task_id, "");
+  split_brain_guard_.note_dead(task_id, "");
   end_task(task_id, describe_exit(how), now);
   advance(now);
 }
@@ -205,7 +205,7 @@ void Coordinator::on_exit(const std::string& task_id, const std::string& how, In
 void Coordinator::end_task(const std::string& task_id, const std::string& what, Instant now) {
   Member* member = roster_.find(task_id);
   if (phase_ == Phase::gathering) {
-    const Who who = member != nullptr ? member->who() : Who{.task_id = task_id};
+    const WorkerId who = member != nullptr ? member->who() : WorkerId{.task_id = task_id};
     fail(blame(ErrorCode::peer_lost, who, what + " before the group had formed; see its output"), now);
   } else if (member != nullptr && member->state != WorkerState::left && phase_ != Phase::resuming) {
     member->worth_waiting_for = false;
@@ -236,7 +236,7 @@ void Coordinator::on_relayed_leave(const std::string& launcher, const wire::Rela
 }
 
 bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now) {
-  succession_.note_dead(report.task_id, launcher);
+  split_brain_guard_.note_dead(report.task_id, launcher);
   if (launchers_.was_refused(launcher, report.task_id)) return false;
   if (phase_ == Phase::resuming && report.succeeded && resumption_->was_committed()) {
     resumption_->note_left(report.task_id, launcher, roster_, now);

@@ -11,7 +11,7 @@
 namespace rallypoint {
 
 /// Workers that want the task id of another, which may still be alive.
-class Duplicates {
+class DuplicateClaims {
  public:
   /// `probe` has been sent to the holder.
   void add(Applicant applicant, std::uint64_t probe, Instant now) {
@@ -35,7 +35,7 @@ class Duplicates {
     return take_if([&](const Waiter& each) { return each.applicant.join.task_id == task_id; });
   }
   /// Those that came by `time`, and whose holder has answered since.
-  std::vector<Applicant> take_hopeless(Instant time) {
+  std::vector<Applicant> take_contested(Instant time) {
     return take_if([&](const Waiter& each) { return each.holder_lives && each.since <= time; });
   }
   std::vector<Applicant> take_all() {

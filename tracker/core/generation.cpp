@@ -11,7 +11,7 @@
 namespace rallypoint {
 namespace {
 
-using TroubleKind = wire::Trouble::Kind;
+using SymptomKind = wire::Symptom::Kind;
 
 constexpr std::chrono::milliseconds device_check_period{500};
 constexpr std::chrono::milliseconds shortest_rest_between_questions{20};
@@ -22,22 +22,22 @@ bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
 }
 
 Topology topology_of(const std::vector<Member*>& group) {
-  std::vector<Site> sites;
-  sites.reserve(group.size());
+  std::vector<RankLocation> locations;
+  locations.reserve(group.size());
   for (const Member* member : group) {
     const wire::Join& join = member->join;
-    sites.push_back({.host_id = join.host_id,
-                     .cpus = join.cpus,
-                     .allows_shared_memory = join.shared_memory,
-                     .first_cpu = join.first_cpu});
+    locations.push_back({.host_id = join.host_id,
+                         .cpus = join.cpus,
+                         .allows_shared_memory = join.shared_memory,
+                         .first_cpu = join.first_cpu});
   }
-  return Topology(sites);
+  return Topology(locations);
 }
 
 }  // namespace
 
 Generation::Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
-                       order::Outbox& out)
+                       action::Outbox& out)
     : number_(number),
       group_(std::move(group)),
       heartbeat_timeout_(heartbeat_timeout),
@@ -62,7 +62,7 @@ void Generation::send_assignment(const Member& member) {
   wire::Assignment assignment = common_assignment_;
   assignment.placement = topology_.placement(*member.rank);
   assignment.local_rank = *member.local_rank;
-  assignment.home = member.home;
+  assignment.first_host = member.first_host;
   for (const int peer : topology_.peers(*member.rank))
     assignment.peers.push_back({at(peer).who(), at(peer).join.address});
   out_.send(member.connection, std::move(assignment));
@@ -89,11 +89,11 @@ void Generation::on(Member& member, const wire::Heartbeat& heartbeat, Instant no
   conclude_if_ready(now);
 }
 
-void Generation::on(Member& member, const wire::Trouble& trouble, Instant now) {
-  if (trouble.peer < 0 || trouble.peer >= size()) return;
-  observe(member, trouble.activity, now);
-  if (trouble.kind == TroubleKind::link_broken) note_closed(trouble.peer);
-  inquire(*member.rank, trouble, now);
+void Generation::on(Member& member, const wire::Symptom& symptom, Instant now) {
+  if (symptom.peer < 0 || symptom.peer >= size()) return;
+  observe(member, symptom.activity, now);
+  if (symptom.kind == SymptomKind::link_broken) note_closed(symptom.peer);
+  inquire(*member.rank, symptom, now);
   conclude_if_ready(now);
 }
 
@@ -106,7 +106,7 @@ void Generation::on(Member& member, const wire::Offer& offer, Instant now) {
   offers_[*member.rank] = offer.offer;
   if (inquiry_ || offers_.size() < group_.size()) return;
   std::vector<DeviceOffer> offers;
-  std::vector<Who> ranks;
+  std::vector<WorkerId> ranks;
   for (auto& [rank, each] : std::exchange(offers_, {})) {
     offers.push_back(std::move(each));
     ranks.push_back(at(rank).who());
@@ -121,7 +121,7 @@ void Generation::on(Member& member, const wire::Finish& finish, Instant now) {
   observe(member, finish.activity, now);
   // No link carries this call, so nobody else compares what the ranks claim in it.
   if (finished_.insert(*member.rank).second && finished_.size() == group_.size() && !failure_) {
-    failure_ = find_mismatch(witnesses());
+    failure_ = find_mismatch(snapshots());
   }
 }
 
@@ -169,7 +169,7 @@ void Generation::observe(Member& member, const Activity& activity, Instant now) 
   const bool differs = newest_call_.number > 0 && activity.calls_entered() == newest_call_.number &&
                        !agree(activity.recent.back(), newest_call_);
   const bool one_left_early = calls_of_first_to_leave_.value_or(newest_call_.number) < newest_call_.number;
-  if (differs || one_left_early) inquire(*member.rank, {.kind = TroubleKind::disagreement}, now);
+  if (differs || one_left_early) inquire(*member.rank, {.kind = SymptomKind::disagreement}, now);
 }
 
 void Generation::note_closed(int rank) {
@@ -188,22 +188,22 @@ void Generation::ask_peers_about(const Member& member, Instant now) {
   }
 }
 
-bool Generation::has_witness_for(const Member& member) const {
+bool Generation::has_peer_to_ask_about(const Member& member) const {
   const auto can_answer = [this](int peer) { return at(peer).is_present() && at(peer).connection != 0; };
   return started_ && std::ranges::any_of(topology_.peers(*member.rank), can_answer);
 }
 
-void Generation::inquire(int complainant, wire::Trouble trouble, Instant now) {
+void Generation::inquire(int reporter, wire::Symptom symptom, Instant now) {
   if (inquiry_) return;
-  inquiry_.emplace(group_, complainant, std::move(trouble), ++probes_, heartbeat_timeout_, now);
+  inquiry_.emplace(group_, reporter, std::move(symptom), ++probes_, heartbeat_timeout_, now);
   for (const int rank : inquiry_->unanswered()) out_.send(at(rank).connection, wire::Probe{probes_});
 }
 
 void Generation::conclude_if_ready(Instant now) {
   if (failure_ || !inquiry_ || !inquiry_->is_due(now)) return;
-  if (const std::optional<Inquiry::Finding> finding = inquiry_->conclude(witnesses(), now)) {
+  if (const std::optional<Inquiry::Finding> finding = inquiry_->conclude(snapshots(), now)) {
     failure_ = finding->cause;
-    might_pass_ = finding->might_pass;
+    recoverable_ = finding->recoverable;
   }
 }
 
@@ -213,7 +213,7 @@ void Generation::compare_device_calls(Instant now) {
   next_device_check_ = now + device_check_period;
   const auto waits = [](const Member* member) { return member->stalled && member->activity.device.is_waiting(); };
   if (std::ranges::none_of(group_, waits)) return;
-  failure_ = find_device_mismatch(witnesses());
+  failure_ = find_device_mismatch(snapshots());
   // The answers must be here by the next check: a rank to which NCCL has reported an error waits for little longer.
   ++probes_;
   for (const Member* member : group_) {
@@ -223,25 +223,26 @@ void Generation::compare_device_calls(Instant now) {
 
 // Neither end can tell a dead link from a busy peer. Together their counters can: one has sent what the other awaits.
 void Generation::look_for_silent_links(Instant now) {
-  std::map<std::pair<int, int>, Debt> debts;
+  std::map<std::pair<int, int>, UndeliveredBytes> undelivered;
   for (const Member* receiver : group_) {
     if (!receiver->stalled) continue;
     for (const LinkTraffic& link : receiver->activity.links) {
       if (!link.awaited || link.peer < 0 || link.peer >= size()) continue;
       if (!has_more_for(at(link.peer), *receiver->rank, link.received)) continue;
       const std::pair ends(*receiver->rank, link.peer);
-      const auto known = debts_.find(ends);
-      const bool is_old = known != debts_.end() && known->second.received == link.received;
-      const Debt& debt = debts[ends] = is_old ? known->second : Debt{link.received, now};
-      if (receiver->activity_time - debt.since >= heartbeat_timeout_) {
+      const auto known = undelivered_.find(ends);
+      const bool is_old = known != undelivered_.end() && known->second.received == link.received;
+      const UndeliveredBytes& pending = undelivered[ends] =
+          is_old ? known->second : UndeliveredBytes{link.received, now};
+      if (receiver->activity_time - pending.since >= heartbeat_timeout_) {
         inquire(ends.first,
                 {.peer = link.peer, .detail = "nothing sent has arrived for " + describe(heartbeat_timeout_)}, now);
-      } else if (now - debt.since >= heartbeat_timeout_) {
+      } else if (now - pending.since >= heartbeat_timeout_) {
         out_.send(receiver->connection, wire::Probe{++probes_});
       }
     }
   }
-  debts_ = std::move(debts);
+  undelivered_ = std::move(undelivered);
 }
 
 void Generation::log_long_wait(Instant now) {
@@ -271,8 +272,8 @@ std::vector<int> Generation::awaited() const {
   return ranks;
 }
 
-std::vector<Witness> Generation::witnesses() const {
-  std::vector<Witness> ranks;
+std::vector<RankSnapshot> Generation::snapshots() const {
+  std::vector<RankSnapshot> ranks;
   ranks.reserve(group_.size());
   for (const Member* member : group_) {
     const bool has_left = member->state == WorkerState::left && !left_unseen_.contains(*member->rank);

@@ -17,7 +17,7 @@ class Generation {
  public:
   /// `group` is in rank order. `probes` counts the probes of the whole job.
   Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
-             order::Outbox& out);
+             action::Outbox& out);
 
   /// Tells every member its rank and its peers. A generation that was taken over while running does without.
   void assign(int restarts, bool checkpointed);
@@ -26,7 +26,7 @@ class Generation {
 
   void on(Member& member, const wire::Linked& linked, Instant now);
   void on(Member& member, const wire::Heartbeat& heartbeat, Instant now);
-  void on(Member& member, const wire::Trouble& trouble, Instant now);
+  void on(Member& member, const wire::Symptom& symptom, Instant now);
   void on(Member& member, const wire::Offer& offer, Instant now);
   void on(Member& member, const wire::Finish& finish, Instant now);
   void on(Member& member, const wire::Leave& leave, Instant now);
@@ -37,7 +37,7 @@ class Generation {
   // For judging a member whose connection has ended.
   /// Has those with a link to it say whether that has ended too.
   void ask_peers_about(const Member& member, Instant now);
-  [[nodiscard]] bool has_witness_for(const Member& member) const;
+  [[nodiscard]] bool has_peer_to_ask_about(const Member& member) const;
   [[nodiscard]] bool is_seen_closed(const Member& member) const { return seen_closed_.contains(*member.rank); }
   /// Those for whom that has come true since the last call.
   std::vector<Member*> take_newly_closed() { return std::exchange(newly_closed_, {}); }
@@ -46,7 +46,7 @@ class Generation {
   [[nodiscard]] bool has_started() const { return started_; }
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
   /// Whether a new generation might get past the failure, which is not so if it is the program's own.
-  [[nodiscard]] bool might_pass() const { return might_pass_; }
+  [[nodiscard]] bool recoverable() const { return recoverable_; }
   // These two hold only after the same calls on every rank.
   [[nodiscard]] bool all_have_left() const { return !failure_ && !inquiry_ && left_ == size(); }
   [[nodiscard]] bool all_wait_in_finish() const;
@@ -57,17 +57,17 @@ class Generation {
 
  private:
   /// Bytes that were sent on a link and that its other end is waiting for.
-  struct Debt {
+  struct UndeliveredBytes {
     std::uint64_t received;
     Instant since;
   };
 
   [[nodiscard]] Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] int size() const { return static_cast<int>(group_.size()); }
-  [[nodiscard]] std::vector<Witness> witnesses() const;
+  [[nodiscard]] std::vector<RankSnapshot> snapshots() const;
   void send_assignment(const Member& member);
   void observe(Member& member, const Activity& activity, Instant now);
-  void inquire(int complainant, wire::Trouble trouble, Instant now);
+  void inquire(int reporter, wire::Symptom symptom, Instant now);
   void conclude_if_ready(Instant now);
   void note_closed(int rank);
   void compare_device_calls(Instant now);
@@ -78,7 +78,7 @@ class Generation {
   std::vector<Member*> group_;
   Duration heartbeat_timeout_;
   std::uint64_t& probes_;
-  order::Outbox& out_;
+  action::Outbox& out_;
 
   Topology topology_;
   wire::Assignment common_assignment_;
@@ -97,11 +97,11 @@ class Generation {
   Instant next_device_check_{};
   std::uint64_t last_wait_logged_ = 0;
   /// By (receiver, sender).
-  std::map<std::pair<int, int>, Debt> debts_;
+  std::map<std::pair<int, int>, UndeliveredBytes> undelivered_;
 
   std::optional<Inquiry> inquiry_;
   std::optional<Failure> failure_;
-  bool might_pass_ = false;
+  bool recoverable_ = false;
 };
 
 }  // namespace rallypoint

@@ -12,7 +12,7 @@ namespace rallypoint {
 /// What a tracker stores before it announces a generation or a commit, or lets a worker go. A replacement that reads it
 /// knows that no newer generation exists, and who will not come back.
 struct GenerationRecord {
-  struct Seat {
+  struct Entry {
     std::string task_id{};
     std::string instance{};
     std::string launcher{};
@@ -27,7 +27,7 @@ struct GenerationRecord {
   /// -1 before the first.
   int generation = -1;
   /// In rank order.
-  std::vector<Seat> members{};
+  std::vector<Entry> members{};
   int restarts = 0;
   bool committed = false;
   /// The verdict, once the job has failed.

@@ -18,11 +18,11 @@ class Inquiry {
   struct Finding {
     Failure cause;
     /// Whether a new generation might get past it, which is not so if it is the program's own.
-    bool might_pass = false;
+    bool recoverable = false;
   };
 
   /// `group` is in rank order, and must last. The caller sends `probe` to those who are `unanswered`.
-  Inquiry(std::span<Member* const> group, int complainant, wire::Trouble trouble, std::uint64_t probe,
+  Inquiry(std::span<Member* const> group, int reporter, wire::Symptom symptom, std::uint64_t probe,
           Duration heartbeat_timeout, Instant now);
 
   [[nodiscard]] std::uint64_t probe() const { return probe_; }
@@ -30,17 +30,17 @@ class Inquiry {
   void note_answer(int rank, Instant now);
   [[nodiscard]] bool is_due(Instant now) const { return unanswered_.empty() || now >= deadline_; }
   /// When it `is_due`. Gives nothing if the one rank that could settle it deserves more time.
-  std::optional<Finding> conclude(std::vector<Witness> ranks, Instant now);
+  std::optional<Finding> conclude(std::vector<RankSnapshot> ranks, Instant now);
 
  private:
   [[nodiscard]] const Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] bool is_about_a_link() const;
   [[nodiscard]] Finding explain_link() const;
-  [[nodiscard]] Finding explain_wait(std::vector<Witness> ranks) const;
+  [[nodiscard]] Finding explain_wait(std::vector<RankSnapshot> ranks) const;
 
   std::span<Member* const> group_;
-  int complainant_;
-  wire::Trouble trouble_;
+  int reporter_;
+  wire::Symptom symptom_;
   std::uint64_t probe_;
   std::set<int> unanswered_;
   Instant start_;

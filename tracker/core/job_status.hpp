@@ -39,7 +39,7 @@ enum class WorkerState {
 };
 
 struct WorkerStatus {
-  Who who{};
+  WorkerId who{};
   int pid = 0;
   WorkerState state = WorkerState::joined;
   /// Unset where the protocol has no heartbeats.

@@ -4,7 +4,7 @@ namespace rallypoint {
 
 void Launchers::attach(const std::string& name, ConnectionId connection, Instant now) {
   Launcher& launcher = by_name_[name];
-  if (names_.erase(launcher.connection) > 0) out_.add(order::Dismiss{launcher.connection});
+  if (names_.erase(launcher.connection) > 0) out_.add(action::Dismiss{launcher.connection});
   launcher.connection = connection;
   launcher.last_heard = now;
   names_[connection] = name;

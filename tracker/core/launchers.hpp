@@ -13,7 +13,7 @@ namespace rallypoint {
 /// The launchers that have attached, by name. One is remembered when its connection ends, since it may come back.
 class Launchers {
  public:
-  explicit Launchers(order::Outbox& out) : out_(out) {}
+  explicit Launchers(action::Outbox& out) : out_(out) {}
 
   void attach(const std::string& name, ConnectionId connection, Instant now);
   /// One that was attached to the tracker which this one replaces.
@@ -56,7 +56,7 @@ class Launchers {
     std::map<std::string, Answer> answers{};
   };
 
-  order::Outbox& out_;
+  action::Outbox& out_;
   std::map<std::string, Launcher> by_name_;
   std::unordered_map<ConnectionId, std::string> names_;
 };

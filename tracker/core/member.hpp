@@ -43,7 +43,7 @@ struct Member {
   std::optional<int> rank{};
   std::optional<int> local_rank{};
   /// The host that this task first came from, which `sort_by=host` goes on using so that a replacement keeps its rank.
-  std::string home{};
+  std::string first_host{};
   int restarts = 0;
   /// Whether the group should wait for a replacement, once this one is lost.
   bool worth_waiting_for = true;
@@ -62,7 +62,7 @@ struct Member {
   Instant call_start{};
   bool stalled = false;
 
-  [[nodiscard]] Who who() const { return {rank, join.task_id, join.host}; }
+  [[nodiscard]] WorkerId who() const { return {rank, join.task_id, join.host}; }
   [[nodiscard]] bool is_present() const { return state != WorkerState::lost && state != WorkerState::left; }
 };
 

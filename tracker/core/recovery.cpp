@@ -28,8 +28,8 @@ void Coordinator::count_link_failure(const Failure& cause, Instant now) {
   link_failures_in_a_row_ = cause.other_rank ? link_failures_in_a_row_ + 1 : 0;
 }
 
-void Coordinator::end_generation(Failure cause, bool might_pass, Instant now) {
-  if (!might_pass || !config_.recovers() || committed_) return fail(cause, now);
+void Coordinator::end_generation(Failure cause, bool recoverable, Instant now) {
+  if (!recoverable || !config_.recovers() || committed_) return fail(cause, now);
   cause.code = ErrorCode::peer_lost;  // It was `timeout` if that came before a frozen worker's heartbeats were missed.
   count_link_failure(cause, now);
   if (roster_.count(WorkerState::left) > 0) {
@@ -62,7 +62,7 @@ int Coordinator::replacements_to_expect() const {
 }
 
 std::string Coordinator::explain_shortage(Duration waited) const {
-  if (waited >= config_.rejoin_timeout && succession_.earlier_group_may_live()) {
+  if (waited >= config_.rejoin_timeout && split_brain_guard_.earlier_group_may_live()) {
     return "the whole group fell silent, and did not come back within rejoin_timeout; check the network";
   }
   if (waited >= config_.rejoin_timeout)
@@ -71,7 +71,7 @@ std::string Coordinator::explain_shortage(Duration waited) const {
                      restarts_, config_.max_restarts);
 }
 
-void Coordinator::regroup(Instant now) {
+void Coordinator::await_next_generation(Instant now) {
   evict_the_silent(now);
   const Duration waited = now - *phase_start_;
   const int ready = roster_.count(WorkerState::joined);
@@ -93,7 +93,7 @@ void Coordinator::regroup(Instant now) {
   const int coming = waited < config_.rejoin_timeout ? replacements_to_expect() : 0;
   if (ready + busy + coming < config_.min_workers) return fail(with_remark(*cause_, explain_shortage(waited)), now);
   if (busy > 0 || coming > 0 || is_anyone_away) return;
-  if (succession_.earlier_group_may_live()) {
+  if (split_brain_guard_.earlier_group_may_live()) {
     if (waited < config_.rejoin_timeout) return;
     return fail(with_remark(*cause_, "the whole group fell silent and may still be computing, so no other is formed"),
                 now);
@@ -107,7 +107,7 @@ void Coordinator::resume(Instant now) {
   const Resumption::Group group = resumption_->survey(roster_);
   if (group.heard == 0) return;
   if (!phase_start_) phase_start_ = now;
-  if (now - *phase_start_ < resumption_->patience(group, roster_)) return;
+  if (now - *phase_start_ < resumption_->wait_limit(group, roster_)) return;
   if (group.is_surely_newest) return take_over(group, now);
   if (!std::exchange(resumption_->has_explained_doubt, true)) {
     out_.log(LogLevel::warning, "waiting to take over: " + resumption_->explain_doubt(group));
@@ -120,9 +120,9 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
   const auto deferred = resumption_->take_deferred();
   const auto exits = resumption_->take_deferred_exits();
   resumption_.reset();
-  for (const GenerationRecord::Seat& seat : group.absent) {
-    const bool is_replaced = roster_.find(seat.task_id) != nullptr;
-    if (config_.recovers() && !is_replaced) launchers_.send(seat.launcher, wire::Evict{seat.task_id});
+  for (const GenerationRecord::Entry& entry : group.absent) {
+    const bool is_replaced = roster_.find(entry.task_id) != nullptr;
+    if (config_.recovers() && !is_replaced) launchers_.send(entry.launcher, wire::Evict{entry.task_id});
   }
   generation_number_ = group.generation;
   restarts_ = group.restarts;
@@ -139,11 +139,11 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
     if (member != nullptr && !member->join.launcher.empty()) launchers_.expect(member->join.launcher, now);
     if (member != nullptr && member->join.history && member->join.history->assigned >= 0) {
       member->local_rank = member->join.history->local_rank;
-      member->home = member->join.history->home;
+      member->first_host = member->join.history->first_host;
     }
     ++rank;
   }
-  std::vector<Applicant> applicants = duplicates_.take_all();
+  std::vector<Applicant> applicants = duplicate_claims_.take_all();
   for (auto entry = roster_.begin(); entry != roster_.end();) {
     Member& member = (entry++)->second;
     if (member.rank) continue;
@@ -154,7 +154,7 @@ void Coordinator::take_over(const Resumption::Group& group, Instant now) {
                                        group.members.size()));
 
   if (!cause) {
-    succession_.note_formed(group.members);
+    split_brain_guard_.note_formed(group.members);
     assign_local_ranks(group.members);
     generation_.emplace(group.generation, group.members, config_.heartbeat_timeout, probes_, out_);
     for (Member* member : leavers) generation_->on_left_unseen(*member, now);

@@ -28,8 +28,8 @@ Group group_in_record(const GenerationRecord& record, Roster& roster) {
   Group group{.generation = record.generation, .restarts = record.restarts, .committed = record.committed};
   std::unordered_map<std::string_view, Member*> by_instance;
   for (auto& [task_id, member] : roster) by_instance[member.join.instance] = &member;
-  for (const GenerationRecord::Seat& seat : record.members) {
-    if (group.members.emplace_back(by_instance[seat.instance]) == nullptr) group.absent.push_back(seat);
+  for (const GenerationRecord::Entry& entry : record.members) {
+    if (group.members.emplace_back(by_instance[entry.instance]) == nullptr) group.absent.push_back(entry);
   }
   return group;
 }
@@ -65,14 +65,14 @@ Group Resumption::survey(Roster& roster) const {
   }
   const int size = static_cast<int>(group.members.size());
   // A later generation has none of those whom we have heard, so it is made of the others and of replacements. It never
-  // follows a group that fell silent as a whole (see Succession), or one that has committed.
+  // follows a group that fell silent as a whole (see SplitBrainGuard), or one that has committed.
   const int largest_rival = size - group.heard + std::max(0, config_.max_restarts - group.restarts);
   group.is_surely_newest =
       group.heard > 0 && (is_current || group.heard == size || group.committed || largest_rival < config_.min_workers);
   return group;
 }
 
-Duration Resumption::patience(const Group& group, const Roster& roster) const {
+Duration Resumption::wait_limit(const Group& group, const Roster& roster) const {
   if (group.heard == std::ssize(group.members)) return {};
   const auto fresh = std::count_if(roster.begin(), roster.end(),
                                    [](const auto& entry) { return history_of(entry.second).assigned < 0; });
@@ -118,33 +118,33 @@ std::optional<Failure> Resumption::fatal_cause() const {
   return {};
 }
 
-void Resumption::seat_leavers(Roster& roster, Instant now) const {
+void Resumption::add_leavers(Roster& roster, Instant now) const {
   if (!record_) return;
-  for (const GenerationRecord::Seat& seat : record_->members) {
-    if (seat.has_left) seat_leaver(seat, roster, now);
+  for (const GenerationRecord::Entry& entry : record_->members) {
+    if (entry.has_left) add_leaver(entry, roster, now);
   }
 }
 
 void Resumption::note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const {
   if (!record_) return;
-  const auto seat = std::ranges::find(record_->members, task_id, &GenerationRecord::Seat::task_id);
-  if (seat != record_->members.end() && seat->launcher == launcher) seat_leaver(*seat, roster, now);
+  const auto entry = std::ranges::find(record_->members, task_id, &GenerationRecord::Entry::task_id);
+  if (entry != record_->members.end() && entry->launcher == launcher) add_leaver(*entry, roster, now);
 }
 
-void Resumption::seat_leaver(const GenerationRecord::Seat& seat, Roster& roster, Instant now) const {
-  const int rank = static_cast<int>(&seat - record_->members.data());
-  Member* member = roster.find(seat.task_id);
+void Resumption::add_leaver(const GenerationRecord::Entry& entry, Roster& roster, Instant now) const {
+  const int rank = static_cast<int>(&entry - record_->members.data());
+  Member* member = roster.find(entry.task_id);
   if (member == nullptr) {
     const wire::History history{.generation = record_->generation, .assigned = record_->generation, .rank = rank};
-    member = &roster.seat({.task_id = seat.task_id,
-                           .instance = seat.instance,
-                           .launcher = seat.launcher,
-                           .host = seat.host,
-                           .history = history},
-                          0, now);
-    member->has_exited = seat.has_exited;
+    member = &roster.add({.task_id = entry.task_id,
+                          .instance = entry.instance,
+                          .launcher = entry.launcher,
+                          .host = entry.host,
+                          .history = history},
+                         0, now);
+    member->has_exited = entry.has_exited;
   }
-  if (member->join.instance != seat.instance) return;
+  if (member->join.instance != entry.instance) return;
   member->rank = rank;
   member->state = WorkerState::left;
 }

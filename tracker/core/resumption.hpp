@@ -25,7 +25,7 @@ class Resumption {
     bool committed = false;
     bool has_started = false;
     /// Those who have not come, if there is a record to name them.
-    std::vector<GenerationRecord::Seat> absent{};
+    std::vector<GenerationRecord::Entry> absent{};
     /// No later generation can have started, so ending or continuing this one makes no second group.
     bool is_surely_newest = false;
   };
@@ -38,7 +38,7 @@ class Resumption {
 
   [[nodiscard]] Group survey(Roster& roster) const;
   /// How long to wait for the rest of a group, before they count as lost.
-  [[nodiscard]] Duration patience(const Group& group, const Roster& roster) const;
+  [[nodiscard]] Duration wait_limit(const Group& group, const Roster& roster) const;
   /// Why nothing can be done with `group` yet.
   [[nodiscard]] std::string explain_doubt(const Group& group) const;
 
@@ -50,7 +50,7 @@ class Resumption {
   // Those who have left never come back, so the record stands in for them.
   [[nodiscard]] bool has_record() const { return record_.has_value(); }
   [[nodiscard]] bool was_committed() const { return record_ && record_->committed; }
-  void seat_leavers(Roster& roster, Instant now) const;
+  void add_leavers(Roster& roster, Instant now) const;
   /// By its launcher's word.
   void note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const;
 
@@ -68,7 +68,7 @@ class Resumption {
   Instant gives_up_at = never;
 
  private:
-  void seat_leaver(const GenerationRecord::Seat& seat, Roster& roster, Instant now) const;
+  void add_leaver(const GenerationRecord::Entry& entry, Roster& roster, Instant now) const;
 
   const TrackerConfig& config_;
   std::optional<GenerationRecord> record_;

@@ -42,9 +42,9 @@ Member* Roster::find(ConnectionId connection) {
   return found == by_connection_.end() ? nullptr : found->second;
 }
 
-Member& Roster::seat(wire::Join join, ConnectionId connection, Instant now) {
+Member& Roster::add(wire::Join join, ConnectionId connection, Instant now) {
   Member& member = members_[join.task_id];
-  if (member.home.empty()) member.home = join.host + ' ' + join.host_id;
+  if (member.first_host.empty()) member.first_host = join.host + ' ' + join.host_id;
   if (member.join.host_id != join.host_id) member.local_rank.reset();
   member.join = std::move(join);
   member.state = WorkerState::joined;
@@ -79,7 +79,7 @@ std::vector<Member*> Roster::assign_ranks(SortBy sort_by) {
     member.rank.reset();
     if (member.state == WorkerState::joined) group.push_back(&member);
   }
-  if (sort_by == SortBy::host) std::ranges::stable_sort(group, NaturalOrder{}, &Member::home);
+  if (sort_by == SortBy::host) std::ranges::stable_sort(group, NaturalOrder{}, &Member::first_host);
   for (int rank = 0; Member * member : group) member->rank = rank++;
   assign_local_ranks(group);
   return group;
@@ -106,7 +106,7 @@ std::string Roster::describe_attendance(int expected) const {
   int present = 0;
   for (const auto& [task_id, member] : members_) {
     if (member.state == WorkerState::lost || ++present > most_named) continue;
-    names += (present == 1 ? ": " : ", ") + describe(Who{{}, shortened(task_id, 80), member.join.host});
+    names += (present == 1 ? ": " : ", ") + describe(WorkerId{{}, shortened(task_id, 80), member.join.host});
   }
   if (present > most_named) names += fmt::format(" and {} more", present - most_named);
   const std::vector<int> absent = missing(expected);

@@ -20,7 +20,7 @@ class Roster {
   Member* find(const std::string& task_id);
   Member* find(ConnectionId connection);
   /// Puts a worker in its task's place, which is made if it is new.
-  Member& seat(wire::Join join, ConnectionId connection, Instant now);
+  Member& add(wire::Join join, ConnectionId connection, Instant now);
   /// 0 takes the member's connection away.
   void connect(Member& member, ConnectionId connection);
   void erase(Member& member);

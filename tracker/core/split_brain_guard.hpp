@@ -11,7 +11,7 @@ namespace rallypoint {
 
 /// Knows whether an earlier group may still be computing. Workers go on without their tracker, so a group that fell
 /// silent as a whole may only be cut off; one with a member that is dead, or that has heard of its end, cannot go on.
-class Succession {
+class SplitBrainGuard {
  public:
   void note_formed(const std::vector<Member*>& group) {
     std::vector<std::string>& instances = groups_.emplace_back();

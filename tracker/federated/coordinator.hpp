@@ -17,25 +17,25 @@
 namespace rallypoint::federated {
 
 /// Where a call came from. A rank belongs to the connection on which it was first used.
-struct Caller {
+struct PartyOrigin {
   Address connection{};
   /// From its certificate.
   std::vector<std::string> names{};
 
-  bool operator==(const Caller&) const = default;
+  bool operator==(const PartyOrigin&) const = default;
 };
 
 /// The decisions of a federated server, without I/O or a clock. Events go in, and work comes out.
 ///
 /// Our own parties join, beat and leave. A stock XGBoost client only makes collective calls: it joins with the first,
 /// and leaves by closing its connection.
-class Federation {
+class Coordinator {
  public:
-  using Work = std::vector<std::function<void()>>;
+  using Actions = std::vector<std::function<void()>>;
 
-  Federation(TrackerConfig config, OnVerdict on_verdict);
+  Coordinator(TrackerConfig config, OnVerdict on_verdict);
 
-  void on_call(const Caller& caller, rpc::Message message, const rpc::Respond& respond, Instant now);
+  void on_call(const PartyOrigin& caller, rpc::Message message, const rpc::Respond& respond, Instant now);
   /// Bytes of any kind have arrived on this connection.
   void on_heard(const Address& connection, Instant now);
   /// Nothing shows whether bytes come on this connection. Only a party that sends heartbeats can then be found silent.
@@ -47,7 +47,7 @@ class Federation {
   void fail(const Failure& cause);
 
   /// Reductions, answers and log lines, to be done in order and under no lock.
-  Work take_work() { return std::exchange(work_, {}); }
+  Actions take_actions() { return std::exchange(actions_, {}); }
   [[nodiscard]] JobStatus status(Instant now) const;
   [[nodiscard]] bool holds_rank(const Address& connection) const;
   /// Whether every party that is still there has been sent the verdict.
@@ -57,11 +57,11 @@ class Federation {
 
  private:
   struct Party {
-    Who who{};
-    Caller caller{};
+    WorkerId who{};
+    PartyOrigin caller{};
     bool is_stock = false;
     /// Its gRPC has closed a connection that was long unused, and will open another for the next call.
-    bool is_dozing = false;
+    bool idle_disconnected = false;
     int pid = 0;
     WorkerState state = WorkerState::joined;
     Activity activity{};
@@ -81,28 +81,29 @@ class Federation {
     [[nodiscard]] Duration grace() const { return std::chrono::seconds(is_stock ? 10 : 0); }
   };
 
-  [[nodiscard]] std::optional<std::string> find_objection(const Caller& caller, const rpc::Message& message,
-                                                          const Note& note) const;
-  void seat(const Caller& caller, const rpc::Message& message, const Note& note, Instant now);
+  [[nodiscard]] std::optional<std::string> find_objection(const PartyOrigin& caller, const rpc::Message& message,
+                                                          const RequestDetails& details) const;
+  void admit(const PartyOrigin& caller, const rpc::Message& message, const RequestDetails& details, Instant now);
   void check_silence(Party& party, Instant now);
-  void on_control(Party& party, rpc::Method method, const Note& note, const rpc::Respond& respond, Instant now);
+  void on_control(Party& party, rpc::Method method, const RequestDetails& details, const rpc::Respond& respond,
+                  Instant now);
   void on_print(Party& party, std::string_view text, const rpc::Respond& respond);
   void release_print(Party& party);
   void on_contribution(Party& party, Contribution contribution, Instant now);
   void close_round(std::optional<Round>& slot);
-  void on_unreadable(const Caller& caller, rpc::Method method, const rpc::Respond& respond);
+  void on_unreadable(const PartyOrigin& caller, rpc::Method method, const rpc::Respond& respond);
   void depart(Party& party);
   void lose(Party& party, std::string_view how);
 
   void check_departures();
   [[nodiscard]] Failure explain_disagreement(const Round& round) const;
   [[nodiscard]] Failure explain_wait(int rank, Duration limit) const;
-  [[nodiscard]] std::vector<Witness> witnesses() const;
+  [[nodiscard]] std::vector<RankSnapshot> snapshots() const;
   [[nodiscard]] std::vector<int> missing_ranks() const;
   [[nodiscard]] bool is_waiting(int rank) const;
   [[nodiscard]] bool has_ended() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
 
-  void send_news(rpc::Respond respond);
+  void send_reply(rpc::Respond respond);
   void send_failure(rpc::Respond respond, const Failure& failure, bool to_stock);
   void send_verdict(Party& party, rpc::Respond respond);
   void log(LogLevel level, std::string text);
@@ -120,7 +121,7 @@ class Federation {
   std::map<std::uint64_t, std::optional<Round>> rounds_;
   std::uint64_t oldest_round_ = 0;
   Instant last_round_closed_{};
-  Work work_;
+  Actions actions_;
 };
 
 }  // namespace rallypoint::federated

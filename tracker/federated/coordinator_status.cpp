@@ -1,4 +1,4 @@
-// The questions that a Federation answers about itself. coordinator.cpp holds what changes it.
+// The questions that a Coordinator answers about itself. coordinator.cpp holds what changes it.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace rallypoint::federated {
 
-JobStatus Federation::status(Instant now) const {
+JobStatus Coordinator::status(Instant now) const {
   JobStatus status{.phase = phase_, .expected = config_.workers, .missing = missing_ranks(), .failure = failure_};
   for (const auto& [rank, party] : parties_) {
     WorkerStatus worker{.who = party.who, .pid = party.pid, .state = party.state, .activity = party.activity};
@@ -18,25 +18,25 @@ JobStatus Federation::status(Instant now) const {
     if (worker.activity.in_call) worker.in_call_for = now - party.entered_call;
     status.workers.push_back(std::move(worker));
   }
-  if (!rounds_.empty()) status.awaited = find_stragglers(witnesses());
+  if (!rounds_.empty()) status.awaited = find_stragglers(snapshots());
   return status;
 }
 
-bool Federation::holds_rank(const Address& connection) const {
+bool Coordinator::holds_rank(const Address& connection) const {
   return std::ranges::any_of(parties_, [&](const auto& entry) { return entry.second.caller.connection == connection; });
 }
 
-bool Federation::has_told_everyone() const {
+bool Coordinator::has_told_everyone() const {
   return std::ranges::all_of(
       parties_, [](const auto& entry) { return entry.second.knows_verdict || !entry.second.is_present(); });
 }
 
-Duration Federation::heartbeat_period() const {
+Duration Coordinator::heartbeat_period() const {
   return std::min<Duration>(config_.heartbeat_timeout / 6, std::chrono::seconds(5));
 }
 
-Failure Federation::explain_disagreement(const Round& round) const {
-  std::vector<Witness> present;
+Failure Coordinator::explain_disagreement(const Round& round) const {
+  std::vector<RankSnapshot> present;
   present.reserve(round.contributions.size());
   for (const auto& [rank, contribution] : round.contributions) {
     present.push_back({parties_.at(rank).who, {.recent = {contribution.call}}});
@@ -45,9 +45,9 @@ Failure Federation::explain_disagreement(const Round& round) const {
       ErrorCode::mismatch, "the parties cut one call into different pieces; check that they all run one release"});
 }
 
-Failure Federation::explain_wait(int rank, Duration limit) const {
+Failure Coordinator::explain_wait(int rank, Duration limit) const {
   const std::vector<int> missing = missing_ranks();
-  if (missing.empty()) return explain_timeout(witnesses(), rank, limit);
+  if (missing.empty()) return explain_timeout(snapshots(), rank, limit);
   return {ErrorCode::timeout,
           fmt::format("only {} of {} parties joined within {} (missing ranks: {}); check that those have started and "
                       "can reach the server, or raise join_timeout",
@@ -55,15 +55,15 @@ Failure Federation::explain_wait(int rank, Duration limit) const {
           missing.front()};
 }
 
-std::vector<Witness> Federation::witnesses() const {
-  std::vector<Witness> ranks;
+std::vector<RankSnapshot> Coordinator::snapshots() const {
+  std::vector<RankSnapshot> ranks;
   ranks.reserve(parties_.size());
   for (const auto& [rank, party] : parties_)
     ranks.push_back({party.who, party.activity, party.state == WorkerState::left});
   return ranks;
 }
 
-std::vector<int> Federation::missing_ranks() const {
+std::vector<int> Coordinator::missing_ranks() const {
   std::vector<int> missing;
   for (int rank = 0; rank < config_.workers; ++rank) {
     if (!parties_.contains(rank)) missing.push_back(rank);
@@ -71,7 +71,7 @@ std::vector<int> Federation::missing_ranks() const {
   return missing;
 }
 
-bool Federation::is_waiting(int rank) const {
+bool Coordinator::is_waiting(int rank) const {
   return std::ranges::any_of(
       rounds_, [rank](const auto& entry) { return entry.second && entry.second->contributions.contains(rank); });
 }

@@ -44,26 +44,26 @@ std::uint64_t bytes_received(const Descriptor& socket) {
 
 }  // namespace
 
-Doorway::Doorway(EventLoop& loop, const TrackerConfig& config, rpc::Server& server)
+GrpcAcceptor::GrpcAcceptor(EventLoop& loop, const TrackerConfig& config, rpc::Server& server)
     : server_(server), log_(config.log) {
   for (Descriptor& socket : open_listeners(config)) {
     Listener& listener = listeners_.emplace_back(loop, std::move(socket));
-    listener.watcher.when_readable([this, &listener] { accept_next(listener); });
+    listener.waiter.when_readable([this, &listener] { accept_next(listener); });
   }
   address_ = public_address(config, listeners_.front().socket);
 }
 
-void Doorway::accept_next(Listener& listener) {
+void GrpcAcceptor::accept_next(Listener& listener) {
   const auto again = [this, &listener] { accept_next(listener); };
   Descriptor socket = accept_from(listener.socket);
-  if (!socket && errno == EAGAIN) return listener.watcher.when_readable(again);
+  if (!socket && errno == EAGAIN) return listener.waiter.when_readable(again);
   if (socket ? hand_over(std::move(socket)) : errno == ECONNABORTED) return listener.pause.after({}, again);
-  if (!std::exchange(has_complained_, true)) log_.error("cannot accept a connection: " + system_message(errno));
+  if (!std::exchange(has_warned_, true)) log_.error("cannot accept a connection: " + system_message(errno));
   evict_a_stranger(1);
   listener.pause.after(std::chrono::milliseconds(100), again);
 }
 
-bool Doorway::hand_over(Descriptor socket) {
+bool GrpcAcceptor::hand_over(Descriptor socket) {
   Endpoint remote;
   if (getpeername(socket.get(), remote.get(), &remote.size) != 0) return true;  // It has gone already.
   const int for_grpc = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
@@ -77,7 +77,7 @@ bool Doorway::hand_over(Descriptor socket) {
   return true;
 }
 
-void Doorway::evict_a_stranger(std::size_t if_at_least) {
+void GrpcAcceptor::evict_a_stranger(std::size_t if_at_least) {
   const std::lock_guard lock(mutex_);
   if (std::cmp_less(std::ranges::count(links_, false, &Link::is_kept), if_at_least)) return;
   const auto oldest = std::ranges::find(links_, false, &Link::is_kept);
@@ -85,13 +85,13 @@ void Doorway::evict_a_stranger(std::size_t if_at_least) {
   links_.erase(oldest);
 }
 
-void Doorway::begin_request(std::string_view peer) {
+void GrpcAcceptor::begin_request(std::string_view peer) {
   const std::lock_guard lock(mutex_);
   const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
   if (link != links_.end()) ++link->requests_arriving;
 }
 
-std::optional<Address> Doorway::end_request(std::string_view peer) {
+std::optional<Address> GrpcAcceptor::end_request(std::string_view peer) {
   const std::lock_guard lock(mutex_);
   const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
   if (link == links_.end()) return {};
@@ -99,12 +99,12 @@ std::optional<Address> Doorway::end_request(std::string_view peer) {
   return link->peer;
 }
 
-void Doorway::keep(const Address& connection) {
+void GrpcAcceptor::keep(const Address& connection) {
   const std::lock_guard lock(mutex_);
   if (const auto link = std::ranges::find(links_, connection, &Link::peer); link != links_.end()) link->is_kept = true;
 }
 
-Doorway::Changes Doorway::look() {
+GrpcAcceptor::Changes GrpcAcceptor::look() {
   Changes changes;
   const std::lock_guard lock(mutex_);
   for (Link& link : links_) {

@@ -17,7 +17,7 @@ namespace rallypoint::federated {
 
 /// Accepts connections for gRPC, and keeps a duplicate of each socket. gRPC does not say when a connection closes or
 /// falls silent, and of a stock XGBoost client that is between calls, nothing else can be known.
-class Doorway {
+class GrpcAcceptor {
  public:
   /// What has changed since the last look.
   struct Changes {
@@ -27,7 +27,7 @@ class Doorway {
     std::vector<Address> closed;
   };
 
-  Doorway(EventLoop& loop, const TrackerConfig& config, rpc::Server& server);
+  GrpcAcceptor(EventLoop& loop, const TrackerConfig& config, rpc::Server& server);
 
   /// What parties dial.
   [[nodiscard]] const Address& address() const { return address_; }
@@ -44,10 +44,9 @@ class Doorway {
 
  private:
   struct Listener {
-    Listener(EventLoop& loop, Descriptor opened)
-        : socket(std::move(opened)), watcher(loop, socket.get()), pause(loop) {}
+    Listener(EventLoop& loop, Descriptor opened) : socket(std::move(opened)), waiter(loop, socket.get()), pause(loop) {}
     Descriptor socket;
-    Watcher watcher;
+    FdWaiter waiter;
     Timer pause;
   };
   struct Link {
@@ -67,7 +66,7 @@ class Doorway {
   Logger log_;
   std::list<Listener> listeners_;
   Address address_;
-  bool has_complained_ = false;
+  bool has_warned_ = false;
   std::mutex mutex_;
   /// Oldest first.
   std::vector<Link> links_;

@@ -15,18 +15,18 @@ namespace federated {
 namespace {
 
 constexpr std::chrono::milliseconds tick_period{50};
-constexpr std::chrono::seconds farewell_time{1};
+constexpr std::chrono::seconds goodbye_time{1};
 /// A stock client hears a verdict only in its next call, and once the server has gone it would wait for ever.
-constexpr std::chrono::seconds stock_farewell_time{10};
+constexpr std::chrono::seconds stock_goodbye_time{10};
 
-/// Feeds a Federation with calls from gRPC's threads, and with time and connections from an event loop.
+/// Feeds a Coordinator with calls from gRPC's threads, and with time and connections from an event loop.
 class FederatedService final : public Service {
  public:
   FederatedService(const TrackerConfig& config, OnVerdict on_verdict)
-      : federation_(config, std::move(on_verdict)), loop_(config.log), timer_(loop_) {
+      : coordinator_(config, std::move(on_verdict)), loop_(config.log), timer_(loop_) {
     clock_.will_look_within(tick_period);
     server_ = serve(server_options(config), config.log);
-    address_ = doorway_.emplace(loop_, config, *server_).address();
+    address_ = acceptor_.emplace(loop_, config, *server_).address();
     if (config.federated.status_port) open_status_port(config, *config.federated.status_port);
     tick();
     loop_.start();
@@ -39,35 +39,35 @@ class FederatedService final : public Service {
   [[nodiscard]] Address address() const override { return address_; }
 
   [[nodiscard]] std::optional<Address> status_address() const override {
-    return status_door_ ? std::optional(status_door_->address()) : std::nullopt;
+    return status_port_ ? std::optional(status_port_->address()) : std::nullopt;
   }
 
   [[nodiscard]] JobStatus status() override {
     const std::lock_guard lock(mutex_);
     const Instant now = clock_.now();
-    JobStatus status = federation_.status(now);
+    JobStatus status = coordinator_.status(now);
     status.uptime = now - Instant{};
     return status;
   }
 
   void report_exit(std::string_view task_id, std::string_view how) override {
-    update([&](Instant /*now*/) { federation_.on_exit(task_id, how); });
+    update([&](Instant /*now*/) { coordinator_.on_exit(task_id, how); });
   }
 
   JobStatus stop(const Failure& cancellation) override {
     const bool had_failed = status().failure.has_value();
     update([&](Instant now) {
       look_at_connections(now);
-      federation_.fail(cancellation);
+      coordinator_.fail(cancellation);
     });
     std::unique_lock lock(mutex_);
-    const auto patience = had_failed && federation_.serves_stock_clients() ? stock_farewell_time : farewell_time;
-    updated_.wait_for(lock, patience, [this] { return federation_.has_told_everyone(); });
+    const auto limit = had_failed && coordinator_.serves_stock_clients() ? stock_goodbye_time : goodbye_time;
+    updated_.wait_for(lock, limit, [this] { return coordinator_.has_told_everyone(); });
     lock.unlock();
     loop_.stop();
     server_.reset();
-    doorway_.reset();
-    status_door_.reset();
+    acceptor_.reset();
+    status_port_.reset();
     return status();
   }
 
@@ -82,10 +82,10 @@ class FederatedService final : public Service {
     options.max_message_bytes = max_message_bytes;
     // Ours add a heartbeat and an abort to their rounds. Stock clients in one process may share a connection.
     options.calls_per_connection = std::max(config.workers, static_cast<int>(max_rounds_in_flight)) + 4;
-    options.ping_period = federation_.heartbeat_period();
+    options.ping_period = coordinator_.heartbeat_period();
     options.threads =
         std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, std::min(config.workers, 16));
-    options.on_begin = [this](const rpc::Origin& origin) { doorway_->begin_request(origin.peer); };
+    options.on_begin = [this](const rpc::Origin& origin) { acceptor_->begin_request(origin.peer); };
     options.on_call = std::bind_front(&FederatedService::on_call, this);
     return options;
   }
@@ -93,21 +93,21 @@ class FederatedService final : public Service {
   void open_status_port(TrackerConfig config, int port) {
     config.port = port;
     if (config.advertise) config.advertise->ports = {};
-    status_door_.emplace(
+    status_port_.emplace(
         loop_, config, [this] { return status(); },
-        Switchboard::Handlers{[this](ConnectionId id, std::string_view) { status_door_->close(id); },
-                              [](ConnectionId, const std::string&) {}});
+        ConnectionTable::Handlers{[this](ConnectionId id, std::string_view) { status_port_->close(id); },
+                                  [](ConnectionId, const std::string&) {}});
   }
 
   void on_call(const rpc::Origin& origin, rpc::Message message, const rpc::Respond& respond) {
     bool is_connected = false;
     // Under the lock, so that no rank goes to a connection whose closing has been dealt with.
     update([&](Instant now) {
-      const std::optional<Address> connection = doorway_->end_request(origin.peer);
+      const std::optional<Address> connection = acceptor_->end_request(origin.peer);
       is_connected = connection.has_value();
       if (!is_connected) return;
-      federation_.on_call({*connection, origin.names}, std::move(message), respond, now);
-      if (federation_.holds_rank(*connection)) doorway_->keep(*connection);
+      coordinator_.on_call({*connection, origin.names}, std::move(message), respond, now);
+      if (coordinator_.holds_rank(*connection)) acceptor_->keep(*connection);
     });
     if (!is_connected) respond({.status = rpc::Answer::Status::failed, .reason = "the connection has closed"});
   }
@@ -116,22 +116,22 @@ class FederatedService final : public Service {
     timer_.after(tick_period, [this] { tick(); });
     update([this](Instant now) {
       look_at_connections(now);
-      federation_.on_tick(now);
+      coordinator_.on_tick(now);
     });
   }
 
   void look_at_connections(Instant now) {
-    const Doorway::Changes changes = doorway_->look();
-    for (const Address& connection : changes.heard) federation_.on_heard(connection, now);
-    for (const Address& connection : changes.unobserved) federation_.on_unobserved(connection, now);
-    for (const Address& connection : changes.closed) federation_.on_closed(connection, now);
+    const GrpcAcceptor::Changes changes = acceptor_->look();
+    for (const Address& connection : changes.heard) coordinator_.on_heard(connection, now);
+    for (const Address& connection : changes.unobserved) coordinator_.on_unobserved(connection, now);
+    for (const Address& connection : changes.closed) coordinator_.on_closed(connection, now);
   }
 
   template <class Event>
   void update(const Event& event) {
     std::unique_lock lock(mutex_);
     event(clock_.now());
-    const Federation::Work work = federation_.take_work();
+    const Coordinator::Actions work = coordinator_.take_actions();
     lock.unlock();
     for (const auto& task : work) task();
     updated_.notify_all();
@@ -139,13 +139,13 @@ class FederatedService final : public Service {
 
   std::mutex mutex_;
   std::condition_variable updated_;
-  Federation federation_;
+  Coordinator coordinator_;
   AwakeClock clock_;
   Address address_;
   EventLoop loop_;
   Timer timer_;
-  std::optional<FrontDoor> status_door_;
-  std::optional<Doorway> doorway_;
+  std::optional<PortDemux> status_port_;
+  std::optional<GrpcAcceptor> acceptor_;
   std::unique_ptr<rpc::Server> server_;
 };
 

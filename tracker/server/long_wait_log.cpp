@@ -15,18 +15,18 @@ constexpr Duration time_between_looks = std::chrono::seconds(5);
 
 }  // namespace
 
-WaitLog::WaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url)
+LongWaitLog::LongWaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url)
     : log_(log), status_(std::move(status)), status_url_(std::move(status_url)), timer_(loop) {
   if (log_.threshold <= LogLevel::warning) timer_.after(time_between_looks, [this] { look(); });
 }
 
-void WaitLog::look() {
+void LongWaitLog::look() {
   timer_.after(time_between_looks, [this] { look(); });
   const JobStatus status = status_();
   if (is_due(status)) log_.warning(fmt::format("{} To look: rallypoint status '{}'", summarize(status), status_url_));
 }
 
-bool WaitLog::is_due(const JobStatus& status) {
+bool LongWaitLog::is_due(const JobStatus& status) {
   const bool is_forming =
       status.phase != Phase::running && status.phase != Phase::succeeded && status.phase != Phase::failed;
   if (!is_forming || status.generation != generation_ || status.attempt != attempt_) looks_ = 0;

@@ -10,9 +10,9 @@
 namespace rallypoint {
 
 /// Logs whom a job has long been waiting for, and how to look at it. The pauses between reminders double.
-class WaitLog {
+class LongWaitLog {
  public:
-  WaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url);
+  LongWaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url);
 
  private:
   void look();

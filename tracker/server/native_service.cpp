@@ -29,10 +29,10 @@ class NativeService final : public Service {
         state_file_(config.state_file),
         on_verdict_(std::move(on_verdict)),
         loop_(config.log),
-        door_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
+        port_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
               {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
                [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
-        coordinator_(config, outward_host(door_.listener()), earlier_record(config)),
+        coordinator_(config, outward_host(port_.listener()), earlier_record(config)),
         timer_(loop_) {
     if (!config.resume && !state_file_.empty()) write_state_file(state_file_, coordinator_.record());
     clock_.will_look_within(Coordinator::tick_period);
@@ -42,7 +42,7 @@ class NativeService final : public Service {
 
   ~NativeService() override { loop_.stop(); }
 
-  Address address() const override { return door_.address(); }
+  Address address() const override { return port_.address(); }
 
   JobStatus status() override {
     JobStatus status;
@@ -73,24 +73,24 @@ class NativeService final : public Service {
   }
 
  private:
-  struct Caller {
+  struct Inbound {
     wire::FrameReader reader;
     bool is_admitted = false;
     bool is_dismissed = false;
   };
 
   void on_data(ConnectionId id, std::string_view bytes) {
-    Caller& caller = callers_[id];
-    const bool is_stock_xgboost = !caller.is_admitted && bytes.starts_with(wire::xgboost_greeting);
+    Inbound& inbound = inbound_[id];
+    const bool is_stock_xgboost = !inbound.is_admitted && bytes.starts_with(wire::xgboost_greeting);
     if (is_stock_xgboost && !std::exchange(has_warned_of_xgboost_, true)) {
       log_.warning("a stock XGBoost worker connected; to serve those, start the tracker with protocol=xgboost");
     }
-    while (!caller.is_dismissed) {
+    while (!inbound.is_dismissed) {
       std::optional<wire::Message> message;
       try {
-        message = caller.reader.take(bytes, caller.is_admitted ? limits::frame_bytes : limits::handshake_frame_bytes);
+        message = inbound.reader.take(bytes, inbound.is_admitted ? limits::frame_bytes : limits::handshake_frame_bytes);
       } catch (const Error& error) {
-        door_.close(id);
+        port_.close(id);
         return on_close(id, error.what());
       }
       if (!message) return;
@@ -104,7 +104,7 @@ class NativeService final : public Service {
   }
 
   void on_close(ConnectionId id, const std::string& reason) {
-    callers_.erase(id);
+    inbound_.erase(id);
     coordinator_.on_closed(id, reason, clock_.now());
     obey();
   }
@@ -113,7 +113,7 @@ class NativeService final : public Service {
   void read_pending(ConnectionId id) {
     // Enough for all that a worker may have printed ahead of them.
     for (int reads = 0; reads < 32; ++reads) {
-      Connection* connection = door_.connections().find(id);
+      Connection* connection = port_.connections().find(id);
       if (connection == nullptr || !connection->read_now()) return;
     }
   }
@@ -126,10 +126,10 @@ class NativeService final : public Service {
     obey();
   }
 
-  void show(const order::Print& print) {
+  void show(const action::RelayPrint& print) {
     log_.print(print.text);
     log_.queue->when_written([this, post = loop_.mailbox(), id = print.from] {
-      post([this, id] { door_.connections().send(id, wire::encode(wire::Printed{})); });
+      post([this, id] { port_.connections().send(id, wire::encode(wire::Printed{})); });
     });
   }
 
@@ -144,11 +144,11 @@ class NativeService final : public Service {
 
   void obey() {
     try {
-      carry_out(coordinator_.take_orders());
+      perform(coordinator_.take_actions());
     } catch (const Error& error) {
       // What could not be stored must not be announced, or a later tracker would trust an old file.
       coordinator_.cancel(to_failure(error));
-      carry_out(coordinator_.take_orders());
+      perform(coordinator_.take_actions());
     }
     if (!stopping_ || coordinator_.has_listeners()) return;
     const std::lock_guard lock(mutex_);
@@ -156,23 +156,23 @@ class NativeService final : public Service {
     all_have_heard_.notify_all();
   }
 
-  void carry_out(const std::vector<order::Any>& orders) {
-    Switchboard& connections = door_.connections();
-    for (const order::Any& each : orders) {
+  void perform(const std::vector<action::OfTracker>& actions) {
+    ConnectionTable& connections = port_.connections();
+    for (const action::OfTracker& each : actions) {
       std::visit(Overloaded{
-                     [&](const order::Send& send) { connections.send(send.to, wire::encode(send.message)); },
-                     [&](const order::Admit& admit) {
-                       callers_.at(admit.id).is_admitted = true;
+                     [&](const action::Send& send) { connections.send(send.to, wire::encode(send.message)); },
+                     [&](const action::Admit& admit) {
+                       inbound_.at(admit.id).is_admitted = true;
                        connections.admit(admit.id);
                      },
-                     [&](const order::Dismiss& dismiss) {
-                       if (callers_.contains(dismiss.id)) callers_.at(dismiss.id).is_dismissed = true;
+                     [&](const action::Dismiss& dismiss) {
+                       if (inbound_.contains(dismiss.id)) inbound_.at(dismiss.id).is_dismissed = true;
                        connections.dismiss(dismiss.id);
                      },
-                     [&](const order::Log& log) { log_.write(log.level, log.text); },
-                     [&](const order::Print& print) { show(print); },
-                     [&](const order::Save& save) { store(save.record); },
-                     [&](const order::Verdict& verdict) { on_verdict_(verdict.failure); },
+                     [&](const action::Log& log) { log_.write(log.level, log.text); },
+                     [&](const action::RelayPrint& print) { show(print); },
+                     [&](const action::Save& save) { store(save.record); },
+                     [&](const action::Verdict& verdict) { on_verdict_(verdict.failure); },
                  },
                  each);
     }
@@ -183,10 +183,10 @@ class NativeService final : public Service {
   OnVerdict on_verdict_;
   EventLoop loop_;
   AwakeClock clock_;
-  FrontDoor door_;
+  PortDemux port_;
   Coordinator coordinator_;
   Timer timer_;
-  std::unordered_map<ConnectionId, Caller> callers_;
+  std::unordered_map<ConnectionId, Inbound> inbound_;
   bool has_warned_of_xgboost_ = false;
   bool stopping_ = false;
 

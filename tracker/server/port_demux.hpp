@@ -12,21 +12,21 @@
 namespace rallypoint {
 
 /// The tracker's one port. It answers HTTP itself, and passes every other connection's bytes to `handlers`.
-class FrontDoor {
+class PortDemux {
  public:
   /// Listens as `host`, `port` and `advertise` say.
-  FrontDoor(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
-            Switchboard::Handlers handlers);
+  PortDemux(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
+            ConnectionTable::Handlers handlers);
 
   /// What workers dial.
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] const Descriptor& listener() const { return listeners_.front(); }
-  Switchboard& connections() { return switchboard_; }
+  ConnectionTable& connections() { return connections_; }
   /// Use this and not the switchboard's own, so that we forget the connection too.
   void close(ConnectionId id);
 
  private:
-  struct Caller {
+  struct Client {
     bool speaks_http = false;
     bool answered = false;
     std::string request{};
@@ -37,12 +37,12 @@ class FrontDoor {
 
   std::string viewing_key_;
   std::function<JobStatus()> status_;
-  Switchboard::Handlers handlers_;
+  ConnectionTable::Handlers handlers_;
   std::vector<Descriptor> listeners_;
   Address address_;
-  std::unordered_map<ConnectionId, Caller> callers_;
-  Switchboard switchboard_;
-  WaitLog wait_log_;
+  std::unordered_map<ConnectionId, Client> clients_;
+  ConnectionTable connections_;
+  LongWaitLog long_wait_log_;
 };
 
 }  // namespace rallypoint

@@ -65,7 +65,7 @@ class TrackerResolver {
   std::string given_token() { return read_token(table_.of(&settings_.token), table_.of(&settings_.token_file)); }
 
  private:
-  bool is_given(Setting::Member member) const { return table_.of(member).origin == Origin::given; }
+  bool is_given(Setting::Field member) const { return table_.of(member).origin == Origin::given; }
 
   [[nodiscard]] std::optional<Advertised> advertised() const {
     if (!settings_.advertise) return {};
@@ -79,7 +79,7 @@ class TrackerResolver {
 
   // A setting that was ignored would leave its user counting on a token, a certificate or a restart that is not there.
   void expect_settings_of_protocol(const TrackerConfig& config) {
-    const auto only_under = [&](std::string_view protocol, Setting::Member member, bool is_used = true) {
+    const auto only_under = [&](std::string_view protocol, Setting::Field member, bool is_used = true) {
       if (!is_used || !is_given(member) || settings_.protocol == protocol) return;
       reject_setting(fmt::format("{} applies only to protocol {}, but protocol is {}; remove it, or change protocol",
                                  table_.of(member).name, protocol, *settings_.protocol));

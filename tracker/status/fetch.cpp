@@ -46,7 +46,7 @@ std::string fetch_status(const Address& address, std::string_view key, Duration 
       fmt::format("GET /status HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nConnection: close\r\n\r\n", tracker,
                   printable(key));
   std::string response;
-  converse(address, limit, request, [&](std::string_view input) {
+  blocking_request(address, limit, request, [&](std::string_view input) {
     response += input;
     return response.size() <= most_response_bytes ? std::optional<std::string>("") : std::nullopt;
   });

@@ -18,14 +18,14 @@ constexpr std::size_t remembered_generations = 8;
 
 }  // namespace
 
-Job::Job(TrackerConfig config, Instant now)
+Coordinator::Coordinator(TrackerConfig config, Instant now)
     : config_(std::move(config)), id_(random_id()), started_(now), launchers_(config_.workers) {}
 
-void Job::on_call(Caller caller, std::string host, std::string dialled) {
+void Coordinator::on_call(ConnectionId caller, std::string host, std::string dialled) {
   open_calls_[caller] = {std::move(host), std::move(dialled)};
 }
 
-void Job::on_request(Caller caller, const Request& request, Instant now) {
+void Coordinator::on_request(ConnectionId caller, const WorkerRequest& request, Instant now) {
   open_calls_.at(caller).has_spoken = true;
   if (request.command == Command::start) {
     admit(caller, request, now);
@@ -35,11 +35,11 @@ void Job::on_request(Caller caller, const Request& request, Instant now) {
   judge(now);
 }
 
-void Job::on_hangup(Caller caller, Instant now) {
+void Coordinator::on_hangup(ConnectionId caller, Instant now) {
   if (const auto call = open_calls_.extract(caller); call && !call.mapped().has_spoken && has_group()) {
-    for (Member& member : members_) member.was_cut_off = member.was_cut_off || member.who.host == call.mapped().host;
+    for (Worker& member : members_) member.was_cut_off = member.was_cut_off || member.who.host == call.mapped().host;
   }
-  Member* member = find_member(caller);
+  Worker* member = find_member(caller);
   if (member != nullptr && phase_ == Phase::gathering) {
     withdraw(caller);
   } else if (member != nullptr && member->state == WorkerState::linking) {
@@ -48,7 +48,7 @@ void Job::on_hangup(Caller caller, Instant now) {
   judge(now);
 }
 
-void Job::on_tick(Instant now) {
+void Coordinator::on_tick(Instant now) {
   judge(now);
   judge_silence(now);
   if (has_ended() || !deadline_ || now < *deadline_) return;
@@ -59,13 +59,13 @@ void Job::on_tick(Instant now) {
   }
 }
 
-void Job::cancel(const Failure& cancellation) {
+void Coordinator::cancel(const Failure& cancellation) {
   if (!has_ended()) fail_job(failure_.value_or(cancellation));
 }
 
-std::vector<Action> Job::take_actions() { return std::exchange(actions_, {}); }
+std::vector<Action> Coordinator::take_actions() { return std::exchange(actions_, {}); }
 
-JobStatus Job::status(Instant now) const {
+JobStatus Coordinator::status(Instant now) const {
   JobStatus status{.phase = phase_,
                    .expected = config_.workers,
                    .generation = generation_,
@@ -74,21 +74,21 @@ JobStatus Job::status(Instant now) const {
                    .missing = missing_tasks(),
                    .ended_generations = ended_generations_,
                    .failure = failure_};
-  for (const Member& member : members_) status.workers.push_back({.who = member.who, .state = member.state});
+  for (const Worker& member : members_) status.workers.push_back({.who = member.who, .state = member.state});
   std::ranges::stable_sort(status.workers, [](const WorkerStatus& left, const WorkerStatus& right) {
     return !left.who.rank && natural_less(left.who.task_id, right.who.task_id);
   });
   return status;
 }
 
-bool Job::has_survivors() const {
-  return !config_.end_workers && std::ranges::any_of(members_, [this](const Member& member) {
-    return member.state == WorkerState::interrupted || open_calls_.contains(member.farewell);
+bool Coordinator::has_survivors() const {
+  return !config_.end_workers && std::ranges::any_of(members_, [this](const Worker& member) {
+    return member.state == WorkerState::interrupted || open_calls_.contains(member.shutdown_connection);
   });
 }
 
-void Job::admit(Caller caller, const Request& start, Instant now) {
-  const Who who{.task_id = start.task_id, .host = open_calls_.at(caller).host};
+void Coordinator::admit(ConnectionId caller, const WorkerRequest& start, Instant now) {
+  const WorkerId who{.task_id = start.task_id, .host = open_calls_.at(caller).host};
   if (const std::optional<std::string_view> why = objection_to(who)) {
     config_.log.write(std::exchange(has_refused_, true) ? LogLevel::debug : LogLevel::warning,
                       fmt::format("refused {}: {}", describe(who), *why));
@@ -101,7 +101,7 @@ void Job::admit(Caller caller, const Request& start, Instant now) {
   if (phase_ == Phase::retrying) {
     phase_ = Phase::gathering;
     ++attempt_;
-    std::ranges::copy_if(members_, std::back_inserter(predecessors_), [this](const Member& member) {
+    std::ranges::copy_if(members_, std::back_inserter(predecessors_), [this](const Worker& member) {
       return member.state == WorkerState::interrupted && member.watch_problem.empty() && !config_.end_workers;
     });
     members_.clear();
@@ -113,11 +113,11 @@ void Job::admit(Caller caller, const Request& start, Instant now) {
   if (!is_loopback(who.host)) outward_host_ = open_calls_.at(caller).dialled;
   members_.push_back({.caller = caller, .who = who, .port = start.port, .error_port = start.error_port});
   actions_.emplace_back(Reply{caller, world_size_frame(config_.workers)});
-  actions_.emplace_back(Watch{caller, {who.host, start.error_port}});
+  actions_.emplace_back(WatchErrorPort{caller, {who.host, start.error_port}});
   if (std::ssize(members_) == config_.workers) form_group(now);
 }
 
-std::optional<std::string_view> Job::objection_to(const Who& newcomer) {
+std::optional<std::string_view> Coordinator::objection_to(const WorkerId& newcomer) {
   if (has_ended()) return "the job has ended";
   if (has_group() && !may_retry()) return "the group is full; if this is a retry, raise max_attempts";
   // XGBoost lets workers share an id, but our launchers give each its own.
@@ -128,17 +128,17 @@ std::optional<std::string_view> Job::objection_to(const Who& newcomer) {
   return {};
 }
 
-void Job::form_group(Instant now) {
+void Coordinator::form_group(Instant now) {
   // Bytes are compared, so "10" comes before "2". Any other order than XGBoost's own would change the model.
-  std::ranges::stable_sort(members_, {}, [this](const Member& member) {
+  std::ranges::stable_sort(members_, {}, [this](const Worker& member) {
     return std::tuple<std::string_view, std::string_view>(
         config_.sort_by == SortBy::host ? std::string_view(member.who.host) : "", member.who.task_id);
   });
-  for (int rank = 0; Member & member : members_) {
+  for (int rank = 0; Worker & member : members_) {
     member.who.rank = rank++;
     member.state = WorkerState::linking;
     const int next_rank = rank % config_.workers;
-    const Member& next = members_[static_cast<std::size_t>(next_rank)];
+    const Worker& next = members_[static_cast<std::size_t>(next_rank)];
     actions_.emplace_back(Reply{member.caller, next_worker_frame({reachable_host(next), next.port}, next_rank)});
   }
   phase_ = Phase::linking;
@@ -150,12 +150,12 @@ void Job::form_group(Instant now) {
 }
 
 // Workers pass their neighbours' addresses on to all the others, so loopback will not do even for a neighbour.
-const std::string& Job::reachable_host(const Member& member) const {
+const std::string& Coordinator::reachable_host(const Worker& member) const {
   return is_loopback(member.who.host) && !outward_host_.empty() ? outward_host_ : member.who.host;
 }
 
-void Job::obey(Caller caller, const Request& request, Instant now) {
-  const auto fits = [&, host = open_calls_.at(caller).host](const Member& member) {
+void Coordinator::obey(ConnectionId caller, const WorkerRequest& request, Instant now) {
+  const auto fits = [&, host = open_calls_.at(caller).host](const Worker& member) {
     return member.who.rank == request.rank && member.who.task_id == request.task_id && member.who.host == host;
   };
   const auto sender = std::ranges::find_if(members_, fits);
@@ -174,7 +174,7 @@ void Job::obey(Caller caller, const Request& request, Instant now) {
   } else if (request.command == Command::shutdown) {
     if (sender->state == WorkerState::lost) return;
     sender->state = WorkerState::left;
-    sender->farewell = caller;
+    sender->shutdown_connection = caller;
     if (!first_leave_) first_leave_ = now;
     if (phase_ == Phase::running && !deadline_) deadline_ = now + config_.join_timeout;
   } else {
@@ -188,18 +188,18 @@ void Job::obey(Caller caller, const Request& request, Instant now) {
   }
 }
 
-void Job::withdraw(Caller worker) {
-  const auto member = std::ranges::find(members_, worker, &Member::caller);
+void Coordinator::withdraw(ConnectionId worker) {
+  const auto member = std::ranges::find(members_, worker, &Worker::caller);
   config_.log.info(describe(member->who) + " went away before the group had formed; its place is open");
   members_.erase(member);
   dismiss(worker);
-  actions_.emplace_back(Unwatch{worker});
+  actions_.emplace_back(ReleaseErrorPort{worker});
 }
 
-Failure Job::explain_deadline() const {
+Failure Coordinator::explain_deadline() const {
   const std::string limit = describe(config_.join_timeout);
   const WorkerState late = phase_ == Phase::linking ? WorkerState::linking : WorkerState::running;
-  if (const auto member = std::ranges::find(members_, late, &Member::state); member != members_.end()) {
+  if (const auto member = std::ranges::find(members_, late, &Worker::state); member != members_.end()) {
     return blame(
         ErrorCode::timeout, member->who,
         late == WorkerState::linking
@@ -212,7 +212,7 @@ Failure Job::explain_deadline() const {
   if (!missing.empty()) {
     who = fmt::format(" (missing: task {})", describe_numbers(missing));
   } else if (!members_.empty()) {
-    for (const Member& member : members_) who += (who.empty() ? "" : ", ") + describe(member.who);
+    for (const Worker& member : members_) who += (who.empty() ? "" : ", ") + describe(member.who);
     who = fmt::format(" (present: {})", shortened(who, 1000));
   }
   return {.code = ErrorCode::timeout,
@@ -222,58 +222,60 @@ Failure Job::explain_deadline() const {
           .task_id = missing.empty() ? "" : std::to_string(missing.front())};
 }
 
-void Job::fail_attempt(const Failure& cause, Instant now) {
+void Coordinator::fail_attempt(const Failure& cause, Instant now) {
   if (!may_retry()) {
     fail_job(cause);
     return;
   }
   interrupt_members(cause);
-  for (const Caller caller : launchers_.forget_insiders()) tell(caller, verdict_for_launchers());
+  for (const ConnectionId caller : launchers_.forget_insiders()) tell(caller, verdict_for_launchers());
   phase_ = Phase::retrying;
   deadline_ = now + config_.rejoin_timeout;
   config_.log.warning(fmt::format("attempt {} has ended, and another may follow: {}", attempt_, cause.message));
 }
 
-void Job::fail_job(const Failure& cause) {
+void Coordinator::fail_job(const Failure& cause) {
   if (phase_ != Phase::retrying) interrupt_members(cause);
   phase_ = Phase::failed;
-  for (const Caller caller : launchers_.callers()) tell(caller, verdict_for_launchers());
+  for (const ConnectionId caller : launchers_.callers()) tell(caller, verdict_for_launchers());
   actions_.emplace_back(Verdict{cause});
 }
 
-void Job::interrupt_members(const Failure& cause) {
+void Coordinator::interrupt_members(const Failure& cause) {
   failure_ = cause;
   exits_.clear();
   if (has_group()) ended_generations_.push_back({generation_, cause});
   if (ended_generations_.size() > remembered_generations) ended_generations_.erase(ended_generations_.begin());
-  for (Member& member : members_) {
+  for (Worker& member : members_) {
     dismiss(member.caller);
     if (!member.is_active()) continue;
     member.state = WorkerState::interrupted;
-    if (config_.end_workers) actions_.emplace_back(Unwatch{member.caller, exit_signal});
+    if (config_.end_workers) actions_.emplace_back(ReleaseErrorPort{member.caller, exit_signal});
   }
 }
 
-void Job::dismiss(Caller caller) {
+void Coordinator::dismiss(ConnectionId caller) {
   if (open_calls_.erase(caller) != 0) actions_.emplace_back(Dismiss{caller});
 }
 
-Job::Member* Job::find_member(Caller caller) {
-  const auto member = std::ranges::find(members_, caller, &Member::caller);
+Coordinator::Worker* Coordinator::find_member(ConnectionId caller) {
+  const auto member = std::ranges::find(members_, caller, &Worker::caller);
   return member == members_.end() ? nullptr : &*member;
 }
 
-Job::Member* Job::find_task(std::string_view task_id) {
-  const auto member = std::ranges::find(members_, task_id, [](const Member& one) -> auto& { return one.who.task_id; });
+Coordinator::Worker* Coordinator::find_task(std::string_view task_id) {
+  const auto member = std::ranges::find(members_, task_id, [](const Worker& one) -> auto& { return one.who.task_id; });
   return member == members_.end() ? nullptr : &*member;
 }
 
-std::ptrdiff_t Job::count(WorkerState state) const { return std::ranges::count(members_, state, &Member::state); }
+std::ptrdiff_t Coordinator::count(WorkerState state) const {
+  return std::ranges::count(members_, state, &Worker::state);
+}
 
-std::vector<int> Job::missing_tasks() const {
+std::vector<int> Coordinator::missing_tasks() const {
   if (members_.empty()) return {};
   std::vector<bool> present(static_cast<std::size_t>(config_.workers));
-  for (const Member& member : members_) {
+  for (const Worker& member : members_) {
     const std::string& id = member.who.task_id;
     std::size_t number = present.size();
     const char* end = std::from_chars(id.data(), id.data() + id.size(), number).ptr;

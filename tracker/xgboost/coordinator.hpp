@@ -15,26 +15,25 @@
 
 namespace rallypoint::xgboost {
 
-/// An incoming connection. A worker goes by the number of the connection that brought its start.
-using Caller = ConnectionId;
+// A worker goes by the id of the connection that brought its start.
 
 struct Reply {
-  Caller caller = 0;
+  ConnectionId caller = 0;
   std::string bytes{};
 };
 /// Closes a connection. A worker that is waiting for its rank raises an error.
 struct Dismiss {
-  Caller caller = 0;
+  ConnectionId caller = 0;
 };
 /// Connects to a worker's error port and holds the connection in silence. XGBoost has no heartbeats, so the end of
 /// that connection is the only sign of its death. It must stay open until the worker has finalized, or that fails.
-struct Watch {
-  Caller worker = 0;
+struct WatchErrorPort {
+  ConnectionId worker = 0;
   Address address{};
 };
 /// Sends one of wire.hpp's signals on that connection, and closes it.
-struct Unwatch {
-  Caller worker = 0;
+struct ReleaseErrorPort {
+  ConnectionId worker = 0;
   std::string_view signal = release_signal;
 };
 /// A worker's line for the log.
@@ -45,27 +44,27 @@ struct Print {
 struct Verdict {
   std::optional<Failure> failure{};
 };
-using Action = std::variant<Reply, Dismiss, Watch, Unwatch, Print, Verdict>;
+using Action = std::variant<Reply, Dismiss, WatchErrorPort, ReleaseErrorPort, Print, Verdict>;
 
 /// Decides everything about a job of stock XGBoost workers, without I/O: events and the time go in, and actions come
 /// out of `take_actions`. Each attempt is one round of `workers` starts.
-class Job {
+class Coordinator {
  public:
   /// A process's exit can overtake its shutdown command, which travels on another connection. This is how long an
   /// unfinished command from its host can put off the judgement.
   static constexpr std::chrono::seconds overtaking_time{2};
 
-  Job(TrackerConfig config, Instant now);
+  Coordinator(TrackerConfig config, Instant now);
 
   /// `dialled` is the address at which the caller has reached us.
-  void on_call(Caller caller, std::string host, std::string dialled = {});
-  void on_request(Caller caller, const Request& request, Instant now);
+  void on_call(ConnectionId caller, std::string host, std::string dialled = {});
+  void on_request(ConnectionId caller, const WorkerRequest& request, Instant now);
   /// The connection has closed, other than by a Dismiss.
-  void on_hangup(Caller caller, Instant now);
-  void on_watch_failed(Caller worker, std::string_view why);
-  void on_watch_ended(Caller worker, std::string_view why, Instant now);
+  void on_hangup(ConnectionId caller, Instant now);
+  void on_watch_failed(ConnectionId worker, std::string_view why);
+  void on_watch_ended(ConnectionId worker, std::string_view why, Instant now);
   /// From a caller that speaks in Rallypoint's frames.
-  void on_launcher_message(Caller caller, const wire::Message& message, Instant now);
+  void on_launcher_message(ConnectionId caller, const wire::Message& message, Instant now);
   /// From a scheduler, which gives no exit status.
   void on_exit_reported(std::string_view task_id, std::string_view how, Instant now);
   void on_tick(Instant now);
@@ -77,14 +76,14 @@ class Job {
   [[nodiscard]] bool has_survivors() const;
 
  private:
-  struct Member {
-    Caller caller = 0;
-    Who who{};
+  struct Worker {
+    ConnectionId caller = 0;
+    WorkerId who{};
     int port = 0;
     int error_port = 0;
     WorkerState state = WorkerState::joined;
     /// The connection that brought its shutdown. It stays open until the worker has no more use for its error port.
-    Caller farewell = 0;
+    ConnectionId shutdown_connection = 0;
     /// Empty unless its error port could not be reached.
     std::string watch_problem{};
     /// A connection from its host has ended before it brought a command.
@@ -99,8 +98,8 @@ class Job {
   struct Exit {
     enum class Status { unknown, succeeded, failed };
     /// 0 for a task that has joined under another id.
-    Caller worker = 0;
-    Who who{};
+    ConnectionId worker = 0;
+    WorkerId who{};
     std::string how{};
     Instant since{};
     Status status = Status::unknown;
@@ -112,21 +111,21 @@ class Job {
     bool has_spoken = false;
   };
 
-  void admit(Caller caller, const Request& start, Instant now);
-  [[nodiscard]] std::optional<std::string_view> objection_to(const Who& newcomer);
+  void admit(ConnectionId caller, const WorkerRequest& start, Instant now);
+  [[nodiscard]] std::optional<std::string_view> objection_to(const WorkerId& newcomer);
   void form_group(Instant now);
-  [[nodiscard]] const std::string& reachable_host(const Member& member) const;
-  void obey(Caller caller, const Request& request, Instant now);
-  void withdraw(Caller worker);
+  [[nodiscard]] const std::string& reachable_host(const Worker& member) const;
+  void obey(ConnectionId caller, const WorkerRequest& request, Instant now);
+  void withdraw(ConnectionId worker);
   [[nodiscard]] Failure explain_deadline() const;
   /// Ends the job too, unless another attempt may come.
   void fail_attempt(const Failure& cause, Instant now);
   void fail_job(const Failure& cause);
   void interrupt_members(const Failure& cause);
-  void dismiss(Caller caller);
+  void dismiss(ConnectionId caller);
 
   // In departures.cpp.
-  void on_attach(Caller caller, const wire::Attach& attach, Instant now);
+  void on_attach(ConnectionId caller, const wire::Attach& attach, Instant now);
   /// Whether a process that has ended under this id was one that we refused.
   [[nodiscard]] bool claim_refusal(std::string_view task_id);
   void on_task_ended(std::string_view task_id, std::string_view how, Exit::Status status, Instant now);
@@ -136,13 +135,13 @@ class Job {
   bool is_harmless(const Exit& exit);
   void judge_first_exit(Instant now);
   void judge_silence(Instant now);
-  [[nodiscard]] bool may_yet_speak(const Member& member) const;
+  [[nodiscard]] bool may_yet_speak(const Worker& member) const;
   [[nodiscard]] bool all_have_finalized(Instant now) const;
   [[nodiscard]] wire::Message verdict_for_launchers() const;
-  void tell(Caller launcher, const wire::Message& message);
+  void tell(ConnectionId launcher, const wire::Message& message);
 
-  [[nodiscard]] Member* find_member(Caller caller);
-  [[nodiscard]] Member* find_task(std::string_view task_id);
+  [[nodiscard]] Worker* find_member(ConnectionId caller);
+  [[nodiscard]] Worker* find_task(std::string_view task_id);
   [[nodiscard]] std::ptrdiff_t count(WorkerState state) const;
   [[nodiscard]] std::vector<int> missing_tasks() const;
   [[nodiscard]] bool has_group() const { return phase_ == Phase::linking || phase_ == Phase::running; }
@@ -157,10 +156,10 @@ class Job {
   int attempt_ = 0;
   int generation_ = 0;
   /// In order of arrival, and then of rank.
-  std::vector<Member> members_;
+  std::vector<Worker> members_;
   /// Members of earlier attempts that are still alive, and have not finalized.
-  std::vector<Member> predecessors_;
-  std::map<Caller, OpenCall> open_calls_;
+  std::vector<Worker> predecessors_;
+  std::map<ConnectionId, OpenCall> open_calls_;
   /// Our own host, as a worker on another has reached it.
   std::string outward_host_;
   /// Earliest first: the later ones may only be its victims.

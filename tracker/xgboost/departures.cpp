@@ -1,4 +1,4 @@
-// How the members of a Job end: what its launchers report, and the verdict that follows.
+// How the members of a Coordinator end: what its launchers report, and the verdict that follows.
 
 #include <fmt/format.h>
 
@@ -11,8 +11,8 @@
 
 namespace rallypoint::xgboost {
 
-void Job::on_watch_failed(Caller worker, std::string_view why) {
-  Member* member = find_member(worker);
+void Coordinator::on_watch_failed(ConnectionId worker, std::string_view why) {
+  Worker* member = find_member(worker);
   if (member == nullptr) return;
   member->watch_problem = fmt::format("its error port, {}, cannot be reached ({})",
                                       to_string(Address{member->who.host, member->error_port}), why);
@@ -21,9 +21,9 @@ void Job::on_watch_failed(Caller worker, std::string_view why) {
   }
 }
 
-void Job::on_watch_ended(Caller worker, std::string_view why, Instant now) {
-  std::erase_if(predecessors_, [&](const Member& each) { return each.caller == worker; });
-  Member* member = find_member(worker);
+void Coordinator::on_watch_ended(ConnectionId worker, std::string_view why, Instant now) {
+  std::erase_if(predecessors_, [&](const Worker& each) { return each.caller == worker; });
+  Worker* member = find_member(worker);
   if (member == nullptr) return;
   if (phase_ == Phase::gathering) return withdraw(worker);
   if (phase_ == Phase::retrying && member->state == WorkerState::interrupted) member->state = WorkerState::lost;
@@ -31,11 +31,11 @@ void Job::on_watch_ended(Caller worker, std::string_view why, Instant now) {
   judge(now);
 }
 
-void Job::on_exit_reported(std::string_view task_id, std::string_view how, Instant now) {
+void Coordinator::on_exit_reported(std::string_view task_id, std::string_view how, Instant now) {
   if (!claim_refusal(task_id)) on_task_ended(task_id, how, Exit::Status::unknown, now);
 }
 
-void Job::on_launcher_message(Caller caller, const wire::Message& message, Instant now) {
+void Coordinator::on_launcher_message(ConnectionId caller, const wire::Message& message, Instant now) {
   Launchers::Launcher* launcher = launchers_.find(caller);
   if (const auto* attach = std::get_if<wire::Attach>(&message); attach != nullptr && launcher == nullptr) {
     return on_attach(caller, *attach, now);
@@ -58,10 +58,10 @@ void Job::on_launcher_message(Caller caller, const wire::Message& message, Insta
   judge(now);
 }
 
-void Job::on_attach(Caller caller, const wire::Attach& attach, Instant now) {
+void Coordinator::on_attach(ConnectionId caller, const wire::Attach& attach, Instant now) {
   OpenCall& call = open_calls_.at(caller);
   call.has_spoken = true;
-  const Caller useless = launchers_.attach(caller, call.host, attach, now);
+  const ConnectionId useless = launchers_.attach(caller, call.host, attach, now);
   dismiss(useless);
   if (useless == caller) return;
   const Duration limit = config_.heartbeat_timeout;
@@ -70,8 +70,8 @@ void Job::on_attach(Caller caller, const wire::Attach& attach, Instant now) {
 }
 
 // The protocol names no process. But one that was refused is about to exit, and the watch tells of a member's own end.
-bool Job::claim_refusal(std::string_view task_id) {
-  const Member* member = find_task(task_id);
+bool Coordinator::claim_refusal(std::string_view task_id) {
+  const Worker* member = find_task(task_id);
   const bool is_alive = member != nullptr && member->state != WorkerState::left && member->watch_problem.empty();
   const bool is_nobodys = member == nullptr && has_group() && count(WorkerState::left) == 0;
   if (refusals_ == 0 || !(is_alive || is_nobodys)) return false;
@@ -79,9 +79,9 @@ bool Job::claim_refusal(std::string_view task_id) {
   return true;
 }
 
-void Job::on_task_ended(std::string_view task_id, std::string_view how, Exit::Status status, Instant now) {
-  const Member* member = find_task(task_id);
-  const Who who = member != nullptr ? member->who : Who{.task_id = std::string(task_id)};
+void Coordinator::on_task_ended(std::string_view task_id, std::string_view how, Exit::Status status, Instant now) {
+  const Worker* member = find_task(task_id);
+  const WorkerId who = member != nullptr ? member->who : WorkerId{.task_id = std::string(task_id)};
   const std::string what = printable(shortened(how, limits::message_bytes));
   if (phase_ == Phase::gathering) {
     fail_job(blame(ErrorCode::peer_lost, who, what + " before the group had formed; see its output"));
@@ -91,7 +91,7 @@ void Job::on_task_ended(std::string_view task_id, std::string_view how, Exit::St
   }
 }
 
-void Job::note(Exit exit) {
+void Coordinator::note(Exit exit) {
   const auto earlier = std::ranges::find(exits_, exit.worker, &Exit::worker);
   if (exit.worker == 0 || earlier == exits_.end()) {
     exits_.push_back(std::move(exit));
@@ -101,7 +101,7 @@ void Job::note(Exit exit) {
   }
 }
 
-void Job::judge(Instant now) {
+void Coordinator::judge(Instant now) {
   if (!has_group()) return;
   if (phase_ == Phase::linking && count(WorkerState::linking) == 0) {
     phase_ = Phase::running;
@@ -114,14 +114,14 @@ void Job::judge(Instant now) {
   deadline_.reset();
   if (launchers_.awaited() != nullptr) return;
   phase_ = Phase::succeeded;
-  for (const Member& member : members_) actions_.emplace_back(Unwatch{member.caller});
-  for (const Caller caller : launchers_.callers()) tell(caller, verdict_for_launchers());
+  for (const Worker& member : members_) actions_.emplace_back(ReleaseErrorPort{member.caller});
+  for (const ConnectionId caller : launchers_.callers()) tell(caller, verdict_for_launchers());
   actions_.emplace_back(Verdict{});
 }
 
-bool Job::is_harmless(const Exit& exit) {
+bool Coordinator::is_harmless(const Exit& exit) {
   if (exit.status == Exit::Status::failed) return false;
-  Member* member = find_member(exit.worker);
+  Worker* member = find_member(exit.worker);
   if (member == nullptr) return true;
   // `finalize` returns only after our greeting. So its shutdown was lost on the way, if we have greeted its host.
   const bool has_lost_its_shutdown =
@@ -130,9 +130,9 @@ bool Job::is_harmless(const Exit& exit) {
   return member->state == WorkerState::left;
 }
 
-void Job::judge_first_exit(Instant now) {
+void Coordinator::judge_first_exit(Instant now) {
   const Exit& first = exits_.front();
-  Member* member = find_member(first.worker);
+  Worker* member = find_member(first.worker);
   std::string what = first.how + "; see its output";
   if (member != nullptr && member->state == WorkerState::left) {
     what = first.how + " after XGBoost had finalized; see its output";
@@ -145,28 +145,28 @@ void Job::judge_first_exit(Instant now) {
   fail_attempt(blame(ErrorCode::peer_lost, first.who, what), now);
 }
 
-bool Job::may_yet_speak(const Member& member) const {
+bool Coordinator::may_yet_speak(const Worker& member) const {
   return std::ranges::any_of(
       open_calls_, [&](const auto& call) { return !call.second.has_spoken && call.second.host == member.who.host; });
 }
 
-bool Job::all_have_finalized(Instant now) const {
+bool Coordinator::all_have_finalized(Instant now) const {
   // Once the others have left, a member that is only slow would soon send a shutdown of its own.
   const bool has_waited = first_leave_ && now - *first_leave_ >= limits::answer_time;
-  return std::ranges::all_of(members_, [&](const Member& member) {
+  return std::ranges::all_of(members_, [&](const Worker& member) {
     if (member.state != WorkerState::left) return member.may_have_left && has_waited;
-    return !open_calls_.contains(member.farewell);
+    return !open_calls_.contains(member.shutdown_connection);
   });
 }
 
-void Job::judge_silence(Instant now) {
+void Coordinator::judge_silence(Instant now) {
   const Duration limit = config_.heartbeat_timeout;
   if (limit == forever) return;
-  for (const Caller caller : launchers_.forget_silent(now - limit)) dismiss(caller);
+  for (const ConnectionId caller : launchers_.forget_silent(now - limit)) dismiss(caller);
   if (!has_group()) return;
   const Launchers::Launcher* launcher = launchers_.awaited();
-  const auto is_watched = [](const Member& member) { return member.watch_problem.empty(); };
-  const auto member = std::ranges::find_if(members_, &Member::is_active);
+  const auto is_watched = [](const Worker& member) { return member.watch_problem.empty(); };
+  const auto member = std::ranges::find_if(members_, &Worker::is_active);
   // While the watch shows that the workers are there, a silent launcher may yet come back.
   const bool is_watching = member != members_.end() && std::ranges::any_of(members_, is_watched);
   if (is_watching) return;
@@ -178,7 +178,7 @@ void Job::judge_silence(Instant now) {
                   .host = launcher->host},
                  now);
   } else if (member != members_.end() && !launchers_.run_whole_group() && now - last_word_ >= limit &&
-             std::ranges::none_of(members_, [this](const Member& each) { return may_yet_speak(each); })) {
+             std::ranges::none_of(members_, [this](const Worker& each) { return may_yet_speak(each); })) {
     fail_attempt(blame(ErrorCode::peer_lost, member->who,
                        fmt::format("cannot be watched: {}. Nor can any other worker, and none has been heard for {}; "
                                    "let the tracker and the workers reach each other at that address, start them with "
@@ -188,12 +188,12 @@ void Job::judge_silence(Instant now) {
   }
 }
 
-wire::Message Job::verdict_for_launchers() const {
+wire::Message Coordinator::verdict_for_launchers() const {
   if (failure_) return wire::Failed{generation_, *failure_};
   return wire::Goodbye{};
 }
 
-void Job::tell(Caller launcher, const wire::Message& message) {
+void Coordinator::tell(ConnectionId launcher, const wire::Message& message) {
   if (open_calls_.contains(launcher)) actions_.emplace_back(Reply{launcher, wire::encode(message)});
 }
 

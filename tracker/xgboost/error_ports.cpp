@@ -33,7 +33,7 @@ ErrorPorts::~ErrorPorts() {
   while (!ports_.empty()) unwatch(ports_.begin()->first, release_signal);
 }
 
-void ErrorPorts::watch(Caller worker, const Address& address) {
+void ErrorPorts::watch(ConnectionId worker, const Address& address) {
   ports_[worker].dial.emplace(loop_, address, limits::handshake_time,
                               [this, worker](Descriptor socket, const std::string& problem) {
                                 if (socket) {
@@ -44,13 +44,13 @@ void ErrorPorts::watch(Caller worker, const Address& address) {
                               });
 }
 
-void ErrorPorts::unwatch(Caller worker, std::string_view signal) {
+void ErrorPorts::unwatch(ConnectionId worker, std::string_view signal) {
   const auto port = ports_.extract(worker);
   if (!port) return;
   if (std::optional<Connection>& connection = port.mapped().connection) connection->send(signal);
 }
 
-void ErrorPorts::hold(Caller worker, Descriptor socket) {
+void ErrorPorts::hold(ConnectionId worker, Descriptor socket) {
   if (silence_limit_ != forever) keep_alive(socket, silence_limit_);
   const auto on_close = [this, worker](const std::string& reason) {
     const auto ended = ports_.extract(worker);

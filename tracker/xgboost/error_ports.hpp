@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/connection_id.hpp"
 #include "common/net/connection.hpp"
 #include "common/net/dial.hpp"
-#include "tracker/xgboost/coordinator.hpp"
 
 namespace rallypoint::xgboost {
 
@@ -16,8 +16,8 @@ namespace rallypoint::xgboost {
 class ErrorPorts {
  public:
   struct Handlers {
-    std::function<void(Caller worker, const std::string& why)> on_unreachable;
-    std::function<void(Caller worker, const std::string& why)> on_ended;
+    std::function<void(ConnectionId worker, const std::string& why)> on_unreachable;
+    std::function<void(ConnectionId worker, const std::string& why)> on_ended;
   };
 
   /// A connection ends when the worker's host has not answered for about `silence_limit`.
@@ -25,8 +25,8 @@ class ErrorPorts {
   /// Releases them all, or a long-lived worker would keep a thread for each job.
   ~ErrorPorts();
 
-  void watch(Caller worker, const Address& address);
-  void unwatch(Caller worker, std::string_view signal);
+  void watch(ConnectionId worker, const Address& address);
+  void unwatch(ConnectionId worker, std::string_view signal);
 
  private:
   struct Port {
@@ -34,12 +34,12 @@ class ErrorPorts {
     std::optional<Connection> connection;
   };
 
-  void hold(Caller worker, Descriptor socket);
+  void hold(ConnectionId worker, Descriptor socket);
 
   EventLoop& loop_;
   Duration silence_limit_;
   Handlers handlers_;
-  std::map<Caller, Port> ports_;
+  std::map<ConnectionId, Port> ports_;
 };
 
 }  // namespace rallypoint::xgboost

@@ -87,7 +87,7 @@ std::string to_frame(const Json& json) {
 
 }  // namespace
 
-std::optional<Request> parse_request(std::string_view received) {
+std::optional<WorkerRequest> parse_request(std::string_view received) {
   require(greeting.starts_with(received.substr(0, greeting.size())), "not XGBoost's greeting");
   if (received.size() < greeting.size()) return std::nullopt;
   received.remove_prefix(greeting.size());
@@ -98,12 +98,12 @@ std::optional<Request> parse_request(std::string_view received) {
 
   const Json sender = parse_frame(sender_frame->text);
   const Json command = parse_command(*command_frame);
-  Request request{.command = static_cast<Command>(integer_at(command, "cmd")),
-                  .rank = integer_at(sender, "rank"),
-                  .task_id = sender.at("task_id").get<std::string>(),
-                  .world_size = integer_at(sender, "world_size"),
-                  .message = command.value("msg", ""),
-                  .is_cut = command_frame->is_cut};
+  WorkerRequest request{.command = static_cast<Command>(integer_at(command, "cmd")),
+                        .rank = integer_at(sender, "rank"),
+                        .task_id = sender.at("task_id").get<std::string>(),
+                        .world_size = integer_at(sender, "world_size"),
+                        .message = command.value("msg", ""),
+                        .is_cut = command_frame->is_cut};
   require(request.command >= Command::start && request.command <= Command::print, "an unknown command");
   require(request.task_id.size() <= limits::task_id_bytes, "the task id is too long");
   if (request.command == Command::start) {

@@ -21,7 +21,7 @@ inline constexpr std::string_view exit_signal{"\1\0\0\0", 4};
 
 enum class Command { start = 1, shutdown = 2, error = 3, print = 4 };
 
-struct Request {
+struct WorkerRequest {
   Command command = Command::start;
   int rank = 0;
   std::string task_id{};
@@ -38,7 +38,7 @@ struct Request {
 
 /// The request in all that a connection has received, or nothing if more must come. Throws a std::exception as soon as
 /// the bytes cannot be a request, or announce a frame that is too long.
-std::optional<Request> parse_request(std::string_view received);
+std::optional<WorkerRequest> parse_request(std::string_view received);
 
 /// The immediate answer to a start.
 std::string world_size_frame(int world_size);

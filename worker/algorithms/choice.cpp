@@ -11,10 +11,10 @@ namespace {
 using Condition = bool (*)(const TeamShape&);
 
 bool any_team(const TeamShape& /*team*/) { return true; }
-bool sparse_team(const TeamShape& team) { return team.sparse(); }
-bool crowded_team(const TeamShape& team) { return team.crowded(); }
+bool tree_only_team(const TeamShape& team) { return team.tree_only(); }
+bool oversubscribed_team(const TeamShape& team) { return team.oversubscribed(); }
 bool cube_team(const TeamShape& team) { return std::has_single_bit(static_cast<unsigned>(team.size)); }
-bool crowded_cube(const TeamShape& team) { return crowded_team(team) && cube_team(team); }
+bool oversubscribed_cube(const TeamShape& team) { return oversubscribed_team(team) && cube_team(team); }
 
 /// A number of bytes that may grow with the team.
 struct Amount {
@@ -42,32 +42,32 @@ struct Rule {
 // 256 KiB a member, what one step has reduced is still in the cache when the next sends it.
 // clang-format off
 constexpr std::array rules{
-    Rule{Pattern::allreduce,      sparse_team,  any_size,      tree_allreduce,             kib(256)},
-    Rule{Pattern::allreduce,      crowded_team, kib(128),      tree_allreduce},
+    Rule{Pattern::allreduce,      tree_only_team,  any_size,      tree_allreduce,             kib(256)},
+    Rule{Pattern::allreduce,      oversubscribed_team, kib(128),      tree_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib(64),       doubling_allreduce},
-    Rule{Pattern::allreduce,      crowded_cube, any_size,      halving_doubling_allreduce, kib_each(256)},
+    Rule{Pattern::allreduce,      oversubscribed_cube, any_size,      halving_doubling_allreduce, kib_each(256)},
     Rule{Pattern::allreduce,      cube_team,    kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,      any_team,     kib_each(32),  halving_doubling_allreduce},
     Rule{Pattern::allreduce,      any_team,     any_size,      ring_allreduce,             kib_each(256)},
 
     Rule{Pattern::reduce,         any_team,     any_size,      tree_reduce,                kib(256)},
 
-    Rule{Pattern::broadcast,      crowded_team, any_size,      tree_broadcast},
+    Rule{Pattern::broadcast,      oversubscribed_team, any_size,      tree_broadcast},
     Rule{Pattern::broadcast,      any_team,     any_size,      doubling_broadcast},
 
-    Rule{Pattern::spread,         sparse_team,  any_size,      tree_spread,                kib(256)},
-    Rule{Pattern::spread,         any_team,     kib_each(64),  tree_spread,                kib(256)},
-    Rule{Pattern::spread,         crowded_team, any_size,      chain_spread,               kib(1024)},
-    Rule{Pattern::spread,         any_team,     any_size,      chain_spread,               kib(256)},
+    Rule{Pattern::unchecked_broadcast,         tree_only_team,  any_size,      unchecked_tree_broadcast,                kib(256)},
+    Rule{Pattern::unchecked_broadcast,         any_team,     kib_each(64),  unchecked_tree_broadcast,                kib(256)},
+    Rule{Pattern::unchecked_broadcast,         oversubscribed_team, any_size,      unchecked_chain_broadcast,               kib(1024)},
+    Rule{Pattern::unchecked_broadcast,         any_team,     any_size,      unchecked_chain_broadcast,               kib(256)},
 
-    Rule{Pattern::allgather,      sparse_team,  any_size,      tree_allgather},
-    Rule{Pattern::allgather,      crowded_team, kib(64),       tree_allgather},
+    Rule{Pattern::allgather,      tree_only_team,  any_size,      tree_allgather},
+    Rule{Pattern::allgather,      oversubscribed_team, kib(64),       tree_allgather},
     Rule{Pattern::allgather,      cube_team,    kib_each(128), doubling_allgather},
     Rule{Pattern::allgather,      any_team,     kib_each(8),   tree_allgather},
     Rule{Pattern::allgather,      any_team,     any_size,      ring_allgather},
 
-    Rule{Pattern::reduce_scatter, sparse_team,  any_size,      tree_allreduce},
-    Rule{Pattern::reduce_scatter, crowded_team, kib(64),       tree_allreduce},
+    Rule{Pattern::reduce_scatter, tree_only_team,  any_size,      tree_allreduce},
+    Rule{Pattern::reduce_scatter, oversubscribed_team, kib(64),       tree_allreduce},
     Rule{Pattern::reduce_scatter, cube_team,    kib_each(128), halving_reduce_scatter},
     Rule{Pattern::reduce_scatter, any_team,     kib(64),       doubling_allreduce},
     Rule{Pattern::reduce_scatter, any_team,     kib_each(8),   tree_allreduce},

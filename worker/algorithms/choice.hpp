@@ -13,7 +13,7 @@ inline constexpr std::size_t mebibyte = 1024 * kibibyte;
 /// parts that it sends must fit in one chunk.
 inline constexpr std::size_t chunk_bytes = 256 * kibibyte;
 
-enum class Pattern { allreduce, reduce, broadcast, spread, allgather, reduce_scatter };
+enum class Pattern { allreduce, reduce, broadcast, unchecked_broadcast, allgather, reduce_scatter };
 
 struct Choice {
   Algorithm algorithm = nullptr;

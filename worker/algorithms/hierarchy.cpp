@@ -64,7 +64,7 @@ void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
   for_each_block(data, block_bytes(), [&](ByteSpan block) {
     climb([&](Level& level) { level.team->reduce(block, reduction); },
           [&](Level& level) { level.team->allreduce(block, reduction); },
-          [&](Level& level) { level.team->spread(block, 0); });
+          [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
   });
 }
 
@@ -73,7 +73,7 @@ void Hierarchy::allreduce(ByteSpan data, const ShortFloatSum& sum) {
   for_each_block(data, at_a_time, [&](ByteSpan block) {
     const WideBlock wide(block, sum, wide_, placement_.hosts.shape.size);
     climb([&](Level& level) { wide.reduce(*level.team); }, [&](Level& level) { wide.allreduce(*level.team); },
-          [&](Level& level) { level.team->spread(block, 0); });
+          [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
   });
 }
 
@@ -110,15 +110,16 @@ void Hierarchy::broadcast(ByteSpan data, int root) {
       level.team->reduce({}, {});
     }
   };
-  climb(agree, agree, [&](Level& level) { level.team->spread(covers(level, source) ? ByteSpan{} : short_data, 0); });
+  climb(agree, agree,
+        [&](Level& level) { level.team->unchecked_broadcast(covers(level, source) ? ByteSpan{} : short_data, 0); });
   if (short_data.size() == data.size()) return;
 
   for_each_block(data, block_bytes(), [&](ByteSpan block) {
     const auto from_source = [&](Level& level) {
-      if (covers(level, source)) level.team->spread(block, member_for(level, source));
+      if (covers(level, source)) level.team->unchecked_broadcast(block, member_for(level, source));
     };
     climb(from_source, from_source, [&](Level& level) {
-      if (!covers(level, source)) level.team->spread(block, 0);
+      if (!covers(level, source)) level.team->unchecked_broadcast(block, 0);
     });
   });
 }
@@ -127,9 +128,9 @@ void Hierarchy::allreducev(Bytes& value, const Merge& merge) {
   const auto up = [&](Level& level) { level.team->merge(value, merge); };
   const auto down = [&](Level& level) {
     std::uint64_t size = value.size();
-    level.team->spread(bytes_of(size), 0);
+    level.team->unchecked_broadcast(bytes_of(size), 0);
     value.resize(size);
-    level.team->spread(value, 0);
+    level.team->unchecked_broadcast(value, 0);
   };
   const auto across = [&](Level& level) {
     up(level);
@@ -174,15 +175,15 @@ Bounds Hierarchy::bounds_in(const Level& level, Bounds by_position) {
 void Hierarchy::allgather_by_position(ByteSpan data, Bounds by_position) {
   const auto gather = [&](Level& level) { level.team->allgather(data, bounds_in(level, by_position)); };
   climb(gather, gather, [&](Level& level) {
-    level.team->spread(data.first(by_position[level.starts.front()]), 0);
-    level.team->spread(data.subspan(by_position[level.starts.back()]), 0);
+    level.team->unchecked_broadcast(data.first(by_position[level.starts.front()]), 0);
+    level.team->unchecked_broadcast(data.subspan(by_position[level.starts.back()]), 0);
   });
 }
 
 void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction) {
   climb([&](Level& level) { level.team->reduce(data, reduction); },
         [&](Level& level) { level.team->reduce_scatter(data, bounds_in(level, by_position), reduction); },
-        [&](Level& level) { level.team->spread(part_under(level, data, by_position), 0); });
+        [&](Level& level) { level.team->unchecked_broadcast(part_under(level, data, by_position), 0); });
 }
 
 void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, const ShortFloatSum& sum) {
@@ -191,7 +192,7 @@ void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, co
         [&](Level& level) {
           wide.reduce_scatter(*level.team, bounds_in(level, by_position), member_for(level, placement_.position));
         },
-        [&](Level& level) { level.team->spread(part_under(level, data, by_position), 0); });
+        [&](Level& level) { level.team->unchecked_broadcast(part_under(level, data, by_position), 0); });
 }
 
 void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
@@ -216,7 +217,7 @@ void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
 
 void Hierarchy::allgatherv(const Request& request) {
   const ByteSpan all =
-      survey_parts(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
+      exchange_sizes(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
         allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
       });
   share_out([&](int rank) { return (*request.sizes)[rank]; });

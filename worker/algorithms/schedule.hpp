@@ -39,37 +39,37 @@ struct Schedule {
 };
 
 /// Only broadcasts and spreads look at `root`.
-struct Role {
+struct ScheduleInput {
   TeamShape team{};
   int self = 0;
   int root = 0;
 };
 
-using Algorithm = Schedule (*)(const Role&);
+using Algorithm = Schedule (*)(const ScheduleInput&);
 
 // In these, everyone hears everyone. In an allgather or a reduce-scatter, part i is member i's.
-Schedule tree_allreduce(const Role& role);
-Schedule doubling_allreduce(const Role& role);
-Schedule halving_doubling_allreduce(const Role& role);
-Schedule ring_allreduce(const Role& role);
+Schedule tree_allreduce(const ScheduleInput& input);
+Schedule doubling_allreduce(const ScheduleInput& input);
+Schedule halving_doubling_allreduce(const ScheduleInput& input);
+Schedule ring_allreduce(const ScheduleInput& input);
 
-Schedule tree_broadcast(const Role& role);
-Schedule doubling_broadcast(const Role& role);
+Schedule tree_broadcast(const ScheduleInput& input);
+Schedule doubling_broadcast(const ScheduleInput& input);
 
-Schedule tree_allgather(const Role& role);
+Schedule tree_allgather(const ScheduleInput& input);
 /// For a power of two.
-Schedule doubling_allgather(const Role& role);
-Schedule ring_allgather(const Role& role);
+Schedule doubling_allgather(const ScheduleInput& input);
+Schedule ring_allgather(const ScheduleInput& input);
 
 /// For a power of two.
-Schedule halving_reduce_scatter(const Role& role);
-Schedule ring_reduce_scatter(const Role& role);
+Schedule halving_reduce_scatter(const ScheduleInput& input);
+Schedule ring_reduce_scatter(const ScheduleInput& input);
 
 /// Member 0 gets the result, and hears everyone.
-Schedule tree_reduce(const Role& role);
+Schedule tree_reduce(const ScheduleInput& input);
 
 // A spread is a broadcast in which members hear only the root.
-Schedule tree_spread(const Role& role);
-Schedule chain_spread(const Role& role);
+Schedule unchecked_tree_broadcast(const ScheduleInput& input);
+Schedule unchecked_chain_broadcast(const ScheduleInput& input);
 
 }  // namespace rallypoint

@@ -57,7 +57,7 @@ class Team {
   virtual void merge(Bytes& value, const Merge& merge) = 0;
 
   /// Members are sure to hear only the root.
-  virtual void spread(ByteSpan data, int root) = 0;
+  virtual void unchecked_broadcast(ByteSpan data, int root) = 0;
 };
 
 /// What lies of `data` within `size` bytes from `offset`, which may be nothing.

@@ -120,7 +120,7 @@ void expect_one_count_per_rank(Counts counts, std::size_t ranks) {
 }  // namespace
 
 void Communicator::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   expect_reduction(type, op);
   Request& request = self->start(CallKind::allreduce, options);
   describe_allreduce(request, {data, count, type}, op);
@@ -129,7 +129,7 @@ void Communicator::allreduce(void* data, std::size_t count, DataType type, Op op
 }
 
 void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   const std::uint64_t shape = shape_of(buffers, op);
   const ListLayout layout(buffers, options.layout);
   const auto reduce = [&](const Buffer& buffer) {
@@ -164,7 +164,7 @@ void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const Ca
 }
 
 void Communicator::broadcast(void* data, std::size_t size, int root, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   const int last_rank = self->membership().world_size - 1;
   if (root < 0 || root > last_rank) {
     reject_argument(fmt::format("root is {}; expected a rank from 0 to {}", root, last_rank));
@@ -178,7 +178,7 @@ void Communicator::broadcast(void* data, std::size_t size, int root, const CallO
 }
 
 void Communicator::allgather(const void* mine, std::size_t size, void* all, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   Request& request = self->start(CallKind::allgather, options);
   request.input = readable(mine, size, "the input");
   request.output = writable(all, checked_product(size, self->ranks()), "the output");
@@ -225,7 +225,7 @@ std::vector<std::size_t> Communicator::State::allgatherv(std::span<const std::by
 std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t size,
                                                   const std::function<void*(std::size_t)>& allocate,
                                                   const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   expect_allocator(allocate);
   return self->allgatherv(readable(mine, size, "the input"), allocate, nullptr, options);
 }
@@ -233,7 +233,7 @@ std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t 
 std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t size,
                                                   const std::function<void*(std::size_t, const Layout&)>& allocate,
                                                   const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   expect_allocator(allocate);
   const bool asks = options.layout.type.empty() && options.layout.shape.empty();
   StatedLayout others;
@@ -271,13 +271,13 @@ void Communicator::State::reduce_scatter(const void* input, const Buffer& output
 
 void Communicator::reduce_scatter(const void* input, void* output, std::size_t count, DataType type, Op op,
                                   const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->reduce_scatter(input, {output, count, type}, {}, op, options);
 }
 
 void Communicator::reduce_scatter(const void* input, void* output, const std::vector<std::size_t>& counts,
                                   DataType type, Op op, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   expect_one_count_per_rank(counts, self->ranks());
   // Equal counts are the same call as equal blocks, whichever way another rank wrote it.
   const bool are_equal = std::ranges::adjacent_find(counts, std::not_equal_to{}) == counts.end();
@@ -285,7 +285,7 @@ void Communicator::reduce_scatter(const void* input, void* output, const std::ve
 }
 
 void Communicator::allreducev(Bytes& value, const Merge& merge, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   expect_host(options);
   if (!merge) reject_argument("merge is empty; expected a function that folds one value into another");
   Request& request = self->start(CallKind::allreducev, options);
@@ -296,7 +296,7 @@ void Communicator::allreducev(Bytes& value, const Merge& merge, const CallOption
 }
 
 void Communicator::barrier(const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->start(CallKind::barrier, options);
   self->perform();
 }

@@ -23,7 +23,7 @@ Communicator& Communicator::operator=(Communicator&& other) noexcept {
 
 Communicator::~Communicator() {
   if (!state_) return;
-  if (state_->birth.inherited()) {
+  if (state_->fork_guard.inherited()) {
     [[maybe_unused]] const State* const leaked = state_.release();
   } else {
     state_->end();
@@ -46,25 +46,25 @@ std::string Communicator::processor_name() const { return state().membership().h
 Stats Communicator::stats() const { return state().stats(); }
 
 void Communicator::synchronize(const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->throw_if_failed();
   self->devices.synchronize(self->start(CallKind::synchronize, options), options.cuda);
 }
 
 void* Communicator::nccl_communicator(int device, const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->throw_if_failed();
   return self->devices.nccl_communicator(self->start(CallKind::device_setup, options), device);
 }
 
 Bytes Communicator::nccl_unique_id(const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->throw_if_failed();
   return self->devices.nccl_unique_id(self->start(CallKind::device_setup, options));
 }
 
 void Communicator::print(std::string_view text) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->in_backend("print", [&] { self->backend->print(shortened(text, limits::message_bytes)); });
 }
 

@@ -87,7 +87,7 @@ void Communicator::State::expect_unfinished(std::string_view call) const {
 }
 
 Stats Communicator::State::stats() const {
-  if (birth.inherited()) refuse_call();
+  if (fork_guard.inherited()) refuse_call();
   const std::shared_lock visit(visitors_);
   const Activity activity = backend->activity();
   return {.calls = backend->calls().total_calls(),
@@ -104,12 +104,12 @@ std::byte* Communicator::State::staging(std::size_t size) {
 }
 
 void Communicator::State::abort(std::string_view message) noexcept {
-  if (birth.inherited()) return;
+  if (fork_guard.inherited()) return;
   const std::shared_lock visit(visitors_);
   if (has_left) return;
   const std::string text = printable_lines(shortened(message, limits::message_bytes));
   std::unique_lock lock(who_mutex_);
-  const Who who = who_;
+  const WorkerId who = who_;
   lock.unlock();
   backend->fail(blame(ErrorCode::aborted, who, text.empty() ? "aborted" : "aborted: " + text));
 }
@@ -122,9 +122,9 @@ void Communicator::State::rejoin() {
 }
 
 void Communicator::State::leave() {
-  if (birth.inherited() || has_left) return;
+  if (fork_guard.inherited() || has_left) return;
   if (is_recovering) throw InUse("this communicator is in recover; leave it once that has returned");
-  const Turn turn(*this);
+  const CallGuard guard(*this);
   // `abort` must still be able to end the wait for the devices.
   std::exception_ptr device_error;
   try {
@@ -157,7 +157,7 @@ void Communicator::State::leave_or_abort() noexcept {
 }
 
 void Communicator::State::refuse_call() const {
-  if (birth.inherited()) {
+  if (fork_guard.inherited()) {
     reject_argument("this communicator belongs to the process that this one was forked from; join a group of its own");
   }
   if (has_left) reject_argument("this communicator has left its group; join again for a new one");

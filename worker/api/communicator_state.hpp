@@ -27,16 +27,16 @@ class [[gnu::visibility("hidden")]] Communicator::State {
  public:
   /// The calling thread's hold on the communicator. It is refused in a forked child, after `leave`, and during another
   /// call, where going on would corrupt the group's streams.
-  class Turn {
+  class CallGuard {
    public:
-    explicit Turn(State& state) : state_(state) {
-      if (state.birth.inherited() || state.has_left || state.in_use_.exchange(true, std::memory_order_acquire)) {
+    explicit CallGuard(State& state) : state_(state) {
+      if (state.fork_guard.inherited() || state.has_left || state.in_use_.exchange(true, std::memory_order_acquire)) {
         state.refuse_call();
       }
     }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { state_.in_use_.store(false, std::memory_order_release); }
+    CallGuard(const CallGuard&) = delete;
+    CallGuard& operator=(const CallGuard&) = delete;
+    ~CallGuard() { state_.in_use_.store(false, std::memory_order_release); }
 
     State* operator->() const { return &state_; }
 
@@ -87,7 +87,7 @@ class [[gnu::visibility("hidden")]] Communicator::State {
 
   [[noreturn]] void refuse_call() const;
 
-  const Birthplace birth;
+  const ForkGuard fork_guard;
   const WorkerConfig config;
   const std::unique_ptr<Backend> backend;
   Devices devices;
@@ -106,7 +106,7 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   mutable std::shared_mutex visitors_;
   // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
   std::mutex who_mutex_;
-  Who who_ = membership().who();
+  WorkerId who_ = membership().who();
   const Request blank_request_{.timeout = config.timeout};
   Request request_;
   Bytes staging_;

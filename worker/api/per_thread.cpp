@@ -18,7 +18,7 @@ struct ThreadCommunicator {
   Communicator communicator;
   /// Otherwise `current` made it, to run alone.
   bool from_init;
-  Birthplace birth{};
+  ForkGuard fork_guard{};
 };
 
 thread_local std::optional<ThreadCommunicator> this_threads;
@@ -26,14 +26,14 @@ thread_local std::optional<ThreadCommunicator> this_threads;
 }  // namespace
 
 void init(const WorkerSettings& settings) {
-  if (this_threads && this_threads->from_init && !this_threads->birth.inherited()) {
+  if (this_threads && this_threads->from_init && !this_threads->fork_guard.inherited()) {
     reject_argument("this thread has already called init; call finalize first");
   }
   this_threads.emplace(Communicator::join(settings), true);
 }
 
 Communicator& current() {
-  if (!this_threads || (!this_threads->from_init && this_threads->birth.inherited())) {
+  if (!this_threads || (!this_threads->from_init && this_threads->fork_guard.inherited())) {
     if (resolve(WorkerSettings{}).backend != BackendKind::solo) {
       reject_argument("this process belongs to a job, but this thread has no communicator; call init on it first");
     }

@@ -21,19 +21,19 @@ struct Holding {
 
 bool Communicator::can_rejoin() const {
   const State& self = state();
-  if (self.birth.inherited() || self.has_left || self.has_finished) return false;
+  if (self.fork_guard.inherited() || self.has_left || self.has_finished) return false;
   return self.backend->failure() && self.backend->can_rejoin();
 }
 
 void Communicator::rejoin() {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->expect_unfinished("rejoin");
   if (!self->backend->failure()) reject_argument("this group has not failed; call rejoin only after peer_lost");
   self->rejoin();
 }
 
 void Communicator::checkpoint(const void* state, std::size_t size) {
-  const State::Turn self(this->state());
+  const State::CallGuard self(this->state());
   self->expect_unfinished("checkpoint");
   expect_memory(state, size, "the state");
   // What a failed call left in its buffer must never replace good state.
@@ -46,7 +46,7 @@ void Communicator::checkpoint(const void* state, std::size_t size) {
 }
 
 std::optional<Bytes> Communicator::restore(const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->expect_unfinished("restore");
   expect_host(options);
   const CallOptions labelled{.label = options.label.empty() ? "restore" : options.label, .timeout = options.timeout};
@@ -85,7 +85,7 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
 }
 
 void Communicator::finish(const CallOptions& options) {
-  const State::Turn self(state());
+  const State::CallGuard self(state());
   self->throw_if_failed();
   if (self->devices.unsynchronized()) {
     self->devices.synchronize(self->start(CallKind::synchronize, options), options.cuda);
@@ -101,7 +101,7 @@ void Communicator::finish(const CallOptions& options) {
 void Communicator::recover(const std::function<void(const std::optional<Bytes>&)>& body) {
   if (!body) reject_argument("body is empty; expected a function that does the work");
   // A call from a callback, or from a second thread, is refused here, before it could abort the job.
-  State::Turn(state())->expect_unfinished("recover");
+  State::CallGuard(state())->expect_unfinished("recover");
   if (state().is_recovering.exchange(true)) {
     throw InUse("recover was called inside recover, whose work it would commit too soon; do all the work in one");
   }

@@ -12,7 +12,7 @@ namespace {
 constexpr std::uint64_t asks_for_layout = std::uint64_t{1} << 63U;
 
 // In a federation the numbers are another party's.
-[[noreturn]] void reject_survey() {
+[[noreturn]] void reject_sizes() {
   throw Error(ErrorCode::mismatch, "the sizes in an allgatherv are impossible; check that all ranks run one release");
 }
 
@@ -29,7 +29,7 @@ StatedLayout share_layout(const Layout& own, std::size_t rank, std::size_t ranks
     const std::span by_rank = std::span(all_lengths).subspan(text * ranks, ranks);
     const auto first = std::ranges::find_if(by_rank, [](std::uint64_t length) { return length != 0; });
     if (first == by_rank.end()) continue;
-    if (*first > max_layout_bytes) reject_survey();
+    if (*first > max_layout_bytes) reject_sizes();
     lengths[text] = *first;
     if (&*first == &by_rank[rank]) joined += texts[text];
     joined.resize(lengths[0] + lengths[1]);
@@ -45,7 +45,7 @@ StatedLayout share_layout(const Layout& own, std::size_t rank, std::size_t ranks
 
 }  // namespace
 
-std::span<std::byte> survey_parts(const Request& request, int rank, int world_size, const SumWords& sum) {
+std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_size, const SumWords& sum) {
   const auto own = static_cast<std::size_t>(rank);
   std::vector<std::size_t>& sizes = *request.sizes;
   sizes.assign(static_cast<std::size_t>(world_size), 0);
@@ -58,9 +58,9 @@ std::span<std::byte> survey_parts(const Request& request, int rank, int world_si
     is_asked_for |= size >= asks_for_layout;
     size &= ~asks_for_layout;
     total += size;
-    if (total >= asks_for_layout) reject_survey();
+    if (total >= asks_for_layout) reject_sizes();
   }
-  if (sizes[own] != request.input.size()) reject_survey();
+  if (sizes[own] != request.input.size()) reject_sizes();
   if (is_asked_for) {
     StatedLayout stated = share_layout(request.layout != nullptr ? *request.layout : Layout{}, own, sizes.size(), sum);
     if (request.others_layout != nullptr) *request.others_layout = std::move(stated);

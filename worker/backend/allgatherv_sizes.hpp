@@ -17,6 +17,6 @@ using SumWords = std::function<void(std::span<std::uint64_t>)>;
 
 /// The first half of an allgatherv, on any backend: fills `sizes` and `others_layout`, and returns the room that
 /// `allocate` gives. It takes one step, and up to two more if some rank asks for the layout.
-std::span<std::byte> survey_parts(const Request& request, int rank, int world_size, const SumWords& sum);
+std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_size, const SumWords& sum);
 
 }  // namespace rallypoint

@@ -28,7 +28,7 @@ struct Membership {
   /// Whether the job can outlive a loss, so that one rank's checkpoint may become another's.
   bool recovers = false;
 
-  [[nodiscard]] Who who() const { return {rank, task_id, host}; }
+  [[nodiscard]] WorkerId who() const { return {rank, task_id, host}; }
 };
 
 /// One way of being in a group. Communicator checks arguments and adds devices and checkpoints on top.

@@ -56,7 +56,7 @@ class FederatedBackend final : public Backend {
   void perform(Request& request) override {
     link_.raise_any_failure();
     calls_.enter(request.call);
-    details_ = to_text(Note{.call = request.call});
+    details_ = to_text(RequestDetails{.call = request.call});
     countdown_ = Countdown(request.timeout);
     dispatch(request);
     calls_.complete();
@@ -135,7 +135,7 @@ class FederatedBackend final : public Backend {
     };
     Request checked = request;
     checked.allocate = &allocate;
-    const std::span<std::byte> all = survey_parts(checked, membership_.rank, membership_.world_size, sum);
+    const std::span<std::byte> all = exchange_sizes(checked, membership_.rank, membership_.world_size, sum);
     gather(request.input, std::reduce(request.sizes->begin(), request.sizes->begin() + membership_.rank), all);
   }
 
@@ -208,7 +208,7 @@ class FederatedBackend final : public Backend {
   }
 
   Membership membership_;
-  ServerLink link_;
+  FederatedClient link_;
   std::uint64_t rounds_ = 0;
   std::uint64_t bytes_sent_ = 0;
   std::uint64_t bytes_received_ = 0;

@@ -39,26 +39,26 @@ Duration back_off(int attempt, int rank) {
 
 }  // namespace
 
-ServerLink::ServerLink(const WorkerConfig& config, Who self, Countdown& joining)
+FederatedClient::FederatedClient(const WorkerConfig& config, WorkerId self, Countdown& joining)
     : config_(config), self_(std::move(self)), address_(to_string(config.federated.server)) {
-  const News welcome = join(joining);
+  const ServerReply welcome = join(joining);
   heartbeat_timeout_ = welcome.heartbeat_timeout;
   formed_ = welcome.formed;
   admitted_ = true;
   heartbeats_ = std::thread([this] { send_heartbeats(); });
 }
 
-ServerLink::~ServerLink() {
+FederatedClient::~FederatedClient() {
   leaving_ = true;
   heartbeats_.join();
 }
 
-News ServerLink::join(Countdown& joining) {
+ServerReply FederatedClient::join(Countdown& joining) {
   int hang_ups = 0;
   for (int attempt = 1;; ++attempt) {
     const rpc::Answer answer = try_to_join(joining);
     if (answer.status == Status::failed) raise(explain(answer));
-    if (answer.status == Status::ok) return parse_news(*answer.payload).value_or(News{});
+    if (answer.status == Status::ok) return parse_server_reply(*answer.payload).value_or(ServerReply{});
     hang_ups = hung_up(answer) ? hang_ups + 1 : 0;
     const bool is_last = (config_.retry && attempt >= *config_.retry) || joining.has_run_out();
     const bool keeps_hanging_up = is_last ? hang_ups > 0 : !config_.retry && hang_ups >= hang_ups_believed;
@@ -78,14 +78,14 @@ News ServerLink::join(Countdown& joining) {
   }
 }
 
-void ServerLink::pause(Duration length, Countdown& joining) {
+void FederatedClient::pause(Duration length, Countdown& joining) {
   for (Countdown rest(length); !rest.has_run_out() && !joining.has_run_out();) {
     check_interruption();
     std::this_thread::sleep_for(Countdown::slice / 2);
   }
 }
 
-rpc::Answer ServerLink::try_to_join(Countdown& joining) {
+rpc::Answer FederatedClient::try_to_join(Countdown& joining) {
   // A new channel resolves the name again, and has no back-off of its own to sit out.
   client_ = dial(address_, rpc_options(config_.federated), config_.log);
   const auto call = start(rpc::Method::join, {.version = protocol_version,
@@ -100,7 +100,7 @@ rpc::Answer ServerLink::try_to_join(Countdown& joining) {
   }
 }
 
-void ServerLink::wait_for_group(Countdown& joining) {
+void FederatedClient::wait_for_group(Countdown& joining) {
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, Countdown::slice, [this] { return formed_ || cause_; });
@@ -110,7 +110,7 @@ void ServerLink::wait_for_group(Countdown& joining) {
   }
 }
 
-void ServerLink::send_heartbeats() noexcept try {
+void FederatedClient::send_heartbeats() noexcept try {
   for (bool formed = false; !leaving_;) {
     const auto call = start(rpc::Method::heartbeat, {.formed = formed});
     std::optional<rpc::Answer> answer;
@@ -122,7 +122,7 @@ void ServerLink::send_heartbeats() noexcept try {
       settle(answer ? explain(*answer) : lost_server("no answer for " + describe(heartbeat_timeout_)));
       return;
     }
-    formed = parse_news(*answer->payload).value_or(News{}).formed;
+    formed = parse_server_reply(*answer->payload).value_or(ServerReply{}).formed;
     const std::lock_guard lock(mutex_);
     formed_ = formed;
     changed_.notify_all();
@@ -131,16 +131,16 @@ void ServerLink::send_heartbeats() noexcept try {
   settle(blame(ErrorCode::system, self_, fmt::format("could not send a heartbeat: {}", error.what())));
 }
 
-std::unique_ptr<rpc::PendingCall> ServerLink::start(rpc::Message message) {
+std::unique_ptr<rpc::PendingCall> FederatedClient::start(rpc::Message message) {
   message.rank = config_.federated.rank;
   return client_->start(std::move(message));
 }
 
-std::unique_ptr<rpc::PendingCall> ServerLink::start(rpc::Method method, const Note& note) {
-  return start({.method = method, .details = to_text(note)});
+std::unique_ptr<rpc::PendingCall> FederatedClient::start(rpc::Method method, const RequestDetails& details) {
+  return start({.method = method, .details = to_text(details)});
 }
 
-std::shared_ptr<const std::string> ServerLink::await(rpc::PendingCall& call, Countdown& countdown) {
+std::shared_ptr<const std::string> FederatedClient::await(rpc::PendingCall& call, Countdown& countdown) {
   std::optional<rpc::Answer> answer;
   while (!(answer = call.wait(Countdown::slice))) watch(countdown);
   if (answer->status == Status::ok) return answer->payload;
@@ -153,7 +153,7 @@ std::shared_ptr<const std::string> ServerLink::await(rpc::PendingCall& call, Cou
   raise(answer->details.empty() ? fail({.failure = cause}, cause) : settle(cause));
 }
 
-void ServerLink::watch(Countdown& countdown) {
+void FederatedClient::watch(Countdown& countdown) {
   raise_any_failure();
   check_interruption();
   if (!countdown.has_run_out()) return;
@@ -163,21 +163,21 @@ void ServerLink::watch(Countdown& countdown) {
                                address_, describe(countdown.limit())))));
 }
 
-void ServerLink::check_interruption() {
+void FederatedClient::check_interruption() {
   if (!config_.interrupted || !config_.interrupted()) return;
   const Failure abort = blame(ErrorCode::aborted, self_, "was interrupted");
   if (admitted_) fail({.failure = abort}, abort);
   raise(blame(ErrorCode::cancelled, self_, "was interrupted"));
 }
 
-void ServerLink::print(std::string_view text) {
+void FederatedClient::print(std::string_view text) {
   raise_any_failure();
   // The server answers late while its log's reader is far behind. If it is gone, the heartbeats find that out.
   Countdown countdown(forever);
   await(*start(rpc::Method::print, {.text = shortened(text, limits::message_bytes)}), countdown);
 }
 
-void ServerLink::leave() {
+void FederatedClient::leave() {
   raise_any_failure();
   leaving_ = true;
   const auto call = start(rpc::Method::leave, {});
@@ -192,7 +192,7 @@ void ServerLink::leave() {
   }
 }
 
-Failure ServerLink::fail(const Note& report, const Failure& if_unanswered) noexcept try {
+Failure FederatedClient::fail(const RequestDetails& report, const Failure& if_unanswered) noexcept try {
   if (const std::optional<Failure> cause = failure()) return *cause;
   const std::optional<rpc::Answer> answer = start(rpc::Method::fail, report)->wait(verdict_wait);
   return settle(answer && !answer->details.empty() ? explain(*answer) : if_unanswered);
@@ -200,26 +200,26 @@ Failure ServerLink::fail(const Note& report, const Failure& if_unanswered) noexc
   return settle(if_unanswered);
 }
 
-std::optional<Failure> ServerLink::failure() const {
+std::optional<Failure> FederatedClient::failure() const {
   const std::lock_guard lock(mutex_);
   return cause_;
 }
 
-void ServerLink::raise_any_failure() const {
+void FederatedClient::raise_any_failure() const {
   if (const std::optional<Failure> cause = failure()) raise(*cause);
 }
 
-Failure ServerLink::explain(const rpc::Answer& answer) const {
-  const std::optional<News> news = parse_news(answer.details);
-  return news && news->failure ? *news->failure : lost_server(printable(answer.reason));
+Failure FederatedClient::explain(const rpc::Answer& answer) const {
+  const std::optional<ServerReply> reply = parse_server_reply(answer.details);
+  return reply && reply->failure ? *reply->failure : lost_server(printable(answer.reason));
 }
 
-Failure ServerLink::lost_server(std::string_view how) const {
+Failure FederatedClient::lost_server(std::string_view how) const {
   return {ErrorCode::tracker_lost,
           fmt::format("lost the federated server at {} ({}); check its log and the network", address_, how)};
 }
 
-Failure ServerLink::settle(const Failure& failure) {
+Failure FederatedClient::settle(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   if (!cause_) cause_ = failure;
   changed_.notify_all();

@@ -32,11 +32,11 @@ class Countdown {
 };
 
 /// A party's connection to the server: joining, heartbeats on a thread of their own, and the first cause of a failure.
-class ServerLink {
+class FederatedClient {
  public:
   /// Returns once the server has admitted us.
-  ServerLink(const WorkerConfig& config, Who self, Countdown& joining);
-  ~ServerLink();
+  FederatedClient(const WorkerConfig& config, WorkerId self, Countdown& joining);
+  ~FederatedClient();
 
   void wait_for_group(Countdown& joining);
   [[nodiscard]] std::unique_ptr<rpc::PendingCall> start(rpc::Message message);
@@ -48,16 +48,16 @@ class ServerLink {
   void leave();
 
   // These are safe from any thread.
-  Failure fail(const Note& report, const Failure& if_unanswered) noexcept;
+  Failure fail(const RequestDetails& report, const Failure& if_unanswered) noexcept;
   [[nodiscard]] std::optional<Failure> failure() const;
   void raise_any_failure() const;
 
  private:
-  News join(Countdown& joining);
+  ServerReply join(Countdown& joining);
   rpc::Answer try_to_join(Countdown& joining);
   void pause(Duration length, Countdown& joining);
   void send_heartbeats() noexcept;
-  std::unique_ptr<rpc::PendingCall> start(rpc::Method method, const Note& note);
+  std::unique_ptr<rpc::PendingCall> start(rpc::Method method, const RequestDetails& details);
 
   void check_interruption();
   [[nodiscard]] Failure explain(const rpc::Answer& answer) const;
@@ -65,7 +65,7 @@ class ServerLink {
   Failure settle(const Failure& failure);
 
   const WorkerConfig config_;
-  const Who self_;
+  const WorkerId self_;
   const std::string address_;
   std::unique_ptr<rpc::Client> client_;
   Duration heartbeat_timeout_ = forever;

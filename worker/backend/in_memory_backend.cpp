@@ -18,7 +18,7 @@ class InMemoryBackend final : public Backend {
   explicit InMemoryBackend(const WorkerConfig& config)
       : log_(config.log), interrupted_(config.interrupted), membership_(make_membership(config.in_memory)) {
     member_ = {membership_.who(), &calls_};
-    group_ = InMemoryGroup::enter(config.in_memory, member_, [this] { watch(); });
+    group_ = InMemoryGroup::enter(config.in_memory, member_, [this] { check_progress(); });
   }
   ~InMemoryBackend() override { depart(); }
 
@@ -57,7 +57,7 @@ class InMemoryBackend final : public Backend {
 
   void set_stalled(bool stalled) override {
     if (!stalled) return;
-    if (const std::optional<Failure> mismatch = find_device_mismatch(group_->witnesses())) fail(*mismatch);
+    if (const std::optional<Failure> mismatch = find_device_mismatch(group_->snapshots())) fail(*mismatch);
   }
 
   Failure fail(const Failure& failure) noexcept override { return group_->fail(failure); }
@@ -78,16 +78,17 @@ class InMemoryBackend final : public Backend {
     try {
       action();
     } catch (const PeerFault&) {
-      // A thread has no link to break: the peer has failed, left or disagreed, and `watch` will find out which.
-      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) watch();
+      // A thread has no link to break: the peer has failed, left or disagreed, and `check_progress` will find out
+      // which.
+      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) check_progress();
     }
   }
 
-  void watch() {
+  void check_progress() {
     raise_any_failure();
     check_interruption();
     const Duration so_far = waited();
-    const std::vector<Witness> ranks = group_->witnesses();
+    const std::vector<RankSnapshot> ranks = group_->snapshots();
     const auto is_gone = [&](int rank) { return ranks[static_cast<std::size_t>(rank)].has_left; };
     if (so_far >= std::min<Duration>(majority_wait, limit_) || std::ranges::all_of(find_stragglers(ranks), is_gone)) {
       if (const std::optional<Failure> mismatch = find_mismatch(ranks)) raise(fail(*mismatch));
@@ -123,7 +124,7 @@ class InMemoryBackend final : public Backend {
   Logger log_;
   std::function<bool()> interrupted_;
   Membership membership_;
-  InMemoryGroup::Member member_;
+  InMemoryGroup::Rank member_;
   std::shared_ptr<InMemoryGroup> group_;
   AwakeClock clock_;
   Duration limit_ = forever;

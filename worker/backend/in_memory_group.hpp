@@ -20,14 +20,14 @@ namespace rallypoint {
 class InMemoryGroup {
  public:
   /// What the group needs of a rank. It must stay alive until that rank has left.
-  struct Member {
-    Who who{};
+  struct Rank {
+    WorkerId who{};
     const CallLog* calls = nullptr;
     std::unique_ptr<Engine> engine{};
   };
 
   /// Seats `member` in the group of that name that is forming, or in a new one, and gives it its engine.
-  static std::shared_ptr<InMemoryGroup> enter(const InMemoryConfig& config, Member& member, Watch watch);
+  static std::shared_ptr<InMemoryGroup> enter(const InMemoryConfig& config, Rank& member, ProgressCheck check_progress);
 
   explicit InMemoryGroup(const InMemoryConfig& config);
 
@@ -39,24 +39,24 @@ class InMemoryGroup {
   /// Returns the first cause, which is `failure` unless there was one already.
   Failure fail(const Failure& failure);
   [[nodiscard]] std::optional<Failure> failure() const;
-  [[nodiscard]] std::vector<Witness> witnesses() const;
+  [[nodiscard]] std::vector<RankSnapshot> snapshots() const;
 
  private:
-  struct Seat {
-    Member* member = nullptr;
+  struct Slot {
+    Rank* member = nullptr;
     /// Its last state, once it has left.
-    std::optional<Witness> departed{};
+    std::optional<RankSnapshot> departed{};
   };
 
   /// False if this group has formed or failed, so that the newcomer belongs to the next one of the same name.
-  bool admit(const InMemoryConfig& config, Member& member, Watch& watch);
+  bool admit(const InMemoryConfig& config, Rank& member, ProgressCheck& check_progress);
   void fail_locked(const Failure& failure);
 
   const std::string name_;
-  const std::shared_ptr<ThreadGroup> threads_;
+  const std::shared_ptr<InMemoryTransport> threads_;
   mutable std::mutex mutex_;
   std::condition_variable settled_;
-  std::vector<Seat> seats_;
+  std::vector<Slot> slots_;
   std::size_t arrivals_ = 0;
   std::optional<Failure> cause_;
   std::atomic<bool> has_failed_{};

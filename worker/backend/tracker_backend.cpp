@@ -12,20 +12,20 @@ namespace rallypoint {
 namespace {
 
 using Stage = Session::Stage;
-using TroubleKind = wire::Trouble::Kind;
+using SymptomKind = wire::Symptom::Kind;
 
 /// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the control line.
 class TrackerBackend final : public Backend {
  public:
   explicit TrackerBackend(WorkerConfig config)
-      : config_(std::move(config)), line_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
+      : config_(std::move(config)), client_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
     clock_.will_look_within(wait_slice);
     enter_generation();
   }
 
   const Membership& membership() const override { return membership_; }
-  std::optional<Failure> failure() const override { return line_.failure(); }
-  bool can_rejoin() const override { return line_.await(&Session::can_rejoin, {}); }
+  std::optional<Failure> failure() const override { return client_.failure(); }
+  bool can_rejoin() const override { return client_.await(&Session::can_rejoin, {}); }
 
   Activity activity() const override {
     Activity activity = calls_.activity();
@@ -44,7 +44,7 @@ class TrackerBackend final : public Backend {
   std::optional<std::string> relay_nccl_id(Request& request, const DeviceOffer& offer) override {
     std::optional<std::string> id;
     as_call(request, [&] {
-      line_.tell([&](Session& session, Instant now) { session.offer(offer, now); });
+      client_.tell([&](Session& session, Instant now) { session.offer(offer, now); });
       await_answer([&](const Session& session) { return (id = session.nccl_id()).has_value(); });
     });
     return id;
@@ -52,17 +52,17 @@ class TrackerBackend final : public Backend {
 
   void finish(Request& request) override {
     as_call(request, [&] {
-      line_.tell([](Session& session, Instant now) { session.finish(now); });
+      client_.tell([](Session& session, Instant now) { session.finish(now); });
       await_answer(&Session::has_finished);
     });
   }
 
   void print(std::string_view text) override {
-    while (!line_.await(&Session::can_print, wait_slice)) check_interruption();
+    while (!client_.await(&Session::can_print, wait_slice)) check_interruption();
     bool was_sent = false;
-    line_.tell([&](Session& session, Instant /*now*/) { was_sent = session.print(std::string(text)); });
+    client_.tell([&](Session& session, Instant /*now*/) { was_sent = session.print(std::string(text)); });
     if (was_sent) return;
-    line_.flush();
+    client_.flush();
     config_.log.print(fmt::format("[{}] {}", membership_.rank, text));
   }
 
@@ -72,12 +72,12 @@ class TrackerBackend final : public Backend {
 
   void note_checkpoint() override {
     if (std::exchange(has_noted_checkpoint_, true)) return;
-    line_.tell([](Session& session, Instant /*now*/) { session.note_checkpoint(); });
+    client_.tell([](Session& session, Instant /*now*/) { session.note_checkpoint(); });
   }
 
   Failure fail(const Failure& cause) noexcept override {
-    line_.tell([&](Session& session, Instant now) { session.abort(cause, now); });
-    line_.await([](const Session& session) { return session.failure() || session.stage() == Stage::left; }, forever);
+    client_.tell([&](Session& session, Instant now) { session.abort(cause, now); });
+    client_.await([](const Session& session) { return session.failure() || session.stage() == Stage::left; }, forever);
     return failure().value_or(cause);
   }
 
@@ -87,10 +87,10 @@ class TrackerBackend final : public Backend {
   }
 
   void leave() override {
-    line_.tell([](Session& session, Instant now) { session.leave(now); });
-    line_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
+    client_.tell([](Session& session, Instant now) { session.leave(now); });
+    client_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
     close_engine();
-    line_.flush();
+    client_.flush();
     if (const std::optional<Failure> cause = failure()) raise(*cause);
   }
 
@@ -112,10 +112,10 @@ class TrackerBackend final : public Backend {
       body();
     } catch (const PeerFault& fault) {
       const bool disagreed = fault.kind == PeerFault::Kind::disagreed;
-      complain({.kind = disagreed ? TroubleKind::disagreement : TroubleKind::link_broken,
-                .peer = fault.peer,
-                .detail = fault.cause ? fault.cause->message : fault.detail},
-               fault.cause);
+      report({.kind = disagreed ? SymptomKind::disagreement : SymptomKind::link_broken,
+              .peer = fault.peer,
+              .detail = fault.cause ? fault.cause->message : fault.detail},
+             fault.cause);
       raise_verdict();
     } catch (const Error&) {
       if (failure()) close_engine();
@@ -124,9 +124,9 @@ class TrackerBackend final : public Backend {
   }
 
   /// Returns once there is a verdict, the tracker's or else our own.
-  void complain(const wire::Trouble& trouble, const std::optional<Failure>& hearsay = {}) {
-    line_.tell([&](Session& session, Instant now) { session.complain(trouble, now, hearsay); });
-    line_.await([](const Session& session) { return session.failure().has_value(); }, forever);
+  void report(const wire::Symptom& symptom, const std::optional<Failure>& relayed_cause = {}) {
+    client_.tell([&](Session& session, Instant now) { session.report(symptom, now, relayed_cause); });
+    client_.await([](const Session& session) { return session.failure().has_value(); }, forever);
   }
 
   // The links stay open until there is a verdict, or our neighbours would report us as the cause.
@@ -135,16 +135,16 @@ class TrackerBackend final : public Backend {
     raise(*failure());
   }
 
-  void await_answer(const ControlLine::Query& answered) {
-    while (!line_.await([&](const Session& session) { return answered(session) || session.failure(); }, wait_slice))
+  void await_answer(const TrackerClient::Query& answered) {
+    while (!client_.await([&](const Session& session) { return answered(session) || session.failure(); }, wait_slice))
       watch();
-    if (!line_.await(answered, {})) raise(*failure());
+    if (!client_.await(answered, {})) raise(*failure());
   }
 
   void check_interruption() {
     if (!config_.interrupted || !config_.interrupted()) return;
-    Who who;
-    line_.tell([&](Session& session, Instant /*now*/) { who = session.who(); });
+    WorkerId who;
+    client_.tell([&](Session& session, Instant /*now*/) { who = session.who(); });
     fail(blame(ErrorCode::aborted, who, "was interrupted"));
     raise(blame(ErrorCode::cancelled, who, "was interrupted"));
   }
@@ -156,7 +156,7 @@ class TrackerBackend final : public Backend {
     const Activity traffic = activity();
     progress_->look(now, traffic.bytes_sent + traffic.bytes_received);
     if (progress_->has_timed_out()) {
-      complain({.kind = TroubleKind::call_timeout, .limit = timeout_});
+      report({.kind = SymptomKind::call_timeout, .limit = timeout_});
       raise(*failure());
     }
     if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
@@ -168,7 +168,8 @@ class TrackerBackend final : public Backend {
   }
 
   void report_stalls() {
-    line_.tell([&](Session& session, Instant /*now*/) { session.set_stalled(call_is_stalled_ || device_is_stalled_); });
+    client_.tell(
+        [&](Session& session, Instant /*now*/) { session.set_stalled(call_is_stalled_ || device_is_stalled_); });
   }
 
   /// Waits for a generation and starts its engine, for as long as losses on the way can be absorbed.
@@ -177,7 +178,7 @@ class TrackerBackend final : public Backend {
       const auto has_formed = [](const Session& session) {
         return session.stage() == Stage::running || session.failure();
       };
-      while (!line_.await(has_formed, config_.interrupted ? wait_slice : forever)) check_interruption();
+      while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) check_interruption();
       try {
         return start_engine();
       } catch (const Error& error) {
@@ -192,19 +193,19 @@ class TrackerBackend final : public Backend {
     close_engine();
     calls_.start_generation();
     call_is_stalled_ = device_is_stalled_ = false;
-    line_.tell([](Session& session, Instant now) { session.rejoin(now); });
+    client_.tell([](Session& session, Instant now) { session.rejoin(now); });
   }
 
   void start_engine() {
     std::optional<Failure> cause;
     Placement placement;
     std::vector<PeerSocket> links;
-    line_.tell([&](Session& session, Instant /*now*/) {
+    client_.tell([&](Session& session, Instant /*now*/) {
       cause = session.failure();
       if (cause) return;
       const wire::Assignment& assignment = session.assignment();
       placement = assignment.placement;
-      links = line_.take_links();
+      links = client_.take_links();
       membership_ = {placement.rank,        placement.world_size,  assignment.local_rank, placement.local_world_size,
                      assignment.generation, session.who().task_id, session.who().host,    assignment.checkpointed,
                      session.recovers()};
@@ -250,7 +251,7 @@ class TrackerBackend final : public Backend {
   std::atomic<bool> device_is_stalled_{};
   bool has_noted_checkpoint_ = false;
   /// Last: its thread reads the members above.
-  ControlLine line_;
+  TrackerClient client_;
 };
 
 }  // namespace

@@ -11,14 +11,14 @@ constexpr std::size_t most_strangers_mid_job = 16;
 }  // namespace
 
 PeerChannels::PeerChannels(EventLoop& loop, const Descriptor& listener, const std::string& token,
-                           const errand::OpenToPeers& group, Logger log, OnMessage on_message)
+                           const action::OpenToPeers& group, Logger log, OnMessage on_message)
     : loop_(loop),
-      fresh_handshake_(token, {.job = group.terms.job,
+      fresh_handshake_(token, {.job = group.welcome.job,
                                .generation = group.assignment.generation,
                                .from = group.assignment.placement.rank,
                                .is_control = true}),
       on_message_(std::move(on_message)),
-      switchboard_(loop, {&listener, 1}, group.assignment.peers.size() + most_strangers_mid_job, log,
+      connections_(loop, {&listener, 1}, group.assignment.peers.size() + most_strangers_mid_job, log,
                    {[this](ConnectionId id, std::string_view bytes) { on_incoming_data(id, bytes); },
                     [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}) {
   for (const wire::Peer& peer : group.assignment.peers) addresses_[peer.who.rank.value_or(0)] = peer.address;
@@ -29,7 +29,7 @@ void PeerChannels::send(int rank, const wire::Message& message) {
   bool was_sent = false;
   for (const auto& [id, stream] : incoming_) {
     if (stream.handshake.proven_peer() != rank) continue;
-    switchboard_.send(id, frame);
+    connections_.send(id, frame);
     was_sent = true;
   }
   if (was_sent && !outgoing_.contains(rank)) return;
@@ -71,11 +71,11 @@ void PeerChannels::on_outgoing_data(int rank, std::string_view bytes) {
 
 void PeerChannels::on_incoming_data(ConnectionId id, std::string_view bytes) {
   PeerStream& stream = incoming_.try_emplace(id, PeerStream{fresh_handshake_}).first->second;
-  if (!deliver(stream, bytes, *switchboard_.find(id))) {
-    switchboard_.close(id);
+  if (!deliver(stream, bytes, *connections_.find(id))) {
+    connections_.close(id);
     incoming_.erase(id);
   } else if (stream.handshake.proven_peer()) {
-    switchboard_.admit(id);
+    connections_.admit(id);
   }
 }
 

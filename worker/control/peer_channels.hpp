@@ -19,7 +19,7 @@ class PeerChannels {
   /// It must not destroy the PeerChannels.
   using OnMessage = std::function<void(int rank, const wire::Message&)>;
 
-  PeerChannels(EventLoop& loop, const Descriptor& listener, const std::string& token, const errand::OpenToPeers& group,
+  PeerChannels(EventLoop& loop, const Descriptor& listener, const std::string& token, const action::OpenToPeers& group,
                Logger log, OnMessage on_message);
 
   /// While a connection is being made, only the newest message is kept.
@@ -48,7 +48,7 @@ class PeerChannels {
   std::map<int, std::string> addresses_;
   std::map<int, Outgoing> outgoing_;
   std::map<ConnectionId, PeerStream> incoming_;
-  Switchboard switchboard_;
+  ConnectionTable connections_;
 };
 
 }  // namespace rallypoint

@@ -9,18 +9,19 @@ constexpr std::size_t most_strangers_at_a_worker = 256;
 
 }  // namespace
 
-Linker::Linker(EventLoop& loop, const Descriptor& listener, const std::string& token, const wire::Welcome& terms,
-               const wire::Assignment& assignment, Logger log, Handlers handlers)
+PeerConnector::PeerConnector(EventLoop& loop, const Descriptor& listener, const std::string& token,
+                             const wire::Welcome& welcome, const wire::Assignment& assignment, Logger log,
+                             Handlers handlers)
     : loop_(loop),
       fresh_handshake_(token,
-                       {.job = terms.job, .generation = assignment.generation, .from = assignment.placement.rank}),
-      attempts_(terms.heartbeat_timeout, clock_.now()),
+                       {.job = welcome.job, .generation = assignment.generation, .from = assignment.placement.rank}),
+      attempts_(welcome.heartbeat_timeout, clock_.now()),
       handlers_(std::move(handlers)),
       missing_(assignment.peers.size()),
-      switchboard_(loop, {&listener, 1}, most_strangers_at_a_worker, log,
+      connections_(loop, {&listener, 1}, most_strangers_at_a_worker, log,
                    {[this](ConnectionId id, std::string_view bytes) { on_incoming(id, bytes); },
                     [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}),
-      patience_(loop) {
+      accept_timer_(loop) {
   for (const wire::Peer& peer : assignment.peers) {
     const int rank = peer.who.rank.value_or(0);
     sockets_[rank];
@@ -32,16 +33,16 @@ Linker::Linker(EventLoop& loop, const Descriptor& listener, const std::string& t
 }
 
 // A dialler whose last message was lost believes itself linked, and only we can tell.
-void Linker::await_callers() {
+void PeerConnector::await_callers() {
   if (!attempts_.has_waited_too_long(clock_.now())) {
-    return patience_.after(attempts_.attempt_time(), [this] { await_callers(); });
+    return accept_timer_.after(attempts_.attempt_time(), [this] { await_callers(); });
   }
   const auto absent = std::ranges::find_if(sockets_, [](const auto& slot) { return !slot.second; });
   if (absent == sockets_.end()) return;
-  handlers_.on_trouble({.peer = absent->first, .detail = "the handshake was never completed"});
+  handlers_.on_symptom({.peer = absent->first, .detail = "the handshake was never completed"});
 }
 
-void Linker::call(Outgoing& link) {
+void PeerConnector::call(Outgoing& link) {
   try {
     link.dial.emplace(loop_, parse_address(link.address, "its address"), attempts_.attempt_time(),
                       [this, &link](Descriptor socket, const std::string& problem) {
@@ -53,7 +54,7 @@ void Linker::call(Outgoing& link) {
   }
 }
 
-void Linker::greet(Outgoing& link, Descriptor socket) {
+void PeerConnector::greet(Outgoing& link, Descriptor socket) {
   const auto on_data = [this, &link](std::string_view bytes) {
     try {
       link.stream->take(bytes, *link.connection);
@@ -71,29 +72,29 @@ void Linker::greet(Outgoing& link, Descriptor socket) {
   link.timer.after(attempts_.attempt_time(), [this, &link] { retry(link, "no answer to the handshake"); });
 }
 
-void Linker::retry(Outgoing& link, const std::string& problem) {
+void PeerConnector::retry(Outgoing& link, const std::string& problem) {
   link.connection.reset();
   link.timer.cancel();
   if (const std::optional<Duration> rest = link.attempts.on_failure(clock_.now())) {
     return link.timer.after(*rest, [this, &link] { call(link); });
   }
-  handlers_.on_trouble({.kind = wire::Trouble::Kind::unreachable, .peer = link.peer, .detail = problem});
+  handlers_.on_symptom({.kind = wire::Symptom::Kind::unreachable, .peer = link.peer, .detail = problem});
 }
 
-void Linker::on_incoming(ConnectionId id, std::string_view bytes) {
+void PeerConnector::on_incoming(ConnectionId id, std::string_view bytes) {
   try {
     PeerStream& stream = incoming_.try_emplace(id, PeerStream{fresh_handshake_}).first->second;
-    stream.take(bytes, *switchboard_.find(id));
+    stream.take(bytes, *connections_.find(id));
     const std::optional<int> peer = stream.handshake.proven_peer();
     if (!peer) return;
-    add(*peer, switchboard_.release(id));
+    add(*peer, connections_.release(id));
   } catch (const Error&) {
-    switchboard_.close(id);
+    connections_.close(id);
   }
   incoming_.erase(id);
 }
 
-void Linker::add(int peer, Descriptor socket) {
+void PeerConnector::add(int peer, Descriptor socket) {
   const auto slot = sockets_.find(peer);
   if (slot == sockets_.end() || slot->second) return;
   slot->second = std::move(socket);
@@ -101,7 +102,7 @@ void Linker::add(int peer, Descriptor socket) {
   hand_over_if_complete();
 }
 
-void Linker::hand_over_if_complete() {
+void PeerConnector::hand_over_if_complete() {
   if (missing_ > 0) return;
   std::vector<PeerSocket> links;
   for (auto& [peer, socket] : std::exchange(sockets_, {})) links.push_back({peer, std::move(socket)});

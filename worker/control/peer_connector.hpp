@@ -17,16 +17,16 @@ namespace rallypoint {
 
 /// Makes one generation's TCP links: dials the lower ranks and accepts the higher. Between generations nobody accepts,
 /// so a peer that is ahead of us simply waits in the listener's backlog.
-class Linker {
+class PeerConnector {
  public:
-  /// Neither may destroy the Linker.
+  /// Neither may destroy the PeerConnector.
   struct Handlers {
     std::function<void(std::vector<PeerSocket>)> on_linked;
-    std::function<void(const wire::Trouble&)> on_trouble;
+    std::function<void(const wire::Symptom&)> on_symptom;
   };
 
-  Linker(EventLoop& loop, const Descriptor& listener, const std::string& token, const wire::Welcome& terms,
-         const wire::Assignment& assignment, Logger log, Handlers handlers);
+  PeerConnector(EventLoop& loop, const Descriptor& listener, const std::string& token, const wire::Welcome& welcome,
+                const wire::Assignment& assignment, Logger log, Handlers handlers);
 
  private:
   struct Outgoing {
@@ -59,8 +59,8 @@ class Linker {
   std::size_t missing_;
   std::list<Outgoing> outgoing_;
   std::unordered_map<ConnectionId, PeerStream> incoming_;
-  Switchboard switchboard_;
-  Timer patience_;
+  ConnectionTable connections_;
+  Timer accept_timer_;
 };
 
 }  // namespace rallypoint

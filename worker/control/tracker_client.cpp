@@ -46,8 +46,8 @@ Address address_for_peers(const WorkerConfig& config, Address listening, const s
 
 }  // namespace
 
-ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> activity,
-                         std::function<void()> interrupt)
+TrackerClient::TrackerClient(const WorkerConfig& config, std::function<Activity()> activity,
+                             std::function<void()> interrupt)
     : log_{config.log.threshold, log_queue_.get()},
       config_(config),
       interrupt_(std::move(interrupt)),
@@ -57,23 +57,23 @@ ControlLine::ControlLine(const WorkerConfig& config, std::function<Activity()> a
   // Now, so that a wrong `host` is reported before anything is sent.
   if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
   announce_to_launcher(config_.token);
-  loop_.post([this] { run_errands(); });
+  loop_.post([this] { perform_actions(); });
   loop_.start();
 }
 
-ControlLine::~ControlLine() {
+TrackerClient::~TrackerClient() {
   // The last errands may be the last words to the tracker.
-  loop_.call([this] { run_errands(); });
+  loop_.call([this] { perform_actions(); });
   loop_.stop();
   log_queue_->flush(forever);
 }
 
-void ControlLine::flush() {
-  loop_.call([this] { run_errands(); });
+void TrackerClient::flush() {
+  loop_.call([this] { perform_actions(); });
   log_queue_->flush(forever);
 }
 
-void ControlLine::apply(const Command& command) {
+void TrackerClient::apply(const Command& command) {
   const std::lock_guard lock(mutex_);
   const auto progress = [this] {
     // Nobody waits for linking to begin, and a needless wake-up is dear on a host with a thousand workers.
@@ -88,36 +88,36 @@ void ControlLine::apply(const Command& command) {
   if (progress() != before) changed_.notify_all();
 }
 
-void ControlLine::tell(const Command& command) {
+void TrackerClient::tell(const Command& command) {
   apply(command);
-  loop_.post([this] { run_errands(); });
+  loop_.post([this] { perform_actions(); });
 }
 
-void ControlLine::handle(const Command& command) {
+void TrackerClient::handle(const Command& command) {
   apply(command);
-  run_errands();
+  perform_actions();
 }
 
-bool ControlLine::await(const Query& query, Duration limit) const {
+bool TrackerClient::await(const Query& query, Duration limit) const {
   std::unique_lock lock(mutex_);
   return changed_.wait_for(lock, limit, [&] { return query(session_); });
 }
 
-std::optional<Failure> ControlLine::locked_failure() const {
+std::optional<Failure> TrackerClient::locked_failure() const {
   const std::lock_guard lock(mutex_);
   return session_.failure();
 }
 
-void ControlLine::tick() {
+void TrackerClient::tick() {
   next_tick_.reset();
   // The tracker is not judged silent while its words lie unread.
   if (!sockets_.empty() && sockets_.rbegin()->second.connection) sockets_.rbegin()->second.connection->read_now();
   handle([](Session& session, Instant now) { session.on_tick(now); });
 }
 
-void ControlLine::run_errands() {
+void TrackerClient::perform_actions() {
   std::unique_lock lock(mutex_);
-  const errand::List errands = session_.take_errands();
+  const action::WorkerList actions = session_.take_actions();
   const Instant now = clock_.now();
   const Duration sleep = std::clamp<Duration>(session_.next_deadline() - now, {}, longest_sleep);
   clock_.will_look_within(sleep);
@@ -127,43 +127,43 @@ void ControlLine::run_errands() {
     next_tick_ = now + sleep;
     timer_.after(sleep, [this] { tick(); });
   }
-  for (const errand::Any& each : errands) run(each);
+  for (const action::OfWorker& each : actions) run(each);
 }
 
-void ControlLine::run(const errand::Any& each) {
+void TrackerClient::run(const action::OfWorker& each) {
   std::visit(
       Overloaded{
-          [&](const errand::Dial& errand) { dial(errand.id); },
-          [&](const errand::HangUp& errand) { sockets_.erase(errand.id); },
-          [&](const errand::Send& errand) { sockets_.at(errand.id).connection->send(wire::encode(errand.message)); },
-          [&](const errand::LinkUp& errand) { link_up(errand); },
-          [&](const errand::OpenToPeers& errand) {
-            linker_.reset();
-            peers_.emplace(loop_, listener_, config_.token, errand, log_,
+          [&](const action::Dial& action) { dial(action.id); },
+          [&](const action::HangUp& action) { sockets_.erase(action.id); },
+          [&](const action::Send& action) { sockets_.at(action.to).connection->send(wire::encode(action.message)); },
+          [&](const action::LinkUp& action) { link_up(action); },
+          [&](const action::OpenToPeers& action) {
+            connector_.reset();
+            peers_.emplace(loop_, listener_, config_.token, action, log_,
                            [this](int rank, const wire::Message& message) {
                              tell([&](Session& session, Instant now) { session.on_peer_message(rank, message, now); });
                            });
           },
-          [&](const errand::CloseToPeers&) { peers_.reset(); },
-          [&](const errand::SendToPeer& errand) { peers_->send(errand.rank, errand.message); },
-          [&](const errand::TellLauncher& errand) { send_receipt(config_.launcher, config_.token, errand.leave); },
-          [&](const errand::Interrupt&) {
-            linker_.reset();
+          [&](const action::CloseToPeers&) { peers_.reset(); },
+          [&](const action::SendToPeer& action) { peers_->send(action.rank, action.message); },
+          [&](const action::TellLauncher& action) { relay_leave(config_.launcher, config_.token, action.leave); },
+          [&](const action::Interrupt&) {
+            connector_.reset();
             interrupt_();
           },
-          [&](const errand::Log& log) { log_.write(log.level, log.text); },
-          [&](const errand::Print& print) { log_.print(print.text); },
+          [&](const action::Log& log) { log_.write(log.level, log.text); },
+          [&](const action::Print& print) { log_.print(print.text); },
       },
       each);
 }
 
-void ControlLine::dial(ConnectionId id) {
+void TrackerClient::dial(ConnectionId id) {
   sockets_[id].dial.emplace(
       loop_, config_.tracker, limits::handshake_time,
       [this, id](Descriptor socket, const std::string& problem) { on_dialled(id, std::move(socket), problem); });
 }
 
-void ControlLine::on_dialled(ConnectionId id, Descriptor socket, const std::string& problem) {
+void TrackerClient::on_dialled(ConnectionId id, Descriptor socket, const std::string& problem) {
   if (socket) {
     sockets_.at(id).connection.emplace(
         loop_, std::move(socket),
@@ -179,7 +179,7 @@ void ControlLine::on_dialled(ConnectionId id, Descriptor socket, const std::stri
   });
 }
 
-void ControlLine::on_data(ConnectionId id, std::string_view bytes) {
+void TrackerClient::on_data(ConnectionId id, std::string_view bytes) {
   while (sockets_.contains(id)) {
     Socket& socket = sockets_.at(id);
     std::optional<wire::Message> message;
@@ -201,11 +201,11 @@ void ControlLine::on_data(ConnectionId id, std::string_view bytes) {
   }
 }
 
-void ControlLine::on_close(ConnectionId id, const std::string& reason) {
+void TrackerClient::on_close(ConnectionId id, const std::string& reason) {
   handle([&](Session& session, Instant now) { session.on_disconnected(id, reason, now); });
 }
 
-void ControlLine::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
+void TrackerClient::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
   try {
     std::string host = local_address(to_tracker).host;
     const auto is_outward = [&](const Interface& interface) { return interface.address == challenge.outward; };
@@ -220,30 +220,30 @@ void ControlLine::listen(const Descriptor& to_tracker, const wire::Challenge& ch
   }
 }
 
-void ControlLine::link_up(const errand::LinkUp& errand) {
-  const int generation = errand.assignment.generation;
+void TrackerClient::link_up(const action::LinkUp& action) {
+  const int generation = action.assignment.generation;
   const auto on_linked = [this, generation](std::vector<PeerSocket> links) {
     tell([&](Session& session, Instant /*now*/) {
       links_ = std::move(links);
       session.on_linked(generation);
     });
     loop_.post([this, generation] {
-      if (linker_generation_ == generation) linker_.reset();
+      if (connector_generation_ == generation) connector_.reset();
     });
   };
-  const auto on_trouble = [this](const wire::Trouble& trouble) {
-    tell([&](Session& session, Instant now) { session.complain(trouble, now); });
+  const auto on_symptom = [this](const wire::Symptom& symptom) {
+    tell([&](Session& session, Instant now) { session.report(symptom, now); });
   };
   // Running out halfway would look like a fault of the network.
-  if (const std::size_t links = errand.assignment.peers.size(); !has_spare_descriptors(links)) {
+  if (const std::size_t links = action.assignment.peers.size(); !has_spare_descriptors(links)) {
     return tell([&](Session& session, Instant now) {
       const std::string what = fmt::format("cannot open its {} links: {}", links, system_message(EMFILE));
       session.abort(blame(ErrorCode::system, session.who(), what), now);
     });
   }
-  linker_generation_ = generation;
-  linker_.emplace(loop_, listener_, config_.token, errand.terms, errand.assignment, log_,
-                  Linker::Handlers{on_linked, on_trouble});
+  connector_generation_ = generation;
+  connector_.emplace(loop_, listener_, config_.token, action.welcome, action.assignment, log_,
+                     PeerConnector::Handlers{on_linked, on_symptom});
 }
 
 }  // namespace rallypoint

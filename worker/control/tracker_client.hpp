@@ -16,14 +16,14 @@
 namespace rallypoint {
 
 /// Runs a Session on a background thread: performs its errands and decides nothing. Safe from any thread.
-class ControlLine {
+class TrackerClient {
  public:
   using Command = std::function<void(Session&, Instant now)>;
   using Query = std::function<bool(const Session&)>;
 
   /// Both callbacks are called on any thread, and `activity` with the session locked.
-  ControlLine(const WorkerConfig& config, std::function<Activity()> activity, std::function<void()> interrupt);
-  ~ControlLine();
+  TrackerClient(const WorkerConfig& config, std::function<Activity()> activity, std::function<void()> interrupt);
+  ~TrackerClient();
 
   void tell(const Command& command);
   /// Returns when what has been told is done, and what that logged has been written.
@@ -50,14 +50,14 @@ class ControlLine {
   /// `tell` for the loop's own thread.
   void handle(const Command& command);
   void tick();
-  void run_errands();
-  void run(const errand::Any& each);
+  void perform_actions();
+  void run(const action::OfWorker& each);
   void dial(ConnectionId id);
   void on_dialled(ConnectionId id, Descriptor socket, const std::string& problem);
   void on_data(ConnectionId id, std::string_view bytes);
   void on_close(ConnectionId id, const std::string& reason);
   void listen(const Descriptor& to_tracker, const wire::Challenge& challenge);
-  void link_up(const errand::LinkUp& errand);
+  void link_up(const action::LinkUp& action);
 
   /// A log that nobody reads must not stop the heartbeats.
   std::shared_ptr<LogQueue> log_queue_ = std::make_shared<LogQueue>();
@@ -78,8 +78,8 @@ class ControlLine {
   std::optional<Instant> next_tick_;
   std::map<ConnectionId, Socket> sockets_;
   Descriptor listener_;
-  std::optional<Linker> linker_;
-  int linker_generation_ = -1;
+  std::optional<PeerConnector> connector_;
+  int connector_generation_ = -1;
   std::optional<PeerChannels> peers_;
 };
 

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "common/base/connection_id.hpp"
-#include "common/protocol/messages.hpp"
+#include "common/protocol/actions.hpp"
 
 /// What the worker's core wants done.
-namespace rallypoint::errand {
+namespace rallypoint::action {
 
 /// Connect to the tracker.
 struct Dial {
@@ -19,18 +19,14 @@ struct Dial {
 struct HangUp {
   ConnectionId id;
 };
-struct Send {
-  ConnectionId id;
-  wire::Message message;
-};
 struct LinkUp {
   wire::Assignment assignment;
-  wire::Welcome terms;
+  wire::Welcome welcome;
 };
 /// Take control connections from this generation's peers.
 struct OpenToPeers {
   wire::Assignment assignment;
-  wire::Welcome terms;
+  wire::Welcome welcome;
 };
 struct CloseToPeers {};
 /// On a control connection, which is made if need be. It may be lost.
@@ -43,17 +39,13 @@ struct TellLauncher {
 };
 /// Wake the caller, and give up linking.
 struct Interrupt {};
-struct Log {
-  LogLevel level;
-  std::string text;
-};
 /// For the log sink, when there is no tracker to show it.
 struct Print {
   std::string text;
 };
 
-using Any = std::variant<Dial, HangUp, Send, LinkUp, OpenToPeers, CloseToPeers, SendToPeer, TellLauncher, Interrupt,
-                         Log, Print>;
-using List = std::vector<Any>;
+using OfWorker = std::variant<Dial, HangUp, Send, LinkUp, OpenToPeers, CloseToPeers, SendToPeer, TellLauncher,
+                              Interrupt, Log, Print>;
+using WorkerList = std::vector<OfWorker>;
 
-}  // namespace rallypoint::errand
+}  // namespace rallypoint::action

@@ -6,12 +6,12 @@
 
 namespace rallypoint {
 
-PeerMonitor::PeerMonitor(const wire::Assignment& assignment, const wire::Welcome& terms, errand::List& errands)
+PeerMonitor::PeerMonitor(const wire::Assignment& assignment, const wire::Welcome& welcome, action::WorkerList& actions)
     : generation_(assignment.generation),
       rank_(assignment.placement.rank),
-      period_(terms.heartbeat_period),
-      timeout_(terms.heartbeat_timeout),
-      errands_(errands) {
+      period_(welcome.heartbeat_period),
+      timeout_(welcome.heartbeat_timeout),
+      actions_(actions) {
   for (const wire::Peer& peer : assignment.peers) {
     if (peer.who.rank) peers_.push_back({peer.who});
   }
@@ -67,11 +67,11 @@ std::optional<Failure> PeerMonitor::judge(const Peer& peer, const Activity& own,
 
 void PeerMonitor::send_status(int rank, const Activity& own, bool is_answer) {
   if (cause_) {
-    errands_.emplace_back(errand::SendToPeer{rank, wire::Abort{generation_, *cause_}});
+    actions_.emplace_back(action::SendToPeer{rank, wire::Abort{generation_, *cause_}});
     return;
   }
   const LinkTraffic* link = own.link_to(rank);
-  errands_.emplace_back(errand::SendToPeer{rank, wire::PeerStatus{is_answer, link != nullptr ? *link : LinkTraffic{}}});
+  actions_.emplace_back(action::SendToPeer{rank, wire::PeerStatus{is_answer, link != nullptr ? *link : LinkTraffic{}}});
 }
 
 void PeerMonitor::fail(const Failure& cause, bool announce) {

@@ -12,7 +12,7 @@ namespace rallypoint {
 /// that this rank has links to, and passes a failure's cause on to them. The links join all ranks, so it reaches all.
 class PeerMonitor {
  public:
-  PeerMonitor(const wire::Assignment& assignment, const wire::Welcome& terms, errand::List& errands);
+  PeerMonitor(const wire::Assignment& assignment, const wire::Welcome& welcome, action::WorkerList& actions);
 
   /// It always answers, but sends heartbeats of its own only while active.
   void set_active(bool active, Instant now);
@@ -27,7 +27,7 @@ class PeerMonitor {
 
  private:
   struct Peer {
-    Who who;
+    WorkerId who;
     Instant last_heard{};
     /// Since when it has owed us bytes of which none has come, and how many we had then.
     Instant owing_since = never;
@@ -41,7 +41,7 @@ class PeerMonitor {
   int rank_;
   Duration period_;
   Duration timeout_;
-  errand::List& errands_;
+  action::WorkerList& actions_;
   std::vector<Peer> peers_;
   Instant next_round_ = never;
   std::optional<Failure> cause_;

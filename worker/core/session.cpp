@@ -21,64 +21,64 @@ constexpr Duration time_to_deliver_goodbye = 3s;
 Session::Session(WorkerConfig config, wire::Join self, std::function<Activity()> activity, Instant now)
     : config_(std::move(config)),
       activity_(std::move(activity)),
-      tracker_(config_, std::move(self), history_, errands_, now),
+      tracker_(config_, std::move(self), history_, actions_, now),
       needed_since_(now),
       join_deadline_(now + config_.join_timeout) {}
 
 void Session::on_disconnected(ConnectionId id, const std::string& reason, Instant now) {
-  on_news(tracker_.on_disconnected(id, reason, now), now);
+  on_event(tracker_.on_disconnected(id, reason, now), now);
 }
 
 void Session::on_message(ConnectionId id, const wire::Message& message, Instant now) {
-  const TrackerConnection::News news = tracker_.on_message(id, message, now);
-  if (news == TrackerConnection::News::message) obey(message);
-  on_news(news, now);
+  const TrackerConnection::Event event = tracker_.on_message(id, message, now);
+  if (event == TrackerConnection::Event::message) obey(message);
+  on_event(event, now);
 }
 
-void Session::on_news(TrackerConnection::News news, Instant now) {
-  if (news == TrackerConnection::News::welcomed) on_welcome(now);
-  if (news == TrackerConnection::News::lost) on_line_lost(now);
-  if (news == TrackerConnection::News::refused) on_refusal();
+void Session::on_event(TrackerConnection::Event event, Instant now) {
+  if (event == TrackerConnection::Event::welcomed) on_welcome(now);
+  if (event == TrackerConnection::Event::lost) on_connection_lost(now);
+  if (event == TrackerConnection::Event::refused) on_refusal();
   if (peers_ && now < monitoring_time()) peers_->set_active(false, now);
 }
 
 void Session::on_welcome(Instant now) {
-  const bool is_return = !std::exchange(history_.job, tracker_.terms()->job).empty();
-  next_heartbeat_ = now + tracker_.terms()->heartbeat_period;
+  const bool is_return = !std::exchange(history_.job, tracker_.welcome()->job).empty();
+  next_heartbeat_ = now + tracker_.welcome()->heartbeat_period;
   probe_ = 0;
   has_warned_ = false;
   if (!is_return) return;
-  errands_.emplace_back(errand::Log{LogLevel::info, "the tracker is back"});
+  actions_.emplace_back(action::Log{LogLevel::info, "the tracker is back"});
   if (is_forming()) {
     unsupervised_since_ = never;
     close_to_peers();
   }
-  if (untold_) tracker_.send(*untold_);
+  if (unreported_cause_) tracker_.send(*unreported_cause_);
   if (request_) tracker_.send(*request_);
   if (report_) tracker_.send(report_->message);
   send_heartbeat();
   if (departure_) tracker_.send(departure_->message);
 }
 
-void Session::on_line_lost(Instant now) {
+void Session::on_connection_lost(Instant now) {
   if (std::exchange(next_heartbeat_, never) != never) needed_since_ = now;
-  if (tracker_.terms()) unsupervised_since_ = std::min(unsupervised_since_, tracker_.last_contact());
+  if (tracker_.welcome()) unsupervised_since_ = std::min(unsupervised_since_, tracker_.last_contact());
   print_unconfirmed();
   const int dials = tracker_.dials();
-  if (!tracker_.terms() && config_.retry && dials >= *config_.retry && stage_ == Stage::joining) {
+  if (!tracker_.welcome() && config_.retry && dials >= *config_.retry && stage_ == Stage::joining) {
     fail(unreachable_tracker(ErrorCode::timeout, fmt::format("in {} attempt{}", dials, dials == 1 ? "" : "s")), false);
   }
 }
 
 void Session::on_refusal() {
   const std::string& why = tracker_.last_problem();
-  if (!tracker_.terms()) {
+  if (!tracker_.welcome()) {
     fail({ErrorCode::refused, fmt::format("cannot join the tracker at {}: {}", to_string(config_.tracker), why)},
          false);
   } else if (request_ || (stage_ != Stage::running && !departure_)) {
     fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
   } else {
-    errands_.emplace_back(errand::Log{LogLevel::info, "going on without a tracker: " + why});
+    actions_.emplace_back(action::Log{LogLevel::info, "going on without a tracker: " + why});
   }
 }
 
@@ -100,7 +100,7 @@ void Session::obey(const wire::Message& message) {
                    if (!std::exchange(history_.committed, true)) request_.reset();
                  },
                  [&](const wire::Failed& failed) { on_verdict(failed); },
-                 [&](const wire::Goodbye& /*goodbye*/) { close_line(); },
+                 [&](const wire::Goodbye& /*goodbye*/) { close_connection(); },
                  [](const auto& /*not for a worker*/) {},
              },
              message);
@@ -113,14 +113,14 @@ void Session::on_assignment(const wire::Assignment& assignment) {
   history_.rank = assignment.placement.rank;
   history_.world_size = assignment.placement.world_size;
   history_.local_rank = assignment.local_rank;
-  history_.home = assignment.home;
+  history_.first_host = assignment.first_host;
   history_.restarts = assignment.restarts;
   history_.checkpointed = history_.checkpointed || assignment.checkpointed;
   stage_ = Stage::linking;
   request_.reset();
-  untold_.reset();
+  unreported_cause_.reset();
   close_to_peers();
-  errands_.emplace_back(errand::LinkUp{assignment, *tracker_.terms()});
+  actions_.emplace_back(action::LinkUp{assignment, *tracker_.welcome()});
 }
 
 void Session::on_linked(int generation) {
@@ -137,10 +137,10 @@ void Session::on_start() {
   request_.reset();
   join_deadline_ = never;
   // Our join_timeout may have crossed this on the way, and the tracker will have ignored it.
-  if (report_ && report_->guess.code == ErrorCode::timeout) report_.reset();
+  if (report_ && report_->local_cause.code == ErrorCode::timeout) report_.reset();
   history_.generation = assignment_.generation;
-  peers_.emplace(assignment_, *tracker_.terms(), errands_);
-  errands_.emplace_back(errand::OpenToPeers{assignment_, *tracker_.terms()});
+  peers_.emplace(assignment_, *tracker_.welcome(), actions_);
+  actions_.emplace_back(action::OpenToPeers{assignment_, *tracker_.welcome()});
 }
 
 void Session::on_nccl_id(const wire::NcclId& relayed) {
@@ -152,14 +152,14 @@ void Session::on_nccl_id(const wire::NcclId& relayed) {
 }
 
 void Session::on_tick(Instant now) {
-  on_news(tracker_.on_tick(now), now);
+  on_event(tracker_.on_tick(now), now);
   if (now >= warning_time()) {
     has_warned_ = true;
     const std::string where = to_string(config_.tracker);
     const std::string& why = tracker_.last_problem();
-    errands_.emplace_back(errand::Log{
+    actions_.emplace_back(action::Log{
         LogLevel::warning,
-        tracker_.terms()
+        tracker_.welcome()
             ? fmt::format("lost the tracker at {} ({}); collectives go on, and the workers watch each other", where,
                           why)
             : fmt::format("still trying to reach the tracker at {}: {}", where, why)});
@@ -168,24 +168,24 @@ void Session::on_tick(Instant now) {
   if (now >= join_deadline_ && is_forming()) {
     join_deadline_ = never;
     const std::string limit = "within " + describe(config_.join_timeout);
-    await_verdict(wire::Trouble{.kind = wire::Trouble::Kind::join_timeout, .limit = config_.join_timeout},
+    await_verdict(wire::Symptom{.kind = wire::Symptom::Kind::join_timeout, .limit = config_.join_timeout},
                   unreachable_tracker(ErrorCode::timeout, limit), now);
   }
-  if (now >= verdict_deadline()) settle_for_guess();
+  if (now >= verdict_deadline()) settle_for_local_cause();
   if (now >= tracker_deadline()) {
-    const std::string limit = "again within " + describe(tracker_.terms()->rejoin_timeout);
+    const std::string limit = "again within " + describe(tracker_.welcome()->rejoin_timeout);
     fail(unreachable_tracker(ErrorCode::tracker_lost, limit), false);
   }
   if (departure_ && now >= std::min(departure_->time + time_before_relay, departure_deadline())) relay_departure();
   if (now >= departure_deadline()) {
     if (!tracker_.is_up()) tracker_.send_anyway(departure_->message);
     print_unconfirmed();
-    settle_for_guess();
-    close_line();
+    settle_for_local_cause();
+    close_connection();
   }
   if (now >= next_heartbeat_) {
     // The answers show whether a tracker that we are waiting for is still at work.
-    const Duration period = tracker_.terms()->heartbeat_period;
+    const Duration period = tracker_.welcome()->heartbeat_period;
     next_heartbeat_ = now + (report_ || departure_ ? std::min<Duration>(period, 1s) : period);
     send_heartbeat();
   }
@@ -203,12 +203,12 @@ Instant Session::next_deadline() const {
 // A connection that is back within a moment is no news.
 Instant Session::warning_time() const {
   if (has_warned_ || tracker_.is_up() || stage_ == Stage::left || (failure_ && !can_rejoin_)) return never;
-  return tracker_.last_contact() + (tracker_.terms() ? 1s : 10s);
+  return tracker_.last_contact() + (tracker_.welcome() ? 1s : 10s);
 }
 
 Instant Session::tracker_deadline() const {
-  const bool needs_tracker = tracker_.terms() && !tracker_.is_up() && (request_ || is_forming());
-  return needs_tracker ? needed_since_ + tracker_.terms()->rejoin_timeout : never;
+  const bool needs_tracker = tracker_.welcome() && !tracker_.is_up() && (request_ || is_forming());
+  return needs_tracker ? needed_since_ + tracker_.welcome()->rejoin_timeout : never;
 }
 
 Instant Session::departure_deadline() const {
@@ -239,7 +239,7 @@ void Session::ask_to_rejoin() {
 }
 
 void Session::close_to_peers() {
-  if (peers_) errands_.emplace_back(errand::CloseToPeers{});
+  if (peers_) actions_.emplace_back(action::CloseToPeers{});
   peers_.reset();
 }
 
@@ -265,15 +265,15 @@ void Session::leave(Instant now) {
   departure_ = Departure{{assignment_.generation, activity_()}, now};
   tracker_.send_anyway(departure_->message);
   if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
-  if (failure_ && !tracker_.is_up()) close_line();
+  if (failure_ && !tracker_.is_up()) close_connection();
 }
 
 void Session::relay_departure() {
   if (std::exchange(departure_->was_relayed, true) || failure_ || report_ || config_.launcher.empty()) return;
-  errands_.emplace_back(errand::TellLauncher{{tracker_.self().task_id, departure_->message, history_.job}});
+  actions_.emplace_back(action::TellLauncher{{tracker_.self().task_id, departure_->message, history_.job}});
 }
 
-void Session::close_line() {
+void Session::close_connection() {
   tracker_.close();
   next_heartbeat_ = never;
   prints_.take_all();
@@ -298,7 +298,7 @@ bool Session::print(std::string text) {
 // A line may then be shown twice, which is better than not at all.
 void Session::print_unconfirmed() {
   for (const std::string& line : prints_.take_all()) {
-    errands_.emplace_back(errand::Print{fmt::format("[{}] {}", assignment_.placement.rank, line)});
+    actions_.emplace_back(action::Print{fmt::format("[{}] {}", assignment_.placement.rank, line)});
   }
 }
 
@@ -315,15 +315,16 @@ void Session::send_heartbeat() {
                                 .checkpointed = history_.checkpointed});
 }
 
-Who Session::who() const {
+WorkerId Session::who() const {
   const std::optional<int> rank = assignment_.generation < 0 ? std::nullopt : std::optional(assignment_.placement.rank);
   return {rank, tracker_.self().task_id, tracker_.self().host};
 }
 
 Failure Session::unreachable_tracker(ErrorCode code, const std::string& how_long) const {
-  const std::string_view remedy = tracker_.terms() ? "start it again with `resume`, or restart the job"
-                                                   : "check `tracker`, that it is running, and the firewall; or raise "
-                                                     "join_timeout or retry";
+  const std::string_view remedy = tracker_.welcome()
+                                      ? "start it again with `resume`, or restart the job"
+                                      : "check `tracker`, that it is running, and the firewall; or raise "
+                                        "join_timeout or retry";
   return {code, fmt::format("could not reach the tracker at {} {}: {}; {}", to_string(config_.tracker), how_long,
                             tracker_.last_problem(), remedy)};
 }

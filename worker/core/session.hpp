@@ -35,8 +35,9 @@ class Session {
   void set_address(std::string address) { tracker_.set_address(std::move(address)); }
 
   // From the caller.
-  /// Asks the tracker for the cause of a symptom. Without an answer, `hearsay` stands, or else what this rank saw.
-  void complain(wire::Trouble trouble, Instant now, const std::optional<Failure>& hearsay = {});
+  /// Asks the tracker for the cause of a symptom. Without an answer, `relayed_cause` stands, or else what this rank
+  /// saw.
+  void report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause = {});
   void abort(const Failure& cause, Instant now);
   void set_stalled(bool stalled);
   /// False if there is no tracker to show it. Wait for `can_print` first.
@@ -48,7 +49,7 @@ class Session {
   void rejoin(Instant now);
   void leave(Instant now);
 
-  errand::List take_errands() { return std::exchange(errands_, {}); }
+  action::WorkerList take_actions() { return std::exchange(actions_, {}); }
   /// When `on_tick` has something to do.
   [[nodiscard]] Instant next_deadline() const;
 
@@ -57,18 +58,18 @@ class Session {
   [[nodiscard]] bool can_rejoin() const { return stage_ == Stage::failed && can_rejoin_; }
   [[nodiscard]] bool can_print() const { return prints_.has_room(); }
   [[nodiscard]] bool has_finished() const { return history_.committed; }
-  [[nodiscard]] bool recovers() const { return tracker_.terms() && tracker_.terms()->recovers; }
+  [[nodiscard]] bool recovers() const { return tracker_.welcome() && tracker_.welcome()->recovers; }
   [[nodiscard]] const wire::Assignment& assignment() const { return assignment_; }
   /// The answer to the newest `offer`.
   [[nodiscard]] const std::optional<std::string>& nccl_id() const { return nccl_id_; }
-  [[nodiscard]] Who who() const;
+  [[nodiscard]] WorkerId who() const;
 
  private:
   /// A failure that the tracker has been asked to confirm or correct.
-  struct Report {
+  struct PendingReport {
     wire::Message message;
     /// What stands if it does not.
-    Failure guess;
+    Failure local_cause;
     Instant time;
   };
   struct Departure {
@@ -78,14 +79,14 @@ class Session {
   };
 
   // The tracker.
-  void on_news(TrackerConnection::News news, Instant now);
+  void on_event(TrackerConnection::Event event, Instant now);
   void on_welcome(Instant now);
-  void on_line_lost(Instant now);
+  void on_connection_lost(Instant now);
   void on_refusal();
   void obey(const wire::Message& message);
   void send_heartbeat();
   void print_unconfirmed();
-  void close_line();
+  void close_connection();
   [[nodiscard]] Instant warning_time() const;
   [[nodiscard]] Instant tracker_deadline() const;
   [[nodiscard]] Failure unreachable_tracker(ErrorCode code, const std::string& how_long) const;
@@ -103,18 +104,18 @@ class Session {
 
   // Failures.
   void on_verdict(const wire::Failed& failed);
-  void await_verdict(wire::Message report, Failure guess, Instant now);
-  void settle_for_guess();
+  void await_verdict(wire::Message report, Failure local_cause, Instant now);
+  void settle_for_local_cause();
   void fail(Failure cause, bool can_rejoin);
   void monitor_peers(Instant now);
   [[nodiscard]] Instant monitoring_time() const;
   [[nodiscard]] Instant verdict_deadline() const;
   [[nodiscard]] Duration short_answer_time() const;
-  [[nodiscard]] Failure guess_at(const wire::Trouble& trouble) const;
+  [[nodiscard]] Failure local_cause_of(const wire::Symptom& symptom) const;
 
   WorkerConfig config_;
   std::function<Activity()> activity_;
-  errand::List errands_;
+  action::WorkerList actions_;
   wire::History history_;
   TrackerConnection tracker_;
   /// From the start of a generation until the next is asked for.
@@ -137,9 +138,9 @@ class Session {
   // These four are sent again on each new connection.
   /// What we are waiting for the tracker to answer.
   std::optional<wire::Message> request_;
-  std::optional<Report> report_;
+  std::optional<PendingReport> report_;
   /// Why our generation ended, for a tracker that may not know.
-  std::optional<wire::Abort> untold_;
+  std::optional<wire::Abort> unreported_cause_;
   std::optional<Departure> departure_;
 
   std::optional<Failure> failure_;

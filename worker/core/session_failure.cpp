@@ -15,16 +15,16 @@ constexpr Duration time_to_reconnect = 1s;
 /// Shorter, so that the connections to the peers are up by then.
 constexpr Duration time_before_monitoring = 200ms;
 /// A peer that has closed its link may have said why on its control connection.
-constexpr Duration time_for_hearsay = 100ms;
+constexpr Duration time_for_relayed_cause = 100ms;
 
 }  // namespace
 
-void Session::complain(wire::Trouble trouble, Instant now, const std::optional<Failure>& hearsay) {
+void Session::report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause) {
   if (stage_ != Stage::linking && stage_ != Stage::running) return;
-  trouble.generation = assignment_.generation;
-  trouble.activity = activity_();
-  Failure guess = hearsay ? *hearsay : guess_at(trouble);
-  await_verdict(std::move(trouble), std::move(guess), now);
+  symptom.generation = assignment_.generation;
+  symptom.activity = activity_();
+  Failure local_cause = relayed_cause ? *relayed_cause : local_cause_of(symptom);
+  await_verdict(std::move(symptom), std::move(local_cause), now);
 }
 
 void Session::abort(const Failure& cause, Instant now) {
@@ -41,29 +41,31 @@ void Session::abort(const Failure& cause, Instant now) {
 void Session::on_peer_message(int rank, const wire::Message& message, Instant now) {
   if (!peers_) return;
   if (const auto* status = std::get_if<wire::PeerStatus>(&message)) peers_->on_status(rank, *status, activity_(), now);
-  const auto* hearsay = std::get_if<wire::Abort>(&message);
-  if (hearsay == nullptr || hearsay->generation != assignment_.generation || stage_ != Stage::running) return;
+  const auto* relayed_cause = std::get_if<wire::Abort>(&message);
+  if (relayed_cause == nullptr || relayed_cause->generation != assignment_.generation || stage_ != Stage::running)
+    return;
   if (departure_ || (report_ && std::holds_alternative<wire::Abort>(report_->message))) return;
-  abort(hearsay->cause, now);
+  abort(relayed_cause->cause, now);
 }
 
-void Session::await_verdict(wire::Message report, Failure guess, Instant now) {
+void Session::await_verdict(wire::Message report, Failure local_cause, Instant now) {
   if (report_) return;
-  report_ = Report{std::move(report), std::move(guess), now};
+  report_ = PendingReport{std::move(report), std::move(local_cause), now};
   tracker_.send(report_->message);
   if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
-  if (now >= verdict_deadline()) settle_for_guess();
+  if (now >= verdict_deadline()) settle_for_local_cause();
 }
 
 Instant Session::verdict_deadline() const {
   if (!report_) return never;
-  if (!tracker_.terms()) return report_->time;
+  if (!tracker_.welcome()) return report_->time;
   const bool is_own_cause = std::holds_alternative<wire::Abort>(report_->message);
   if (unsupervised_since_ != never) {
-    return std::max(unsupervised_since_ + time_to_reconnect, report_->time + (is_own_cause ? 0ms : time_for_hearsay));
+    return std::max(unsupervised_since_ + time_to_reconnect,
+                    report_->time + (is_own_cause ? 0ms : time_for_relayed_cause));
   }
   // A tracker that answers heartbeats is still at work on it, however many workers it has to hear.
-  const Duration longest = std::min<Duration>(tracker_.terms()->heartbeat_timeout, limits::answer_time);
+  const Duration longest = std::min<Duration>(tracker_.welcome()->heartbeat_timeout, limits::answer_time);
   const Instant last_sign = std::max(report_->time, tracker_.last_contact());
   return std::min(last_sign + (is_own_cause ? short_answer_time() : longest), report_->time + 3 * limits::answer_time);
 }
@@ -74,44 +76,44 @@ Duration Session::short_answer_time() const { return 5s + 10ms * assignment_.pla
 void Session::on_verdict(const wire::Failed& failed) {
   if (stage_ == Stage::left) return;
   // A tracker that replaces this one would otherwise carry on with the generation.
-  if (failed.can_rejoin) untold_ = wire::Abort{failed.generation, failed.cause};
+  if (failed.can_rejoin) unreported_cause_ = wire::Abort{failed.generation, failed.cause};
   // Our own abort is still on its way, and will end the job.
-  if (failed.can_rejoin && report_ && report_->guess.code == ErrorCode::aborted) return;
+  if (failed.can_rejoin && report_ && report_->local_cause.code == ErrorCode::aborted) return;
   if (stage_ == Stage::failed && failed.can_rejoin) return;
   // A refusal is ours alone. Peers learn of it from the tracker, as our loss.
   if (failed.cause.code == ErrorCode::refused) close_to_peers();
   fail(failed.cause, failed.can_rejoin);
 }
 
-void Session::settle_for_guess() {
+void Session::settle_for_local_cause() {
   if (!report_) return;
-  const Failure guess = report_->guess;
+  const Failure local_cause = report_->local_cause;
   print_unconfirmed();
-  untold_ = wire::Abort{assignment_.generation, guess};
-  tracker_.send_anyway(*untold_);
-  if (peers_) peers_->fail(guess, true);
-  fail(guess, recovers() && guess.code == ErrorCode::peer_lost && !tracker_.is_closed() && !has_finished());
+  unreported_cause_ = wire::Abort{assignment_.generation, local_cause};
+  tracker_.send_anyway(*unreported_cause_);
+  if (peers_) peers_->fail(local_cause, true);
+  fail(local_cause, recovers() && local_cause.code == ErrorCode::peer_lost && !tracker_.is_closed() && !has_finished());
 }
 
 void Session::fail(Failure cause, bool can_rejoin) {
   report_.reset();
   request_.reset();
   if (peers_) peers_->fail(cause, unsupervised_since_ != never);
-  errands_.emplace_back(errand::Interrupt{});
+  actions_.emplace_back(action::Interrupt{});
   if (can_rejoin && is_forming()) return ask_to_rejoin();
   stage_ = Stage::failed;
   failure_ = std::move(cause);
   can_rejoin_ = can_rejoin;
   if (can_rejoin) return;
   send_heartbeat();  // For the tracker's log of everyone's last calls.
-  close_line();
+  close_connection();
 }
 
 // Watching begins well before the tracker is given up, so that a host which took both it and a peer is named sooner.
 Instant Session::monitoring_time() const {
   if (!peers_ || stage_ != Stage::running) return never;
   if (unsupervised_since_ != never) return unsupervised_since_ + time_before_monitoring;
-  return tracker_.last_contact() + tracker_.terms()->heartbeat_timeout / 2;
+  return tracker_.last_contact() + tracker_.welcome()->heartbeat_timeout / 2;
 }
 
 void Session::monitor_peers(Instant now) {
@@ -122,29 +124,29 @@ void Session::monitor_peers(Instant now) {
   if (failure && !departure_) await_verdict(wire::Abort{assignment_.generation, *failure}, *failure, now);
 }
 
-Failure Session::guess_at(const wire::Trouble& trouble) const {
+Failure Session::local_cause_of(const wire::Symptom& symptom) const {
   const int rank = assignment_.placement.rank;
-  const Activity& activity = trouble.activity;
+  const Activity& activity = symptom.activity;
   const std::string call = activity.recent.empty()
                                ? "no call"
                                : fmt::format("call {}, {}", activity.calls_entered(), describe(activity.recent.back()));
-  if (trouble.kind == wire::Trouble::Kind::call_timeout) {
+  if (symptom.kind == wire::Symptom::Kind::call_timeout) {
     // The peer that we wait on may itself be waiting, so nobody is named.
     return {ErrorCode::timeout,
             fmt::format("rank {} waited {} in {}, and no tracker could say for whom; look for a frozen or slow worker",
-                        rank, describe(trouble.limit), call)};
+                        rank, describe(symptom.limit), call)};
   }
   const auto& peers = assignment_.peers;
-  const auto found = std::ranges::find(peers, trouble.peer, [](const wire::Peer& each) { return each.who.rank; });
-  const Who peer = found == peers.end() ? Who{.rank = trouble.peer} : found->who;
-  if (trouble.kind == wire::Trouble::Kind::disagreement) {
+  const auto found = std::ranges::find(peers, symptom.peer, [](const wire::Peer& each) { return each.who.rank; });
+  const WorkerId peer = found == peers.end() ? WorkerId{.rank = symptom.peer} : found->who;
+  if (symptom.kind == wire::Symptom::Kind::disagreement) {
     return blame(
         ErrorCode::mismatch, peer,
         fmt::format("is not in the same call as rank {} ({}); every rank must make the same calls", rank, call), rank);
   }
   return blame(ErrorCode::peer_lost, peer,
                fmt::format("lost its link to rank {} ({}), and no tracker could say why; check that process", rank,
-                           trouble.detail),
+                           symptom.detail),
                rank);
 }
 

@@ -13,17 +13,17 @@ namespace rallypoint {
 class TrackerConnection {
  public:
   /// What an event means for the owner.
-  enum class News { none, welcomed, message, lost, refused };
+  enum class Event { none, welcomed, message, lost, refused };
 
   /// `self` describes this process; the task id, the proof and the history are added here. The references must last.
-  TrackerConnection(const WorkerConfig& config, wire::Join self, const wire::History& history, errand::List& errands,
-                    Instant now);
+  TrackerConnection(const WorkerConfig& config, wire::Join self, const wire::History& history,
+                    action::WorkerList& actions, Instant now);
 
   void on_connected(ConnectionId id, Instant now);
   /// The connection, or the attempt to make it, has ended.
-  News on_disconnected(ConnectionId id, const std::string& reason, Instant now);
-  News on_message(ConnectionId id, const wire::Message& message, Instant now);
-  News on_tick(Instant now);
+  Event on_disconnected(ConnectionId id, const std::string& reason, Instant now);
+  Event on_message(ConnectionId id, const wire::Message& message, Instant now);
+  Event on_tick(Instant now);
   [[nodiscard]] Instant next_deadline() const { return deadline_; }
   /// Before the Challenge is passed on.
   void set_address(std::string address) { self_.address = std::move(address); }
@@ -40,7 +40,7 @@ class TrackerConnection {
   /// When the tracker last spoke, or its connection ended.
   [[nodiscard]] Instant last_contact() const { return last_contact_; }
   /// Set once a tracker has proved itself.
-  [[nodiscard]] const std::optional<wire::Welcome>& terms() const { return terms_; }
+  [[nodiscard]] const std::optional<wire::Welcome>& welcome() const { return welcome_; }
   [[nodiscard]] const wire::Join& self() const { return self_; }
   /// Since the last welcome.
   [[nodiscard]] int dials() const { return dials_; }
@@ -50,17 +50,17 @@ class TrackerConnection {
   enum class State { resting, dialing, greeting, proving, up, closed };
 
   void dial();
-  News on_handshake(const wire::Message& message, Instant now);
-  News on_challenge(const wire::Challenge& challenge);
-  News on_welcome(const wire::Welcome& welcome, Instant now);
-  News on_refusal(const std::string& reason);
-  News rest(const std::string& reason, Instant now);
+  Event on_handshake(const wire::Message& message, Instant now);
+  Event on_challenge(const wire::Challenge& challenge);
+  Event on_welcome(const wire::Welcome& welcome, Instant now);
+  Event on_refusal(const std::string& reason);
+  Event rest(const std::string& reason, Instant now);
   void hang_up(ConnectionId& id);
 
   const WorkerConfig& config_;
   wire::Join self_;
   const wire::History& history_;
-  errand::List& errands_;
+  action::WorkerList& actions_;
 
   State state_ = State::resting;
   ConnectionId last_id_ = 0;
@@ -70,7 +70,7 @@ class TrackerConnection {
   /// live worker on it, and our last words.
   ConnectionId parked_ = 0;
   wire::Nonces nonces_;
-  std::optional<wire::Welcome> terms_;
+  std::optional<wire::Welcome> welcome_;
   int dials_ = 0;
   std::string last_problem_ = "no answer yet";
   Instant last_contact_;

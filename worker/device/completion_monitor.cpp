@@ -10,7 +10,7 @@ constexpr std::chrono::milliseconds query_period{5};
 
 }  // namespace
 
-void CompletionWatch::run() noexcept {
+void CompletionMonitor::run() noexcept {
   std::optional<Gpu::Current> current;
   try {
     ignore_graph_captures();
@@ -22,14 +22,14 @@ void CompletionWatch::run() noexcept {
   }
   // Until then the user's thread may use what is destroyed here.
   while (!sleep_until_stopped()) continue;
-  marks_.clear();
-  spare_marks_.clear();
+  events_.clear();
+  spare_events_.clear();
   before_own_stream_.reset();
   current.reset();
   ended_ = true;
 }
 
-void* CompletionWatch::stream_for_launch(void* stream) {
+void* CompletionMonitor::stream_for_launch(void* stream) {
   if (!is_per_thread(stream)) return stream;
   if (!own_stream_) own_stream_.emplace();
   if (!before_own_stream_) before_own_stream_.emplace();
@@ -38,43 +38,43 @@ void* CompletionWatch::stream_for_launch(void* stream) {
   return own_stream_->handle();
 }
 
-void CompletionWatch::mark_launch(void* stream) {
-  const std::lock_guard lock(marks_mutex_);
-  if (spare_marks_.empty()) spare_marks_.emplace_back();
-  StreamMark& end = spare_marks_.back();
+void CompletionMonitor::record_launch(void* stream) {
+  const std::lock_guard lock(events_mutex_);
+  if (spare_events_.empty()) spare_events_.emplace_back();
+  CudaEvent& end = spare_events_.back();
   if (is_per_thread(stream) && own_stream_) {
     end.place(own_stream_->handle());
     end.hold_back(stream);
   } else {
     end.place(stream);
   }
-  marks_.push_back(std::move(end));
-  spare_marks_.pop_back();
+  events_.push_back(std::move(end));
+  spare_events_.pop_back();
 }
 
-bool CompletionWatch::catch_up() {
+bool CompletionMonitor::catch_up() {
   const std::lock_guard querying(query_mutex_);
-  while (const StreamMark* oldest = oldest_mark()) {
+  while (const CudaEvent* oldest = oldest_event()) {
     if (!oldest->reached()) return false;
-    const std::lock_guard lock(marks_mutex_);
-    spare_marks_.push_back(std::move(marks_.front()));
-    marks_.pop_front();
+    const std::lock_guard lock(events_mutex_);
+    spare_events_.push_back(std::move(events_.front()));
+    events_.pop_front();
     ++completed_;
   }
   return true;
 }
 
-const StreamMark* CompletionWatch::oldest_mark() {
-  const std::lock_guard lock(marks_mutex_);
-  return marks_.empty() ? nullptr : &marks_.front();
+const CudaEvent* CompletionMonitor::oldest_event() {
+  const std::lock_guard lock(events_mutex_);
+  return events_.empty() ? nullptr : &events_.front();
 }
 
-std::uint64_t CompletionWatch::completed() const {
+std::uint64_t CompletionMonitor::completed() const {
   if (has_error_) std::rethrow_exception(error_);
   return completed_;
 }
 
-void CompletionWatch::stop() {
+void CompletionMonitor::stop() {
   {
     const std::lock_guard lock(stop_mutex_);
     stopping_ = true;
@@ -82,7 +82,7 @@ void CompletionWatch::stop() {
   wake_.notify_one();
 }
 
-bool CompletionWatch::sleep_until_stopped() {
+bool CompletionMonitor::sleep_until_stopped() {
   std::unique_lock lock(stop_mutex_);
   return wake_.wait_for(lock, query_period, [this] { return stopping_; });
 }

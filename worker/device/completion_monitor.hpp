@@ -17,9 +17,9 @@ namespace rallypoint {
 ///
 /// The driver can hold up any use of an event, as behind a `cudaFree` that waits for a stuck collective. So the thread
 /// that must abort that collective only reads `completed`, and the events are queried on a thread of their own.
-class CompletionWatch {
+class CompletionMonitor {
  public:
-  explicit CompletionWatch(const Gpu& gpu) : gpu_(gpu) {}
+  explicit CompletionMonitor(const Gpu& gpu) : gpu_(gpu) {}
 
   /// The thread's body. Returns after `stop`, once it has given its events back to the driver.
   void run() noexcept;
@@ -29,7 +29,7 @@ class CompletionWatch {
   /// a stream of ours takes its place, and first waits for it.
   void* stream_for_launch(void* stream);
   /// Follows each launch, with the user's stream again.
-  void mark_launch(void* stream);
+  void record_launch(void* stream);
   /// Queries the events now. True if every call has completed.
   bool catch_up();
 
@@ -40,19 +40,19 @@ class CompletionWatch {
   [[nodiscard]] bool ended() const { return ended_; }
 
  private:
-  const StreamMark* oldest_mark();
+  const CudaEvent* oldest_event();
   bool sleep_until_stopped();
 
   const Gpu gpu_;
   /// Outlives the thread, since NCCL may be launching onto it until it has aborted.
-  std::optional<OwnStream> own_stream_;
-  std::optional<StreamMark> before_own_stream_;
+  std::optional<CudaStream> own_stream_;
+  std::optional<CudaEvent> before_own_stream_;
 
   /// Held by whoever queries.
   std::mutex query_mutex_;
-  std::mutex marks_mutex_;
-  std::deque<StreamMark> marks_;
-  std::vector<StreamMark> spare_marks_;
+  std::mutex events_mutex_;
+  std::deque<CudaEvent> events_;
+  std::vector<CudaEvent> spare_events_;
 
   std::mutex stop_mutex_;
   std::condition_variable wake_;

@@ -136,10 +136,10 @@ void DeviceSession::synchronize(const std::string& label, const std::optional<Cu
   if (where) current.emplace(open(where->device));
   // Hashes can only show that two ranks differ. This shows the user how.
   const bool names_last_call = label.empty() && last_call_.number != 0;
-  meet(CallKind::synchronize,
-       names_last_call ? shortened(fmt::format("after device call {}, {}", last_call_.number, describe(last_call_)),
-                                   limits::label_bytes)
-                       : label);
+  host_barrier(CallKind::synchronize, names_last_call ? shortened(fmt::format("after device call {}, {}",
+                                                                              last_call_.number, describe(last_call_)),
+                                                                  limits::label_bytes)
+                                                      : label);
   caller_.backend.calls().forget_device_calls();
 
   const bool watched_by_nccl = where && communicator_ && communicator_->device() == where->device;
@@ -156,7 +156,7 @@ void* DeviceSession::lend_communicator(int device) {
 Bytes DeviceSession::unique_id(const std::string& label) {
   const NcclLibrary& library = nccl();
   // No id is made before all are here to use it.
-  meet(CallKind::device_setup, label);
+  host_barrier(CallKind::device_setup, label);
   const NcclLibrary::UniqueId id =
       share_unique_id(caller_.backend, library, "", host_call(CallKind::device_setup, label));
   return {id.bytes.begin(), id.bytes.end()};
@@ -189,14 +189,14 @@ Request DeviceSession::host_call(CallKind kind, std::string label) const {
           .timeout = timeout_};
 }
 
-void DeviceSession::meet(CallKind kind, std::string label) const {
-  Request meeting = host_call(kind, std::move(label));
-  caller_.backend.perform(meeting);
+void DeviceSession::host_barrier(CallKind kind, std::string label) const {
+  Request bootstrap_call = host_call(kind, std::move(label));
+  caller_.backend.perform(bootstrap_call);
 }
 
 /// The label is compared like any other, so a rank that would go the other way is named.
 void DeviceSession::agree_on_path() {
-  meet(CallKind::device_setup, uses_nccl() ? "device_transport=nccl" : "device_transport=staged");
+  host_barrier(CallKind::device_setup, uses_nccl() ? "device_transport=nccl" : "device_transport=staged");
   agreed_ = true;
 }
 
@@ -243,7 +243,7 @@ DeviceCall DeviceSession::measure(const Request& request, const Gpu& gpu, void* 
   Request survey = request;
   survey.allocate = &room;
   const Membership& self = caller_.backend.membership();
-  work.output = survey_parts(survey, self.rank, self.world_size, sum);
+  work.output = exchange_sizes(survey, self.rank, self.world_size, sum);
   work.block_sizes = *request.sizes;
   check_buffer(gpu, work.output, ErrorCode::device, request.call);
   return work;

@@ -15,7 +15,7 @@ namespace rallypoint {
 /// One rank's device calls in one generation: picks NCCL or staging for each, and has them checked across ranks.
 class DeviceSession {
  public:
-  explicit DeviceSession(const Caller& caller) : caller_(caller) {}
+  explicit DeviceSession(const CallingThread& caller) : caller_(caller) {}
 
   /// These two go round each of the user's calls.
   void begin_call(const Request& request);
@@ -47,7 +47,7 @@ class DeviceSession {
   const Gpu& open(int device);
   const NcclLibrary& nccl();
   [[nodiscard]] Request host_call(CallKind kind, std::string label) const;
-  void meet(CallKind kind, std::string label) const;
+  void host_barrier(CallKind kind, std::string label) const;
   void agree_on_path();
   void connect(const Gpu& gpu);
   void drain_all_ranks(std::optional<void*> stream);
@@ -57,7 +57,7 @@ class DeviceSession {
   DeviceCall measure(const Request& request, const Gpu& gpu, void* stream) const;
   [[nodiscard]] std::byte* allocate(const Request& request, std::size_t size) const;
 
-  Caller caller_;
+  CallingThread caller_;
   // Of the user's current call.
   Duration timeout_ = forever;
   Claims checkpoint_;

@@ -11,7 +11,7 @@ Devices::Devices(Backend& backend, const WorkerConfig& config) : backend_(backen
 Devices::~Devices() = default;
 
 void Devices::in_session(const Request& request, const auto& check, const auto& act) {
-  const Caller caller{backend_, config_};
+  const CallingThread caller{backend_, config_};
   std::exception_ptr refusal;
   try {
     caller.raise_if_failed();

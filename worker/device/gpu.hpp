@@ -44,9 +44,9 @@ bool is_per_thread(void* stream);
 void ignore_graph_captures();
 
 /// A stream of the GPU that was current when it was made.
-class OwnStream {
+class CudaStream {
  public:
-  OwnStream();
+  CudaStream();
   [[nodiscard]] void* handle() const { return stream_.get(); }
 
  private:
@@ -57,9 +57,9 @@ class OwnStream {
 };
 
 /// Marks a point in a stream of the GPU that was current when it was made.
-class StreamMark {
+class CudaEvent {
  public:
-  StreamMark();
+  CudaEvent();
   void place(void* stream);
   /// Makes what is put on `stream` from now on wait until the mark is reached.
   void hold_back(void* stream) const;

@@ -24,20 +24,20 @@ std::string_view nccl_variable(const char* name) {
 }
 
 struct SignedOffer {
-  Who who{};
+  WorkerId who{};
   DeviceOffer offer{};
 
   RP_FIELDS(who, offer)
 };
 
 /// Does the tracker's part on every rank, where there is no tracker.
-std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Request& meeting) {
+std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Request& bootstrap_call) {
   const std::string mine = json_fields::write(SignedOffer{backend.membership().who(), own})
                                .dump(-1, ' ', false, json_fields::Json::error_handler_t::replace);
   std::string all;
   std::vector<std::size_t> sizes;
   const std::function<void*(std::size_t)> allocate = [&](std::size_t total) { return all.assign(total, '\0').data(); };
-  Request gather = meeting;
+  Request gather = bootstrap_call;
   gather.call.kind = CallKind::allgatherv;
   gather.input = std::as_bytes(std::span(mine));
   gather.allocate = &allocate;
@@ -45,7 +45,7 @@ std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Requ
   backend.perform(gather);
 
   std::vector<DeviceOffer> offers;
-  std::vector<Who> ranks;
+  std::vector<WorkerId> ranks;
   for (std::size_t offset = 0; const std::size_t size : sizes) {
     SignedOffer theirs;
     json_fields::read(json_fields::Json::parse(all.substr(offset, size)), theirs);
@@ -98,12 +98,12 @@ void check_nccl_environment(const Logger& log) {
 }
 
 NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
-                                      const Request& meeting) {
+                                      const Request& bootstrap_call) {
   DeviceOffer offer{.nccl_version = nccl.version, .gpu = gpu};
   if (backend.membership().rank == 0) offer.nccl_id = to_hex(nccl.make_unique_id().bytes);
-  Request relay = meeting;
+  Request relay = bootstrap_call;
   const std::optional<std::string> relayed = backend.relay_nccl_id(relay, offer);
-  return parse_unique_id(relayed ? *relayed : exchange_offers(backend, offer, meeting));
+  return parse_unique_id(relayed ? *relayed : exchange_offers(backend, offer, bootstrap_call));
 }
 
 }  // namespace rallypoint

@@ -17,8 +17,9 @@ std::string gpu_identity(const NcclLibrary& nccl, const Gpu& gpu);
 /// Refuses NCCL variables that defeat deadlines, and warns of those that defeat fresh ids.
 void check_nccl_environment(const Logger& log);
 
-/// A collective, numbered like `meeting`: rank 0 makes an id, and all get it unless their versions or GPUs conflict.
+/// A collective, numbered like `bootstrap_call`: rank 0 makes an id, and all get it unless their versions or GPUs
+/// conflict.
 NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
-                                      const Request& meeting);
+                                      const Request& bootstrap_call);
 
 }  // namespace rallypoint

@@ -16,38 +16,38 @@ constexpr std::string_view network_remedies =
     "ports of net.ipv4.ip_local_port_range through the firewall, or set device_transport=staged";
 
 bool holds_within(Duration limit, const auto& condition) {
-  for (Patience patience; !condition() && patience.waited() < limit;) patience.pause();
+  for (PollBackoff backoff; !condition() && backoff.waited() < limit;) backoff.pause();
   return condition();
 }
 
 }  // namespace
 
-NcclCommunicator::NcclCommunicator(const Caller& caller, const NcclLibrary& nccl, const Gpu& gpu)
+NcclCommunicator::NcclCommunicator(const CallingThread& caller, const NcclLibrary& nccl, const Gpu& gpu)
     : caller_(caller),
       gpu_(gpu),
-      watch_(std::make_shared<CompletionWatch>(gpu)),
-      owner_(std::make_shared<NcclOwner>(caller.backend, nccl, gpu, watch_)),
-      watch_thread_([watch = watch_] { watch->run(); }) {
+      monitor_(std::make_shared<CompletionMonitor>(gpu)),
+      nccl_thread_(std::make_shared<NcclThread>(caller.backend, nccl, gpu, monitor_)),
+      monitor_runner_([monitor = monitor_] { monitor->run(); }) {
   try {
-    owner_thread_ = std::thread([owner = owner_] { owner->run(); });
+    nccl_runner_ = std::thread([nccl_thread = nccl_thread_] { nccl_thread->run(); });
   } catch (...) {
-    watch_->stop();
-    watch_thread_.join();
+    monitor_->stop();
+    monitor_runner_.join();
     throw;
   }
 }
 
 NcclCommunicator::~NcclCommunicator() {
-  owner_->stop();
-  watch_->stop();
-  if (holds_within(time_to_abort, [&] { return owner_->ended() && watch_->ended(); })) {
-    owner_thread_.join();
-    watch_thread_.join();
+  nccl_thread_->stop();
+  monitor_->stop();
+  if (holds_within(time_to_abort, [&] { return nccl_thread_->ended() && monitor_->ended(); })) {
+    nccl_runner_.join();
+    monitor_runner_.join();
     return;
   }
-  owner_thread_.detach();
-  watch_thread_.detach();
-  if (owner_->ended()) {
+  nccl_runner_.detach();
+  monitor_runner_.detach();
+  if (nccl_thread_->ended()) {
     caller_.config.log.warning(fmt::format(
         "NCCL has ended on GPU {}, but CUDA still holds up the use of events after {}; look for another kernel that "
         "does not end",
@@ -59,15 +59,16 @@ NcclCommunicator::~NcclCommunicator() {
                   device(), describe(time_to_abort)));
 }
 
-bool NcclCommunicator::complete(NcclOwner::Task task, Duration timeout) {
-  owner_->start(std::move(task));
-  return caller_.wait(timeout, [&] { return !owner_->busy(); });
+bool NcclCommunicator::complete(NcclThread::Task task, Duration timeout) {
+  nccl_thread_->start(std::move(task));
+  return caller_.wait(timeout, [&] { return !nccl_thread_->busy(); });
 }
 
 void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
   const Membership& self = caller_.backend.membership();
-  if (complete([id, rank = self.rank, size = self.world_size](NcclOwner& owner) { owner.init(id, rank, size); },
-               timeout)) {
+  if (complete(
+          [id, rank = self.rank, size = self.world_size](NcclThread& nccl_thread) { nccl_thread.init(id, rank, size); },
+          timeout)) {
     return;
   }
   throw Error(ErrorCode::timeout, fmt::format("waited {} for NCCL to initialise, though every rank had its id; {}",
@@ -75,11 +76,11 @@ void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
 }
 
 void NcclCommunicator::enqueue(DeviceCall work) {
-  void* const users_stream = std::exchange(work.stream, watch_->stream_for_launch(work.stream));
+  void* const users_stream = std::exchange(work.stream, monitor_->stream_for_launch(work.stream));
   const auto shared = std::make_shared<const DeviceCall>(std::move(work));
   // Until NCCL has launched the call, a mark would come before it on the stream.
-  if (complete([shared](NcclOwner& owner) { owner.enqueue(*shared); }, shared->timeout)) {
-    return watch_->mark_launch(users_stream);
+  if (complete([shared](NcclThread& nccl_thread) { nccl_thread.enqueue(*shared); }, shared->timeout)) {
+    return monitor_->record_launch(users_stream);
   }
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to launch {}, which may need a connection to every rank; check that all "
@@ -88,13 +89,13 @@ void NcclCommunicator::enqueue(DeviceCall work) {
 }
 
 void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
-  const auto watch_users_calls = [timeout](NcclOwner& owner) { owner.watch_users_calls(timeout); };
-  const auto confirm = [](NcclOwner& owner) { owner.confirm_drained(); };
+  const auto watch_users_calls = [timeout](NcclThread& nccl_thread) { nccl_thread.watch_users_calls(timeout); };
+  const auto confirm = [](NcclThread& nccl_thread) { nccl_thread.confirm_drained(); };
   const auto wait_for_streams = [&] {
     const Gpu::Current current(gpu_);
-    std::optional<StreamMark> end;
+    std::optional<CudaEvent> end;
     if (stream) end.emplace().place(*stream);
-    return caller_.wait(timeout, [&] { return watch_->catch_up() && (!end || end->reached()); });
+    return caller_.wait(timeout, [&] { return monitor_->catch_up() && (!end || end->reached()); });
   };
   // The user's own calls must be on the stream before its end is marked. NCCL is asked last as well, since kernels that
   // gave up on an error complete too.
@@ -108,19 +109,19 @@ void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
 
 void* NcclCommunicator::lend(Duration timeout) {
   was_lent_ = true;
-  if (complete([](NcclOwner& owner) { owner.lend(); }, timeout)) return owner_->handle();
+  if (complete([](NcclThread& nccl_thread) { nccl_thread.lend(); }, timeout)) return nccl_thread_->handle();
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to answer; run with NCCL_DEBUG=WARN", describe(timeout)));
 }
 
 void NcclCommunicator::reclaim() {
-  if (was_lent_) owner_->reclaim();
+  if (was_lent_) nccl_thread_->reclaim();
 }
 
 void NcclCommunicator::finalize(Duration timeout) {
-  owner_->start([](NcclOwner& owner) { owner.finalize(); });
+  nccl_thread_->start([](NcclThread& nccl_thread) { nccl_thread.finalize(); });
   const Duration limit = std::min(timeout, time_to_finalize);
-  if (holds_within(limit, [&] { return owner_->ended(); })) return;
+  if (holds_within(limit, [&] { return nccl_thread_->ended(); })) return;
   caller_.config.log.warning(
       fmt::format("NCCL has not finalized after {}, and is aborted; all results were complete", describe(limit)));
 }

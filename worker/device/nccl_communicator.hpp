@@ -13,7 +13,7 @@ namespace rallypoint {
 /// After an error, only destroy it.
 class NcclCommunicator {
  public:
-  NcclCommunicator(const Caller& caller, const NcclLibrary& nccl, const Gpu& gpu);
+  NcclCommunicator(const CallingThread& caller, const NcclLibrary& nccl, const Gpu& gpu);
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
   /// Aborts unless finalized. If the abort hangs, its threads are left behind.
@@ -34,15 +34,15 @@ class NcclCommunicator {
   void finalize(Duration timeout);
 
  private:
-  [[nodiscard]] bool complete(NcclOwner::Task task, Duration timeout);
+  [[nodiscard]] bool complete(NcclThread::Task task, Duration timeout);
 
-  Caller caller_;
+  CallingThread caller_;
   Gpu gpu_;
   bool was_lent_ = false;
-  std::shared_ptr<CompletionWatch> watch_;
-  std::shared_ptr<NcclOwner> owner_;
-  std::thread watch_thread_;
-  std::thread owner_thread_;
+  std::shared_ptr<CompletionMonitor> monitor_;
+  std::shared_ptr<NcclThread> nccl_thread_;
+  std::thread monitor_runner_;
+  std::thread nccl_runner_;
 };
 
 }  // namespace rallypoint

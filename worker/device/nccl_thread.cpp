@@ -38,26 +38,27 @@ std::mutex& launch_turn(int gpu) {
 
 }  // namespace
 
-NcclOwner::NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionWatch> watch)
-    : nccl_(std::move(nccl)), gpu_(gpu), watch_(std::move(watch)), backend_(&backend) {
+NcclThread::NcclThread(Backend& backend, NcclLibrary nccl, const Gpu& gpu,
+                       std::shared_ptr<const CompletionMonitor> monitor)
+    : nccl_(std::move(nccl)), gpu_(gpu), monitor_(std::move(monitor)), backend_(&backend) {
   clock_.will_look_within(watch_period);
 }
 
 template <class Use>
-void NcclOwner::with_backend(const Use& use) {
+void NcclThread::with_backend(const Use& use) {
   const std::lock_guard lock(backend_mutex_);
   if (backend_ != nullptr) use(*backend_);
 }
 
 template <class Done>
-void NcclOwner::poll_until(const Done& done) {
-  for (Patience patience; !done(); patience.pause()) {
+void NcclThread::poll_until(const Done& done) {
+  for (PollBackoff backoff; !done(); backoff.pause()) {
     throw_if_stopped();
     note_progress();
   }
 }
 
-void NcclOwner::run() noexcept {
+void NcclThread::run() noexcept {
   std::optional<Gpu::Current> current;
   const auto report = [&](const Error& error) {
     with_backend([&](Backend& backend) { report_device_error(backend, error); });
@@ -83,7 +84,7 @@ void NcclOwner::run() noexcept {
   ended_ = true;
 }
 
-void NcclOwner::start(Task task) {
+void NcclThread::start(Task task) {
   {
     const std::lock_guard lock(mutex_);
     task_ = std::move(task);
@@ -92,7 +93,7 @@ void NcclOwner::start(Task task) {
   wake_.notify_one();
 }
 
-void NcclOwner::stop() {
+void NcclThread::stop() {
   {
     const std::scoped_lock lock(mutex_, backend_mutex_);
     stopping_ = true;
@@ -101,7 +102,7 @@ void NcclOwner::stop() {
   wake_.notify_one();
 }
 
-void NcclOwner::reclaim() {
+void NcclThread::reclaim() {
   {
     const std::lock_guard lock(mutex_);
     lent_ = false;
@@ -109,15 +110,15 @@ void NcclOwner::reclaim() {
   wake_.notify_one();
 }
 
-void NcclOwner::serve() {
+void NcclThread::serve() {
   while (true) {
     next_task()(*this);
     busy_ = false;
   }
 }
 
-NcclOwner::Task NcclOwner::next_task() {
-  for (Patience patience; !busy_ && patience.waited() < time_to_stay_awake;) patience.pause();
+NcclThread::Task NcclThread::next_task() {
+  for (PollBackoff backoff; !busy_ && backoff.waited() < time_to_stay_awake;) backoff.pause();
   while (true) {
     throw_if_stopped();
     if (std::unique_lock lock(mutex_); wake_.wait_for(lock, watch_period, [&] { return busy_ || stopping_; })) {
@@ -128,33 +129,33 @@ NcclOwner::Task NcclOwner::next_task() {
   }
 }
 
-void NcclOwner::throw_if_stopped() {
+void NcclThread::throw_if_stopped() {
   bool failed = false;
   with_backend([&](const Backend& backend) { failed = backend.failure().has_value(); });
   if (failed || stopping_) throw Stopped{};
 }
 
-NcclLibrary::Result NcclOwner::state() {
+NcclLibrary::Result NcclThread::state() {
   NcclLibrary::Result state = NcclLibrary::success;
   const NcclLibrary::Result result = nccl_.get_state(comm_, &state);
   return result == NcclLibrary::success ? state : result;
 }
 
-void NcclOwner::settle(NcclLibrary::Result result, std::string_view action) {
+void NcclThread::settle(NcclLibrary::Result result, std::string_view action) {
   if (result == NcclLibrary::in_progress) poll_until([&] { return (result = state()) != NcclLibrary::in_progress; });
   if (result != NcclLibrary::success) throw_nccl_error(result, action);
 }
 
-void NcclOwner::throw_nccl_error(NcclLibrary::Result result, std::string_view action) {
+void NcclThread::throw_nccl_error(NcclLibrary::Result result, std::string_view action) {
   const std::string cause = nccl_.explain(result, action);
-  for (Patience patience; patience.waited() < time_for_a_verdict; patience.pause()) {
+  for (PollBackoff backoff; backoff.waited() < time_for_a_verdict; backoff.pause()) {
     with_backend([](Backend& backend) { backend.set_stalled(true); });
     throw_if_stopped();
   }
   throw Error(ErrorCode::device, cause + "; run with NCCL_DEBUG=WARN for NCCL's own account");
 }
 
-void NcclOwner::init(const NcclLibrary::UniqueId& id, int rank, int world_size) {
+void NcclThread::init(const NcclLibrary::UniqueId& id, int rank, int world_size) {
   NcclLibrary::Config config;
   const NcclLibrary::Result result = nccl_.init(&comm_, world_size, id, rank, &config);
   // Some releases answer "success" for an init that has only begun.
@@ -163,7 +164,7 @@ void NcclOwner::init(const NcclLibrary::UniqueId& id, int rank, int world_size) 
   takes_turns_ = nccl_orders_launches();
 }
 
-void NcclOwner::enqueue(const DeviceCall& work) {
+void NcclThread::enqueue(const DeviceCall& work) {
   poll_until([&] {
     // A steady flow of calls leaves no idle time in which to watch.
     watch_calls();
@@ -176,22 +177,22 @@ void NcclOwner::enqueue(const DeviceCall& work) {
   settle(launch(nccl_, comm_, work), "launch a call");
 }
 
-void NcclOwner::check_state() {
+void NcclThread::check_state() {
   settle(state(), "complete a call");
   note_progress();
 }
 
-void NcclOwner::watch_users_calls(Duration timeout) {
+void NcclThread::watch_users_calls(Duration timeout) {
   check_state();
   users_calls_ = Wait{clock_.now(), timeout};
 }
 
-void NcclOwner::confirm_drained() {
+void NcclThread::confirm_drained() {
   users_calls_.reset();
   check_state();
 }
 
-void NcclOwner::watch_calls() {
+void NcclThread::watch_calls() {
   if (in_flight_.empty() && !users_calls_) return;
   if (!lent_) settle(state(), "complete a call");
   note_progress();
@@ -204,8 +205,8 @@ void NcclOwner::watch_calls() {
   }
 }
 
-void NcclOwner::note_progress() {
-  const std::uint64_t newly_completed = watch_->completed() - completed_;
+void NcclThread::note_progress() {
+  const std::uint64_t newly_completed = monitor_->completed() - completed_;
   completed_ += newly_completed;
   in_flight_.erase(in_flight_.begin(), in_flight_.begin() + static_cast<std::ptrdiff_t>(newly_completed));
   const Instant now = clock_.now();
@@ -219,7 +220,7 @@ void NcclOwner::note_progress() {
   });
 }
 
-void NcclOwner::check_deadline() {
+void NcclThread::check_deadline() {
   const InFlight& oldest = in_flight_.front();
   const Duration waited = clock_.now() - oldest_since_;
   if (waited < oldest.timeout) return;
@@ -234,7 +235,7 @@ void NcclOwner::check_deadline() {
                           describe(oldest.timeout), describe(oldest.call), gpu_.ordinal()));
 }
 
-void NcclOwner::finalize() {
+void NcclThread::finalize() {
   NcclLibrary::Result result = nccl_.finalize(comm_);
   if (result == NcclLibrary::success || result == NcclLibrary::in_progress) {
     poll_until([&] { return (result = state()) != NcclLibrary::in_progress; });

@@ -21,11 +21,11 @@ namespace rallypoint {
 ///
 /// Between tasks it watches the calls in flight. It reports any error to the group, and only then aborts: an aborted
 /// kernel looks as if it had completed. While a call is in flight it makes no CUDA call, which could hold up the abort.
-class NcclOwner {
+class NcclThread {
  public:
-  using Task = std::function<void(NcclOwner&)>;
+  using Task = std::function<void(NcclThread&)>;
 
-  NcclOwner(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionWatch> watch);
+  NcclThread(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor);
 
   /// The thread's body. Returns once the communicator is destroyed or aborted.
   void run() noexcept;
@@ -81,7 +81,7 @@ class NcclOwner {
 
   const NcclLibrary nccl_;
   const Gpu gpu_;
-  const std::shared_ptr<const CompletionWatch> watch_;
+  const std::shared_ptr<const CompletionMonitor> monitor_;
 
   std::mutex backend_mutex_;
   Backend* backend_;

@@ -23,7 +23,7 @@ unsigned long long allocation_id_of(const void* memory) {
 
 }  // namespace
 
-struct PinnedSpace::Area {
+struct PinnedBuffer::Area {
   int device = 0;
   unsigned long long allocation_id = 0;
   std::array<Slot, 2> slots{};
@@ -38,7 +38,7 @@ struct PinnedSpace::Area {
   }
 };
 
-PinnedSpace::PinnedSpace(const Gpu& gpu) {
+PinnedBuffer::PinnedBuffer(const Gpu& gpu) {
   static std::mutex mutex;
   // Never destroyed: at exit the driver may be gone first.
   static auto& pool = *new std::list<std::unique_ptr<Area>>;
@@ -66,8 +66,8 @@ PinnedSpace::PinnedSpace(const Gpu& gpu) {
   area_ = pool.emplace_back(std::move(area)).get();
 }
 
-PinnedSpace::~PinnedSpace() { area_->borrowed = false; }
+PinnedBuffer::~PinnedBuffer() { area_->borrowed = false; }
 
-PinnedSpace::Slot& PinnedSpace::slot_for(std::size_t chunk) { return area_->slots[chunk % area_->slots.size()]; }
+PinnedBuffer::Slot& PinnedBuffer::slot_for(std::size_t chunk) { return area_->slots[chunk % area_->slots.size()]; }
 
 }  // namespace rallypoint

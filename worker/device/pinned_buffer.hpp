@@ -8,7 +8,7 @@ namespace rallypoint {
 
 /// Pinned host memory for one staged call, borrowed from a pool. The pool never shrinks, since freeing pinned memory
 /// waits for all work on the GPU, which after a failure may never end.
-class PinnedSpace {
+class PinnedBuffer {
  public:
   static constexpr std::size_t chunk_bytes = 2U << 20U;
 
@@ -17,14 +17,14 @@ class PinnedSpace {
     std::byte* input = nullptr;
     std::byte* output = nullptr;
     /// After the last copy that uses the slot.
-    StreamMark copied{};
+    CudaEvent copied{};
   };
 
   /// `gpu` must be current.
-  explicit PinnedSpace(const Gpu& gpu);
-  PinnedSpace(const PinnedSpace&) = delete;
-  PinnedSpace& operator=(const PinnedSpace&) = delete;
-  ~PinnedSpace();
+  explicit PinnedBuffer(const Gpu& gpu);
+  PinnedBuffer(const PinnedBuffer&) = delete;
+  PinnedBuffer& operator=(const PinnedBuffer&) = delete;
+  ~PinnedBuffer();
 
   Slot& slot_for(std::size_t chunk);
 

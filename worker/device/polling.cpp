@@ -13,9 +13,9 @@ constexpr Duration longest_nap = std::chrono::milliseconds(2);
 
 }  // namespace
 
-Patience::Patience() : start_(clock_.now()) { clock_.will_look_within(longest_nap); }
+PollBackoff::PollBackoff() : start_(clock_.now()) { clock_.will_look_within(longest_nap); }
 
-void Patience::pause() {
+void PollBackoff::pause() {
   if (waited_ < time_to_spin) {
     std::this_thread::yield();
   } else {
@@ -24,11 +24,11 @@ void Patience::pause() {
   waited_ = clock_.now() - start_;
 }
 
-void Caller::raise_if_failed() const {
+void CallingThread::raise_if_failed() const {
   if (const std::optional<Failure> cause = backend.failure()) raise(*cause);
 }
 
-void Caller::raise_if_interrupted() const {
+void CallingThread::raise_if_interrupted() const {
   if (!config.interrupted || !config.interrupted()) return;
   Failure interruption = blame(ErrorCode::aborted, backend.membership().who(), "was interrupted");
   backend.fail(interruption);
@@ -37,7 +37,7 @@ void Caller::raise_if_interrupted() const {
 }
 
 Failure report_device_error(Backend& backend, const Error& error) {
-  const Who self = backend.membership().who();
+  const WorkerId self = backend.membership().who();
   // The rank whose patience ends first is rarely the one that holds the others up, so it is not named as the culprit.
   if (error.code() == ErrorCode::timeout) {
     return backend.fail({ErrorCode::timeout, fmt::format("{} {}", describe(self), error.what())});

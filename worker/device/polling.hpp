@@ -6,9 +6,9 @@
 namespace rallypoint {
 
 /// Paces one polling loop. Neither NCCL nor CUDA offers a wait that can be interrupted.
-class Patience {
+class PollBackoff {
  public:
-  Patience();
+  PollBackoff();
   /// Time awake since construction, as of the last `pause`.
   [[nodiscard]] Duration waited() const { return waited_; }
   /// Yields at first, since most waits are over in microseconds; then sleeps ever longer, up to a few milliseconds.
@@ -21,7 +21,7 @@ class Patience {
 };
 
 /// The thread that called the communicator, and what may end its waits.
-struct Caller {
+struct CallingThread {
   Backend& backend;
   const WorkerConfig& config;
 
@@ -31,11 +31,11 @@ struct Caller {
   template <class Done>
   [[nodiscard]] bool wait(Duration limit, const Done& done) const {
     Duration last_asked{};
-    for (Patience patience; !done(); patience.pause()) {
+    for (PollBackoff backoff; !done(); backoff.pause()) {
       raise_if_failed();
-      if (patience.waited() >= limit) return false;
-      if (patience.waited() - last_asked < std::chrono::milliseconds(50)) continue;
-      last_asked = patience.waited();
+      if (backoff.waited() >= limit) return false;
+      if (backoff.waited() - last_asked < std::chrono::milliseconds(50)) continue;
+      last_asked = backoff.waited();
       raise_if_interrupted();
     }
     return true;

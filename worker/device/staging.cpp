@@ -14,8 +14,8 @@
 namespace rallypoint {
 namespace {
 
-void wait_for_mark(const Caller& caller, const StreamMark& mark, Duration timeout) {
-  if (caller.wait(timeout, [&] { return mark.reached(); })) return;
+void wait_for_event(const CallingThread& caller, const CudaEvent& event, Duration timeout) {
+  if (caller.wait(timeout, [&] { return event.reached(); })) return;
   const std::string what = fmt::format(
       "waited {} for its own CUDA stream; look for a kernel that does not end, or raise timeout", describe(timeout));
   raise(caller.backend.fail(blame(ErrorCode::timeout, caller.backend.membership().who(), what)));
@@ -35,10 +35,11 @@ std::vector<std::span<Byte>> split_by_rank(std::span<Byte> whole, const DeviceCa
 /// piece of each block, packed together, so that all ranks have their share of work in every chunk.
 class StagedCall {
  public:
-  StagedCall(const Caller& caller, const Gpu& gpu, const DeviceCall& work) : caller_(caller), work_(work), space_(gpu) {
+  StagedCall(const CallingThread& caller, const Gpu& gpu, const DeviceCall& work)
+      : caller_(caller), work_(work), space_(gpu) {
     find_blocks(caller.backend.membership());
     const std::size_t width = size_of(work.call.type);
-    piece_bytes_ = PinnedSpace::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
+    piece_bytes_ = PinnedBuffer::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
     if (piece_bytes_ == 0) throw Error(ErrorCode::unsupported, "the group is too large for staging; use NCCL");
     const auto cover = [&](std::size_t size) { chunks_ = std::max(chunks_, (size + piece_bytes_ - 1) / piece_bytes_); };
     for (const auto& block : sources_) cover(block.size());
@@ -50,11 +51,11 @@ class StagedCall {
     for (std::size_t chunk = 0; chunk < chunks_; ++chunk) {
       // The stream puts this after the upload of the previous chunk, which used the same slot.
       if (chunk + 1 < chunks_) download(chunk + 1);
-      wait_for_mark(caller_, space_.slot_for(chunk).copied, work_.timeout);
+      wait_for_event(caller_, space_.slot_for(chunk).copied, work_.timeout);
       exchange(chunk);
       upload(chunk);
     }
-    wait_for_mark(caller_, space_.slot_for(chunks_ - 1).copied, work_.timeout);
+    wait_for_event(caller_, space_.slot_for(chunks_ - 1).copied, work_.timeout);
   }
 
  private:
@@ -105,7 +106,7 @@ class StagedCall {
   }
 
   void download(std::size_t chunk) {
-    PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    PinnedBuffer::Slot& slot = space_.slot_for(chunk);
     std::byte* next = in_place() ? slot.output : slot.input;
     for (const std::span<const std::byte> block : sources_) {
       const std::span from = piece(block, chunk);
@@ -117,7 +118,7 @@ class StagedCall {
   }
 
   void upload(std::size_t chunk) {
-    PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    PinnedBuffer::Slot& slot = space_.slot_for(chunk);
     const std::byte* next = slot.output;
     for (const std::span<std::byte> block : targets_) {
       const std::span to = piece(block, chunk);
@@ -129,7 +130,7 @@ class StagedCall {
   }
 
   void exchange(std::size_t chunk) {
-    const PinnedSpace::Slot& slot = space_.slot_for(chunk);
+    const PinnedBuffer::Slot& slot = space_.slot_for(chunk);
     Request request{.call = work_.call, .timeout = work_.timeout};
     if (!in_place()) request.input = {slot.input, packed_size(sources_, chunk)};
     request.output = {slot.output, in_place() ? piece(work_.output, chunk).size() : packed_size(targets_, chunk)};
@@ -156,9 +157,9 @@ class StagedCall {
   }
 
   const CudaDriver& cuda_ = cuda_driver();
-  const Caller& caller_;
+  const CallingThread& caller_;
   const DeviceCall& work_;
-  PinnedSpace space_;
+  PinnedBuffer space_;
   std::vector<std::span<const std::byte>> sources_;
   std::vector<std::span<std::byte>> targets_;
   std::size_t piece_bytes_ = 0;
@@ -167,14 +168,14 @@ class StagedCall {
 
 }  // namespace
 
-void perform_staged(const Caller& caller, const Gpu& gpu, const DeviceCall& work) {
+void perform_staged(const CallingThread& caller, const Gpu& gpu, const DeviceCall& work) {
   StagedCall(caller, gpu, work).run();
 }
 
-void wait_for_stream(const Caller& caller, void* stream, Duration timeout) {
-  StreamMark end;
+void wait_for_stream(const CallingThread& caller, void* stream, Duration timeout) {
+  CudaEvent end;
   end.place(stream);
-  wait_for_mark(caller, end, timeout);
+  wait_for_event(caller, end, timeout);
 }
 
 }  // namespace rallypoint

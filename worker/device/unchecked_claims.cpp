@@ -27,11 +27,11 @@ struct ClaimRanges {
 
 }  // namespace
 
-void UncheckedClaims::compare(Backend& backend, const Request& meeting) {
+void UncheckedClaims::compare(Backend& backend, const Request& bootstrap_call) {
   std::vector<ClaimRanges> ranges;
   ranges.reserve(calls_.size());
   for (const Call& call : calls_) ranges.push_back({ClaimRange(call.claims.type), ClaimRange(call.claims.shape)});
-  Request reduction = meeting;
+  Request reduction = bootstrap_call;
   reduction.output = std::as_writable_bytes(std::span(ranges));
   reduction.call.kind = CallKind::allreduce;
   reduction.call.count = reduction.output.size() / sizeof(std::uint64_t);
@@ -43,7 +43,7 @@ void UncheckedClaims::compare(Backend& backend, const Request& meeting) {
     if (ranges[index].type.is_unanimous() && ranges[index].shape.is_unanimous()) continue;
     // All ranks have found the same call. A host call with its claims fails, and shows what each of them gave.
     const Call& call = calls_[index];
-    Request dispute = meeting;
+    Request dispute = bootstrap_call;
     dispute.call.label = shortened(fmt::format("device call {}, {}", call.number, describe(call)), limits::label_bytes);
     dispute.call.type = call.type;
     dispute.call.claims = call.claims;

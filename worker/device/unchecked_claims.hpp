@@ -15,8 +15,8 @@ class UncheckedClaims {
   /// Whether to compare now, although the user has not asked to, so that the list stays short.
   [[nodiscard]] bool is_full() const { return calls_.size() >= most_calls; }
 
-  /// A collective, made like `meeting`. Throws `mismatch` on all ranks for the first call whose claims differ.
-  void compare(Backend& backend, const Request& meeting);
+  /// A collective, made like `bootstrap_call`. Throws `mismatch` on all ranks for the first call whose claims differ.
+  void compare(Backend& backend, const Request& bootstrap_call);
 
  private:
   static constexpr std::size_t most_calls = 4096;

@@ -22,7 +22,7 @@ inline constexpr std::chrono::milliseconds wait_slice{50};
 
 /// Called on the caller's thread once per `wait_slice` while a call lasts, moving or not, and soon after
 /// `Engine::interrupt`. It ends the call by throwing. Deadlines are its business, so a short call reads no clock.
-using Watch = std::function<void()>;
+using ProgressCheck = std::function<void()>;
 
 /// What an engine throws when a peer lets it down. It is an observation: the backend decides who is to blame.
 struct PeerFault : std::exception {
@@ -70,19 +70,20 @@ struct PeerSocket {
 };
 
 /// `sockets` has one entry for each of `Topology::peers`.
-std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch,
-                                           Logger log);
+std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
+                                           ProgressCheck check_progress, Logger log);
 
 /// What the threads of one in-memory group share.
-class ThreadGroup;
-std::shared_ptr<ThreadGroup> make_thread_group(int world_size);
-std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, int rank, Watch watch);
+class InMemoryTransport;
+std::shared_ptr<InMemoryTransport> make_in_memory_transport(int world_size);
+std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport> group, int rank,
+                                              ProgressCheck check_progress);
 
 /// How many CPUs this process may use, by its affinity and its cgroup's limit.
 int cpu_allowance();
 /// The tightest quota, in whole CPUs, on the cgroups that `memberships` lists as /proc does, or on any above them.
 int cgroup_cpu_limit(std::istream& memberships, const std::string& root);
-/// The lowest CPU that this process may run on, for `Site::first_cpu`.
+/// The lowest CPU that this process may run on, for `RankLocation::first_cpu`.
 int first_cpu();
 
 }  // namespace rallypoint

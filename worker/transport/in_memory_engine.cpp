@@ -8,11 +8,11 @@
 
 namespace rallypoint {
 
-class ThreadGroup {
+class InMemoryTransport {
  public:
-  explicit ThreadGroup(int world_size)
+  explicit InMemoryTransport(int world_size)
       : shape_{.size = world_size, .cpus = cpu_allowance()},
-        memory_(map_private_memory(SharedTeams::bytes_for(world_size))) {}
+        memory_(map_private_memory(ShmTeams::bytes_for(world_size))) {}
 
   [[nodiscard]] std::byte* memory() const { return memory_.get(); }
   [[nodiscard]] Placement placement(int rank) const {
@@ -31,11 +31,11 @@ class ThreadGroup {
 namespace {
 
 /// Threads run the very collectives that the processes of one host do.
-class ThreadEngine final : public Engine {
+class InMemoryEngine final : public Engine {
  public:
-  ThreadEngine(std::shared_ptr<ThreadGroup> group, const Placement& placement, Watch watch)
+  InMemoryEngine(std::shared_ptr<InMemoryTransport> group, const Placement& placement, ProgressCheck check_progress)
       : group_(std::move(group)),
-        caller_{.rank = placement.rank, .waiter = Waiter(std::move(watch))},
+        caller_{.rank = placement.rank, .waiter = Waiter(std::move(check_progress))},
         teams_(group_->memory(), placement, caller_),
         hierarchy_(placement, teams_.take_levels()) {}
 
@@ -56,19 +56,22 @@ class ThreadEngine final : public Engine {
   void add_traffic(Activity& activity) const override { caller_.add_traffic(activity); }
 
  private:
-  std::shared_ptr<ThreadGroup> group_;
+  std::shared_ptr<InMemoryTransport> group_;
   CallContext caller_;
-  SharedTeams teams_;
+  ShmTeams teams_;
   Hierarchy hierarchy_;
 };
 
 }  // namespace
 
-std::shared_ptr<ThreadGroup> make_thread_group(int world_size) { return std::make_shared<ThreadGroup>(world_size); }
+std::shared_ptr<InMemoryTransport> make_in_memory_transport(int world_size) {
+  return std::make_shared<InMemoryTransport>(world_size);
+}
 
-std::unique_ptr<Engine> make_thread_engine(std::shared_ptr<ThreadGroup> group, int rank, Watch watch) {
+std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport> group, int rank,
+                                              ProgressCheck check_progress) {
   const Placement placement = group->placement(rank);
-  return std::make_unique<ThreadEngine>(std::move(group), placement, std::move(watch));
+  return std::make_unique<InMemoryEngine>(std::move(group), placement, std::move(check_progress));
 }
 
 }  // namespace rallypoint

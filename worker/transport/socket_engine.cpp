@@ -24,9 +24,9 @@ constexpr std::chrono::seconds goodbye_time{1};
 
 class SocketEngine final : public Engine {
  public:
-  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch, Logger log)
+  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, ProgressCheck check_progress, Logger log)
       : placement_(placement),
-        watch_(std::move(watch)),
+        check_progress_(std::move(check_progress)),
         log_(log),
         caller_{.rank = placement.rank, .waiter = Waiter([this] { keep_watch(); })},
         alarm_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
@@ -80,14 +80,14 @@ class SocketEngine final : public Engine {
   }
 
  private:
-  std::unique_ptr<Team> linked_team(const Seat& seat) {
+  std::unique_ptr<Team> linked_team(const TeamSlot& slot) {
     std::vector<Link*> links;
-    for (const int rank : seat.neighbour_ranks) {
+    for (const int rank : slot.neighbour_ranks) {
       const auto link = std::ranges::find(links_, rank, &Link::rank);
       if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
       links.push_back(&*link);
     }
-    return std::make_unique<LinkedTeam>(seat, std::move(links), caller_, alarm_.get());
+    return std::make_unique<TcpTeam>(slot, std::move(links), caller_, alarm_.get());
   }
 
   std::vector<Level> local_levels() {
@@ -96,11 +96,11 @@ class SocketEngine final : public Engine {
     if (size == 1) return levels;
     std::unique_ptr<Team> host = linked_team(placement_.local);
     if (placement_.shared_memory) {
-      memory_ = share_host_memory(*host, placement_.local.member == 0, SharedTeams::bytes_for(size), log_);
+      memory_ = share_host_memory(*host, placement_.local.member == 0, ShmTeams::bytes_for(size), log_);
     }
     if (memory_) {
       log_.debug(fmt::format("sharing memory with the {} ranks of this host", size));
-      shared_teams_ = std::make_unique<SharedTeams>(memory_.get(), placement_, caller_);
+      shared_teams_ = std::make_unique<ShmTeams>(memory_.get(), placement_, caller_);
       is_sharing_ = true;
       return shared_teams_->take_levels();
     }
@@ -112,7 +112,7 @@ class SocketEngine final : public Engine {
 
   // The tracker may be dead, and then only the links can tell of a failure, also those that this call does not use.
   void keep_watch() {
-    watch_();
+    check_progress_();
     hang_ups_.clear();
     for (const Link& link : links_) hang_ups_.push_back({link.has_said_goodbye() ? -1 : link.socket(), POLLRDHUP, 0});
     if (poll(hang_ups_.data(), hang_ups_.size(), 0) <= 0) return;
@@ -122,14 +122,14 @@ class SocketEngine final : public Engine {
   }
 
   Placement placement_;
-  Watch watch_;
+  ProgressCheck check_progress_;
   Logger log_;
   CallContext caller_;
   Descriptor alarm_;
   std::deque<Link> links_;
   std::vector<pollfd> hang_ups_;
   Mapping memory_;
-  std::unique_ptr<SharedTeams> shared_teams_;
+  std::unique_ptr<ShmTeams> shared_teams_;
   /// Tells other threads that `shared_teams_` is set.
   std::atomic<bool> is_sharing_{};
   std::unique_ptr<Hierarchy> hierarchy_;
@@ -138,9 +138,9 @@ class SocketEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets, Watch watch,
-                                           Logger log) {
-  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(watch), log);
+std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
+                                           ProgressCheck check_progress, Logger log) {
+  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(check_progress), log);
 }
 
 }  // namespace rallypoint

@@ -7,16 +7,16 @@
 
 namespace rallypoint {
 
-Waiter::Waiter(Watch watch) : watch_(std::move(watch)) {}
+Waiter::Waiter(ProgressCheck check_progress) : check_progress_(std::move(check_progress)) {}
 
 void Waiter::start_clock() {
   now_ = std::chrono::steady_clock::now();
-  if (next_watch_ == Instant{}) next_watch_ = now_ + wait_slice;
+  if (next_check_ == Instant{}) next_check_ = now_ + wait_slice;
 }
 
 void Waiter::begin_wait() {
   start_clock();
-  watch_if_due();
+  check_if_due();
   yields_left_ = policy_.yields(now_);
 }
 
@@ -35,17 +35,17 @@ Duration Waiter::look_at_clock() {
   return now_ - before;
 }
 
-void Waiter::watch_if_due() {
-  if (now_ < next_watch_ && !interrupted_) return;
+void Waiter::check_if_due() {
+  if (now_ < next_check_ && !interrupted_) return;
   interrupted_ = false;
-  next_watch_ = now_ + wait_slice;
-  watch_();
+  next_check_ = now_ + wait_slice;
+  check_progress_();
 }
 
-void Waiter::watch_while_moving() {
-  bytes_unwatched_ = 0;
+void Waiter::check_while_moving() {
+  bytes_unchecked_ = 0;
   start_clock();
-  watch_if_due();
+  check_if_due();
 }
 
 }  // namespace rallypoint

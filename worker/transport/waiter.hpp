@@ -11,7 +11,7 @@
 namespace rallypoint {
 
 /// A total that one thread adds to and any may read.
-class Tally {
+class RelaxedCounter {
  public:
   void add(std::uint64_t amount) { total_.store(total() + amount, std::memory_order_relaxed); }
   [[nodiscard]] std::uint64_t total() const { return total_.load(std::memory_order_relaxed); }
@@ -20,14 +20,14 @@ class Tally {
   std::atomic<std::uint64_t> total_{};
 };
 
-/// Does all of one rank's waiting, as its `WaitPolicy` advises, and calls its `Watch` on time.
+/// Does all of one rank's waiting, as its `WaitPolicy` advises, and calls its `ProgressCheck` on time.
 class Waiter {
  public:
-  explicit Waiter(Watch watch);
+  explicit Waiter(ProgressCheck check_progress);
 
   void begin_call() {
-    next_watch_ = {};
-    bytes_unwatched_ = 0;
+    next_check_ = {};
+    bytes_unchecked_ = 0;
   }
 
   /// Asks `ready`, which must be cheap, for a few microseconds at most.
@@ -49,17 +49,17 @@ class Waiter {
     begin_wait();
     do {
       if (!try_yield()) {
-        if (!interrupted_) sleep(next_watch_ - now_);
+        if (!interrupted_) sleep(next_check_ - now_);
         policy_.slept(look_at_clock());
       }
-      watch_if_due();
+      check_if_due();
     } while (!ready());
   }
 
   /// Keeps the watch going in a long call that never has to wait.
   void note_progress(std::size_t bytes) {
-    bytes_unwatched_ += bytes;
-    if (bytes_unwatched_ >= bytes_between_looks) watch_while_moving();
+    bytes_unchecked_ += bytes;
+    if (bytes_unchecked_ >= bytes_between_looks) check_while_moving();
   }
 
   /// Safe from any thread. The sleeper must be woken after this.
@@ -83,18 +83,18 @@ class Waiter {
   bool try_yield();
   /// Counts the time since the last look as waiting, and returns it.
   Duration look_at_clock();
-  void watch_if_due();
-  void watch_while_moving();
+  void check_if_due();
+  void check_while_moving();
 
-  Watch watch_;
+  ProgressCheck check_progress_;
   WaitPolicy policy_;
   Instant now_{};
   /// Zero until this call has read the clock.
-  Instant next_watch_{};
+  Instant next_check_{};
   int yields_left_ = 0;
-  std::size_t bytes_unwatched_ = 0;
+  std::size_t bytes_unchecked_ = 0;
   std::atomic<bool> interrupted_{};
-  Tally nanoseconds_waiting_;
+  RelaxedCounter nanoseconds_waiting_;
 };
 
 /// What the teams of one rank have in common.
@@ -106,8 +106,8 @@ struct CallContext {
   /// This rank's own, and all that it has heard since.
   Claims claims{};
   // Through shared memory. Links keep their own counts.
-  Tally bytes_sent{};
-  Tally bytes_received{};
+  RelaxedCounter bytes_sent{};
+  RelaxedCounter bytes_received{};
 
   void begin_call(const Call& call) {
     signature = rallypoint::signature(call);

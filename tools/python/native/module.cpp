@@ -76,19 +76,19 @@ void bind_tracker(nb::module_& module) {
 class Launcher {
  public:
   Launcher(const Tracker& tracker, int workers) {
-    without_gil([&] { line_.emplace(tracker, workers); });
+    without_gil([&] { client_.emplace(tracker, workers); });
   }
 
   void report_result(std::string_view task_id) {
-    if (line_) line_->report_result(task_id);
+    if (client_) client_->report_result(task_id);
   }
   void report_failure(std::string_view task_id, std::string_view how) {
-    if (line_) line_->report_exit(task_id, rallypoint::Launcher::Ending::failed, how);
+    if (client_) client_->report_exit(task_id, rallypoint::Launcher::Ending::failed, how);
   }
-  void close() { line_.reset(); }
+  void close() { client_.reset(); }
 
  private:
-  std::optional<rallypoint::Launcher> line_;
+  std::optional<rallypoint::Launcher> client_;
 };
 
 void bind_launcher(nb::module_& module) {

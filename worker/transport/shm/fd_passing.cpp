@@ -15,11 +15,11 @@
 namespace rallypoint {
 namespace {
 
-constexpr int handover_backlog = 1024;
+constexpr int sender_backlog = 1024;
 
 class AbstractAddress {
  public:
-  explicit AbstractAddress(const Ticket& ticket) {
+  explicit AbstractAddress(const FdTicket& ticket) {
     using namespace std::string_view_literals;
     char* const after_prefix = std::ranges::copy("\0rallypoint-"sv, std::begin(address_.sun_path)).out;
     const char* const end = std::ranges::copy(ticket.name, after_prefix).out;
@@ -80,26 +80,26 @@ Descriptor open_unix_socket() {
   return opened;
 }
 
-bool has_sent_secret(const Descriptor& caller, const Ticket& ticket) {
-  decltype(Ticket::secret) sent{};
+bool has_sent_secret(const Descriptor& caller, const FdTicket& ticket) {
+  decltype(FdTicket::secret) sent{};
   return recv(caller.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
          same_secret({sent.data(), sent.size()}, {ticket.secret.data(), ticket.secret.size()});
 }
 
 }  // namespace
 
-Handover::Handover() : listener_(open_unix_socket()) {
+FdSender::FdSender() : listener_(open_unix_socket()) {
   random_id().copy(ticket_.name.data(), ticket_.name.size());
   random_id().copy(ticket_.secret.data(), ticket_.secret.size());
   const AbstractAddress address(ticket_);
-  if (bind(listener_.get(), address.get(), address.size()) != 0 || listen(listener_.get(), handover_backlog) != 0) {
+  if (bind(listener_.get(), address.get(), address.size()) != 0 || listen(listener_.get(), sender_backlog) != 0) {
     raise_system("cannot listen on a Unix socket", errno);
   }
 }
 
-void Handover::serve(const Descriptor& file) const {
+void FdSender::serve(const Descriptor& file) const {
   // Enough for all who were waiting, so that strangers who keep coming cannot hold us here.
-  for (int served = 0; served <= handover_backlog; ++served) {
+  for (int served = 0; served <= sender_backlog; ++served) {
     const Descriptor caller =
         Descriptor::open([this] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!caller && errno == EAGAIN) return;
@@ -111,7 +111,7 @@ void Handover::serve(const Descriptor& file) const {
   }
 }
 
-Descriptor request_handover(const Ticket& ticket) {
+Descriptor request_fd(const FdTicket& ticket) {
   Descriptor request = open_unix_socket();
   const AbstractAddress address(ticket);
   if (connect(request.get(), address.get(), address.size()) != 0) {
@@ -124,7 +124,7 @@ Descriptor request_handover(const Ticket& ticket) {
   return request;
 }
 
-Descriptor collect_handover(const Descriptor& request) {
+Descriptor receive_fd(const Descriptor& request) {
   Descriptor file = Descriptor::open([&] { return Parcel().receive(request.get()); });
   if (!file) raise_system("cannot receive a descriptor", errno);
   return file;

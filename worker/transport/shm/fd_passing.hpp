@@ -9,27 +9,27 @@
 namespace rallypoint {
 
 /// Anyone on the host can list the socket's name and connect to it, so the secret must go only to proven peers.
-struct Ticket {
+struct FdTicket {
   std::array<char, 32> name{};
   std::array<char, 32> secret{};
 };
 
-class Handover {
+class FdSender {
  public:
-  Handover();
+  FdSender();
 
-  [[nodiscard]] const Ticket& ticket() const { return ticket_; }
+  [[nodiscard]] const FdTicket& ticket() const { return ticket_; }
   /// Gives `file` to the callers that have sent the secret by now, and hangs up on the others.
   void serve(const Descriptor& file) const;
 
  private:
-  Ticket ticket_;
+  FdTicket ticket_;
   Descriptor listener_;
 };
 
 /// Connects and sends the secret. Empty if too many others are waiting: try again after `serve`.
-Descriptor request_handover(const Ticket& ticket);
+Descriptor request_fd(const FdTicket& ticket);
 /// What `serve` has sent in answer to a request.
-Descriptor collect_handover(const Descriptor& request);
+Descriptor receive_fd(const Descriptor& request);
 
 }  // namespace rallypoint

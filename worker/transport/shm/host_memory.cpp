@@ -51,8 +51,8 @@ class Sharing {
 
   Mapping run(bool is_leader) {
     if (is_leader) attempt([this] { create(); });
-    host_.spread(bytes_of(ticket_), 0);
-    if (ticket_.name == Ticket{}.name) return {};
+    host_.unchecked_broadcast(bytes_of(ticket_), 0);
+    if (ticket_.name == FdTicket{}.name) return {};
     for (int round = 0; round < most_sharing_rounds; ++round) {
       hand_over();
       std::uint8_t slowest = progress_;
@@ -72,18 +72,18 @@ class Sharing {
   void create() {
     file_ = create_memory(size_);
     map(file_);
-    ticket_ = handover_.emplace().ticket();
+    ticket_ = sender_.emplace().ticket();
   }
 
   // The leader answers on its links after the requests were made, so it held the socket's name when they were.
   void hand_over() {
     Descriptor request;
-    if (progress_ == waiting) attempt([&] { request = request_handover(ticket_); });
+    if (progress_ == waiting) attempt([&] { request = request_fd(ticket_); });
     std::uint8_t slowest = progress_;
     host_.reduce(bytes_of(slowest), least_);
-    if (handover_ && slowest != failed && !attempt([this] { handover_->serve(file_); })) slowest = failed;
-    host_.spread(bytes_of(slowest), 0);
-    if (request && slowest != failed) attempt([&] { map(collect_handover(request)); });
+    if (sender_ && slowest != failed && !attempt([this] { sender_->serve(file_); })) slowest = failed;
+    host_.unchecked_broadcast(bytes_of(slowest), 0);
+    if (request && slowest != failed) attempt([&] { map(receive_fd(request)); });
   }
 
   void map(const Descriptor& file) {
@@ -109,11 +109,11 @@ class Sharing {
   const Logger& log_;
   Reduction least_ = reduction_of(DataType::uint8, Op::min);
   std::uint8_t progress_ = waiting;
-  Ticket ticket_;
+  FdTicket ticket_;
   Mapping mapping_;
   // Only the leader has these.
   Descriptor file_;
-  std::optional<Handover> handover_;
+  std::optional<FdSender> sender_;
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) 
 }  // namespace
 
 /// A futex. It is 1 while someone may be asleep on it.
-struct alignas(line_pair_bytes) Bell {
+struct alignas(line_pair_bytes) Futex {
   std::atomic<std::uint32_t> armed;
 
   void ring() {
@@ -52,17 +52,17 @@ struct alignas(line_pair_bytes) Bell {
   }
 };
 
-struct alignas(line_pair_bytes) Board::Note {
+struct alignas(line_pair_bytes) ShmExchange::InlineSlot {
   std::atomic<std::uint32_t> round;
   int rank;
   std::uint64_t signature;
   Claims claims;
-  std::array<std::byte, note_bytes> slot;
+  std::array<std::byte, inline_bytes> slot;
 };
 
-struct Board::Commons {
+struct ShmExchange::Header {
   /// One for even rounds and one for odd.
-  std::array<Bell, 2> bells;
+  std::array<Futex, 2> futexes;
   /// Where each member last ran.
   std::array<std::atomic<int>, most_members> cpus;
   /// One more than the rank of each member that has left.
@@ -74,50 +74,53 @@ struct Board::Commons {
   std::array<char, most_cause_bytes> cause;
 };
 
-std::size_t Board::bytes_for(int members) {
-  return in_whole_pages(sizeof(Commons)) + in_whole_pages(2 * sizeof(Note) * members + slot_skew) +
+std::size_t ShmExchange::bytes_for(int members) {
+  return in_whole_pages(sizeof(Header)) + in_whole_pages(2 * sizeof(InlineSlot) * members + slot_skew) +
          2 * slot_bytes * members;
 }
 
-Board::Board(std::byte* memory, int members, int self, CallContext& caller)
-    : commons_(reinterpret_cast<Commons*>(memory)),
-      notes_(reinterpret_cast<Note*>(memory + in_whole_pages(sizeof(Commons)))),
+ShmExchange::ShmExchange(std::byte* memory, int members, int self, CallContext& caller)
+    : header_(reinterpret_cast<Header*>(memory)),
+      inline_slots_(reinterpret_cast<InlineSlot*>(memory + in_whole_pages(sizeof(Header)))),
       slots_(memory + bytes_for(members) - 2 * slot_bytes * members - slot_skew),
       members_(members),
       self_(self),
       caller_(caller) {}
 
 // A pair swap notes each time, because cache lines are cheapest to write for the one who read them last.
-Board::Note& Board::note(std::uint32_t round, int member) const {
+ShmExchange::InlineSlot& ShmExchange::inline_slot(std::uint32_t round, int member) const {
   const bool is_swapped = members_ == 2 && round / 2 % 2 == 1;
-  return notes_[round % 2 * members_ + (is_swapped ? 1 - member : member)];
+  return inline_slots_[round % 2 * members_ + (is_swapped ? 1 - member : member)];
 }
 
-bool Board::has_come(int member) const { return note(round_, member).round.load(std::memory_order_acquire) == round_; }
+bool ShmExchange::has_come(int member) const {
+  return inline_slot(round_, member).round.load(std::memory_order_acquire) == round_;
+}
 
-Board::Slots Board::next_slots(std::size_t bytes) {
-  if (bytes <= note_bytes) {
-    std::byte* const first = note(round_ + 1, 0).slot.data();
-    return {.first = first, .stride = note(round_ + 1, 1).slot.data() - first};
+ShmExchange::Slots ShmExchange::next_slots(std::size_t bytes) {
+  if (bytes <= inline_bytes) {
+    std::byte* const first = inline_slot(round_ + 1, 0).slot.data();
+    return {.first = first, .stride = inline_slot(round_ + 1, 1).slot.data() - first};
   }
   second_slots_ = !second_slots_;
   return {.first = slots_ + (second_slots_ ? slot_bytes * members_ : 0), .stride = slot_bytes};
 }
 
-bool Board::is_in_the_way() {
+bool ShmExchange::is_in_the_way() {
   const int cpu = sched_getcpu();
-  std::atomic<int>& published = commons_->cpus[self_];
+  std::atomic<int>& published = header_->cpus[self_];
   if (published.load(std::memory_order_relaxed) != cpu) published.store(cpu, std::memory_order_relaxed);
   for (int member = 0; member < members_; ++member) {
     if (member == self_) continue;
-    if (commons_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_come(member)) return true;
+    if (header_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_come(member)) return true;
   }
   return false;
 }
 
-void Board::meet() {
-  static_assert(offsetof(Note, slot) + 16 <= line_pair_bytes / 2, "a call on two numbers must move one cache line");
-  Note& mine = note(++round_, self_);
+void ShmExchange::barrier() {
+  static_assert(offsetof(InlineSlot, slot) + 16 <= line_pair_bytes / 2,
+                "a call on two numbers must move one cache line");
+  InlineSlot& mine = inline_slot(++round_, self_);
   mine.rank = caller_.rank;
   mine.signature = caller_.signature;
   mine.claims = caller_.claims;
@@ -128,7 +131,7 @@ void Board::meet() {
     for (; present < members_; ++present) {
       if (present == self_) continue;
       if (!has_come(present)) return false;
-      const Note& theirs = note(round_, present);
+      const InlineSlot& theirs = inline_slot(round_, present);
       if (theirs.signature != caller_.signature || !theirs.claims.agrees_with(caller_.claims)) {
         throw PeerFault(PeerFault::Kind::disagreed, theirs.rank);
       }
@@ -139,46 +142,46 @@ void Board::meet() {
   if (is_in_the_way() || !caller_.waiter.spin_until(all_have_come)) {
     caller_.waiter.wait_until(all_have_come, [this](Duration limit) { sleep(limit); });
   }
-  commons_->bells[round_ % 2].ring();
+  header_->futexes[round_ % 2].ring();
 }
 
-void Board::sleep(Duration limit) const {
-  Bell& bell = commons_->bells[round_ % 2];
-  bell.arm();
+void ShmExchange::sleep(Duration limit) const {
+  Futex& futex = header_->futexes[round_ % 2];
+  futex.arm();
   int member = 0;
   while (member < members_ && has_come(member)) ++member;
   if (member == members_ || caller_.waiter.interrupted()) return;
   check_departures();
-  bell.wait(limit);
+  futex.wait(limit);
 }
 
-void Board::check_departures() const {
+void ShmExchange::check_departures() const {
   for (int member = 0; member < members_; ++member) {
-    const int rank = commons_->departed[member] - 1;
+    const int rank = header_->departed[member] - 1;
     if (rank < 0 || has_come(member)) continue;
-    if (const std::size_t size = commons_->cause_size; size != 0) {
-      if (std::optional<Failure> cause = decode_cause({commons_->cause.data(), size})) {
-        throw PeerFault(PeerFault::Kind::passed_on, commons_->cause_teller, {}, std::move(cause));
+    if (const std::size_t size = header_->cause_size; size != 0) {
+      if (std::optional<Failure> cause = decode_cause({header_->cause.data(), size})) {
+        throw PeerFault(PeerFault::Kind::passed_on, header_->cause_teller, {}, std::move(cause));
       }
     }
     // Otherwise a failed member is still writing its cause, and will ring.
-    if (!commons_->cause_claimed) throw PeerFault(PeerFault::Kind::broken, rank, "it left before this call");
+    if (!header_->cause_claimed) throw PeerFault(PeerFault::Kind::broken, rank, "it left before this call");
   }
 }
 
-void Board::leave(const std::optional<Failure>& cause) {
-  if (cause && !commons_->cause_claimed.exchange(true)) {
+void ShmExchange::leave(const std::optional<Failure>& cause) {
+  if (cause && !header_->cause_claimed.exchange(true)) {
     const std::string encoded = encode_cause(*cause);
-    std::ranges::copy(encoded, commons_->cause.begin());
-    commons_->cause_teller = caller_.rank;
-    commons_->cause_size = encoded.size();
+    std::ranges::copy(encoded, header_->cause.begin());
+    header_->cause_teller = caller_.rank;
+    header_->cause_size = encoded.size();
   }
-  commons_->departed[self_] = caller_.rank + 1;
+  header_->departed[self_] = caller_.rank + 1;
   wake_all();
 }
 
-void Board::wake_all() const {
-  for (Bell& bell : commons_->bells) bell.ring();
+void ShmExchange::wake_all() const {
+  for (Futex& futex : header_->futexes) futex.ring();
 }
 
 }  // namespace rallypoint

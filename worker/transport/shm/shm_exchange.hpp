@@ -11,14 +11,14 @@
 namespace rallypoint {
 
 /// The memory that one team shares, as one member sees it. Members go through *rounds* together: each fills its slot,
-/// calls `meet`, and may then read everyone's. Two sets of slots take turns, so a round needs no second meeting:
+/// calls `barrier`, and may then read everyone's. Two sets of slots take turns, so a round needs no second meeting:
 /// whoever refills a set has since met all the others, who had finished reading it.
-class Board {
+class ShmExchange {
  public:
   /// Every member reads from every other, which pays only in small teams.
   static constexpr int most_members = 16;
   /// Up to this size, a slot's first bytes share a cache line with the flag that announces them.
-  static constexpr std::size_t note_bytes = 8 * kibibyte;
+  static constexpr std::size_t inline_bytes = 8 * kibibyte;
   static constexpr std::size_t slot_bytes = 256 * kibibyte;
 
   struct Slots {
@@ -30,12 +30,12 @@ class Board {
 
   static std::size_t bytes_for(int members);
   /// `memory` starts on a page, and is zero until the first member uses it.
-  Board(std::byte* memory, int members, int self, CallContext& caller);
+  ShmExchange(std::byte* memory, int members, int self, CallContext& caller);
 
-  /// The slots for the coming round. Those for more than `note_bytes` lie back to back, and last until the next such.
+  /// The slots for the coming round. Those for more than `inline_bytes` lie back to back, and last until the next such.
   Slots next_slots(std::size_t bytes);
   /// Waits for all members, checks that they are in our call, and adopts their claims.
-  void meet();
+  void barrier();
 
   /// Ends the others' waits for us.
   void leave(const std::optional<Failure>& cause);
@@ -43,18 +43,18 @@ class Board {
   void wake_all() const;
 
  private:
-  struct Note;
-  struct Commons;
+  struct InlineSlot;
+  struct Header;
 
-  [[nodiscard]] Note& note(std::uint32_t round, int member) const;
+  [[nodiscard]] InlineSlot& inline_slot(std::uint32_t round, int member) const;
   [[nodiscard]] bool has_come(int member) const;
   /// Whether a member that we wait for needs our CPU, so that spinning would only delay it.
   bool is_in_the_way();
   void sleep(Duration limit) const;
   void check_departures() const;
 
-  Commons* commons_;
-  Note* notes_;
+  Header* header_;
+  InlineSlot* inline_slots_;
   std::byte* slots_;
   int members_;
   int self_;

@@ -10,7 +10,7 @@ namespace {
 
 /// So little that it is still in the nearest cache when it is used a second time.
 constexpr std::size_t first_level_cache_bytes = 8 * kibibyte;
-constexpr std::size_t two_round_bytes = Board::slot_bytes / 2;
+constexpr std::size_t two_round_bytes = ShmExchange::slot_bytes / 2;
 
 /// The bytes of a buffer from `begin` to `end`.
 struct Extent {
@@ -32,14 +32,14 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
   copy_bytes(to + extent.begin, from + extent.begin, extent.size());
 }
 
-class SharedTeam final : public Team {
+class ShmTeam final : public Team {
  public:
   // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
-  SharedTeam(Board& board, int size, int self, bool is_crowded, CallContext& caller)
-      : board_(board),
+  ShmTeam(ShmExchange& exchange, int size, int self, bool is_oversubscribed, CallContext& caller)
+      : exchange_(exchange),
         size_(size),
         self_(self),
-        slot_bytes_(is_crowded ? Board::slot_bytes : Board::slot_bytes / 4),
+        slot_bytes_(is_oversubscribed ? ShmExchange::slot_bytes : ShmExchange::slot_bytes / 4),
         caller_(caller) {}
 
   [[nodiscard]] int terms_at_once() const override { return size_; }
@@ -54,14 +54,15 @@ class SharedTeam final : public Team {
     reduce_into(data, reduction, {bounds[self_], bounds[self_ + 1]});
   }
 
-  void broadcast(ByteSpan data, int root) override { spread(data, root); }
+  void broadcast(ByteSpan data, int root) override { unchecked_broadcast(data, root); }
 
   // The root fills one set of slots while the others empty the other.
-  void spread(ByteSpan data, int root) override {
+  void unchecked_broadcast(ByteSpan data, int root) override {
     for_each_block(data, slot_bytes_ * size_, [&](ByteSpan block) {
-      std::byte* const shared = board_.next_slots(block.size())[block.size() <= Board::note_bytes ? root : 0];
+      std::byte* const shared =
+          exchange_.next_slots(block.size())[block.size() <= ShmExchange::inline_bytes ? root : 0];
       if (self_ == root) copy_bytes(shared, block.data(), block.size());
-      board_.meet();
+      exchange_.barrier();
       if (self_ != root) copy_bytes(block.data(), shared, block.size());
       count(self_ == root ? block.size() : 0, self_ == root ? 0 : block.size());
     });
@@ -80,7 +81,7 @@ class SharedTeam final : public Team {
     for (int bit = 1; bit < size_; bit *= 2) {
       const ByteSpan offered = self_ % (2 * bit) == bit ? ByteSpan(value) : ByteSpan{};
       const int source = self_ % (2 * bit) == 0 && self_ + bit < size_ ? self_ + bit : nobody;
-      std::array<std::size_t, Board::most_members> sizes{};
+      std::array<std::size_t, ShmExchange::most_members> sizes{};
       sizes[self_] = offered.size();
       swap_parts(bytes_of(sizes[self_]), sizeof(std::size_t), [&](int member) { return bytes_of(sizes[member]); });
       if (source != nobody) next.resize(sizes[source]);
@@ -101,10 +102,10 @@ class SharedTeam final : public Team {
   void swap_parts(ByteSpan mine, std::size_t longest, const auto& wanted) {
     std::size_t offset = 0;
     do {
-      const Board::Slots slots = board_.next_slots(longest - offset);
+      const ShmExchange::Slots slots = exchange_.next_slots(longest - offset);
       const ByteSpan offered = clip(mine, offset, slot_bytes_);
       copy_bytes(slots[self_], offered.data(), offered.size());
-      board_.meet();
+      exchange_.barrier();
       count(offered.size(), 0);
       for (int member = 0; member < size_; ++member) {
         const ByteSpan target = clip(wanted(member), offset, slot_bytes_);
@@ -120,10 +121,10 @@ class SharedTeam final : public Team {
     const auto wanted_of = [&](ByteSpan block) {
       return wanted.from(block.data() - data.data()).within({0, block.size()});
     };
-    if (data.size() <= Board::note_bytes) {
+    if (data.size() <= ShmExchange::inline_bytes) {
       reduce_in_one_round(data, reduction, wanted);
     } else if (size_ > 2 && (data.size() <= two_round_bytes || reduction.whole != nullptr)) {
-      for_each_block(data, Board::slot_bytes,
+      for_each_block(data, ShmExchange::slot_bytes,
                      [&](ByteSpan block) { reduce_in_two_rounds(block, reduction, wanted_of(block)); });
     } else {
       for_each_block(data, slot_bytes_ * size_,
@@ -136,14 +137,14 @@ class SharedTeam final : public Team {
   }
 
   /// Reduces `extent` of all the slots into that of `own`, which ours is a copy of, in the order of the members.
-  void reduce_slots(std::byte* own, Board::Slots slots, Extent extent, Reduction reduction) const {
+  void reduce_slots(std::byte* own, ShmExchange::Slots slots, Extent extent, Reduction reduction) const {
     // Until `own` is overwritten, reading it saves fetching our slot back from those who have read that.
     const auto operand = [&](int member) {
       return (member == self_ && member < 2 ? own : slots[member]) + extent.begin;
     };
     std::byte* const out = own + extent.begin;
     if (reduction.whole != nullptr) {
-      std::array<const std::byte*, Board::most_members> terms{};
+      std::array<const std::byte*, ShmExchange::most_members> terms{};
       for (int member = 0; member < size_; ++member) terms[member] = member == self_ ? out : operand(member);
       return reduction.whole->add_all(out, std::span(terms).first(size_), extent.size() / reduction.element_size);
     }
@@ -154,9 +155,9 @@ class SharedTeam final : public Team {
 
   // Everyone reduces everything.
   void reduce_in_one_round(ByteSpan data, Reduction reduction, Extent wanted) {
-    const Board::Slots slots = board_.next_slots(data.size());
+    const ShmExchange::Slots slots = exchange_.next_slots(data.size());
     copy_bytes(slots[self_], data.data(), data.size());
-    board_.meet();
+    exchange_.barrier();
     reduce_slots(data.data(), slots, wanted, reduction);
     count(data.size(), wanted.size());
   }
@@ -164,13 +165,13 @@ class SharedTeam final : public Team {
   // Each member reduces one segment, and publishes it in its own slot.
   void reduce_in_two_rounds(ByteSpan data, Reduction reduction, Extent wanted) {
     // A note lasts for one round only, so even a short last block takes the large slots.
-    const Board::Slots slots = board_.next_slots(Board::slot_bytes);
+    const ShmExchange::Slots slots = exchange_.next_slots(ShmExchange::slot_bytes);
     copy_bytes(slots[self_], data.data(), data.size());
-    board_.meet();
+    exchange_.barrier();
     const Extent mine = segment(data, reduction, self_);
     reduce_slots(data.data(), slots, mine, reduction);
     copy_extent(slots[self_], data.data(), mine);
-    board_.meet();
+    exchange_.barrier();
     for (int member = 0; member < size_; ++member) {
       if (member != self_) copy_extent(data.data(), slots[member], segment(data, reduction, member).within(wanted));
     }
@@ -180,16 +181,16 @@ class SharedTeam final : public Team {
   // There is one shared accumulator, and in each round every member adds to another segment of it. This takes the most
   // rounds and the least copying.
   void reduce_in_turns(ByteSpan block, Reduction reduction, Extent wanted) {
-    std::byte* const total = board_.next_slots(Board::slot_bytes)[0];
+    std::byte* const total = exchange_.next_slots(ShmExchange::slot_bytes)[0];
     const auto segment_in = [&](int turn) { return segment(block, reduction, (self_ + turn) % size_); };
     const auto add = [&](Extent part) {
       reduction(total + part.begin, total + part.begin, block.data() + part.begin, part.size());
     };
     copy_extent(total, block.data(), segment_in(0));
-    board_.meet();
+    exchange_.barrier();
     for (int turn = 1; turn < size_ - 1; ++turn) {
       add(segment_in(turn));
-      board_.meet();
+      exchange_.barrier();
     }
     // What we complete we take at once, because after the meeting its readers pull it out of our cache.
     const Extent last = segment_in(size_ - 1);
@@ -198,12 +199,12 @@ class SharedTeam final : public Team {
       add(part);
       copy_extent(block.data(), total, part.within(wanted));
     }
-    board_.meet();
+    exchange_.barrier();
     for (int turn = 0; turn < size_ - 1; ++turn) copy_extent(block.data(), total, segment_in(turn).within(wanted));
     count(block.size(), wanted.size());
   }
 
-  Board& board_;
+  ShmExchange& exchange_;
   int size_;
   int self_;
   std::size_t slot_bytes_;
@@ -212,15 +213,15 @@ class SharedTeam final : public Team {
 
 /// Calls `visit(offset, starts)` for each board of a host, from the lowest upwards, and returns the bytes they take.
 /// `starts` numbers the host's ranks as `Level::starts` numbers positions.
-std::size_t lay_out_boards(int ranks, const auto& visit) {
+std::size_t lay_out_exchanges(int ranks, const auto& visit) {
   std::size_t offset = 0;
   std::vector<int> starts;
-  for (int stride = 1; stride < ranks; stride *= Board::most_members) {
-    for (int first = 0; first + stride < ranks; first += stride * Board::most_members) {
-      const int end = std::min(ranks, first + stride * Board::most_members);
+  for (int stride = 1; stride < ranks; stride *= ShmExchange::most_members) {
+    for (int first = 0; first + stride < ranks; first += stride * ShmExchange::most_members) {
+      const int end = std::min(ranks, first + stride * ShmExchange::most_members);
       starts.clear();
       for (int start = first; start < end; start += stride) starts.push_back(start);
-      const std::size_t bytes = Board::bytes_for(static_cast<int>(starts.size()));
+      const std::size_t bytes = ShmExchange::bytes_for(static_cast<int>(starts.size()));
       starts.push_back(end);
       visit(offset, starts);
       offset += bytes;
@@ -231,31 +232,31 @@ std::size_t lay_out_boards(int ranks, const auto& visit) {
 
 }  // namespace
 
-std::size_t SharedTeams::bytes_for(int local_world_size) {
-  return lay_out_boards(local_world_size, [](std::size_t /*offset*/, const std::vector<int>& /*starts*/) {});
+std::size_t ShmTeams::bytes_for(int local_world_size) {
+  return lay_out_exchanges(local_world_size, [](std::size_t /*offset*/, const std::vector<int>& /*starts*/) {});
 }
 
-SharedTeams::SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller) {
+ShmTeams::ShmTeams(std::byte* memory, const Placement& placement, CallContext& caller) {
   const int local_member = placement.local.member;
-  lay_out_boards(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
+  lay_out_exchanges(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
     const int size = static_cast<int>(starts.size()) - 1;
     const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
     if (self >= size) return;
-    Board& board = boards_.emplace_back(memory + offset, size, self, caller);
+    ShmExchange& exchange = exchanges_.emplace_back(memory + offset, size, self, caller);
     Level& level = levels_.emplace_back(
-        Level{.team = std::make_unique<SharedTeam>(board, size, self, placement.local.shape.crowded(), caller),
+        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, placement.local.shape.oversubscribed(), caller),
               .starts = starts,
               .is_top = starts.back() - starts.front() == placement.world_size});
     for (int& start : level.starts) start += placement.position - local_member;
   });
 }
 
-void SharedTeams::leave(const std::optional<Failure>& cause) {
-  for (Board& board : boards_) board.leave(cause);
+void ShmTeams::leave(const std::optional<Failure>& cause) {
+  for (ShmExchange& exchange : exchanges_) exchange.leave(cause);
 }
 
-void SharedTeams::wake_all() const {
-  for (const Board& board : boards_) board.wake_all();
+void ShmTeams::wake_all() const {
+  for (const ShmExchange& exchange : exchanges_) exchange.wake_all();
 }
 
 }  // namespace rallypoint

@@ -13,10 +13,10 @@ namespace rallypoint {
 
 /// One rank's teams in the memory that its host shares. A host with more ranks than fit on one board has several, whose
 /// first members meet on a further board, and so on.
-class SharedTeams {
+class ShmTeams {
  public:
   static std::size_t bytes_for(int local_world_size);
-  SharedTeams(std::byte* memory, const Placement& placement, CallContext& caller);
+  ShmTeams(std::byte* memory, const Placement& placement, CallContext& caller);
 
   /// From the lowest upwards. They must not outlive this object.
   std::vector<Level> take_levels() { return std::move(levels_); }
@@ -25,7 +25,7 @@ class SharedTeams {
   void wake_all() const;
 
  private:
-  std::deque<Board> boards_;
+  std::deque<ShmExchange> exchanges_;
   std::vector<Level> levels_;
 };
 

@@ -136,7 +136,7 @@ std::string Link::peek_all() const {
   return stream;
 }
 
-bool Link::find_farewell(std::string_view stream) const {
+bool Link::find_goodbye(std::string_view stream) const {
   while (stream.size() >= header_bytes) {
     MessageHeader header;
     std::memcpy(&header, stream.data(), header_bytes);
@@ -152,28 +152,28 @@ bool Link::find_farewell(std::string_view stream) const {
   return false;
 }
 
-bool Link::find_farewell_ahead() const {
+bool Link::find_goodbye_ahead() const {
   const std::string ahead = peek_all();
-  if (header_missing_ == 0) return find_farewell(std::string_view(ahead).substr(std::min(ahead.size(), body_missing_)));
-  return find_farewell(std::string(reinterpret_cast<const char*>(&incoming_), header_bytes - header_missing_) + ahead);
+  if (header_missing_ == 0) return find_goodbye(std::string_view(ahead).substr(std::min(ahead.size(), body_missing_)));
+  return find_goodbye(std::string(reinterpret_cast<const char*>(&incoming_), header_bytes - header_missing_) + ahead);
 }
 
 void Link::reject_header(std::span<const std::byte> body_so_far) const {
   if (incoming_.type == MessageHeader::Type::payload) throw PeerFault(PeerFault::Kind::disagreed, rank_);
   std::string stream(reinterpret_cast<const char*>(&incoming_), header_bytes);
   stream.append(reinterpret_cast<const char*>(body_so_far.data()), body_so_far.size());
-  const bool left = find_farewell(stream + peek_all());
+  const bool left = find_goodbye(stream + peek_all());
   throw PeerFault(PeerFault::Kind::broken, rank_, left ? left_early : "it sent a message that cannot be read");
 }
 
 void Link::report_broken(int error_number) const {
-  if (find_farewell_ahead()) throw PeerFault(PeerFault::Kind::broken, rank_, left_early);
+  if (find_goodbye_ahead()) throw PeerFault(PeerFault::Kind::broken, rank_, left_early);
   throw PeerFault(PeerFault::Kind::broken, rank_,
                   error_number == 0 ? "the connection was closed" : system_message(error_number));
 }
 
 void Link::check_departure() {
-  has_said_goodbye_ = find_farewell_ahead();
+  has_said_goodbye_ = find_goodbye_ahead();
   if (has_said_goodbye_) return;
   int error_number = 0;
   socklen_t size = sizeof error_number;

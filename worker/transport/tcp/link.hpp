@@ -79,8 +79,8 @@ class Link {
   int write_some(bool& moved);
   [[nodiscard]] std::string peek_all() const;
   /// `stream` starts with a header. Throws if it holds a cause, and returns whether it holds a goodbye.
-  [[nodiscard]] bool find_farewell(std::string_view stream) const;
-  [[nodiscard]] bool find_farewell_ahead() const;
+  [[nodiscard]] bool find_goodbye(std::string_view stream) const;
+  [[nodiscard]] bool find_goodbye_ahead() const;
   [[noreturn]] void reject_header(std::span<const std::byte> body_so_far) const;
   [[noreturn]] void report_broken(int error_number) const;
 
@@ -97,8 +97,8 @@ class Link {
   std::size_t body_missing_ = 0;
   bool has_said_goodbye_ = false;
 
-  Tally sent_;
-  Tally received_;
+  RelaxedCounter sent_;
+  RelaxedCounter received_;
   std::atomic<bool> awaited_{};
   std::atomic<bool> blocked_{};
 };

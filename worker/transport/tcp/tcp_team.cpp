@@ -10,25 +10,25 @@
 
 namespace rallypoint {
 
-LinkedTeam::LinkedTeam(const Seat& seat, std::vector<Link*> links, CallContext& caller, int alarm)
-    : shape_(seat.shape),
-      self_(seat.member),
+TcpTeam::TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm)
+    : shape_(slot.shape),
+      self_(slot.member),
       neighbours_(shape_.neighbours(self_)),
       links_(std::move(links)),
       caller_(caller),
       alarm_(alarm) {}
 
-const Schedule& LinkedTeam::schedule_of(Algorithm algorithm, int root) {
+const Schedule& TcpTeam::schedule_of(Algorithm algorithm, int root) {
   const auto [entry, is_new] = schedules_.try_emplace({algorithm, root});
   if (is_new) entry->second = algorithm({.team = shape_, .self = self_, .root = root});
   return entry->second;
 }
 
-Link* LinkedTeam::link_to(int member) const {
+Link* TcpTeam::link_to(int member) const {
   return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
 }
 
-void LinkedTeam::sleep(const Link* out, Link* in, Duration limit) const {
+void TcpTeam::sleep(const Link* out, Link* in, Duration limit) const {
   std::array<pollfd, 3> watched{{{alarm_, POLLIN, 0},
                                  {out != nullptr ? out->socket() : -1, POLLOUT, 0},
                                  {in != nullptr ? in->socket() : -1, POLLIN, 0}}};
@@ -37,7 +37,7 @@ void LinkedTeam::sleep(const Link* out, Link* in, Duration limit) const {
   if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(alarm_, &rings);
 }
 
-void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room) {
+void TcpTeam::advance(Link* out, Link* in, ByteSpan& room) {
   if (out != nullptr && !out->sending()) out = nullptr;
   if (in != nullptr && !in->receiving()) in = nullptr;
   caller_.waiter.wait_until(
@@ -49,7 +49,7 @@ void LinkedTeam::advance(Link* out, Link* in, ByteSpan& room) {
       [&](Duration limit) { sleep(out, in, limit); });
 }
 
-void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
+void TcpTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
   Link* const out = link_to(step.to);
   Link* const in = link_to(step.from);
   const auto header_for = [&](ByteSpan body) {
@@ -77,12 +77,12 @@ void LinkedTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Re
   caller_.waiter.note_progress(sent.size());
 }
 
-void LinkedTeam::run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
+void TcpTeam::run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
   const auto bytes = [&](Parts parts) { return between(data, offset_of_part(parts.begin), offset_of_part(parts.end)); };
   for (const Step& step : schedule.steps) exchange(step, bytes(step.sent), bytes(step.received), reduction);
 }
 
-void LinkedTeam::run_in_blocks(Pattern pattern, ByteSpan data, Reduction reduction, int root) {
+void TcpTeam::run_in_blocks(Pattern pattern, ByteSpan data, Reduction reduction, int root) {
   const Choice choice = choose(pattern, shape_, data.size());
   const Schedule& schedule = schedule_of(choice.algorithm, root);
   for_each_block(data, choice.block_bytes, [&](ByteSpan block) {
@@ -90,29 +90,29 @@ void LinkedTeam::run_in_blocks(Pattern pattern, ByteSpan data, Reduction reducti
   });
 }
 
-void LinkedTeam::run_on_parts(Pattern pattern, ByteSpan data, Bounds bounds, Reduction reduction) {
+void TcpTeam::run_on_parts(Pattern pattern, ByteSpan data, Bounds bounds, Reduction reduction) {
   const Schedule& schedule = schedule_of(choose(pattern, shape_, bounds.back() - bounds.front()).algorithm, 0);
   // A schedule has a part for each member, or one for the whole.
   run(schedule, data, reduction, [&](int part) { return part == schedule.parts ? bounds.back() : bounds[part]; });
 }
 
-void LinkedTeam::allreduce(ByteSpan data, Reduction reduction) {
-  run_in_blocks(Pattern::allreduce, data, reduction, 0);
+void TcpTeam::allreduce(ByteSpan data, Reduction reduction) { run_in_blocks(Pattern::allreduce, data, reduction, 0); }
+
+void TcpTeam::reduce(ByteSpan data, Reduction reduction) { run_in_blocks(Pattern::reduce, data, reduction, 0); }
+
+void TcpTeam::broadcast(ByteSpan data, int root) { run_in_blocks(Pattern::broadcast, data, {}, root); }
+
+void TcpTeam::unchecked_broadcast(ByteSpan data, int root) {
+  run_in_blocks(Pattern::unchecked_broadcast, data, {}, root);
 }
 
-void LinkedTeam::reduce(ByteSpan data, Reduction reduction) { run_in_blocks(Pattern::reduce, data, reduction, 0); }
+void TcpTeam::allgather(ByteSpan data, Bounds bounds) { run_on_parts(Pattern::allgather, data, bounds, {}); }
 
-void LinkedTeam::broadcast(ByteSpan data, int root) { run_in_blocks(Pattern::broadcast, data, {}, root); }
-
-void LinkedTeam::spread(ByteSpan data, int root) { run_in_blocks(Pattern::spread, data, {}, root); }
-
-void LinkedTeam::allgather(ByteSpan data, Bounds bounds) { run_on_parts(Pattern::allgather, data, bounds, {}); }
-
-void LinkedTeam::reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) {
+void TcpTeam::reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) {
   run_on_parts(Pattern::reduce_scatter, data, bounds, reduction);
 }
 
-void LinkedTeam::merge(Bytes& value, const Merge& merge) {
+void TcpTeam::merge(Bytes& value, const Merge& merge) {
   Bytes next;
   for (const Step& step : schedule_of(tree_reduce, 0).steps) {
     if (step.from == nobody) {

@@ -13,10 +13,10 @@
 namespace rallypoint {
 
 /// The executor: runs schedules over TCP links, on the caller's thread.
-class LinkedTeam final : public Team {
+class TcpTeam final : public Team {
  public:
-  /// `links` matches `seat.neighbour_ranks`. `alarm` is an eventfd that ends a sleep.
-  LinkedTeam(const Seat& seat, std::vector<Link*> links, CallContext& caller, int alarm);
+  /// `links` matches `slot.neighbour_ranks`. `alarm` is an eventfd that ends a sleep.
+  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm);
 
   [[nodiscard]] int terms_at_once() const override { return 2; }
   void allreduce(ByteSpan data, Reduction reduction) override;
@@ -25,7 +25,7 @@ class LinkedTeam final : public Team {
   void reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) override;
   void reduce(ByteSpan data, Reduction reduction) override;
   void merge(Bytes& value, const Merge& merge) override;
-  void spread(ByteSpan data, int root) override;
+  void unchecked_broadcast(ByteSpan data, int root) override;
 
  private:
   const Schedule& schedule_of(Algorithm algorithm, int root);

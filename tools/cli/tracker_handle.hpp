@@ -13,35 +13,36 @@
 
 namespace rallypoint::cli {
 
-using News = Launcher::Event;
+using TrackerEvent = Launcher::Event;
 
 /// A launcher's side of its job's tracker, whether that is in this process or on another node. It wakes the launcher
 /// when there is news.
-class Job {
+class TrackerHandle {
  public:
-  /// `workers` is how many this process starts, if any. `tracker` must outlive the Job, which stops it in the end.
-  Job(Tracker& tracker, const TrackerSettings& settings, int workers, Events& events);
-  Job(const RemoteTracker& tracker, int workers, Events& events);
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job();
+  /// `workers` is how many this process starts, if any. `tracker` must outlive the TrackerHandle, which stops it in the
+  /// end.
+  TrackerHandle(Tracker& tracker, const TrackerSettings& settings, int workers, Events& events);
+  TrackerHandle(const RemoteTracker& tracker, int workers, Events& events);
+  TrackerHandle(const TrackerHandle&) = delete;
+  TrackerHandle& operator=(const TrackerHandle&) = delete;
+  ~TrackerHandle();
 
   /// A failure may be told more than once.
-  std::vector<News> take_news();
+  std::vector<TrackerEvent> take_events();
   [[nodiscard]] Environment worker_env(const std::string& task_id) const;
   [[nodiscard]] std::vector<pid_t> joined_processes(const std::string& task_id) const;
   /// The answer comes as news.
   void report_exit(const std::string& task_id, Launcher::Ending ending, const std::string& how);
 
  private:
-  void post(const News& news);
+  void post(const TrackerEvent& event);
   void await_verdict(Seconds join_timeout);
 
   Events& events_;
   Tracker* own_tracker_ = nullptr;
   std::mutex mutex_;
-  std::vector<News> news_;
-  std::optional<Launcher> line_;
+  std::vector<TrackerEvent> events_received_;
+  std::optional<Launcher> launcher_;
   std::jthread thread_;
 };
 
