@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace rallypoint::c {
+namespace rallypoint::detail::c {
 
 std::optional<Failure>& last_error() {
   thread_local std::optional<Failure> failure;
@@ -42,9 +42,9 @@ char* copy_out(std::string_view text) {
   return copy;
 }
 
-}  // namespace rallypoint::c
+}  // namespace rallypoint::detail::c
 
-using rallypoint::c::last_error;
+using rallypoint::detail::c::last_error;
 
 // The library's names are string literals, so their views end in a NUL.
 // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage)
@@ -64,7 +64,7 @@ int rp_last_error_other_rank() { return last_error() ? last_error()->other_rank.
 void rp_free(void* result) { std::free(result); }
 
 int rp_set_log_sink(void (*sink)(void*, int, const char*), void* context) {
-  return rallypoint::c::guarded([&] {
+  return rallypoint::detail::c::guarded([&] {
     if (sink == nullptr) return rallypoint::set_log_sink({});
     rallypoint::set_log_sink([sink, context](rallypoint::LogLevel level, std::string_view message) {
       sink(context, static_cast<int>(level), std::string(message).c_str());

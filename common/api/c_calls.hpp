@@ -10,7 +10,7 @@
 #include "common/base/failure.hpp"
 
 /// What the C functions are made of.
-namespace rallypoint::c {
+namespace rallypoint::detail::c {
 
 /// The calling thread's last error, if it has had one.
 std::optional<Failure>& last_error();
@@ -58,4 +58,4 @@ int return_text(char** result, const Make& make) {
   });
 }
 
-}  // namespace rallypoint::c
+}  // namespace rallypoint::detail::c

@@ -8,7 +8,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 [[noreturn]] void reject(std::string_view setting, std::string_view text, std::string_view expected) {
@@ -86,4 +86,4 @@ Advertised parse_advertised(std::string_view text, std::string_view setting) {
   return *parts;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A host, by name or number, and a port.
 struct Address {
@@ -42,4 +42,4 @@ PortRange parse_ports(std::string_view text, std::string_view setting);
 /// `host`, `host:port` or `host:first-last`; a bare IPv6 address needs no brackets.
 Advertised parse_advertised(std::string_view text, std::string_view setting);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

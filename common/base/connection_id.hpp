@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Never reused, and larger for a newer connection.
 using ConnectionId = std::uint64_t;
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

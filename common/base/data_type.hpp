@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 constexpr bool is_valid(DataType type) { return type >= DataType::float16 && type <= DataType::bfloat16; }
 constexpr bool is_valid(Op op) { return op >= Op::max && op <= Op::mean; }
@@ -18,4 +18,4 @@ constexpr std::size_t size_of(DataType type) {
   return sizes[static_cast<std::size_t>(type)];
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // Written only in a child that has no other thread yet.
@@ -70,4 +70,4 @@ Descriptor::~Descriptor() {
   errno = pending_error;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Held across `fork`, so that what it guards is whole and unlocked in the child. Hold it only briefly.
 std::mutex& fork_mutex();
@@ -45,4 +45,4 @@ class Descriptor {
   ForkGuard fork_guard_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

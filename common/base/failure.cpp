@@ -8,18 +8,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
-
-Error::Error(ErrorCode code, const std::string& message, std::optional<int> rank, std::string task_id, std::string host,
-             std::optional<int> other_rank)
-    : std::runtime_error(message),
-      code_(code),
-      rank_(rank),
-      task_id_(std::move(task_id)),
-      host_(std::move(host)),
-      other_rank_(other_rank) {}
-
-Error::~Error() = default;
+namespace rallypoint::detail {
 
 std::string describe(const WorkerId& who) {
   std::string task = who.task_id.empty() ? "" : "task " + in_quotes(who.task_id);
@@ -49,4 +38,4 @@ std::string system_message(int error_number) {
   return error_number == EMFILE ? text + "; this process is out of file descriptors: raise `ulimit -n`" : text;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

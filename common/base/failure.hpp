@@ -8,7 +8,7 @@
 
 #include "common/base/field_list.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// An Error as plain data, to store, compare and send. The message reads "cause; remedy".
 struct Failure {
@@ -46,4 +46,4 @@ Failure to_failure(const Error& error);
 /// The text of an errno value.
 std::string system_message(int error_number);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

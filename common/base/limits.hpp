@@ -4,7 +4,7 @@
 #include <cstddef>
 
 /// Every bound on what others can make us hold. docs/security.md states them.
-namespace rallypoint::limits {
+namespace rallypoint::detail::limits {
 
 inline constexpr std::size_t frame_bytes = 1U << 20U;
 /// A stranger gets less room, so that `pending_handshakes` of them cannot fill the memory.
@@ -27,4 +27,4 @@ inline constexpr std::size_t queued_log_bytes = 8U << 20U;
 inline constexpr std::size_t unwritten_print_bytes = 64U << 10U;
 inline constexpr int workers = 1 << 20;
 
-}  // namespace rallypoint::limits
+}  // namespace rallypoint::detail::limits

@@ -9,7 +9,7 @@
 #include "common/base/logger.hpp"
 #include "common/base/threads.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 void LogQueue::add(LogLevel level, std::string text, bool may_drop) {
   const std::size_t bytes = may_drop ? sizeof(Entry) + text.size() : 0;
@@ -57,4 +57,4 @@ void LogQueue::write_all() {
   emptied_.notify_all();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Writes log lines in order on a thread of its own, so that a reader who pauses holds up no heartbeat and no verdict.
 /// The thread exists only while there is something to write. Safe from any thread.
@@ -42,4 +42,4 @@ class LogQueue : public std::enable_shared_from_this<LogQueue> {
   bool is_writing_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

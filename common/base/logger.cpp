@@ -13,7 +13,7 @@
 #include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // Never destroyed: a thread of ours may still log while the process runs its exit handlers.
@@ -57,18 +57,22 @@ void write_to_sink(LogLevel level, std::string_view text) noexcept try {
 } catch (...) {  // NOLINT(bugprone-empty-catch): a sink that throws has nowhere to be reported.
 }
 
-void set_log_sink(LogSink sink) {
-  auto replacement = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
-  const std::lock_guard lock(fork_mutex());
-  custom_sink().swap(replacement);
-}
-
 void Logger::write(LogLevel level, std::string_view text) const noexcept {
   if (level >= threshold) emit(queue, level, text, true);
 }
 
 void Logger::print(std::string_view text) const noexcept {
   if (threshold != LogLevel::off) emit(queue, LogLevel::info, text, false);
+}
+
+}  // namespace rallypoint::detail
+
+namespace rallypoint {
+
+void set_log_sink(LogSink sink) {
+  auto replacement = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
+  const std::lock_guard lock(detail::fork_mutex());
+  detail::custom_sink().swap(replacement);
 }
 
 }  // namespace rallypoint

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 class LogQueue;
 
@@ -26,4 +26,4 @@ struct Logger {
 /// Blocks for as long as the sink does.
 void write_to_sink(LogLevel level, std::string_view text) noexcept;
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Several lambdas as one visitor.
 template <class... Cases>
@@ -10,4 +10,4 @@ struct Overloaded : Cases... {
 template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

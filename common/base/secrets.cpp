@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 const unsigned char* unsigned_chars(std::string_view text) {
@@ -42,4 +42,4 @@ bool same_secret(std::string_view left, std::string_view right) {
   return left.size() == right.size() && (left.empty() || sodium_memcmp(left.data(), right.data(), left.size()) == 0);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 std::string to_hex(std::span<const std::byte> bytes);
 
@@ -23,4 +23,4 @@ bool same_secret(std::string_view left, std::string_view right);
 /// Opens the status pages, and cannot join.
 inline std::string viewing_key(std::string_view token) { return prove(token, {"view"}).substr(0, 32); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
@@ -106,4 +106,4 @@ std::string describe_numbers(std::span<const int> numbers) {
   return first == numbers.size() ? text : fmt::format("{} and {} more", text, numbers.size() - first);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

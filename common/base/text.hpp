@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 std::string_view trim(std::string_view text);
 
@@ -27,4 +27,4 @@ bool natural_less(std::string_view left, std::string_view right);
 /// Ascending numbers as "0-3, 7, 9-10", cut short after a few runs.
 std::string describe_numbers(std::span<const int> numbers);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Starts a thread that takes no signals, so that the program's handlers run on its own threads.
 template <class Body>
@@ -21,4 +21,4 @@ std::thread start_thread(Body body) {
   return std::thread(std::move(body));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // Ordinary scheduling delay, which must count or every deadline would drift.
@@ -25,4 +25,4 @@ Instant AwakeClock::now(Instant monotonic) {
   return awake_;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <string>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using Duration = std::chrono::nanoseconds;
 using Instant = std::chrono::steady_clock::time_point;
@@ -37,4 +37,4 @@ class AwakeClock {
   Duration interval_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::string_view same_device_calls_rule = "every rank must make the same calls in the same order";
@@ -107,4 +107,4 @@ std::optional<Failure> find_device_mismatch(std::span<const RankSnapshot> ranks)
   return find_skipped_device_call(ranks);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

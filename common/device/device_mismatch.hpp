@@ -5,7 +5,7 @@
 
 #include "common/protocol/diagnosis.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// `mismatch` if two ranks made different device calls under one number, or if one made a device call where another
 /// made a host call or left. NCCL compares nothing, and such ranks can wait in it for ever.
@@ -14,4 +14,4 @@ namespace rallypoint {
 /// generation. That of a rank which has left must be its last.
 std::optional<Failure> find_device_mismatch(std::span<const RankSnapshot> ranks);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

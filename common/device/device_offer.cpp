@@ -6,7 +6,7 @@
 #include <map>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::optional<Failure> find_odd_version(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks) {
@@ -56,4 +56,4 @@ std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::
   return find_shared_gpu(offers, ranks);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 
 #include "common/base/failure.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What each rank brings to a meeting before NCCL is initialised.
 struct DeviceOffer {
@@ -29,4 +29,4 @@ std::string describe_nccl_version(int code);
 /// Names the rank with the odd version, or the pair that shares a GPU. Both lists are in rank order.
 std::optional<Failure> compare_offers(std::span<const DeviceOffer> offers, std::span<const WorkerId> ranks);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "common/base/field_list.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 struct DeviceCallSummary {
   /// From 1 in each generation, apart from the host calls' numbers.
@@ -31,4 +31,4 @@ struct DeviceProgress {
   [[nodiscard]] bool is_waiting() const { return completed < entered; }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -14,7 +14,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 // gRPC has one log for the process, so its messages are shown once anyone has asked for that much detail.
@@ -84,4 +84,4 @@ std::unique_ptr<rpc::Server> serve(const rpc::ServerOptions& options, Logger log
   raise_bad_certificate(error);
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -6,7 +6,7 @@
 #include "common/base/logger.hpp"
 #include "common/federated/rpc.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 /// Whether the plug-in's file is there. This does not load it.
 bool has_plugin();
@@ -16,4 +16,4 @@ bool has_plugin();
 std::unique_ptr<rpc::Client> dial(const std::string& address, const rpc::Options& options, Logger log);
 std::unique_ptr<rpc::Server> serve(const rpc::ServerOptions& options, Logger log);
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

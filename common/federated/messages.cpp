@@ -3,7 +3,7 @@
 #include "common/base/limits.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 using json_fields::Json;
@@ -34,4 +34,4 @@ std::string to_text(const ServerReply& reply) { return write_record(reply); }
 std::optional<RequestDetails> parse_request_details(std::string_view text) { return read_record<RequestDetails>(text); }
 std::optional<ServerReply> parse_server_reply(std::string_view text) { return read_record<ServerReply>(text); }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -11,7 +11,7 @@
 #include "common/protocol/call.hpp"
 
 /// What a party and the server tell each other beside the data. docs/federated.md states the limits.
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 inline constexpr int protocol_version = 2;
 
@@ -58,4 +58,4 @@ std::string to_text(const ServerReply& reply);
 std::optional<RequestDetails> parse_request_details(std::string_view text);
 std::optional<ServerReply> parse_server_reply(std::string_view text);
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

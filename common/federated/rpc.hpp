@@ -13,7 +13,7 @@
 
 /// What the federated plug-in does for the library: it carries unary calls over gRPC, and decides nothing. It uses no
 /// symbol of the library, and reports bad certificates by throwing std::invalid_argument.
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 
 /// The first four are XGBoost's service, and the rest are ours.
 enum class Method { allgather, allgather_v, allreduce, broadcast, join, heartbeat, print, fail, leave };
@@ -129,4 +129,4 @@ struct Plugin {
 /// The plug-in's only symbol. Its file name holds the release, so both sides were compiled from this header.
 inline constexpr const char* plugin_symbol = "rallypoint_federated_plugin";
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 ExitReports::Report& ExitReports::of_running(const std::string& task_id) {
   const auto found =
@@ -50,4 +50,4 @@ bool ExitReports::has_exited(const std::string& task_id) const {
   return std::ranges::any_of(reports_, [&](const Report& report) { return report.task_id == task_id && report.exit; });
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "common/protocol/messages.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What a launcher has told its tracker, and must repeat on a new connection because no answer has come.
 class ExitReports {
@@ -36,4 +36,4 @@ class ExitReports {
   std::vector<Report> reports_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr Duration longest_line_pause = std::chrono::seconds(1);
@@ -147,4 +147,4 @@ Duration LauncherClient::silence_limit() const {
   return welcome_->heartbeat_timeout >= forever && !connection_ ? default_silence_limit : welcome_->heartbeat_timeout;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "common/protocol/frames.hpp"
 #include "common/protocol/handshake.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Where a launcher finds its tracker, and what it proves there.
 struct TrackerContact {
@@ -77,4 +77,4 @@ class LauncherClient {
   Timer ticks_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -13,7 +13,7 @@
 #include "common/net/socket.hpp"
 #include "common/protocol/frames.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t most_silent_callers = 64;
@@ -140,4 +140,4 @@ std::vector<int> LauncherInbox::joined(const std::string& task_id) const {
   return found == joined_.end() ? std::vector<int>{} : found->second;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

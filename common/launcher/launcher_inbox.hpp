@@ -12,7 +12,7 @@
 
 /// A receipt is a worker's `Leave`, handed to its launcher because the tracker did not confirm it. It travels over an
 /// abstract Unix socket named after the launcher's id, with a proof under the job's token.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Never blocks. On return the receipt waits in the kernel, so it outlives the worker. It is dropped if no such
 /// launcher listens in this network namespace.
@@ -59,4 +59,4 @@ class LauncherInbox {
   std::map<std::string, std::vector<int>> joined_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/net/connection.hpp"
 #include "common/net/dial.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 void blocking_request(const Address& address, Duration limit, std::string_view opening,
                       const std::function<std::optional<std::string>(std::string_view input)>& reply) {
@@ -42,4 +42,4 @@ void blocking_request(const Address& address, Duration limit, std::string_view o
   if (error) std::rethrow_exception(error);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

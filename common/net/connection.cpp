@@ -9,7 +9,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/limits.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 Connection::Connection(EventLoop& loop, Descriptor socket, Handlers handlers)
     : socket_(std::move(socket)),
@@ -75,4 +75,4 @@ void Connection::flush() {
   if (finishing_) ::shutdown(socket_.get(), SHUT_WR);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 #include "common/base/descriptor.hpp"
 #include "common/net/event_loop.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A socket's two byte streams, on an event loop. Destroying it closes the socket, which its handlers may do.
 class Connection {
@@ -55,4 +55,4 @@ class Connection {
   std::string reason_ = "closed by the other side";
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

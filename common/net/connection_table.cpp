@@ -8,7 +8,7 @@
 #include "common/base/limits.hpp"
 #include "common/net/socket.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using namespace std::chrono_literals;
 
@@ -95,4 +95,4 @@ Descriptor ConnectionTable::release(ConnectionId id) {
   return socket;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

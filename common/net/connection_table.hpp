@@ -9,7 +9,7 @@
 #include "common/base/connection_id.hpp"
 #include "common/net/connection.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Accepts connections and owns them. Each is a stranger until it is admitted: strangers have
 /// `limits::handshake_time`, and when there are too many, or descriptors run out, the oldest goes.
@@ -61,4 +61,4 @@ class ConnectionTable {
   bool has_warned_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "common/base/failure.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 Dial::Dial(EventLoop& loop, const Address& address, Duration limit, Done done)
     : loop_(loop), limit_(limit), done_(std::move(done)), untried_(parse_numeric(address)), timer_(loop) {
@@ -65,4 +65,4 @@ void Dial::finish(Descriptor socket, const std::string& problem) {
   std::exchange(done_, {})(std::move(socket), problem);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

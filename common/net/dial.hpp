@@ -9,7 +9,7 @@
 #include "common/net/event_loop.hpp"
 #include "common/net/socket.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One attempt to connect: resolves the name, and tries its addresses in turn. Destroying it cancels it.
 class Dial {
@@ -39,4 +39,4 @@ class Dial {
   std::shared_ptr<Dial*> self_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

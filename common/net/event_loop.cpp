@@ -12,7 +12,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/threads.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using Executor = asio::io_context::executor_type;
 using Clock = std::chrono::steady_clock;
@@ -123,4 +123,4 @@ void FdWaiter::when_writable(EventLoop::Callback callback) {
   State::wait(state_, asio::posix::descriptor_base::wait_write, std::move(callback));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

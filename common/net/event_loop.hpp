@@ -6,7 +6,7 @@
 #include "common/base/logger.hpp"
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// An Asio loop on a thread of its own, which takes no signals. It only waits: descriptors are opened, read and
 /// written by their owners, so that all of them are in the registry that a fork closes.
@@ -67,4 +67,4 @@ class FdWaiter {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

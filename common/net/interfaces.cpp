@@ -21,7 +21,7 @@
 #include "common/base/text.hpp"
 #include "common/net/socket.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 bool is_v6(const std::string& address) { return address.find(':') != std::string::npos; }
@@ -133,4 +133,4 @@ std::string host_id() {
   return fmt::format("{}/{}", boot, network.st_ino);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <vector>
 
 /// What the kernel knows of this host. Nothing here sends a packet or resolves the host's own name.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 struct Interface {
   std::string name{};
@@ -27,4 +27,4 @@ std::string host_name();
 /// Equal for processes on one kernel and in one network namespace.
 std::string host_id();
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

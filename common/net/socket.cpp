@@ -12,7 +12,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 int find_endpoints(const Address& address, int flags, std::vector<Endpoint>& endpoints) {
@@ -127,4 +127,4 @@ Address remote_address(const Descriptor& socket) {
   return endpoint.address();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

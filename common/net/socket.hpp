@@ -9,7 +9,7 @@
 #include "common/base/descriptor.hpp"
 
 /// TCP sockets, all non-blocking, close-on-exec and with TCP_NODELAY.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// An Address in the kernel's form.
 struct Endpoint {
@@ -38,4 +38,4 @@ int connect_error(const Descriptor& socket);
 Address local_address(const Descriptor& socket);
 Address remote_address(const Descriptor& socket);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

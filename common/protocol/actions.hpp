@@ -8,7 +8,7 @@
 #include "common/protocol/messages.hpp"
 
 /// What the cores of both the tracker and the worker ask their I/O layers to do.
-namespace rallypoint::action {
+namespace rallypoint::detail::action {
 
 struct Send {
   ConnectionId to;
@@ -20,4 +20,4 @@ struct Log {
   std::string text;
 };
 
-}  // namespace rallypoint::action
+}  // namespace rallypoint::detail::action

@@ -9,7 +9,7 @@
 #include "common/device/device_progress.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One TCP link's counters in this generation, headers included, as one end sees them.
 struct LinkTraffic {
@@ -60,4 +60,4 @@ struct Activity {
   [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

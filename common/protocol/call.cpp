@@ -4,7 +4,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::string describe_arguments(const Call& call) {
@@ -52,4 +52,4 @@ std::string describe(const Call& call) {
   return call.label.empty() ? describe_arguments(call) : describe_arguments(call) + ' ' + in_quotes(call.label);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

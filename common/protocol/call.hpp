@@ -8,7 +8,7 @@
 #include "common/base/field_list.hpp"
 #include "common/protocol/claims.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The numbers travel between processes, and are fixed.
 enum class CallKind {
@@ -66,4 +66,4 @@ inline bool agree(const Call& one, const Call& other) {
 /// `allreduce(1024 float32, sum) "gradient"`, without the number.
 std::string describe(const Call& call);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include "common/base/field_list.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What a rank knows of a call beyond its signature. Zero stands for "unknown", which no hash could express, so these
 /// travel as words of their own: a rank adopts those that it lacks from its peers, and passes them on.
@@ -36,4 +36,4 @@ struct Claims {
   }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

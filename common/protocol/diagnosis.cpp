@@ -8,7 +8,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::uint64_t calls_entered(const RankSnapshot& rank) { return rank.activity.calls_entered(); }
@@ -162,4 +162,4 @@ Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duratio
                waiter);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/protocol/activity.hpp"
 
 /// Explains why a collective does not complete, from what each rank is doing.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One rank. Lists of them are in rank order.
 struct RankSnapshot {
@@ -27,4 +27,4 @@ std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks);
 /// `timeout`, for a call that rank `waiter` gave up after `limit`, blaming a rank that has not entered it.
 Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duration limit);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint::wire {
+namespace rallypoint::detail::wire {
 namespace {
 
 using json_fields::Json;
@@ -89,4 +89,4 @@ std::optional<Message> FrameReader::take(std::string_view& input, std::size_t li
   return decode(std::string_view(frame).substr(prefix_size));
 }
 
-}  // namespace rallypoint::wire
+}  // namespace rallypoint::detail::wire

@@ -8,7 +8,7 @@
 #include "common/protocol/messages.hpp"
 
 /// A frame is a 32-bit big-endian length, then that many bytes of one JSON object with a "type".
-namespace rallypoint::wire {
+namespace rallypoint::detail::wire {
 
 /// How XGBoost's workers and trackers begin, which no frame does.
 inline constexpr std::string_view xgboost_greeting = "\x99\xff";
@@ -26,4 +26,4 @@ class FrameReader {
   std::string partial_;
 };
 
-}  // namespace rallypoint::wire
+}  // namespace rallypoint::detail::wire

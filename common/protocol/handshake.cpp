@@ -6,7 +6,7 @@
 
 #include "common/base/secrets.hpp"
 
-namespace rallypoint::wire {
+namespace rallypoint::detail::wire {
 
 std::string Nonces::callers_proof(std::string_view token) const { return prove(token, {"caller", caller, tracker}); }
 
@@ -73,4 +73,4 @@ std::string PeerHandshake::proof(std::string_view role) const {
   return prove(token_, {role, hello_.job, link, hello_.nonce, acceptors_nonce_});
 }
 
-}  // namespace rallypoint::wire
+}  // namespace rallypoint::detail::wire

@@ -8,7 +8,7 @@
 
 /// How each side of a connection proves that it holds the job's token, without sending it. Every proof covers a fresh
 /// nonce from each side and the prover's role, so that none can be replayed or reflected.
-namespace rallypoint::wire {
+namespace rallypoint::detail::wire {
 
 /// The two nonces of one connection to the tracker. The caller proves first: a stranger learns nothing to guess at.
 struct Nonces {
@@ -49,4 +49,4 @@ class PeerHandshake {
   std::optional<int> proven_peer_;
 };
 
-}  // namespace rallypoint::wire
+}  // namespace rallypoint::detail::wire

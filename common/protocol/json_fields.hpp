@@ -18,7 +18,7 @@
 /// JSON for structs that list their members with RP_FIELDS. Durations are seconds, enums are numbers, and an empty
 /// optional is left out. In reading, unknown keys are ignored, missing ones keep their defaults, and a value of the
 /// wrong type or range throws a std::exception.
-namespace rallypoint::json_fields {
+namespace rallypoint::detail::json_fields {
 
 using Json = nlohmann::json;
 
@@ -103,4 +103,4 @@ void read(const Json& json, T& value) {
   }
 }
 
-}  // namespace rallypoint::json_fields
+}  // namespace rallypoint::detail::json_fields

@@ -14,7 +14,7 @@
 #include "common/topology/topology.hpp"
 
 /// The control plane's messages. docs/protocol.md tells in which order they come.
-namespace rallypoint::wire {
+namespace rallypoint::detail::wire {
 
 inline constexpr int protocol_version = 2;
 
@@ -349,4 +349,4 @@ using Message =
                  Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe,
                  NcclId, Failed, Committed, Printed, Goodbye, PeerHello, PeerChallenge, PeerProof, PeerStatus>;
 
-}  // namespace rallypoint::wire
+}  // namespace rallypoint::detail::wire

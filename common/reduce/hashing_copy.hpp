@@ -16,7 +16,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Memory, not the hash, sets the pace. So each piece is hashed while the cache still holds it, and the copy bypasses
 /// the cache, which would first read every line that it overwrites.
@@ -55,4 +55,4 @@ static std::uint64_t copy_and_hash(std::byte* to, const std::byte* from, std::si
   return XXH3_64bits_digest(&hash);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -13,7 +13,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 #ifdef __AVX512BW__
@@ -393,4 +393,4 @@ DivideKernel divider(DataType type) {
 const KernelSet RALLYPOINT_KERNELS{
     reducer, divider, copy_vectors, copy_and_hash, short_float_kernels<Float16>, short_float_kernels<Bfloat16>};
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 
 #include "common/reduce/reduce.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using DivideKernel = void (*)(std::byte* values, std::size_t count, int divisor);
 
@@ -40,4 +40,4 @@ const KernelSet& fastest_kernels();
 
 [[noreturn]] void refuse_reduction(DataType type, Op op);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 
 #include "common/reduce/kernels.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 long double load_long_double(const std::byte* values, std::size_t index) {
@@ -99,4 +99,4 @@ void divide(std::byte* values, std::size_t count, DataType type, int divisor) {
   for (std::size_t i = 0; i < count; ++i) store_long_double(values, i, load_long_double(values, i) / divisor);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

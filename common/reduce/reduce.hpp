@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// out[i] = left[i] op right[i] for `count` elements. `out` may be `left` or `right`, and nothing needs alignment.
 using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count);
@@ -20,4 +20,4 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t size);
 /// Turns sums of floats into means.
 void divide(std::byte* values, std::size_t count, DataType type, int divisor);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

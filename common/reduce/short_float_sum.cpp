@@ -4,7 +4,7 @@
 
 #include "common/reduce/kernels.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 ShortFloatSum::ShortFloatSum(DataType type, Op op, int term_count)
     : type_(type),
@@ -38,4 +38,4 @@ void ShortFloatSum::finish_narrow(std::byte* total, std::size_t count) const {
   if (divisor_ != 1) divide(total, count, type_, divisor_);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

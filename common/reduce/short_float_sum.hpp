@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 struct ShortFloatKernels;
 
@@ -43,4 +43,4 @@ class ShortFloatSum {
   int divisor_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

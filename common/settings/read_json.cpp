@@ -9,7 +9,7 @@
 #include "common/settings/setting.hpp"
 #include "common/settings/spelling.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Json = nlohmann::json;
@@ -90,4 +90,4 @@ void SettingsTable::read_json(std::string_view json) {
   }
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -12,7 +12,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -175,4 +175,4 @@ LogLevel to_log_level(std::string_view choice) {
   return static_cast<LogLevel>(std::ranges::find(log_level_names, choice) - log_level_names.begin());
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Where a value came from, strongest first.
 enum class Origin { given, variable, alias, nowhere };
@@ -71,4 +71,4 @@ std::string upper_case(std::string_view text);
 Setting log_level_setting(std::optional<std::string>& member);
 LogLevel to_log_level(std::string_view choice);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 std::size_t edit_distance(std::string_view left, std::string_view right) {
   std::vector<std::size_t> costs(right.size() + 1);
@@ -38,4 +38,4 @@ std::string misspelt_variable_for(const Setting& setting, const SettingsTable& t
   return {};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

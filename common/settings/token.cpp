@@ -10,7 +10,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr int most_token_bytes = 4096;
@@ -61,4 +61,4 @@ std::string read_token(const Setting& token, const Setting& token_file) {
   return *value;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // Members that take turns on a CPU gain more from fewer turns than from sharing out the work.
@@ -47,4 +47,4 @@ std::vector<int> TeamShape::neighbours(int member) const {
   return found;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

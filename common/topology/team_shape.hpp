@@ -4,7 +4,7 @@
 
 #include "common/base/field_list.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A team is the ranks of one host, or the first ranks of all hosts. Its members are numbered from 0, and its shape
 /// alone decides which of them are linked: always a tree, and unless it is sparse, a ring and a hypercube too.
@@ -32,4 +32,4 @@ struct TeamShape {
   [[nodiscard]] std::vector<int> neighbours(int member) const;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

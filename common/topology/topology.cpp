@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_map>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// How many of `ranks` can run at once.
@@ -72,4 +72,4 @@ std::vector<int> Topology::peers(int rank) const {
   return ranks;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

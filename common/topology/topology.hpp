@@ -7,7 +7,7 @@
 #include "common/base/field_list.hpp"
 #include "common/topology/team_shape.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Where one rank runs.
 struct RankLocation {
@@ -79,4 +79,4 @@ class Topology {
   bool in_rank_order_ = true;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

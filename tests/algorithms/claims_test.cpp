@@ -11,7 +11,7 @@
 #include "tests/algorithms/player.hpp"
 #include "worker/algorithms/choice.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 enum class Transport { sockets, shared_memory, threads };
@@ -167,4 +167,4 @@ TEST_CASE("a conflict of claims is a disagreement with the peer that brought it"
   }
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

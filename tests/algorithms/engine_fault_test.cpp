@@ -13,7 +13,7 @@
 #include "tests/algorithms/engine_group.hpp"
 #include "worker/transport/wait_policy.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 using namespace std::chrono_literals;
@@ -209,4 +209,4 @@ TEST_CASE("long waits make a rank sleep sooner, and short ones later") {
   CHECK(policy.yields({}) > at_first);
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

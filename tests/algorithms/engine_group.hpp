@@ -14,7 +14,7 @@
 #include "tests/algorithms/layouts.hpp"
 #include "worker/transport/engine.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 
 /// Real engines on threads, linked by socket pairs, with no tracker to tell them anything.
 class EngineGroup {
@@ -85,4 +85,4 @@ inline Request sum_of(std::vector<std::uint32_t>& values) {
           .output = std::as_writable_bytes(std::span(values))};
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -5,7 +5,7 @@
 
 #include "tests/algorithms/player.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 void check_collectives(const std::vector<int>& hosts, int cpus, const std::vector<std::size_t>& counts) {
@@ -70,4 +70,4 @@ TEST_CASE("ranks that share memory leave their links idle, and others send each 
   });
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

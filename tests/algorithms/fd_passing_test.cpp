@@ -5,7 +5,7 @@
 
 #include "common/base/failure.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 Descriptor counter_at(unsigned value) {
@@ -47,4 +47,4 @@ TEST_CASE("a caller that finds the socket's queue full gets its turn in the next
 }
 
 }  // namespace
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -5,7 +5,7 @@
 
 #include "common/topology/topology.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 
 /// `hosts[rank]` numbers the host that the rank is on.
 inline Topology topology_of(const std::vector<int>& hosts, int cpus, bool shared_memory = false) {
@@ -18,4 +18,4 @@ inline Topology topology_of(const std::vector<int>& hosts, int cpus, bool shared
   return Topology(locations);
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 /// A link whose owner is held up, and the other end of its TCP connection.
@@ -80,4 +80,4 @@ TEST_CASE_FIXTURE(IdleLink, "a link shows that the other end has gone, also behi
   CHECK(link.traffic().closed);
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -8,7 +8,7 @@
 
 #include "tests/algorithms/engine_group.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 
 using Values = std::vector<std::uint32_t>;
 
@@ -115,4 +115,4 @@ struct Player {
   }
 };
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -8,7 +8,7 @@
 #include "common/base/secrets.hpp"
 #include "worker/transport/shm/shm_team.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 TEST_CASE("the tightest CPU quota on the way up counts, in either version of cgroups") {
@@ -36,4 +36,4 @@ TEST_CASE("a host's shared memory is under 1 MiB for each rank") {
 }
 
 }  // namespace
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -11,7 +11,7 @@
 #include "tests/algorithms/simulation.hpp"
 #include "worker/algorithms/choice.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 int ceil_log2(int number) { return static_cast<int>(std::bit_width(static_cast<unsigned>(number - 1))); }
@@ -253,4 +253,4 @@ TEST_CASE("one unwilling rank keeps its own host, and no other, from sharing mem
   CHECK(Topology(locations).placement(2).shared_memory);
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

@@ -10,7 +10,7 @@
 #include "tests/algorithms/engine_group.hpp"
 #include "tests/conformance/reference.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 struct ShortFormat {
@@ -163,4 +163,4 @@ TEST_CASE("the error of a bfloat16 sum does not keep growing with the hosts") {
   check_short_floats(hosts, 8, {bfloat16}, {5'003}, 1);
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

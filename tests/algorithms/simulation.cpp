@@ -5,7 +5,7 @@
 
 #include "common/protocol/call.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 namespace {
 
 class Simulation {
@@ -119,4 +119,4 @@ std::string simulate(const TeamShape& team, std::vector<SimulatedMember>& member
   }
 }
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

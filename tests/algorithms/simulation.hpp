@@ -7,7 +7,7 @@
 
 #include "worker/algorithms/schedule.hpp"
 
-namespace rallypoint::testing {
+namespace rallypoint::detail::testing {
 
 inline constexpr int largest_world = 130;
 
@@ -37,4 +37,4 @@ std::vector<SimulatedMember> prepare(Algorithm algorithm, const TeamShape& team,
 /// Runs the schedules as the executor would, over links that buffer nothing. Returns what went wrong, if anything.
 std::string simulate(const TeamShape& team, std::vector<SimulatedMember>& members);
 
-}  // namespace rallypoint::testing
+}  // namespace rallypoint::detail::testing

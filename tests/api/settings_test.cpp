@@ -13,6 +13,7 @@
 #include "worker/settings/worker_table.hpp"
 
 using namespace rallypoint;
+using namespace rallypoint::detail;
 using namespace rallypoint::testing;
 using namespace std::chrono_literals;
 

@@ -11,7 +11,7 @@
 #include "common/protocol/frames.hpp"
 #include "common/protocol/handshake.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -100,4 +100,4 @@ TEST_CASE("a forked child does not keep our descriptors") {
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

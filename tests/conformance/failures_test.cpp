@@ -8,7 +8,7 @@
 
 #include "tests/conformance/job.hpp"
 
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 namespace {
 
 Body reduce_floats(std::size_t count, Op op = Op::sum, std::string_view label = {}) {
@@ -183,4 +183,4 @@ TEST_CASE("an exception from a merge function reaches its caller, and ends the j
 TEST_SUITE_END();
 
 }  // namespace
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

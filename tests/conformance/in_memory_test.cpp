@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 WorkerSettings thread_settings(const std::string& group, int rank, int world_size) {
@@ -96,4 +96,4 @@ TEST_CASE("a rank that is interrupted while joining releases the others") {
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

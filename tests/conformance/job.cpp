@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <thread>
 
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 namespace {
 
 /// Only a broken test waits this long.
@@ -119,4 +119,4 @@ void expect_failure(const Outcome& outcome, ErrorCode code, std::optional<int> c
   for (const std::string& word : words) CHECK_MESSAGE(message.find(word) != std::string::npos, word);
 }
 
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

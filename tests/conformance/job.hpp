@@ -10,7 +10,7 @@
 
 /// Jobs whose ranks are threads, on the backend that the variable CONFORMANCE_BACKEND names: solo, in-memory, tcp,
 /// shared-memory or federated.
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 
 const std::string& backend_under_test();
 
@@ -36,4 +36,4 @@ void expect_success(const Outcome& outcome);
 void expect_failure(const Outcome& outcome, ErrorCode code, std::optional<int> culprit,
                     const std::vector<std::string>& words = {});
 
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

@@ -14,7 +14,7 @@
 #include "common/reduce/short_float_sum.hpp"
 #include "tests/conformance/reference.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Both ways to add 16-bit floats in float32: all terms at once, and widened apart.
@@ -190,4 +190,4 @@ TEST_CASE("a process's rounding mode neither changes a sum nor is changed by it"
 #endif
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "tests/conformance/job.hpp"
 
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 namespace {
 
 Body reduce_six(const Layout& layout) {
@@ -150,4 +150,4 @@ TEST_CASE("a rank that states nothing of its part can learn what the others stat
 TEST_SUITE_END();
 
 }  // namespace
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

@@ -8,7 +8,7 @@
 #include "tests/conformance/reference.hpp"
 #include "tests/device/driver.hpp"
 
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 
 /// Whether buffers live on the CUDA stand-in's devices, as the variable CONFORMANCE_DEVICE asks.
 inline bool on_device() { return std::getenv("CONFORMANCE_DEVICE") != nullptr; }
@@ -55,4 +55,4 @@ class Memory {
   CUstream stream_ = nullptr;
 };
 
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

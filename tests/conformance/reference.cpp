@@ -8,7 +8,7 @@
 #include "common/base/data_type.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint::reference {
+namespace rallypoint::detail::reference {
 namespace {
 
 constexpr long double not_a_number = std::numeric_limits<long double>::quiet_NaN();
@@ -160,4 +160,4 @@ Bytes reduce(const std::vector<Bytes>& parts, DataType type, Op op) {
   return total;
 }
 
-}  // namespace rallypoint::reference
+}  // namespace rallypoint::detail::reference

@@ -8,7 +8,7 @@
 #include <vector>
 
 /// Reductions done one element at a time, in a way that shares nothing with the library's.
-namespace rallypoint::reference {
+namespace rallypoint::detail::reference {
 
 /// Every type with every operator that applies to it.
 std::vector<std::pair<DataType, Op>> reductions();
@@ -25,4 +25,4 @@ Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed);
 /// Folds the parts from left to right. Sums and means of 16-bit floats are worked out in long double, and rounded once.
 Bytes reduce(const std::vector<Bytes>& parts, DataType type, Op op);
 
-}  // namespace rallypoint::reference
+}  // namespace rallypoint::detail::reference

@@ -12,7 +12,7 @@
 #include "tests/conformance/job.hpp"
 #include "tests/conformance/memory.hpp"
 
-namespace rallypoint::conformance {
+namespace rallypoint::detail::conformance {
 namespace {
 
 using Sizes = std::vector<std::size_t>;
@@ -267,4 +267,4 @@ TEST_CASE("one rank's NaN is every rank's maximum and minimum" * doctest::skip(o
 }
 
 }  // namespace
-}  // namespace rallypoint::conformance
+}  // namespace rallypoint::detail::conformance

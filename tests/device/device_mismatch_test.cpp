@@ -8,7 +8,7 @@
 
 #include "worker/backend/call_log.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// One rank's real log, driven by hand.
@@ -101,4 +101,4 @@ TEST_CASE("ranks that run one program never mismatch, however old their reports"
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

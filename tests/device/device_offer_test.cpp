@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 Failure conflict_among(const std::vector<DeviceOffer>& offers) {
@@ -42,4 +42,4 @@ TEST_CASE("versions from before and after NCCL changed its code read correctly")
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

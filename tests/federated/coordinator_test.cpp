@@ -10,7 +10,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/log_queue.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 using namespace std::chrono_literals;
@@ -421,4 +421,4 @@ TEST_CASE("the keys of a join and of its refusal stay as other releases know the
 }
 
 }  // namespace
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 std::string problem_in(const char* reason) {
@@ -29,4 +29,4 @@ TEST_CASE("only loopback is exempt from proxies") {
 }
 
 }  // namespace
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -9,6 +9,7 @@
 namespace {
 
 using namespace rallypoint;
+using namespace rallypoint::detail;
 
 void check_round_trip(const wire::Message& message) {
   const std::string frame = wire::encode(message);

@@ -14,6 +14,7 @@
 namespace {
 
 using namespace rallypoint;
+using namespace rallypoint::detail;
 
 constexpr MessageHeader expected{.length = 8, .signature = 1, .claims = {.type = 1}};
 constexpr std::size_t message_bytes = sizeof expected + expected.length;

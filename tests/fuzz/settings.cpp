@@ -26,21 +26,21 @@ void accept_or_explain(const Read& read) {
   } catch (const rallypoint::Error& error) {
     using enum rallypoint::ErrorCode;
     fuzz::require(error.code() == invalid_argument || error.code() == unsupported, "bad settings are the caller's");
-    fuzz::require(rallypoint::printable(error.what()) == error.what(), "the message is safe on a terminal");
+    fuzz::require(rallypoint::detail::printable(error.what()) == error.what(), "the message is safe on a terminal");
   }
 }
 
 // In both, token_file is dropped: the fuzzer must not choose a file to open.
 void read_worker(WorkerSettings settings) {
   settings.token_file.reset();
-  const rallypoint::WorkerConfig config = resolve(settings);
+  const rallypoint::detail::WorkerConfig config = resolve(settings);
   fuzz::require(config.timeout.count() > 0 && config.join_timeout.count() > 0, "limits are positive");
   fuzz::require(config.ports.first <= config.ports.last && config.ports.last <= 65535, "ports form a range");
 }
 
 void read_tracker(TrackerSettings settings) {
   settings.token_file.reset();
-  const rallypoint::TrackerConfig config = resolve(settings);
+  const rallypoint::detail::TrackerConfig config = resolve(settings);
   fuzz::require(config.min_workers >= 1 && config.min_workers <= config.workers, "min_workers is within the job");
   fuzz::require(config.port >= 0 && config.port <= 65535, "the port is a port");
   fuzz::require(config.heartbeat_timeout.count() > 0, "limits are positive");

@@ -4,7 +4,7 @@
 
 #include "common/base/overloaded.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 Cluster::Cluster(TrackerConfig config, std::uint64_t seed) : dice(seed), config_(std::move(config)) {
   config_.token = job_token;
@@ -214,4 +214,4 @@ void Cluster::send_to_peer(const Process& process, action::SendToPeer& action) {
   peer.from_peers[process.rank].push(arrival(), std::move(action.message));
 }
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

@@ -12,7 +12,7 @@
 
 /// The real Coordinator and Sessions on a simulated clock and network. The data plane is a model: a call sends one
 /// message on each link, and completes when those of the peers have come and every rank has entered the same call.
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 class Cluster {
  public:
@@ -133,4 +133,4 @@ class Cluster {
   std::map<std::pair<int, int>, Group> groups_;
 };
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

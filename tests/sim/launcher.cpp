@@ -5,7 +5,7 @@
 #include "common/base/overloaded.hpp"
 #include "tests/sim/cluster.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 Process& Launcher::start(Program program) {
   program.launcher = name_;
@@ -81,4 +81,4 @@ Launcher::Task& Launcher::task_of(const std::string& task_id) {
   return *std::ranges::find(tasks_, task_id, [](const Task& task) { return task.process->program.task_id; });
 }
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

@@ -9,7 +9,7 @@
 #include "common/protocol/handshake.hpp"
 #include "tests/sim/process.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 class Cluster;
 
@@ -49,4 +49,4 @@ class Launcher {
   std::list<Task> tasks_;
 };
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

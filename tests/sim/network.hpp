@@ -7,7 +7,7 @@
 #include "common/base/connection_id.hpp"
 #include "common/protocol/messages.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 using namespace std::chrono_literals;
 
@@ -65,4 +65,4 @@ struct Cable {
   bool is_dismissed = false;
 };
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

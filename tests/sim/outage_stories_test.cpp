@@ -4,7 +4,7 @@
 
 #include "tests/sim/stories.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 std::vector<Process*> start_many(Cluster& cluster, int count, const Program& program) {
@@ -210,4 +210,4 @@ TEST_CASE("a thousand workers on a loaded host report one cause") {
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

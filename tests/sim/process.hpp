@@ -11,7 +11,7 @@
 #include "worker/core/link_attempts.hpp"
 #include "worker/core/session.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 inline constexpr std::string_view job_token = "a token for the simulator";
 
@@ -78,4 +78,4 @@ struct Process {
   bool has_succeeded = false;
 };
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

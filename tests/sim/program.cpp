@@ -4,7 +4,7 @@
 
 #include "tests/sim/cluster.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 using Stage = Session::Stage;
 using SymptomKind = wire::Symptom::Kind;
@@ -216,4 +216,4 @@ void Cluster::complete_restore(Process& process) {
   }
 }
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

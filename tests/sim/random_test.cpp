@@ -6,7 +6,7 @@
 
 #include "tests/sim/cluster.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 // The order matters: each group of faults is a prefix of the list.
@@ -310,4 +310,4 @@ TEST_CASE("random faults keep the invariants") {
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

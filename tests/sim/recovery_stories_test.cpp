@@ -2,7 +2,7 @@
 
 #include "tests/sim/stories.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 TEST_CASE("a group shrinks to dense ranks in the old order, and the worker that wakes is told so") {
@@ -114,4 +114,4 @@ TEST_CASE("the state is lost with its last holder, even one that dies while hand
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

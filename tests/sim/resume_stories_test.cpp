@@ -2,7 +2,7 @@
 
 #include "tests/sim/stories.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 TEST_CASE("a restarted tracker forms no group beside one that it has not heard of") {
@@ -167,4 +167,4 @@ TEST_CASE("an evicted worker that reaches a restarted tracker first does not dis
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

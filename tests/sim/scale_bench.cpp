@@ -18,7 +18,7 @@
 #include "tracker/core/coordinator.hpp"
 #include "worker/core/session.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -177,7 +177,7 @@ void hold_clients(int workers) {
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc > 1 ? argv[1] : "";

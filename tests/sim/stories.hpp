@@ -4,7 +4,7 @@
 
 #include "tests/sim/cluster.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 
 inline constexpr int endless = 1'000'000;
 
@@ -31,4 +31,4 @@ inline void expect_success(const Cluster& cluster) {
   CHECK(cluster.violations.empty());
 }
 
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

@@ -2,7 +2,7 @@
 
 #include "tests/sim/stories.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 TEST_CASE("ranks follow task ids in natural order") {
@@ -90,4 +90,4 @@ TEST_CASE("a new job on the same address is not captured by the old job's worker
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

@@ -2,7 +2,7 @@
 
 #include "tests/sim/stories.hpp"
 
-namespace rallypoint::sim {
+namespace rallypoint::detail::sim {
 namespace {
 
 TEST_CASE("a worker that fails after finish fails the job, and the verdict says that the work was committed") {
@@ -130,4 +130,4 @@ TEST_CASE("a line that the tracker took with it is printed by the worker") {
 }
 
 }  // namespace
-}  // namespace rallypoint::sim
+}  // namespace rallypoint::detail::sim

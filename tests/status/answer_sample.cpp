@@ -11,7 +11,7 @@
 namespace {
 
 rallypoint::JobStatus sample(const std::string& job, const std::string& argument) {
-  namespace samples = rallypoint::samples;
+  namespace samples = rallypoint::detail::samples;
   if (job == "text") return samples::with_text(argument);
   const int workers = std::stoi(argument);
   if (job == "gathering") return samples::gathering(workers);

@@ -7,7 +7,7 @@
 #include "tracker/core/job_status.hpp"
 
 /// Snapshots of made-up jobs, for the tests of what is made from a snapshot.
-namespace rallypoint::samples {
+namespace rallypoint::detail::samples {
 
 using namespace std::chrono_literals;
 
@@ -76,4 +76,4 @@ inline JobStatus with_text(const std::string& text) {
   return status;
 }
 
-}  // namespace rallypoint::samples
+}  // namespace rallypoint::detail::samples

@@ -8,7 +8,7 @@
 #include "tracker/status/pages.hpp"
 #include "tracker/status/summary.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::optional<std::string> answer(std::string_view request, std::string_view key = "sesame") {
@@ -143,4 +143,4 @@ TEST_CASE("a request may reach the limit on its size, but not pass it") {
 }
 
 }  // namespace
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

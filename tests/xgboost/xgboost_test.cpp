@@ -9,7 +9,7 @@
 #include "common/protocol/frames.hpp"
 #include "tracker/xgboost/coordinator.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 namespace {
 
 using namespace std::chrono_literals;
@@ -454,4 +454,4 @@ TEST_CASE("the wait for a retry ends with the first cause") {
 }
 
 }  // namespace
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

@@ -7,11 +7,11 @@
 using rallypoint::RemoteTracker;
 using rallypoint::Seconds;
 using rallypoint::TrackerSettings;
-using rallypoint::c::guarded;
-using rallypoint::c::optional_text;
-using rallypoint::c::output;
-using rallypoint::c::required;
-using rallypoint::c::return_text;
+using rallypoint::detail::c::guarded;
+using rallypoint::detail::c::optional_text;
+using rallypoint::detail::c::output;
+using rallypoint::detail::c::required;
+using rallypoint::detail::c::return_text;
 
 struct rp_tracker {
   rallypoint::Tracker tracker;

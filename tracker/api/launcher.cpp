@@ -13,6 +13,9 @@
 #include "common/launcher/launcher_inbox.hpp"
 
 namespace rallypoint {
+
+using namespace detail;
+
 namespace {
 
 Error as_error(const Failure& failure) {

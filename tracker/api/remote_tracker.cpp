@@ -13,6 +13,8 @@
 
 namespace rallypoint {
 
+using namespace detail;
+
 struct RemoteTracker::State {
   Address address;
   std::string token;

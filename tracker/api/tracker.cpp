@@ -17,6 +17,9 @@
 #include "tracker/status/pages.hpp"
 
 namespace rallypoint {
+
+using namespace detail;
+
 namespace {
 
 std::unique_ptr<Service> serve(const TrackerConfig& config, OnVerdict on_verdict) {

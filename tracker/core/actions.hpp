@@ -13,7 +13,7 @@
 #include "tracker/core/generation_record.hpp"
 
 /// What the tracker's core wants done.
-namespace rallypoint::action {
+namespace rallypoint::detail::action {
 
 /// The connection has proved the token.
 struct Admit {
@@ -49,4 +49,4 @@ struct Outbox {
   void log(LogLevel level, std::string text) { add(Log{level, std::move(text)}); }
 };
 
-}  // namespace rallypoint::action
+}  // namespace rallypoint::detail::action

@@ -6,7 +6,7 @@
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 namespace {
 
@@ -64,4 +64,4 @@ void Admission::refuse(ConnectionId id, const std::string& reason) {
   out_.add(action::Dismiss{id});
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "tracker/core/actions.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The tracker's side of the handshake: finds out whether a stranger holds the token.
 class Admission {
@@ -31,4 +31,4 @@ class Admission {
   int refusals_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -3,7 +3,7 @@
 #include "common/base/secrets.hpp"
 #include "tracker/core/coordinator.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr const char* given_up = "it was given up for lost, and the group went on without it";
@@ -214,4 +214,4 @@ void Coordinator::refuse_duplicate(const Applicant& applicant) {
                                 printable(applicant.join.task_id_source), where));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/base/overloaded.hpp"
 #include "common/base/secrets.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::optional<GenerationRecord> earlier)
     : config_(std::move(config)), admission_(config_, std::move(outward_host), out_) {
@@ -379,4 +379,4 @@ JobStatus Coordinator::status(Instant now) const {
   return status;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

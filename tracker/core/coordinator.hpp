@@ -12,7 +12,7 @@
 #include "tracker/core/roster.hpp"
 #include "tracker/core/split_brain_guard.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The tracker's decisions, without I/O: events and the time go in, and orders come out.
 /// coordinator.cpp follows the job's course, arrivals.cpp seats workers, departures.cpp learns how they end, and
@@ -154,4 +154,4 @@ class Coordinator {
   bool has_logged_lingering_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include "common/base/limits.hpp"
 #include "tracker/core/coordinator.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -276,4 +276,4 @@ bool Coordinator::awaits_exit_of(const Member& member) const {
          launchers_.knows(member.join.launcher);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 
 #include "tracker/core/member.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Workers that want the task id of another, which may still be alive.
 class DuplicateClaims {
@@ -63,4 +63,4 @@ class DuplicateClaims {
   std::vector<Waiter> waiting_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

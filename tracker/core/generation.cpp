@@ -8,7 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/device/device_mismatch.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using SymptomKind = wire::Symptom::Kind;
@@ -282,4 +282,4 @@ std::vector<RankSnapshot> Generation::snapshots() const {
   return ranks;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "tracker/core/actions.hpp"
 #include "tracker/core/inquiry.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One group with fixed ranks, from linking up to its end. It watches the calls, and turns symptoms into one cause.
 class Generation {
@@ -104,4 +104,4 @@ class Generation {
   bool recoverable_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/field_list.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What a tracker stores before it announces a generation or a commit, or lets a worker go. A replacement that reads it
 /// knows that no newer generation exists, and who will not come back.
@@ -36,4 +36,4 @@ struct GenerationRecord {
   RP_FIELDS(job, attempt, generation, members, restarts, committed, failure)
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using SymptomKind = wire::Symptom::Kind;
@@ -115,4 +115,4 @@ Inquiry::Finding Inquiry::explain_wait(std::vector<RankSnapshot> ranks) const {
   return {explain_timeout(ranks, reporter_, symptom_.limit)};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

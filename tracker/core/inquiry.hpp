@@ -9,7 +9,7 @@
 #include "common/protocol/diagnosis.hpp"
 #include "tracker/core/member.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Turns one symptom into a cause, once those who know more have spoken. A slow answer is no evidence of anything, so
 /// the wait grows while answers keep coming.
@@ -49,4 +49,4 @@ class Inquiry {
   Instant last_deadline_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

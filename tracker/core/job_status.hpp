@@ -8,7 +8,7 @@
 #include "common/base/time.hpp"
 #include "common/protocol/activity.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 enum class Phase {
   /// Waiting for the first group's workers.
@@ -81,4 +81,4 @@ struct JobStatus {
   std::string job_name{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

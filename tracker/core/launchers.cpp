@@ -1,6 +1,6 @@
 #include "tracker/core/launchers.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 void Launchers::attach(const std::string& name, ConnectionId connection, Instant now) {
   Launcher& launcher = by_name_[name];
@@ -49,4 +49,4 @@ void Launchers::note_answer(const std::string& name, const wire::Exited& report,
   launcher.answers[report.task_id] = {report.number, may_restart};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 
 #include "tracker/core/actions.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The launchers that have attached, by name. One is remembered when its connection ends, since it may come back.
 class Launchers {
@@ -61,4 +61,4 @@ class Launchers {
   std::unordered_map<ConnectionId, std::string> names_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

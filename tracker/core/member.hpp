@@ -8,7 +8,7 @@
 #include "common/protocol/messages.hpp"
 #include "tracker/core/job_status.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A worker that has proved the token, and has no place yet.
 struct Applicant {
@@ -66,4 +66,4 @@ struct Member {
   [[nodiscard]] bool is_present() const { return state != WorkerState::lost && state != WorkerState::left; }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include "common/base/secrets.hpp"
 #include "tracker/core/coordinator.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t most_generations_remembered = 32;
@@ -189,4 +189,4 @@ void Coordinator::fail_if_no_survivor_returns(Instant now) {
   fail(resumption_->fatal_cause().value_or(all_gone), now);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Group = Resumption::Group;
@@ -170,4 +170,4 @@ void Resumption::forget(const std::string& task_id) {
   std::erase_if(deferred_, [&](const auto& each) { return each.first == task_id; });
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "tracker/core/generation_record.hpp"
 #include "tracker/core/roster.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Finds the job's newest generation for a replacement tracker, from what the workers remember and from the earlier
 /// tracker's record if there is one.
@@ -77,4 +77,4 @@ class Resumption {
   std::vector<std::pair<std::string, wire::Exited>> exits_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 void assign_local_ranks(const std::vector<Member*>& group) {
   struct Host {
@@ -115,4 +115,4 @@ std::string Roster::describe_attendance(int expected) const {
   return fmt::format("{} of {} workers joined{}", present, expected, names);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

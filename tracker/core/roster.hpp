@@ -9,7 +9,7 @@
 #include "tracker/core/member.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A task keeps its local rank, and so its GPU, for as long as nobody on its host has taken it.
 void assign_local_ranks(const std::vector<Member*>& group);
@@ -49,4 +49,4 @@ class Roster {
   std::unordered_map<ConnectionId, Member*> by_connection_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 
 #include "tracker/core/member.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Knows whether an earlier group may still be computing. Workers go on without their tracker, so a group that fell
 /// silent as a whole may only be cut off; one with a member that is dead, or that has heard of its end, cannot go on.
@@ -54,4 +54,4 @@ class SplitBrainGuard {
   std::map<std::string, Process> silent_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 using namespace std::chrono_literals;
@@ -359,4 +359,4 @@ void Coordinator::log(LogLevel level, std::string text) {
   actions_.emplace_back([log = config_.log, level, text = std::move(text)] { log.write(level, text); });
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

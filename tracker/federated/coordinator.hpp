@@ -14,7 +14,7 @@
 #include "tracker/federated/round.hpp"
 #include "tracker/server/service.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 /// Where a call came from. A rank belongs to the connection on which it was first used.
 struct PartyOrigin {
@@ -124,4 +124,4 @@ class Coordinator {
   Actions actions_;
 };
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -6,7 +6,7 @@
 #include "common/base/text.hpp"
 #include "tracker/federated/coordinator.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 JobStatus Coordinator::status(Instant now) const {
   JobStatus status{.phase = phase_, .expected = config_.workers, .missing = missing_ranks(), .failure = failure_};
@@ -76,4 +76,4 @@ bool Coordinator::is_waiting(int rank) const {
       rounds_, [rank](const auto& entry) { return entry.second && entry.second->contributions.contains(rank); });
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -14,7 +14,7 @@
 #include "common/net/socket.hpp"
 #include "tracker/server/listeners.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 /// Without the prefix of an IPv4 address that came to an IPv6 listener, and without a zone.
@@ -123,4 +123,4 @@ GrpcAcceptor::Changes GrpcAcceptor::look() {
   return changes;
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

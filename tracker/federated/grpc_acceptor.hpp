@@ -13,7 +13,7 @@
 #include "common/net/event_loop.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 /// Accepts connections for gRPC, and keeps a duplicate of each socket. gRPC does not say when a connection closes or
 /// falls silent, and of a stock XGBoost client that is between calls, nothing else can be known.
@@ -72,4 +72,4 @@ class GrpcAcceptor {
   std::vector<Link> links_;
 };
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -11,7 +11,7 @@
 #include "common/reduce/reduce.hpp"
 #include "common/reduce/short_float_sum.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 using rpc::Method;
@@ -131,4 +131,4 @@ void Round::complete() {
   }
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

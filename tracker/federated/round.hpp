@@ -8,7 +8,7 @@
 #include "common/federated/rpc.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 /// One party's message in a round.
 struct Contribution {
@@ -38,4 +38,4 @@ struct Round {
   std::optional<Instant> disagrees_since{};
 };
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -10,7 +10,7 @@
 #include "tracker/federated/grpc_acceptor.hpp"
 #include "tracker/server/port_demux.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace federated {
 namespace {
 
@@ -156,4 +156,4 @@ std::unique_ptr<Service> serve_federated(const TrackerConfig& config, OnVerdict 
   return std::make_unique<federated::FederatedService>(config, std::move(on_verdict));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

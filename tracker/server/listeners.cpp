@@ -9,7 +9,7 @@
 #include "common/net/interfaces.hpp"
 #include "common/net/socket.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// The usual soft limit of 1,024 is there for `select`, and would cap a job at a thousand workers.
@@ -77,4 +77,4 @@ std::string outward_host(const Descriptor& listener) {
   return is_loopback(host) ? "" : host;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 
 #include "tracker/status/summary.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr Duration time_between_looks = std::chrono::seconds(5);
@@ -40,4 +40,4 @@ bool LongWaitLog::is_due(const JobStatus& status) {
   return true;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include "common/net/event_loop.hpp"
 #include "tracker/core/job_status.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Logs whom a job has long been waiting for, and how to look at it. The pauses between reminders double.
 class LongWaitLog {
@@ -30,4 +30,4 @@ class LongWaitLog {
   Timer timer_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

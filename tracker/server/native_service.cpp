@@ -13,7 +13,7 @@
 #include "tracker/server/service.hpp"
 #include "tracker/server/state_file.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::optional<GenerationRecord> earlier_record(const TrackerConfig& config) {
@@ -201,4 +201,4 @@ std::unique_ptr<Service> serve_native(const TrackerConfig& config, OnVerdict on_
   return std::make_unique<NativeService>(config, std::move(on_verdict));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "tracker/status/fetch.hpp"
 #include "tracker/status/pages.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 PortDemux::PortDemux(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
                      ConnectionTable::Handlers handlers)
@@ -49,4 +49,4 @@ void PortDemux::close(ConnectionId id) {
   connections_.close(id);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 #include "tracker/server/long_wait_log.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The tracker's one port. It answers HTTP itself, and passes every other connection's bytes to `handlers`.
 class PortDemux {
@@ -45,4 +45,4 @@ class PortDemux {
   LongWaitLog long_wait_log_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 #include "tracker/core/job_status.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Called once, from any thread, when the job has ended: with nothing if it succeeded.
 using OnVerdict = std::function<void(const std::optional<Failure>&)>;
@@ -37,4 +37,4 @@ std::unique_ptr<Service> serve_native(const TrackerConfig& config, OnVerdict on_
 std::unique_ptr<Service> serve_xgboost(const TrackerConfig& config, OnVerdict on_verdict);
 std::unique_ptr<Service> serve_federated(const TrackerConfig& config, OnVerdict on_verdict);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -14,7 +14,7 @@
 #include "common/base/text.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr const char* state_version_key = "rallypoint_state";
@@ -75,4 +75,4 @@ GenerationRecord read_state_file(const std::string& path) {
   return record;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

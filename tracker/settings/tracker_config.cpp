@@ -10,7 +10,7 @@
 #include "common/settings/token.hpp"
 #include "tracker/settings/tracker_table.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t least_token_bytes = 16;
@@ -156,4 +156,4 @@ TrackerConfig resolve(const TrackerSettings& settings) { return TrackerResolver(
 
 std::string given_token(const TrackerSettings& settings) { return TrackerResolver(settings).given_token(); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

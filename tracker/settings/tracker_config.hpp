@@ -10,7 +10,7 @@
 #include "common/base/logger.hpp"
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 enum class Protocol { native, xgboost, federated };
 enum class SortBy { task, host };
@@ -59,4 +59,4 @@ TrackerConfig resolve(const TrackerSettings& settings);
 /// The token from `token`, `token_file` or the environment; empty if none is given.
 std::string given_token(const TrackerSettings& settings);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

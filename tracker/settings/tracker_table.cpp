@@ -3,7 +3,7 @@
 #include "common/base/limits.hpp"
 #include "common/settings/token.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 SettingsTable tracker_table(TrackerSettings& settings) {
   TrackerSettings& s = settings;
@@ -41,9 +41,13 @@ SettingsTable tracker_table(TrackerSettings& settings) {
   return table;
 }
 
+}  // namespace rallypoint::detail
+
+namespace rallypoint {
+
 TrackerSettings TrackerSettings::from_json(std::string_view json) {
   TrackerSettings settings;
-  tracker_table(settings).read_json(json);
+  detail::tracker_table(settings).read_json(json);
   return settings;
 }
 

@@ -4,9 +4,9 @@
 
 #include "common/settings/setting.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Every tracker setting, tied to the members of `settings`.
 SettingsTable tracker_table(TrackerSettings& settings);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

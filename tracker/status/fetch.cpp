@@ -6,7 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/net/blocking_request.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Room for the status of several hundred thousand workers.
@@ -53,4 +53,4 @@ std::string fetch_status(const Address& address, std::string_view key, Duration 
   return body_of(response, tracker);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Removes everything up to the first `separator`, or else all of `text`, and returns it without the separator.
@@ -55,4 +55,4 @@ HttpRequest parse_http_request(std::string_view received) {
   return {.outcome = received.size() >= HttpRequest::most_bytes ? too_long : incomplete};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

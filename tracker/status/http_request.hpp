@@ -5,7 +5,7 @@
 
 #include "common/base/limits.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What the status pages need of a request's head. The views point into the text that was parsed.
 struct HttpRequest {
@@ -24,4 +24,4 @@ struct HttpRequest {
 /// Reads the request line and headers at the start of `received`.
 HttpRequest parse_http_request(std::string_view received);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 
 // This format is public, so it is spelled out here and not derived from the structs. Workers' text is made printable,
 // because readers such as `jq -r` pass it straight to a terminal.
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using OrderedJson = nlohmann::ordered_json;
@@ -90,4 +90,4 @@ std::string to_json_text(const JobStatus& status) {
   return json.dump();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

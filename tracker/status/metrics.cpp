@@ -10,7 +10,7 @@
 #include "common/base/text.hpp"
 #include "tracker/status/summary.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 std::string label(std::string_view name, std::string_view value) {
@@ -123,4 +123,4 @@ std::string to_metrics_text(const JobStatus& status) {
   return out.finish();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,9 +4,9 @@
 
 #include "tracker/core/job_status.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The body of `/metrics`, in Prometheus's text format.
 std::string to_metrics_text(const JobStatus& status);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

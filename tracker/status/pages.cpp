@@ -7,7 +7,7 @@
 #include "tracker/status/metrics.hpp"
 #include "tracker/status/page_html.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 struct HttpResponse {
@@ -67,4 +67,4 @@ std::optional<std::string> answer_http(std::string_view received, std::string_vi
                      request.method == "HEAD" ? std::string_view() : response.body);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 
 #include "tracker/core/job_status.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The body of `/status`.
 std::string to_json_text(const JobStatus& status);
@@ -17,4 +17,4 @@ std::string to_json_text(const JobStatus& status);
 std::optional<std::string> answer_http(std::string_view received, std::string_view key,
                                        const std::function<JobStatus()>& status);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

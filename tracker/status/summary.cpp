@@ -9,7 +9,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Workers = std::vector<const WorkerStatus*>;
@@ -144,4 +144,4 @@ std::string summarize(const JobStatus& status) {
   return sentence.ends_with('.') || sentence.ends_with('?') ? sentence : sentence + '.';
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

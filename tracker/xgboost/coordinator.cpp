@@ -11,7 +11,7 @@
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 namespace {
 
 constexpr std::size_t remembered_generations = 8;
@@ -289,4 +289,4 @@ std::vector<int> Coordinator::missing_tasks() const {
   return missing;
 }
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

@@ -13,7 +13,7 @@
 #include "tracker/xgboost/launchers.hpp"
 #include "tracker/xgboost/wire.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 // A worker goes by the id of the connection that brought its start.
 
@@ -177,4 +177,4 @@ class Coordinator {
   std::vector<Action> actions_;
 };
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

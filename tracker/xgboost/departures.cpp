@@ -9,7 +9,7 @@
 #include "common/protocol/frames.hpp"
 #include "tracker/xgboost/coordinator.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 void Coordinator::on_watch_failed(ConnectionId worker, std::string_view why) {
   Worker* member = find_member(worker);
@@ -197,4 +197,4 @@ void Coordinator::tell(ConnectionId launcher, const wire::Message& message) {
   if (open_calls_.contains(launcher)) actions_.emplace_back(Reply{launcher, wire::encode(message)});
 }
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

@@ -9,7 +9,7 @@
 
 #include "common/base/limits.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 namespace {
 
 /// The kernel probes every sixth of `limit`, in whole seconds, and gives up at the limit.
@@ -60,4 +60,4 @@ void ErrorPorts::hold(ConnectionId worker, Descriptor socket) {
                                        Connection::Handlers{[](std::string_view /*bytes*/) {}, on_close});
 }
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

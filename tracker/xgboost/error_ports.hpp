@@ -10,7 +10,7 @@
 #include "common/net/connection.hpp"
 #include "common/net/dial.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 /// Holds a silent connection to each worker's error port, and tells when one ends.
 class ErrorPorts {
@@ -42,4 +42,4 @@ class ErrorPorts {
   std::map<ConnectionId, Port> ports_;
 };
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 ConnectionId Launchers::attach(ConnectionId caller, std::string host, const wire::Attach& attach, Instant now) {
   // The protocol has no token, so anyone can attach. There is room for each worker's launcher, and for spares.
@@ -68,4 +68,4 @@ std::size_t Launchers::members_run() const {
   return sum;
 }
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

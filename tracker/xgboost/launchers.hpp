@@ -8,7 +8,7 @@
 #include "common/base/connection_id.hpp"
 #include "common/protocol/messages.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 /// The launchers that have attached. Stock workers name none, so each is known only by how many it runs.
 class Launchers {
@@ -55,4 +55,4 @@ class Launchers {
   std::map<std::string, Launcher> by_name_;
 };
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

@@ -16,7 +16,7 @@
 #include "tracker/xgboost/coordinator.hpp"
 #include "tracker/xgboost/error_ports.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace xgboost {
 namespace {
 
@@ -223,4 +223,4 @@ std::unique_ptr<Service> serve_xgboost(const TrackerConfig& config, OnVerdict on
   return std::make_unique<xgboost::XgboostService>(config, std::move(on_verdict));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

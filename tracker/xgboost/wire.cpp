@@ -7,7 +7,7 @@
 #include "common/base/limits.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 namespace {
 
 using json_fields::Json;
@@ -120,4 +120,4 @@ std::string next_worker_frame(const Address& address, int rank) {
   return to_frame({{"host", address.host}, {"port", address.port}, {"rank", rank}});
 }
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

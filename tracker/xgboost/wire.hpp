@@ -10,7 +10,7 @@
 
 /// The tracker protocol of XGBoost 2.1 and later. Each command has a connection of its own, on which the worker sends
 /// a greeting, a frame that says who it is, and a frame with the command. A frame is a length and that much JSON.
-namespace rallypoint::xgboost {
+namespace rallypoint::detail::xgboost {
 
 /// Both sides send this first.
 inline constexpr std::string_view greeting{"\x99\xff\0\0", 4};
@@ -45,4 +45,4 @@ std::string world_size_frame(int world_size);
 /// The answer once all have arrived. A worker learns its own rank from that of the next worker on the ring.
 std::string next_worker_frame(const Address& address, int rank);
 
-}  // namespace rallypoint::xgboost
+}  // namespace rallypoint::detail::xgboost

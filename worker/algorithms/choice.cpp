@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Condition = bool (*)(const TeamShape&);
@@ -84,4 +84,4 @@ Choice choose(Pattern pattern, const TeamShape& team, std::size_t bytes) {
   return {.algorithm = rule.algorithm, .block_bytes = rule.block.in(team)};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

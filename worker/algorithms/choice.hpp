@@ -4,7 +4,7 @@
 
 #include "worker/algorithms/schedule.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 inline constexpr std::size_t kibibyte = 1024;
 inline constexpr std::size_t mebibyte = 1024 * kibibyte;
@@ -24,4 +24,4 @@ struct Choice {
 /// Depends only on what all members know, so all choose alike. `bytes` is the size of the whole buffer.
 Choice choose(Pattern pattern, const TeamShape& team, std::size_t bytes);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

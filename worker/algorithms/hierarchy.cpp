@@ -13,7 +13,7 @@
 #include "worker/algorithms/wide_block.hpp"
 #include "worker/backend/allgatherv_sizes.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Beyond this, a broadcast first agrees and then streams, so that its blocks need not wait for answers.
@@ -287,4 +287,4 @@ void Hierarchy::perform(const Request& request) {
          .message = fmt::format("there is no collective of kind {}", static_cast<int>(call.kind))});
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

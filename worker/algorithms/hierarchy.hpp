@@ -8,7 +8,7 @@
 #include "worker/algorithms/team.hpp"
 #include "worker/backend/request.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A team that this rank belongs to. Each member speaks for a run of positions: its own, or a whole team's below.
 struct Level {
@@ -65,4 +65,4 @@ class Hierarchy {
   Bytes wide_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using enum Step::Arrival;
@@ -182,4 +182,4 @@ Schedule unchecked_chain_broadcast(const ScheduleInput& input) {
   return schedule;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 /// A member *hears* another when a chain of messages leads from that one to it. Every message carries its sender's
 /// call and the claims that it has heard, so a member that has heard all others knows that they agree. Empty messages
 /// exist only for that.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 inline constexpr int nobody = -1;
 
@@ -72,4 +72,4 @@ Schedule tree_reduce(const ScheduleInput& input);
 Schedule unchecked_tree_broadcast(const ScheduleInput& input);
 Schedule unchecked_chain_broadcast(const ScheduleInput& input);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 #include "common/reduce/reduce.hpp"
 #include "common/reduce/short_float_sum.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using ByteSpan = std::span<std::byte>;
 /// Member i's part of a buffer runs from offset `bounds[i]` to `bounds[i + 1]`.
@@ -82,4 +82,4 @@ void for_each_block(ByteSpan data, std::size_t block_bytes, const auto& visit) {
   } while (!data.empty());
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 
 #include "worker/algorithms/choice.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Up to this size the network's delay is the cost of a call, not its bytes.
@@ -59,4 +59,4 @@ void WideBlock::reduce_scatter(Team& top, Bounds bounds, int self) const {
   sum_.finish(mine.data(), wide_.data() + wide_bounds[self], count);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -3,7 +3,7 @@
 #include "common/reduce/short_float_sum.hpp"
 #include "worker/algorithms/team.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A block of a 16-bit sum or mean, with the copy in float32 that teams add.
 ///
@@ -29,4 +29,4 @@ class WideBlock {
   bool tries_16_bits_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,6 +10,7 @@
 #include "worker/api/communicator_state.hpp"
 
 using namespace rallypoint;
+using namespace rallypoint::detail;
 using c::guarded;
 using c::output;
 using c::required;

@@ -7,7 +7,7 @@
 
 #include "common/reduce/kernels.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 // The old bytes go once the new room is reserved, but before its pages are touched.
 void Checkpoint::resize(std::size_t size) {
@@ -36,4 +36,4 @@ void Checkpoint::add_digest() {
   if (version_ != 0 && digest_ == 0) digest_ = std::max<std::uint64_t>(XXH3_64bits(room_.get(), size_), 1);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

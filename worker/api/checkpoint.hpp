@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A rank's copy of the newest state that it knows. If memory runs out, it stays as it was.
 class Checkpoint {
@@ -33,4 +33,4 @@ class Checkpoint {
   std::uint64_t digest_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

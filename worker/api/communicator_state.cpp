@@ -164,7 +164,7 @@ void Communicator::State::refuse_call() const {
   throw InUse("this communicator is in another call; use it from one thread at a time, and not from a callback");
 }
 
-std::string current_exception_text() {
+std::string detail::current_exception_text() {
   try {
     // A cancelled thread unwinds by an exception that has no pointer, and that must not be caught for good.
     if (const std::exception_ptr exception = std::current_exception()) std::rethrow_exception(exception);
@@ -179,9 +179,9 @@ std::string current_exception_text() {
   return "an exception that is no std::exception";
 }
 
-void reject_argument(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
+void detail::reject_argument(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
 
-void expect_memory(const void* data, std::size_t size, std::string_view name) {
+void detail::expect_memory(const void* data, std::size_t size, std::string_view name) {
   if (data == nullptr && size != 0) reject_argument(fmt::format("{} is null; expected {} bytes there", name, size));
   if (size > std::numeric_limits<std::ptrdiff_t>::max()) {
     reject_argument(fmt::format("{} has a size of {} bytes, which no memory holds; is it negative?", name, size));

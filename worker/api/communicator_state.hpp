@@ -15,12 +15,25 @@
 #include "worker/backend/backend.hpp"
 #include "worker/device/devices.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The `invalid_argument` for a communicator that is in another call, and that therefore must not be destroyed.
-struct [[gnu::visibility("hidden")]] InUse : Error {
+struct InUse : Error {
   explicit InUse(const std::string& message) : Error(ErrorCode::invalid_argument, message) {}
 };
+
+/// The text of the exception that is being handled.
+std::string current_exception_text();
+/// Throws `invalid_argument`.
+[[noreturn]] void reject_argument(const std::string& message);
+/// Checks that `size` bytes may be read at `data`, as far as that can be known.
+void expect_memory(const void* data, std::size_t size, std::string_view name);
+
+}  // namespace rallypoint::detail
+
+namespace rallypoint {
+
+using namespace detail;
 
 /// What a Communicator holds. It outlives `leave`, so that `abort` from another thread always has something to look at.
 class [[gnu::visibility("hidden")]] Communicator::State {
@@ -113,12 +126,5 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   const std::thread::id joining_thread_ = std::this_thread::get_id();
   const int exceptions_at_join_ = std::uncaught_exceptions();
 };
-
-/// The text of the exception that is being handled.
-std::string current_exception_text();
-/// Throws `invalid_argument`.
-[[noreturn]] void reject_argument(const std::string& message);
-/// Checks that `size` bytes may be read at `data`, as far as that can be known.
-void expect_memory(const void* data, std::size_t size, std::string_view name);
 
 }  // namespace rallypoint

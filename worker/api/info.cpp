@@ -8,6 +8,8 @@
 
 namespace rallypoint {
 
+using namespace detail;
+
 std::string info(const WorkerSettings& settings) {
   using Json = nlohmann::ordered_json;
   // Only this setting is completed: a broken environment is just when people ask for information.

@@ -8,7 +8,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t shown_layout_bytes = limits::label_bytes;
@@ -118,4 +118,4 @@ std::optional<Failure> find_partial_row(std::span<const std::size_t> sizes, cons
                own_rank);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 #include "common/protocol/call.hpp"
 
 /// Turns what a rank knows of its data into the claims of a call, and into the text that a mismatch shows.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// `call` has its kind and type.
 void state_layout(Call& call, const Layout& layout);
@@ -33,4 +33,4 @@ class ListLayout {
 /// `mismatch` if one of an allgatherv's `sizes` is no whole number of the rows that `own_rank` expects by its `layout`.
 std::optional<Failure> find_partial_row(std::span<const std::size_t> sizes, const Layout& layout, int own_rank);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// No memory is large enough for a size to use this bit.
@@ -68,4 +68,4 @@ std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_
   return {static_cast<std::byte*>((*request.allocate)(total)), total};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 
 #include "worker/backend/request.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Of the type, and of the shape, that an allgatherv states.
 inline constexpr std::size_t max_layout_bytes = 1U << 20U;
@@ -19,4 +19,4 @@ using SumWords = std::function<void(std::span<std::uint64_t>)>;
 /// `allocate` gives. It takes one step, and up to two more if some rank asks for the layout.
 std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_size, const SumWords& sum);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -12,7 +12,7 @@
 #include "worker/backend/request.hpp"
 #include "worker/settings/worker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 struct Membership {
   int rank = 0;
@@ -79,4 +79,4 @@ std::unique_ptr<Backend> join_tracker(const WorkerConfig& config);
 std::unique_ptr<Backend> join_in_memory(const WorkerConfig& config);
 std::unique_ptr<Backend> join_federated(const WorkerConfig& config);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

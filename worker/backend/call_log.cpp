@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // The call at which ranks parted is the oldest incomplete one, or a little before: the root of a broadcast completes
@@ -95,4 +95,4 @@ std::uint64_t CallLog::total_calls() const {
   return in_earlier_generations_ + entered_;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

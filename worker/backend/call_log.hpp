@@ -8,7 +8,7 @@
 
 #include "common/protocol/activity.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Numbers one rank's calls and remembers the last few. The calling thread enters them; any thread may read.
 class CallLog {
@@ -64,4 +64,4 @@ class CallLog {
   std::uint64_t device_completed_earlier_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -13,7 +13,7 @@
 #include "worker/backend/allgatherv_sizes.hpp"
 #include "worker/backend/federated_client.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace federated {
 namespace {
 
@@ -225,4 +225,4 @@ std::unique_ptr<Backend> join_federated(const WorkerConfig& config) {
   return std::make_unique<federated::FederatedBackend>(config, federated::Countdown(config.join_timeout));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "common/federated/loader.hpp"
 #include "worker/backend/federated_dial_problems.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 using namespace std::chrono_literals;
@@ -226,4 +226,4 @@ Failure FederatedClient::settle(const Failure& failure) {
   return *cause_;
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -12,7 +12,7 @@
 #include "common/federated/rpc.hpp"
 #include "worker/settings/worker_config.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 /// A limit on waiting, which counts only time in which this process ran.
 class Countdown {
@@ -79,4 +79,4 @@ class FederatedClient {
   std::thread heartbeats_;
 };
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

@@ -10,7 +10,7 @@
 #include "common/net/socket.hpp"
 #include "common/settings/setting.hpp"
 
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 namespace {
 
 /// OpenSSL writes "wrong version number" where BoringSSL, which gRPC bundles, writes "WRONG_VERSION_NUMBER".
@@ -75,4 +75,4 @@ std::string proxy_advice(const FederatedConfig& config) {
   return {};
 }
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

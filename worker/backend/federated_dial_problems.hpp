@@ -7,7 +7,7 @@
 #include "worker/settings/worker_config.hpp"
 
 /// Why a party cannot reach its server. gRPC tells the causes apart only in its text.
-namespace rallypoint::federated {
+namespace rallypoint::detail::federated {
 
 bool hung_up(const rpc::Answer& answer);
 
@@ -21,4 +21,4 @@ bool is_local_server(const FederatedConfig& config);
 /// A clause to end an error with, if gRPC may have gone to a proxy; otherwise empty.
 std::string proxy_advice(const FederatedConfig& config);
 
-}  // namespace rallypoint::federated
+}  // namespace rallypoint::detail::federated

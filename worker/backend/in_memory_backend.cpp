@@ -7,7 +7,7 @@
 #include "common/net/interfaces.hpp"
 #include "worker/backend/in_memory_group.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// How long a mismatch waits for the remaining ranks, whose calls show which side is the odd one.
@@ -145,4 +145,4 @@ std::unique_ptr<Backend> join_in_memory(const WorkerConfig& config) {
   return backend;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

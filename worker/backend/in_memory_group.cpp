@@ -6,7 +6,7 @@
 
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// The groups that still have a member.
@@ -134,4 +134,4 @@ std::vector<RankSnapshot> InMemoryGroup::snapshots() const {
   return ranks;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

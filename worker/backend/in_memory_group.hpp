@@ -13,7 +13,7 @@
 #include "worker/settings/worker_config.hpp"
 #include "worker/transport/engine.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Does for the threads of one process what a tracker does for processes: seats them, and decides the first cause of
 /// a failure. Every member function is safe from any thread.
@@ -62,4 +62,4 @@ class InMemoryGroup {
   std::atomic<bool> has_failed_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

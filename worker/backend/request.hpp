@@ -11,7 +11,7 @@
 #include "common/base/time.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A layout that owns its text.
 struct StatedLayout {
@@ -43,4 +43,4 @@ struct Request {
   const Merge* merge = nullptr;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include "common/reduce/reduce.hpp"
 #include "worker/backend/backend.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Rank 0 of 1. Every reduction of one contribution, the mean included, is that contribution.
@@ -76,4 +76,4 @@ class Solo final : public Backend {
 
 std::unique_ptr<Backend> join_solo(const WorkerConfig& config) { return std::make_unique<Solo>(config); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "worker/control/tracker_client.hpp"
 #include "worker/core/call_progress.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Stage = Session::Stage;
@@ -258,4 +258,4 @@ class TrackerBackend final : public Backend {
 
 std::unique_ptr<Backend> join_tracker(const WorkerConfig& config) { return std::make_unique<TrackerBackend>(config); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Beyond the peers themselves. Each takes one of the program's descriptors.
@@ -90,4 +90,4 @@ bool PeerChannels::deliver(PeerStream& stream, std::string_view bytes, Connectio
   }
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

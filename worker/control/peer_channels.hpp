@@ -10,7 +10,7 @@
 #include "worker/control/peer_stream.hpp"
 #include "worker/core/actions.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Carries control messages between peers, beside the data plane's links, which belong to the caller's thread. A
 /// connection is made only when there is something to send, by either end, since a firewall may allow just one.
@@ -51,4 +51,4 @@ class PeerChannels {
   ConnectionTable connections_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

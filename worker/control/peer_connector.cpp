@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t most_strangers_at_a_worker = 256;
@@ -109,4 +109,4 @@ void PeerConnector::hand_over_if_complete() {
   handlers_.on_linked(std::move(links));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

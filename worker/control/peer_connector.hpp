@@ -13,7 +13,7 @@
 #include "worker/core/link_attempts.hpp"
 #include "worker/transport/engine.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Makes one generation's TCP links: dials the lower ranks and accepts the higher. Between generations nobody accepts,
 /// so a peer that is ahead of us simply waits in the listener's backlog.
@@ -63,4 +63,4 @@ class PeerConnector {
   Timer accept_timer_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

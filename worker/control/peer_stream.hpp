@@ -9,7 +9,7 @@
 #include "common/protocol/frames.hpp"
 #include "common/protocol/handshake.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The frames that come from a peer, beginning with the handshake.
 struct PeerStream {
@@ -29,4 +29,4 @@ struct PeerStream {
   }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

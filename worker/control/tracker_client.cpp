@@ -12,7 +12,7 @@
 #include "common/launcher/launcher_inbox.hpp"
 #include "common/net/interfaces.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 // Also the most of a suspension that can be mistaken for running time.
@@ -246,4 +246,4 @@ void TrackerClient::link_up(const action::LinkUp& action) {
                      PeerConnector::Handlers{on_linked, on_symptom});
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

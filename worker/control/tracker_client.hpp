@@ -13,7 +13,7 @@
 #include "worker/control/peer_connector.hpp"
 #include "worker/core/session.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Runs a Session on a background thread: performs its errands and decides nothing. Safe from any thread.
 class TrackerClient {
@@ -83,4 +83,4 @@ class TrackerClient {
   std::optional<PeerChannels> peers_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "common/protocol/actions.hpp"
 
 /// What the worker's core wants done.
-namespace rallypoint::action {
+namespace rallypoint::detail::action {
 
 /// Connect to the tracker.
 struct Dial {
@@ -48,4 +48,4 @@ using OfWorker = std::variant<Dial, HangUp, Send, LinkUp, OpenToPeers, CloseToPe
                               Interrupt, Log, Print>;
 using WorkerList = std::vector<OfWorker>;
 
-}  // namespace rallypoint::action
+}  // namespace rallypoint::detail::action

@@ -6,7 +6,7 @@
 #include "common/base/time.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The rest after so many failed attempts: it doubles from 10 ms up to `longest`. The jitter, which follows from
 /// `seed`, keeps a thousand workers from calling in step.
@@ -16,4 +16,4 @@ inline Duration back_off(int attempts, Duration longest, std::uint64_t seed) {
   return ceiling / 2 + ceiling / 2048 * static_cast<int>(mix(seed, static_cast<std::uint64_t>(attempts)) % 1024);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Decides when a call has stalled and when it has timed out, from occasional looks at it.
 class CallProgress {
@@ -32,4 +32,4 @@ class CallProgress {
   std::uint64_t bytes_moved_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include "common/base/time.hpp"
 #include "worker/core/back_off.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Decides how long one end of a link keeps trying to make it. An outage that the heartbeats would outlast must not
 /// count as an unreachable peer.
@@ -39,4 +39,4 @@ class LinkAttempts {
   int failures_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 PeerMonitor::PeerMonitor(const wire::Assignment& assignment, const wire::Welcome& welcome, action::WorkerList& actions)
     : generation_(assignment.generation),
@@ -82,4 +82,4 @@ void PeerMonitor::fail(const Failure& cause, bool announce) {
   for (const Peer& peer : peers_) send_status(*peer.who.rank, {}, false);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "worker/core/actions.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Does the tracker's part for one generation while there is none, without I/O: exchanges heartbeats with the peers
 /// that this rank has links to, and passes a failure's cause on to them. The links join all ranks, so it reaches all.
@@ -47,4 +47,4 @@ class PeerMonitor {
   std::optional<Failure> cause_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

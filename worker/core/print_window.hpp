@@ -7,7 +7,7 @@
 
 #include "common/base/limits.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The lines that a worker has sent to the tracker, and that are not known to have been written.
 class PrintWindow {
@@ -36,4 +36,4 @@ class PrintWindow {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 
 #include "common/base/overloaded.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -329,4 +329,4 @@ Failure Session::unreachable_tracker(ErrorCode code, const std::string& how_long
                             tracker_.last_problem(), remedy)};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

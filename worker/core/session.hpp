@@ -10,7 +10,7 @@
 #include "worker/core/print_window.hpp"
 #include "worker/core/tracker_connection.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A worker's part in the job, without I/O: events and the time go in, and errands come out.
 /// session.cpp follows the worker from `join` to `leave`, and session_failure.cpp finds the cause of a failure.
@@ -147,4 +147,4 @@ class Session {
   bool can_rejoin_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

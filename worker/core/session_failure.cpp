@@ -5,7 +5,7 @@
 #include "common/base/limits.hpp"
 #include "worker/core/session.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -150,4 +150,4 @@ Failure Session::local_cause_of(const wire::Symptom& symptom) const {
                rank);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "common/base/text.hpp"
 #include "worker/core/back_off.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 using namespace std::chrono_literals;
 
@@ -153,4 +153,4 @@ void TrackerConnection::hang_up(ConnectionId& id) {
   if (id != 0) actions_.emplace_back(action::HangUp{std::exchange(id, 0)});
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

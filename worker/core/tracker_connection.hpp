@@ -7,7 +7,7 @@
 #include "worker/core/actions.hpp"
 #include "worker/settings/worker_config.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Keeps a worker connected to its tracker, without I/O: dials, shakes hands, notices silence and dials again.
 class TrackerConnection {
@@ -78,4 +78,4 @@ class TrackerConnection {
   Instant deadline_ = never;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

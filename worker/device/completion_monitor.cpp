@@ -3,7 +3,7 @@
 #include <chrono>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::chrono::milliseconds query_period{5};
@@ -87,4 +87,4 @@ bool CompletionMonitor::sleep_until_stopped() {
   return wake_.wait_for(lock, query_period, [this] { return stopping_; });
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

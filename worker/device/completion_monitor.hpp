@@ -11,7 +11,7 @@
 
 #include "worker/device/gpu.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Finds out how many calls have completed on one GPU, by an event after each.
 ///
@@ -64,4 +64,4 @@ class CompletionMonitor {
   std::atomic<bool> ended_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 
 #include "worker/device/symbols.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 CudaDriver load_driver() {
@@ -68,4 +68,4 @@ const CudaDriver& cuda_driver() {
   return driver;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The part of libcuda.so.1 that we use, declared here so that the build needs no toolkit. Handles and device
 /// addresses are plain pointers.
@@ -56,4 +56,4 @@ struct CudaDriver {
 /// Loads and initialises the driver, or throws `device`.
 const CudaDriver& cuda_driver();
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

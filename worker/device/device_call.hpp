@@ -7,7 +7,7 @@
 #include "common/base/time.hpp"
 #include "common/protocol/call.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A collective on device buffers, all of whose sizes are known. It holds nothing of the caller's stack, so a thread
 /// that is stuck with it may be left behind.
@@ -29,4 +29,4 @@ struct DeviceCall {
   std::vector<ListItem> list{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

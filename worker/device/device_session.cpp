@@ -13,7 +13,7 @@
 #include "worker/device/nccl_calls.hpp"
 #include "worker/device/staging.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 void check_buffer(const Gpu& gpu, std::span<const std::byte> buffer, ErrorCode code, const Call& call) {
@@ -260,4 +260,4 @@ std::byte* DeviceSession::allocate(const Request& request, std::size_t size) con
   }
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "worker/device/nccl_communicator.hpp"
 #include "worker/device/unchecked_claims.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One rank's device calls in one generation: picks NCCL or staging for each, and has them checked across ranks.
 class DeviceSession {
@@ -72,4 +72,4 @@ class DeviceSession {
   UncheckedClaims unchecked_claims_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

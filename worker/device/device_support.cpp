@@ -9,7 +9,7 @@
 #include "worker/device/nccl_library.hpp"
 #include "worker/device/nccl_loader.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 DeviceSupport find_device_support(const std::string& nccl_path) {
   DeviceSupport support{.nccl_mode = std::string(nccl_mode())};
@@ -35,4 +35,4 @@ DeviceSupport find_device_support(const std::string& nccl_path) {
   return support;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

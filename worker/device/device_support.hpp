@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What this machine offers. Each `problem` is empty, or says why the fields before it are.
 struct DeviceSupport {
@@ -21,4 +21,4 @@ struct DeviceSupport {
 /// Loads NCCL, from `nccl_path` unless that is empty, and the CUDA driver.
 DeviceSupport find_device_support(const std::string& nccl_path);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

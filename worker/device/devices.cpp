@@ -4,7 +4,7 @@
 
 #include "worker/device/device_session.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 Devices::Devices(Backend& backend, const WorkerConfig& config) : backend_(backend), config_(config) {}
 
@@ -92,4 +92,4 @@ void Devices::leave() {
   reset();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 
 #include "worker/backend/backend.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 class DeviceSession;
 
@@ -55,4 +55,4 @@ class Devices {
   std::unique_ptr<DeviceSession> session_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

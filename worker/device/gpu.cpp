@@ -9,7 +9,7 @@
 #include "common/base/secrets.hpp"
 #include "worker/device/cuda_driver.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 int device_of_context(void* context) {
@@ -146,4 +146,4 @@ bool CudaEvent::reached() const {
 
 void CudaEvent::Destroy::operator()(void* event) const { cuda_driver().destroy_event(event); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A GPU and its primary context, which the CUDA runtime, PyTorch and CuPy share. The context is never released,
 /// since releasing the last hold on it waits for whatever is still running.
@@ -73,4 +73,4 @@ class CudaEvent {
   std::unique_ptr<void, Destroy> event_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

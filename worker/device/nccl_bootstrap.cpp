@@ -13,7 +13,7 @@
 #include "common/base/text.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr int first_version_to_share_gpus = 23003;
@@ -106,4 +106,4 @@ NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl,
   return parse_unique_id(relayed ? *relayed : exchange_offers(backend, offer, bootstrap_call));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

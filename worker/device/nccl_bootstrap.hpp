@@ -6,7 +6,7 @@
 #include "worker/device/nccl_library.hpp"
 #include "worker/device/polling.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Whether NCCL_LAUNCH_ORDER_IMPLICIT is on.
 bool nccl_orders_launches();
@@ -22,4 +22,4 @@ void check_nccl_environment(const Logger& log);
 NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
                                       const Request& bootstrap_call);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

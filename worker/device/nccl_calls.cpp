@@ -7,7 +7,7 @@
 
 #include "common/base/data_type.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using Result = NcclLibrary::Result;
@@ -150,4 +150,4 @@ Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
   throw Error(ErrorCode::unsupported, describe(work.call) + " does not run on a device");
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

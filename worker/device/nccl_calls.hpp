@@ -3,7 +3,7 @@
 #include "worker/device/device_call.hpp"
 #include "worker/device/nccl_library.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// False for the reductions that NCCL lacks: bitwise ones, and those of 16-bit integers and long double.
 bool nccl_offers(const Call& call);
@@ -11,4 +11,4 @@ bool nccl_offers(const Call& call);
 /// Makes the NCCL calls that `work` consists of, and leaves no group open.
 NcclLibrary::Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr Duration time_to_abort = std::chrono::seconds(2);
@@ -126,4 +126,4 @@ void NcclCommunicator::finalize(Duration timeout) {
       fmt::format("NCCL has not finalized after {}, and is aborted; all results were complete", describe(limit)));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include "worker/device/nccl_thread.hpp"
 #include "worker/device/polling.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A non-blocking NCCL communicator, as the user's thread sees it: every call returns in time, whatever NCCL does.
 /// After an error, only destroy it.
@@ -45,4 +45,4 @@ class NcclCommunicator {
   std::thread nccl_runner_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "worker/device/nccl_loader.hpp"
 #include "worker/device/symbols.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 [[noreturn]] void reject_library(const OpenedNccl& opened, std::string_view reason) {
@@ -72,4 +72,4 @@ NcclLibrary::UniqueId NcclLibrary::make_unique_id() const {
   return id;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The part of libnccl.so.2 that we use, declared here because nccl.h needs the CUDA toolkit.
 struct NcclLibrary {
@@ -68,4 +68,4 @@ struct NcclLibrary {
   [[nodiscard]] UniqueId make_unique_id() const;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -16,7 +16,7 @@
 
 extern "C" int ncclGetVersion(int* version);
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 namespace fs = std::filesystem;
@@ -133,4 +133,4 @@ OpenedNccl open_nccl(const std::string& nccl_path) {
   return search();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

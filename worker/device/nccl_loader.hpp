@@ -4,7 +4,7 @@
 #include <string_view>
 
 /// All that depends on the build option `nccl`.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 inline constexpr std::string_view how_to_install_nccl =
     "run `pip install nvidia-nccl-cu13` (or -cu12, to match the driver), point nccl_path at libnccl.so.2, or set "
@@ -24,4 +24,4 @@ std::string_view nccl_mode();
 /// then PyPI's package, then the system's.
 OpenedNccl open_nccl(const std::string& nccl_path);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

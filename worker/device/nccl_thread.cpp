@@ -9,7 +9,7 @@
 #include "worker/device/nccl_calls.hpp"
 #include "worker/device/polling.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 using namespace std::chrono_literals;
@@ -245,4 +245,4 @@ void NcclThread::finalize() {
   throw Stopped{};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

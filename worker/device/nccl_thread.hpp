@@ -14,7 +14,7 @@
 #include "worker/device/gpu.hpp"
 #include "worker/device/nccl_library.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// What runs on the one thread that touches an NCCL communicator. NCCL allows no abort while another thread is inside
 /// it, and a failed init spoils its thread for good, so neither may be the user's.
@@ -105,4 +105,4 @@ class NcclThread {
   Instant oldest_since_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 
 #include "worker/device/cuda_driver.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// No two allocations of a process have the same. 0 for memory that CUDA does not know.
@@ -70,4 +70,4 @@ PinnedBuffer::~PinnedBuffer() { area_->borrowed = false; }
 
 PinnedBuffer::Slot& PinnedBuffer::slot_for(std::size_t chunk) { return area_->slots[chunk % area_->slots.size()]; }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include "worker/device/gpu.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Pinned host memory for one staged call, borrowed from a pool. The pool never shrinks, since freeing pinned memory
 /// waits for all work on the GPU, which after a failure may never end.
@@ -33,4 +33,4 @@ class PinnedBuffer {
   Area* area_ = nullptr;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr Duration time_to_spin = std::chrono::microseconds(500);
@@ -47,4 +47,4 @@ Failure report_device_error(Backend& backend, const Error& error) {
   return backend.fail(blame(code, self, fmt::format("failed in a device call: {}", error.what())));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -3,7 +3,7 @@
 #include "common/base/time.hpp"
 #include "worker/backend/backend.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Paces one polling loop. Neither NCCL nor CUDA offers a wait that can be interrupted.
 class PollBackoff {
@@ -48,4 +48,4 @@ struct CallingThread {
 /// Ends the job with an error that this rank met on its GPU, and returns the group's verdict.
 Failure report_device_error(Backend& backend, const Error& error);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

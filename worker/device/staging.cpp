@@ -11,7 +11,7 @@
 #include "worker/device/cuda_driver.hpp"
 #include "worker/device/pinned_buffer.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 void wait_for_event(const CallingThread& caller, const CudaEvent& event, Duration timeout) {
@@ -178,4 +178,4 @@ void wait_for_stream(const CallingThread& caller, void* stream, Duration timeout
   wait_for_event(caller, end, timeout);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 #include "worker/device/gpu.hpp"
 #include "worker/device/polling.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Performs `work` as a series of host collectives on chunks in pinned memory. While the host works on one chunk, the
 /// stream brings back the last and fetches the next. Returns when the output is complete. `gpu` must be current.
@@ -13,4 +13,4 @@ void perform_staged(const CallingThread& caller, const Gpu& gpu, const DeviceCal
 /// Waits until `stream`, of the current GPU, has done what is on it now.
 void wait_for_stream(const CallingThread& caller, void* stream, Duration timeout);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Never unloaded: NCCL's listener threads run its code for good, and so do the driver's.
 inline void* open_library(const std::string& name, int flags = 0) {
@@ -29,4 +29,4 @@ struct SymbolBinder {
   }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

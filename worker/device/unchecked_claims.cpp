@@ -8,7 +8,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// Reduced by `max`, this holds the largest and the smallest of the claims that the ranks have made.
@@ -53,4 +53,4 @@ void UncheckedClaims::compare(Backend& backend, const Request& bootstrap_call) {
   calls_.clear();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -4,7 +4,7 @@
 
 #include "worker/backend/backend.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The NCCL calls whose types and shapes have yet to be compared with the other ranks'. A rank may know neither, and
 /// then matches any other, so no running hash can stand for them.
@@ -24,4 +24,4 @@ class UncheckedClaims {
   std::vector<Call> calls_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 #include "common/settings/token.hpp"
 #include "worker/settings/worker_table.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 struct Scheduler {
@@ -223,4 +223,4 @@ class WorkerResolver {
 
 WorkerConfig resolve(const WorkerSettings& settings) { return WorkerResolver(settings).config(); }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

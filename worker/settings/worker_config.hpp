@@ -11,7 +11,7 @@
 #include "common/base/logger.hpp"
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 enum class BackendKind { tracker, solo, in_memory, in_memory_nccl, federated };
 
@@ -72,4 +72,4 @@ struct WorkerConfig {
 
 WorkerConfig resolve(const WorkerSettings& settings);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

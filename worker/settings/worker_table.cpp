@@ -6,7 +6,7 @@
 #include "common/base/limits.hpp"
 #include "common/settings/token.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// The one alias that comes in two halves.
@@ -91,10 +91,14 @@ std::optional<std::string> dmlc_tracker_from_environment() {
   return dmlc.address();
 }
 
+}  // namespace rallypoint::detail
+
+namespace rallypoint {
+
 WorkerSettings WorkerSettings::from_json(std::string_view json) {
   WorkerSettings settings;
-  DmlcTracker dmlc;
-  SettingsTable table = worker_table(settings);
+  detail::DmlcTracker dmlc;
+  detail::SettingsTable table = detail::worker_table(settings);
   dmlc.add_to(table);
   table.read_json(json);
   if (!settings.tracker && settings.backend != "solo") settings.tracker = dmlc.address();

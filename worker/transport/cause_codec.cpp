@@ -6,7 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/protocol/json_fields.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 std::string encode_cause(Failure cause) {
   // JSON may need six bytes for one.
@@ -26,4 +26,4 @@ std::optional<Failure> decode_cause(std::string_view text) {
   }
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

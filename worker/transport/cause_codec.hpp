@@ -8,7 +8,7 @@
 #include "common/base/failure.hpp"
 
 /// How a rank that fails tells its peers why, so that they need no tracker to know.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 inline constexpr std::size_t most_cause_bytes = 64U << 10U;
 
@@ -16,4 +16,4 @@ inline constexpr std::size_t most_cause_bytes = 64U << 10U;
 std::string encode_cause(Failure cause);
 std::optional<Failure> decode_cause(std::string_view text);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 
 #include "worker/transport/engine.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 cpu_set_t affinity() {
@@ -63,13 +63,17 @@ int cpu_allowance() {
   return std::min(CPU_COUNT(&cpus), cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
 }
 
-int usable_cpus() { return cpu_allowance(); }
-
 int first_cpu() {
   const cpu_set_t cpus = affinity();
   int cpu = 0;
   while (CPU_ISSET(cpu, &cpus) == 0) ++cpu;
   return cpu;
 }
+
+}  // namespace rallypoint::detail
+
+namespace rallypoint {
+
+int usable_cpus() { return detail::cpu_allowance(); }
 
 }  // namespace rallypoint

@@ -16,7 +16,7 @@
 #include "common/topology/topology.hpp"
 #include "worker/backend/request.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 inline constexpr std::chrono::milliseconds wait_slice{50};
 
@@ -86,4 +86,4 @@ int cgroup_cpu_limit(std::istream& memberships, const std::string& root);
 /// The lowest CPU that this process may run on, for `RankLocation::first_cpu`.
 int first_cpu();
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -6,7 +6,7 @@
 #include "worker/transport/shm/host_memory.hpp"
 #include "worker/transport/shm/shm_team.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 class InMemoryTransport {
  public:
@@ -74,4 +74,4 @@ std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport>
   return std::make_unique<InMemoryEngine>(std::move(group), placement, std::move(check_progress));
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -16,7 +16,7 @@
 #include "worker/transport/shm/shm_team.hpp"
 #include "worker/transport/tcp/tcp_team.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// How long a clean close waits for room in full sockets.
@@ -143,4 +143,4 @@ std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vect
   return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(check_progress), log);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

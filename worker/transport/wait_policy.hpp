@@ -5,7 +5,7 @@
 
 #include "common/base/time.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Learns how to wait. A wait spins, then yields, then sleeps, and no fixed mix of those is safe: spinning is fastest
 /// while the peer has a CPU of its own, yielding while it needs ours, and sleeping when the wait is long or a yield
@@ -49,4 +49,4 @@ class WaitPolicy {
   Instant no_yields_until_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <utility>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 Waiter::Waiter(ProgressCheck check_progress) : check_progress_(std::move(check_progress)) {}
 
@@ -48,4 +48,4 @@ void Waiter::check_while_moving() {
   check_if_due();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

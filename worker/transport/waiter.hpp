@@ -8,7 +8,7 @@
 #include "worker/transport/engine.hpp"
 #include "worker/transport/wait_policy.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// A total that one thread adds to and any may read.
 class RelaxedCounter {
@@ -110,7 +110,7 @@ struct CallContext {
   RelaxedCounter bytes_received{};
 
   void begin_call(const Call& call) {
-    signature = rallypoint::signature(call);
+    signature = rallypoint::detail::signature(call);
     claims = call.claims;
     waiter.begin_call();
   }
@@ -121,4 +121,4 @@ struct CallContext {
   }
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

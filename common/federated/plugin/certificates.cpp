@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <system_error>
 
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 namespace {
 
 constexpr std::size_t max_pem_bytes = 4U << 20U;
@@ -98,4 +98,4 @@ Credentials load_credentials(const TlsFiles& files) {
   return credentials;
 }
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

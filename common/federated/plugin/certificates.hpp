@@ -4,7 +4,7 @@
 
 #include "common/federated/rpc.hpp"
 
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 
 /// The contents of the three files.
 struct Credentials {
@@ -16,4 +16,4 @@ struct Credentials {
 /// Throws std::invalid_argument, naming the file, for what gRPC would report only as a failed handshake.
 Credentials load_credentials(const TlsFiles& files);
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

@@ -9,7 +9,7 @@
 #include "federated.pb.h"
 #include "membership.pb.h"
 
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 namespace {
 
 namespace wire = xgboost::collective::federated;
@@ -121,4 +121,4 @@ std::shared_ptr<const std::string> decode_reply(grpc::ByteBuffer& bytes) {
   return std::make_shared<const std::string>(std::move(*reply.mutable_receive_buffer()));
 }
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

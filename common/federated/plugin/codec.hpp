@@ -8,7 +8,7 @@
 #include "common/federated/rpc.hpp"
 
 /// Between rpc's plain structs and protobuf's bytes.
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 
 std::string method_path(Method method);
 std::optional<Method> find_method(const std::string& path);
@@ -21,4 +21,4 @@ grpc::ByteBuffer encode_reply(std::shared_ptr<const std::string> payload);
 /// Null if it is malformed.
 std::shared_ptr<const std::string> decode_reply(grpc::ByteBuffer& bytes);
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

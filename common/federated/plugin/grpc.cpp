@@ -14,7 +14,7 @@
 #include "common/federated/plugin/codec.hpp"
 #include "common/federated/plugin/grpc_log.hpp"
 
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 namespace {
 
 /// How long the answers to a stopping server's last calls have to go out.
@@ -257,4 +257,4 @@ std::unique_ptr<Interface> make(const Arguments&... arguments) {
 
 extern "C" RP_API const Plugin rallypoint_federated_plugin{make<Client, GrpcClient>, make<Server, GrpcServer>, set_log};
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

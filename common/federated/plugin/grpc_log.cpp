@@ -14,7 +14,7 @@
 #include <string>
 #include <string_view>
 
-namespace rallypoint::rpc {
+namespace rallypoint::detail::rpc {
 namespace {
 
 std::atomic<void (*)(const char*)> log_destination;
@@ -60,4 +60,4 @@ void divert_grpc_log(void (*log)(const char*)) {
   [[maybe_unused]] static const bool hooked = (hook_log(), true);
 }
 
-}  // namespace rallypoint::rpc
+}  // namespace rallypoint::detail::rpc

@@ -79,6 +79,8 @@ struct Gathered {
   std::vector<std::size_t> sizes;
 };
 
+}  // namespace RP_RELEASE_NAMESPACE
+
 namespace detail {
 
 /// The element type of a contiguous range; for anything else, a substitution failure.
@@ -108,6 +110,8 @@ CallOptions for_moving(CallOptions options) {
 }
 
 }  // namespace detail
+
+inline namespace RP_RELEASE_NAMESPACE {
 
 /// One rank's membership of a group. One thread uses it at a time; `abort` is safe from any thread.
 /// A bad argument is refused before anything is sent, and leaves the group as it was. Any other error sticks.

@@ -12,7 +12,7 @@
 #include "common/base/failure.hpp"
 #include "common/base/secrets.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr int sender_backlog = 1024;
@@ -130,4 +130,4 @@ Descriptor receive_fd(const Descriptor& request) {
   return file;
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

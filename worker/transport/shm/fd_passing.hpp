@@ -6,7 +6,7 @@
 
 /// Passes a descriptor to other processes over an abstract Unix socket, which reaches all of a network namespace,
 /// whatever their users and their other namespaces. Nothing here blocks, and failures throw `system`.
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Anyone on the host can list the socket's name and connect to it, so the secret must go only to proven peers.
 struct FdTicket {
@@ -32,4 +32,4 @@ Descriptor request_fd(const FdTicket& ticket);
 /// What `serve` has sent in answer to a request.
 Descriptor receive_fd(const Descriptor& request);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

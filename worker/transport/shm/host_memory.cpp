@@ -17,7 +17,7 @@
 #include "common/base/failure.hpp"
 #include "worker/transport/shm/fd_passing.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// A round serves as many ranks as the kernel lets wait at a socket, which is 128 before Linux 5.4.
@@ -128,4 +128,4 @@ Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Lo
   return Sharing(host, size, log).run(is_leader);
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

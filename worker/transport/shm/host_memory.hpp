@@ -6,7 +6,7 @@
 #include "common/base/logger.hpp"
 #include "worker/algorithms/team.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 struct Unmap {
   std::size_t size = 0;
@@ -23,4 +23,4 @@ Mapping map_private_memory(std::size_t size);
 /// none. The memory has no name in any file system, so it goes with the last process, however that ends.
 Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Logger& log);
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -14,7 +14,7 @@
 
 #include "worker/transport/cause_codec.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// CPUs fetch cache lines in pairs.
@@ -184,4 +184,4 @@ void ShmExchange::wake_all() const {
   for (Futex& futex : header_->futexes) futex.ring();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include "worker/algorithms/choice.hpp"
 #include "worker/transport/waiter.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The memory that one team shares, as one member sees it. Members go through *rounds* together: each fills its slot,
 /// calls `barrier`, and may then read everyone's. Two sets of slots take turns, so a round needs no second meeting:
@@ -63,4 +63,4 @@ class ShmExchange {
   bool second_slots_ = false;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

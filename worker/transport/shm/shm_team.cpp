@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 /// So little that it is still in the nearest cache when it is used a second time.
@@ -259,4 +259,4 @@ void ShmTeams::wake_all() const {
   for (const ShmExchange& exchange : exchanges_) exchange.wake_all();
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -9,7 +9,7 @@
 #include "worker/algorithms/hierarchy.hpp"
 #include "worker/transport/shm/shm_exchange.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// One rank's teams in the memory that its host shares. A host with more ranks than fit on one board has several, whose
 /// first members meet on a further board, and so on.
@@ -29,4 +29,4 @@ class ShmTeams {
   std::vector<Level> levels_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -15,7 +15,7 @@
 #include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t header_bytes = sizeof(MessageHeader);
@@ -215,4 +215,4 @@ LinkTraffic Link::traffic() const {
           .closed = is(POLLRDHUP | POLLHUP | POLLERR)};
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -11,7 +11,7 @@
 #include "worker/transport/engine.hpp"
 #include "worker/transport/waiter.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// Starts every message between peers. Little-endian.
 struct MessageHeader {
@@ -103,4 +103,4 @@ class Link {
   std::atomic<bool> blocked_{};
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 TcpTeam::TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm)
     : shape_(slot.shape),
@@ -129,4 +129,4 @@ void TcpTeam::merge(Bytes& value, const Merge& merge) {
   }
 }
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

@@ -10,7 +10,7 @@
 #include "worker/transport/tcp/link.hpp"
 #include "worker/transport/waiter.hpp"
 
-namespace rallypoint {
+namespace rallypoint::detail {
 
 /// The executor: runs schedules over TCP links, on the caller's thread.
 class TcpTeam final : public Team {
@@ -49,4 +49,4 @@ class TcpTeam final : public Team {
   Bytes chunk_;
 };
 
-}  // namespace rallypoint
+}  // namespace rallypoint::detail

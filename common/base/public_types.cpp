@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <utility>
 
 namespace rallypoint {
 namespace {
@@ -14,6 +15,17 @@ std::string_view name_in(const std::array<const char*, size>& names, Enum value)
 }
 
 }  // namespace
+
+Error::Error(ErrorCode code, const std::string& message, std::optional<int> rank, std::string task_id, std::string host,
+             std::optional<int> other_rank)
+    : std::runtime_error(message),
+      code_(code),
+      rank_(rank),
+      task_id_(std::move(task_id)),
+      host_(std::move(host)),
+      other_rank_(other_rank) {}
+
+Error::~Error() = default;
 
 std::string_view to_string(ErrorCode code) noexcept {
   constexpr std::array names{"ok",      "invalid_argument", "refused",      "timeout",   "peer_lost",
