@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/base/hash.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint::detail {

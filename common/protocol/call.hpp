@@ -48,13 +48,6 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-/// Folds `value` into a running hash. For a given `hash` no two values collide.
-constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15U;
-  hash = (hash ^ hash >> 32U) * 0xd6e8feb86659fd93U;
-  return hash ^ hash >> 29U;
-}
-
 /// The call in the 64 bits that travel with its payload.
 std::uint64_t signature(const Call& call);
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/byte_units.hpp"
 #include "tests/algorithms/player.hpp"
 #include "worker/algorithms/choice.hpp"
 

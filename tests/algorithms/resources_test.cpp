@@ -5,7 +5,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "common/base/byte_units.hpp"
 #include "common/base/secrets.hpp"
+#include "worker/transport/cpus.hpp"
 #include "worker/transport/shm/shm_team.hpp"
 
 namespace rallypoint::detail::testing {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/byte_units.hpp"
 #include "tests/algorithms/layouts.hpp"
 #include "tests/algorithms/simulation.hpp"
 #include "worker/algorithms/choice.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "common/base/hash.hpp"
 #include "common/protocol/call.hpp"
 
 namespace rallypoint::detail::testing {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/hash.hpp"
 #include "worker/backend/call_log.hpp"
 
 namespace rallypoint::detail {

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "common/base/byte_units.hpp"
+
 namespace rallypoint::detail {
 namespace {
 

@@ -2,12 +2,10 @@
 
 #include <cstddef>
 
+#include "common/base/byte_units.hpp"
 #include "worker/algorithms/schedule.hpp"
 
 namespace rallypoint::detail {
-
-inline constexpr std::size_t kibibyte = 1024;
-inline constexpr std::size_t mebibyte = 1024 * kibibyte;
 
 /// What arrives is reduced in chunks of this size, while it is still in the cache. A step that reduces into the very
 /// parts that it sends must fit in one chunk.

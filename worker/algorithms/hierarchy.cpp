@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "common/base/byte_units.hpp"
 #include "common/base/data_type.hpp"
 #include "common/base/failure.hpp"
 #include "worker/algorithms/choice.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rallypoint/worker.hpp>
+#include <rallypoint/types.hpp>
 
 #include <algorithm>
 #include <array>

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/base/byte_units.hpp"
 #include "worker/algorithms/choice.hpp"
 
 namespace rallypoint::detail {

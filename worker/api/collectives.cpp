@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "common/base/data_type.hpp"
+#include "common/base/hash.hpp"
 #include "worker/api/communicator_state.hpp"
 #include "worker/api/layouts.hpp"
 #include "worker/backend/allgatherv_sizes.hpp"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/federated/loader.hpp"

@@ -11,6 +11,7 @@
 #include "common/base/secrets.hpp"
 #include "common/launcher/launcher_inbox.hpp"
 #include "common/net/interfaces.hpp"
+#include "worker/transport/cpus.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/base/hash.hpp"
 #include "common/base/time.hpp"
 #include "common/protocol/call.hpp"
 

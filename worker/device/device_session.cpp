@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/data_type.hpp"
+#include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "worker/backend/allgatherv_sizes.hpp"

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <string>
 
-#include "worker/transport/engine.hpp"
+#include "worker/transport/cpus.hpp"
 
 namespace rallypoint::detail {
 namespace {

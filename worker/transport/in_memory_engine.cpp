@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "worker/algorithms/hierarchy.hpp"
+#include "worker/transport/cpus.hpp"
 #include "worker/transport/engine.hpp"
 #include "worker/transport/shm/host_memory.hpp"
 #include "worker/transport/shm/shm_team.hpp"

@@ -3,11 +3,19 @@
 #include <rallypoint/export.h>
 
 #include <chrono>
+#include <cstddef>
+#include <functional>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 namespace rallypoint {
 inline namespace RP_RELEASE_NAMESPACE {
+
+using Bytes = std::vector<std::byte>;
+
+/// Folds `next`, from later in a fixed order of the ranks, into `value`. It must be associative.
+using Merge = std::function<void(Bytes& value, const Bytes& next)>;
 
 /// Element types. The numbers are fixed, and up to uint64 they are XGBoost's.
 enum class DataType {

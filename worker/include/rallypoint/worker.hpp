@@ -20,11 +20,6 @@
 namespace rallypoint {
 inline namespace RP_RELEASE_NAMESPACE {
 
-using Bytes = std::vector<std::byte>;
-
-/// Folds `next`, from later in a fixed order of the ranks, into `value`. It must be associative.
-using Merge = std::function<void(Bytes& value, const Bytes& next)>;
-
 /// A CUDA device by its ordinal, and the `cudaStream_t` that orders the call; null is the default stream.
 struct Cuda {
   int device = 0;

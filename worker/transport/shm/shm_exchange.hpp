@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/base/byte_units.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/transport/waiter.hpp"
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "common/base/byte_units.hpp"
+
 namespace rallypoint::detail {
 namespace {
 

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "common/base/byte_units.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
