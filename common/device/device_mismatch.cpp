@@ -19,18 +19,18 @@ std::string shown(const DeviceCallSummary& call) {
 }
 
 /// The ranks that have one history at one device call.
-struct DeviceCamp {
+struct DeviceCohort {
   const RankSnapshot* first = nullptr;
   const DeviceCallSummary* call = nullptr;
   std::size_t size = 0;
 };
 
-Failure blame_rarer_camp(const std::map<std::uint64_t, DeviceCamp>& camps) {
-  // Among camps of one size, the one with the lowest rank counts as right.
-  const auto weight = [](const auto& camp) { return std::pair(camp.second.size, -*camp.second.first->who.rank); };
-  const auto [rare, common] = std::ranges::minmax_element(camps, {}, weight);
-  const DeviceCamp& odd = rare->second;
-  const DeviceCamp& usual = common->second;
+Failure blame_rarer_cohort(const std::map<std::uint64_t, DeviceCohort>& cohorts) {
+  // Among cohorts of one size, the one with the lowest rank counts as right.
+  const auto weight = [](const auto& cohort) { return std::pair(cohort.second.size, -*cohort.second.first->who.rank); };
+  const auto [rare, common] = std::ranges::minmax_element(cohorts, {}, weight);
+  const DeviceCohort& odd = rare->second;
+  const DeviceCohort& usual = common->second;
   const bool look_alike = odd.call->description == usual.call->description;
   return blame(
       ErrorCode::mismatch, odd.first->who,
@@ -42,14 +42,14 @@ Failure blame_rarer_camp(const std::map<std::uint64_t, DeviceCamp>& camps) {
 }
 
 std::optional<Failure> find_different_device_calls(std::span<const RankSnapshot> ranks) {
-  std::map<std::uint64_t, std::map<std::uint64_t, DeviceCamp>> camps_by_number;
+  std::map<std::uint64_t, std::map<std::uint64_t, DeviceCohort>> cohorts_by_number;
   for (const RankSnapshot& rank : ranks) {
     for (const DeviceCallSummary& call : rank.activity.device.calls) {
-      ++camps_by_number[call.number].try_emplace(call.history, DeviceCamp{&rank, &call}).first->second.size;
+      ++cohorts_by_number[call.number].try_emplace(call.history, DeviceCohort{&rank, &call}).first->second.size;
     }
   }
-  for (const auto& [number, camps] : camps_by_number) {
-    if (camps.size() > 1) return blame_rarer_camp(camps);
+  for (const auto& [number, cohorts] : cohorts_by_number) {
+    if (cohorts.size() > 1) return blame_rarer_cohort(cohorts);
   }
   return {};
 }

@@ -9,7 +9,7 @@
 
 namespace rallypoint::detail {
 
-/// What each rank brings to a meeting before NCCL is initialised.
+/// What each rank tells the others before NCCL is initialised.
 struct DeviceOffer {
   /// Hex; only rank 0 fills it in.
   std::string nccl_id{};

@@ -29,7 +29,7 @@ class LauncherClient {
     std::function<void()> on_attached;
     std::function<void(const wire::Message&)> on_message;
     /// The first attachment was refused or took too long, or the tracker has since been silent for its
-    /// `heartbeat_timeout`. The line keeps trying.
+    /// `heartbeat_timeout`. It keeps trying.
     std::function<void(const Failure&)> on_lost;
   };
 

@@ -45,7 +45,7 @@ Descriptor listen_as_inbox(const std::string& launcher) {
 }
 
 std::string inbox_proof(std::string_view launcher, std::string_view token, std::string_view frame) {
-  return prove(token, {"receipt", launcher, frame});
+  return prove(token, {"inbox", launcher, frame});
 }
 
 void send_to_launcher(const std::string& launcher, const std::string& token, const std::string& frame) {

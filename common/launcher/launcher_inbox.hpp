@@ -10,11 +10,11 @@
 #include "common/net/event_loop.hpp"
 #include "common/protocol/messages.hpp"
 
-/// A receipt is a worker's `Leave`, handed to its launcher because the tracker did not confirm it. It travels over an
+/// A worker hands its `Leave` to its launcher if the tracker did not confirm it. The message travels over an
 /// abstract Unix socket named after the launcher's id, with a proof under the job's token.
 namespace rallypoint::detail {
 
-/// Never blocks. On return the receipt waits in the kernel, so it outlives the worker. It is dropped if no such
+/// Never blocks. On return the message waits in the kernel, so it outlives the worker. It is dropped if no such
 /// launcher listens in this network namespace.
 void relay_leave(const std::string& launcher, const std::string& token, const wire::RelayedLeave& leave) noexcept;
 

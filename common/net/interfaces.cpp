@@ -93,13 +93,13 @@ std::string choose_address(const std::string& host) {
     if (interface.name == host || is_in_block(interface.address, host)) return interface.address;
     known += fmt::format("{}{} {}", known.empty() ? "" : ", ", interface.name, interface.address);
   }
-  const std::string complaint = fmt::format(
+  const std::string problem = fmt::format(
       "host is {}, which is no address, interface or CIDR of this machine (it has {})", in_quotes(host), known);
-  if (host.find('/') != std::string::npos) throw Error(ErrorCode::invalid_argument, complaint);
+  if (host.find('/') != std::string::npos) throw Error(ErrorCode::invalid_argument, problem);
   try {
     return look_up({host}).front().address().host;
   } catch (const Error& error) {
-    throw Error(ErrorCode::invalid_argument, fmt::format("{}, and {}", complaint, error.what()));
+    throw Error(ErrorCode::invalid_argument, fmt::format("{}, and {}", problem, error.what()));
   }
 }
 

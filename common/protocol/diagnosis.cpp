@@ -33,16 +33,18 @@ struct Dispute {
 
 /// Compares the ranks in call `number` by `view_of(call)`. A rank whose view is 0 takes no side.
 std::optional<Dispute> find_dispute(std::span<const RankSnapshot> ranks, std::uint64_t number, const auto& view_of) {
-  std::map<std::uint64_t, std::vector<const RankSnapshot*>> camps;
+  std::map<std::uint64_t, std::vector<const RankSnapshot*>> cohorts;
   for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) != number) continue;
-    if (const std::uint64_t view = view_of(newest_call(rank)); view != 0) camps[view].push_back(&rank);
+    if (const std::uint64_t view = view_of(newest_call(rank)); view != 0) cohorts[view].push_back(&rank);
   }
-  if (camps.size() < 2) return {};
+  if (cohorts.size() < 2) return {};
 
-  // Among camps of one size, the one with the lowest rank counts as right.
-  const auto weight = [](const auto& camp) { return std::pair(camp.second.size(), -*camp.second.front()->who.rank); };
-  const auto [rare, common] = std::ranges::minmax_element(camps, {}, weight);
+  // Among cohorts of one size, the one with the lowest rank counts as right.
+  const auto weight = [](const auto& cohort) {
+    return std::pair(cohort.second.size(), -*cohort.second.front()->who.rank);
+  };
+  const auto [rare, common] = std::ranges::minmax_element(cohorts, {}, weight);
   const RankSnapshot& usual = *common->second.front();
   const std::size_t others = common->second.size() - 1;
   return Dispute{*rare->second.front(), usual,

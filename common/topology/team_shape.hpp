@@ -7,7 +7,7 @@
 namespace rallypoint::detail {
 
 /// A team is the ranks of one host, or the first ranks of all hosts. Its members are numbered from 0, and its shape
-/// alone decides which of them are linked: always a tree, and unless it is sparse, a ring and a hypercube too.
+/// alone decides which of them are linked: always a tree, and unless it is `tree_only`, a ring and a hypercube too.
 struct TeamShape {
   int size = 1;
   /// How many members can run at once.

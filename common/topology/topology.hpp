@@ -44,7 +44,7 @@ struct Placement {
   bool shared_memory = false;
   /// Among the ranks of this host. Member 0 is the host's leader.
   TeamSlot local{};
-  /// This host's seat among the hosts. Only its leader has neighbours there.
+  /// This host's slot among the hosts. Only its leader has neighbours there.
   TeamSlot hosts{};
 
   RP_FIELDS(rank, world_size, local_world_size, position, in_rank_order, shared_memory, local, hosts)

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "common/base/data_type.hpp"
-#include "common/protocol/call.hpp"
+#include "common/base/hash.hpp"
 
 namespace rallypoint::detail::reference {
 namespace {

@@ -33,14 +33,14 @@ void accept_or_explain(const Read& read) {
 // In both, token_file is dropped: the fuzzer must not choose a file to open.
 void read_worker(WorkerSettings settings) {
   settings.token_file.reset();
-  const rallypoint::detail::WorkerConfig config = resolve(settings);
+  const rallypoint::detail::WorkerConfig config = rallypoint::detail::resolve(settings);
   fuzz::require(config.timeout.count() > 0 && config.join_timeout.count() > 0, "limits are positive");
   fuzz::require(config.ports.first <= config.ports.last && config.ports.last <= 65535, "ports form a range");
 }
 
 void read_tracker(TrackerSettings settings) {
   settings.token_file.reset();
-  const rallypoint::detail::TrackerConfig config = resolve(settings);
+  const rallypoint::detail::TrackerConfig config = rallypoint::detail::resolve(settings);
   fuzz::require(config.min_workers >= 1 && config.min_workers <= config.workers, "min_workers is within the job");
   fuzz::require(config.port >= 0 && config.port <= 65535, "the port is a port");
   fuzz::require(config.heartbeat_timeout.count() > 0, "limits are positive");

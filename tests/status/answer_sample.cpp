@@ -10,7 +10,7 @@
 
 namespace {
 
-rallypoint::JobStatus sample(const std::string& job, const std::string& argument) {
+rallypoint::detail::JobStatus sample(const std::string& job, const std::string& argument) {
   namespace samples = rallypoint::detail::samples;
   if (job == "text") return samples::with_text(argument);
   const int workers = std::stoi(argument);
@@ -27,7 +27,7 @@ int main(int count, char** words) {
   for (int byte = std::getchar(); byte != EOF; byte = std::getchar()) {
     request += static_cast<char>(byte);
     const auto answer =
-        rallypoint::answer_http(request, arguments[2], [&] { return sample(arguments[0], arguments[1]); });
+        rallypoint::detail::answer_http(request, arguments[2], [&] { return sample(arguments[0], arguments[1]); });
     if (answer) return std::fputs(answer->c_str(), stdout) == EOF ? 1 : 0;
   }
   return 1;

@@ -61,7 +61,7 @@ void TrackerHandle::await_verdict(Seconds join_timeout) try {
     }
   }
   own_tracker_->wait();
-  // Only the line's verdict says which members may still be running.
+  // Only the Launcher's verdict says which members may still be running.
   if (!launcher_) post({.kind = TrackerEvent::Kind::succeeded});
 } catch (const Error& cause) {
   post({.kind = TrackerEvent::Kind::failed, .cause = cause});

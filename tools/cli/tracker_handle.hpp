@@ -16,7 +16,7 @@ namespace rallypoint::cli {
 using TrackerEvent = Launcher::Event;
 
 /// A launcher's side of its job's tracker, whether that is in this process or on another node. It wakes the launcher
-/// when there is news.
+/// when there is an event.
 class TrackerHandle {
  public:
   /// `workers` is how many this process starts, if any. `tracker` must outlive the TrackerHandle, which stops it in the
@@ -31,7 +31,7 @@ class TrackerHandle {
   std::vector<TrackerEvent> take_events();
   [[nodiscard]] Environment worker_env(const std::string& task_id) const;
   [[nodiscard]] std::vector<pid_t> joined_processes(const std::string& task_id) const;
-  /// The answer comes as news.
+  /// The answer comes as an event.
   void report_exit(const std::string& task_id, Launcher::Ending ending, const std::string& how);
 
  private:

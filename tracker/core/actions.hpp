@@ -28,7 +28,7 @@ struct RelayPrint {
   ConnectionId from;
   std::string text;
 };
-/// Store this before carrying out the orders that follow. If that fails, cancel the job instead, unless it is over.
+/// Store this before carrying out the actions that follow. If that fails, cancel the job instead, unless it is over.
 struct Save {
   GenerationRecord record;
 };

@@ -191,7 +191,7 @@ void Coordinator::refuse(const Applicant& applicant, const std::string& reason) 
 
 void Coordinator::on_duplicates_message(ConnectionId from, const wire::Message& message) {
   if (std::holds_alternative<wire::Heartbeat>(message)) return out_.send(from, wire::Probe{});
-  // Otherwise it has lost patience, or was interrupted.
+  // Otherwise it has timed out, or was interrupted.
   const auto* abort = std::get_if<wire::Abort>(&message);
   if (abort == nullptr && !std::holds_alternative<wire::Symptom>(message)) return;
   for (const Applicant& applicant : duplicate_claims_.take(from)) {

@@ -14,8 +14,8 @@
 
 namespace rallypoint::detail {
 
-/// The tracker's decisions, without I/O: events and the time go in, and orders come out.
-/// coordinator.cpp follows the job's course, arrivals.cpp seats workers, departures.cpp learns how they end, and
+/// The tracker's decisions, without I/O: events and the time go in, and actions come out.
+/// coordinator.cpp follows the job's course, arrivals.cpp admits workers, departures.cpp learns how they end, and
 /// recovery.cpp recovers.
 class Coordinator {
  public:

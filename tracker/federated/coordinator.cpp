@@ -37,8 +37,8 @@ void Coordinator::on_call(const PartyOrigin& caller, rpc::Message message, const
   const bool is_stock = message.details.empty();
   const std::optional<RequestDetails> details = is_stock ? RequestDetails{} : parse_request_details(message.details);
   if (!message.is_readable || !details) return on_unreadable(caller, message.method, respond);
-  const auto seated = parties_.find(message.rank);
-  if (seated == parties_.end() || seated->second.caller != caller || message.method == Method::join) {
+  const auto admitted = parties_.find(message.rank);
+  if (admitted == parties_.end() || admitted->second.caller != caller || message.method == Method::join) {
     if (const std::optional<std::string> objection = find_objection(caller, message, *details)) {
       log(LogLevel::warning, fmt::format("refused a party on {}: {}", caller.connection.host, *objection));
       return send_failure(respond, {ErrorCode::refused, "the federated server refused this party: " + *objection},

@@ -21,7 +21,7 @@ std::optional<GenerationRecord> earlier_record(const TrackerConfig& config) {
   return read_state_file(config.state_file);
 }
 
-/// Feeds the Coordinator from sockets and a clock, and carries out its orders.
+/// Feeds the Coordinator from sockets and a clock, and performs its actions.
 class NativeService final : public Service {
  public:
   NativeService(const TrackerConfig& config, OnVerdict on_verdict)

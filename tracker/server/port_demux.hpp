@@ -22,7 +22,7 @@ class PortDemux {
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] const Descriptor& listener() const { return listeners_.front(); }
   ConnectionTable& connections() { return connections_; }
-  /// Use this and not the switchboard's own, so that we forget the connection too.
+  /// Use this and not the table's own, so that we forget the connection too.
   void close(ConnectionId id);
 
  private:

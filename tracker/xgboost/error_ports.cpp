@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/base/limits.hpp"
+#include "tracker/xgboost/wire.hpp"
 
 namespace rallypoint::detail::xgboost {
 namespace {

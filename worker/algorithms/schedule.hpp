@@ -38,7 +38,7 @@ struct Schedule {
   std::vector<Step> steps{};
 };
 
-/// Only broadcasts and spreads look at `root`.
+/// Only broadcasts look at `root`.
 struct ScheduleInput {
   TeamShape team{};
   int self = 0;
@@ -68,7 +68,7 @@ Schedule ring_reduce_scatter(const ScheduleInput& input);
 /// Member 0 gets the result, and hears everyone.
 Schedule tree_reduce(const ScheduleInput& input);
 
-// A spread is a broadcast in which members hear only the root.
+// In an unchecked broadcast, members hear only the root.
 Schedule unchecked_tree_broadcast(const ScheduleInput& input);
 Schedule unchecked_chain_broadcast(const ScheduleInput& input);
 

@@ -15,7 +15,7 @@
 
 namespace rallypoint::detail {
 
-/// Does for the threads of one process what a tracker does for processes: seats them, and decides the first cause of
+/// Does for the threads of one process what a tracker does for processes: admits them, and decides the first cause of
 /// a failure. Every member function is safe from any thread.
 class InMemoryGroup {
  public:
@@ -26,7 +26,7 @@ class InMemoryGroup {
     std::unique_ptr<Engine> engine{};
   };
 
-  /// Seats `member` in the group of that name that is forming, or in a new one, and gives it its engine.
+  /// Puts `member` in the group of that name that is forming, or in a new one, and gives it its engine.
   static std::shared_ptr<InMemoryGroup> enter(const InMemoryConfig& config, Rank& member, ProgressCheck check_progress);
 
   explicit InMemoryGroup(const InMemoryConfig& config);

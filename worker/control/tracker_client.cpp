@@ -63,7 +63,7 @@ TrackerClient::TrackerClient(const WorkerConfig& config, std::function<Activity(
 }
 
 TrackerClient::~TrackerClient() {
-  // The last errands may be the last words to the tracker.
+  // The last actions may be the last words to the tracker.
   loop_.call([this] { perform_actions(); });
   loop_.stop();
   log_queue_->flush(forever);

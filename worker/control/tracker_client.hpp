@@ -15,7 +15,7 @@
 
 namespace rallypoint::detail {
 
-/// Runs a Session on a background thread: performs its errands and decides nothing. Safe from any thread.
+/// Runs a Session on a background thread: performs its actions and decides nothing. Safe from any thread.
 class TrackerClient {
  public:
   using Command = std::function<void(Session&, Instant now)>;

@@ -30,7 +30,7 @@ class LinkAttempts {
     return back_off(failures_ - 1, std::chrono::milliseconds(250), seed);
   }
 
-  /// For the acceptor. It waits longer than any dialler does, whose complaint says more.
+  /// For the acceptor. It waits longer than any dialler does, whose report says more.
   [[nodiscard]] bool has_waited_too_long(Instant now) const { return now - start_ >= limit_ + 6 * attempt_time(); }
 
  private:

@@ -12,7 +12,7 @@
 
 namespace rallypoint::detail {
 
-/// A worker's part in the job, without I/O: events and the time go in, and errands come out.
+/// A worker's part in the job, without I/O: events and the time go in, and actions come out.
 /// session.cpp follows the worker from `join` to `leave`, and session_failure.cpp finds the cause of a failure.
 class Session {
  public:

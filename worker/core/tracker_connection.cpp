@@ -126,7 +126,7 @@ TrackerConnection::Event TrackerConnection::on_refusal(const std::string& reason
 TrackerConnection::Event TrackerConnection::rest(const std::string& reason, Instant now) {
   last_problem_ = reason;
   state_ = State::resting;
-  // A tracker with no witness to ask takes a worker for dead unless it is back within a moment.
+  // A tracker with no peer to ask takes a worker for dead unless it is back within a moment.
   const Duration longest = welcome_ && now - last_contact_ < 1s ? 100ms : 1s;
   deadline_ = now + back_off(dials_, longest, std::hash<std::string>{}(self_.instance));
   return Event::lost;

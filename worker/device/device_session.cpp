@@ -215,7 +215,7 @@ void DeviceSession::connect(const Gpu& gpu) {
 }
 
 /// A root's kernel can end before a peer's has begun, and the root must not finalize or abort until that has ended.
-/// The comparison is also the meeting at which it learns so.
+/// The comparison is also the barrier at which it learns so.
 void DeviceSession::drain_all_ranks(std::optional<void*> stream) {
   communicator_->drain(stream, timeout_);
   compare_claims();

@@ -38,7 +38,7 @@ void CallingThread::raise_if_interrupted() const {
 
 Failure report_device_error(Backend& backend, const Error& error) {
   const WorkerId self = backend.membership().who();
-  // The rank whose patience ends first is rarely the one that holds the others up, so it is not named as the culprit.
+  // The rank whose time runs out first is rarely the one that holds the others up, so it is not named as the culprit.
   if (error.code() == ErrorCode::timeout) {
     return backend.fail({ErrorCode::timeout, fmt::format("{} {}", describe(self), error.what())});
   }

@@ -47,7 +47,7 @@ struct WorkerConfig {
   std::string token{};
   /// Best first. If none fits, the worker makes up a unique id.
   std::vector<TaskIdCandidate> task_ids{};
-  /// Names the launcher that started this process, if it keeps a line to the tracker.
+  /// Names the launcher that started this process, if it keeps a connection to the tracker.
   std::string launcher{};
   /// Its number among its launcher's workers. Containers that share a network are one host, but number their own GPUs.
   std::optional<int> local_rank{};

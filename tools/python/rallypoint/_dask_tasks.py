@@ -65,8 +65,8 @@ class Tasks:
             else:
                 self._launcher.report_result(str(index))
 
-    def _outcome_of(self, index: int, patience: float) -> Outcome | None:
-        deadline = time.monotonic() + patience
+    def _outcome_of(self, index: int, time_limit: float) -> Outcome | None:
+        deadline = time.monotonic() + time_limit
         self._collect()
         while index not in self._outcomes and time.monotonic() < deadline:
             time.sleep(POLL_INTERVAL)

@@ -54,7 +54,7 @@ def run(
         raise invalid(f"per_rank has {len(per_rank)} values for {workers} workers; to share them out, use partitions")
     wanted = count_workers(workers, per_rank)
     for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else len(per_rank))
-    patience = _settings.to_seconds("join_timeout", for_tracker.get("join_timeout"), _DEFAULT_JOIN_TIMEOUT)
+    time_limit = _settings.to_seconds("join_timeout", for_tracker.get("join_timeout"), _DEFAULT_JOIN_TIMEOUT)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(_without_own_thread())
@@ -63,7 +63,7 @@ def run(
         holders = _holders(client, data)
         booking = stack.enter_context(contextlib.closing(Booking(client)))
         is_pinned = per_rank is not None
-        places = booking.take(lambda usable: _choose(usable, booking.unusable, wanted, holders, is_pinned), patience)
+        places = booking.take(lambda usable: _choose(usable, booking.unusable, wanted, holders, is_pinned), time_limit)
         own: list[tuple[object, ...]] = [(value,) for value in data] or [()] * len(places)
         if partitions is not None:
             own = [([data[index] for index in hand],) for hand in deal_partitions(holders, places)]

@@ -11,7 +11,9 @@
 
 namespace rallypoint {
 
+namespace detail {
 struct TrackerContact;
+}
 
 inline namespace RP_RELEASE_NAMESPACE {
 
@@ -50,7 +52,7 @@ class RP_API Tracker {
 
  private:
   friend class Launcher;
-  TrackerContact contact() const;
+  detail::TrackerContact contact() const;
 
   class State;
   std::unique_ptr<State> state_;
@@ -73,7 +75,7 @@ class RP_API RemoteTracker {
 
  private:
   friend class Launcher;
-  TrackerContact contact() const;
+  detail::TrackerContact contact() const;
 
   struct State;
   std::shared_ptr<const State> state_;

@@ -33,7 +33,7 @@ struct alignas(line_pair_bytes) Futex {
   std::atomic<std::uint32_t> armed;
 
   void ring() {
-    // A full fence orders our news before this look, against a sleeper who arms the bell and then looks for news.
+    // A full fence orders our news before this look, against a sleeper who arms the futex and then looks for news.
     // ThreadSanitizer refuses std::atomic_thread_fence.
     __sync_synchronize();
     if (armed.load(std::memory_order_relaxed) == 0 || armed.exchange(0) == 0) return;

@@ -12,7 +12,7 @@
 namespace rallypoint::detail {
 
 /// The memory that one team shares, as one member sees it. Members go through *rounds* together: each fills its slot,
-/// calls `barrier`, and may then read everyone's. Two sets of slots take turns, so a round needs no second meeting:
+/// calls `barrier`, and may then read everyone's. Two sets of slots take turns, so a round needs no second barrier:
 /// whoever refills a set has since met all the others, who had finished reading it.
 class ShmExchange {
  public:

@@ -194,7 +194,7 @@ class ShmTeam final : public Team {
       add(segment_in(turn));
       exchange_.barrier();
     }
-    // What we complete we take at once, because after the meeting its readers pull it out of our cache.
+    // What we complete we take at once, because after the barrier its readers pull it out of our cache.
     const Extent last = segment_in(size_ - 1);
     for (std::size_t begin = last.begin; begin < last.end; begin += first_level_cache_bytes) {
       const Extent part = last.within({begin, begin + first_level_cache_bytes});
@@ -213,7 +213,7 @@ class ShmTeam final : public Team {
   CallContext& caller_;
 };
 
-/// Calls `visit(offset, starts)` for each board of a host, from the lowest upwards, and returns the bytes they take.
+/// Calls `visit(offset, starts)` for each exchange of a host, from the lowest upwards, and returns the bytes they take.
 /// `starts` numbers the host's ranks as `Level::starts` numbers positions.
 std::size_t lay_out_exchanges(int ranks, const auto& visit) {
   std::size_t offset = 0;

@@ -11,8 +11,8 @@
 
 namespace rallypoint::detail {
 
-/// One rank's teams in the memory that its host shares. A host with more ranks than fit on one board has several, whose
-/// first members meet on a further board, and so on.
+/// One rank's teams in the memory that its host shares. A host with more ranks than fit in one exchange has several,
+/// whose first members share a further exchange, and so on.
 class ShmTeams {
  public:
   static std::size_t bytes_for(int local_world_size);

@@ -39,7 +39,7 @@ struct MessageHeader {
   }
 };
 
-/// Messages to and from one peer. Nothing here waits but `say_goodbye`. Trouble is thrown as a PeerFault.
+/// Messages to and from one peer. Nothing here waits but `say_goodbye`. A fault is thrown as a PeerFault.
 class Link {
  public:
   explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
