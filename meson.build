@@ -1,16 +1,22 @@
 project('rallypoint', 'cpp', 'c',
   version: '0.2.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=release', 'warning_level=2'])
+  # Most of the compiler's time goes on library headers, which a unity build reads once for many files.
+  default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=release', 'warning_level=2', 'unity=on', 'unity_size=30'])
 
 cpp = meson.get_compiler('cpp')
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  add_project_arguments('-Wno-maybe-uninitialized', language: 'cpp')  # It takes empty optionals for uninitialised values.
+endif
 
 # Debian's Asio has no pkg-config file, and a plain dependency() would go for the download.
 asio = dependency('asio', required: false, allow_fallback: false)
 if not asio.found()
   asio = cpp.has_header('asio.hpp') ? declare_dependency() : dependency('asio')
 endif
-fmt = dependency('fmt')
+# Distributions ship fmt only as a shared library, which a wheel or a jar cannot rely on.
+fmt = declare_dependency(compile_args: '-DFMT_HEADER_ONLY',
+  dependencies: dependency('fmt').partial_dependency(compile_args: true, includes: true))
 json = dependency('nlohmann_json')
 sodium = dependency('libsodium')
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)  # Used as a header.

@@ -19,7 +19,7 @@ java_classes = custom_target('classes',
 # Only the JNI entry points are visible, so that the JVM may hold another copy of the library, or of libsodium.
 jni_library = shared_module('rallypoint_jni', 'native/bridge.cpp', 'native/communicator.cpp', 'native/tracker.cpp',
   java_classes[0],
-  dependencies: [self_contained_library, dependency('libsodium', static: true), json,
+  dependencies: [rallypoint_static, dependency('libsodium', static: true), json,
                  dependency('jni', version: '>=11')],
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,--exclude-libs,ALL')

@@ -4,9 +4,6 @@ endforeach
 
 # Spelled out, because Meson would also require the header-only dependencies of whoever uses the library.
 static_libraries = ['-lsodium', '-lstdc++', '-lm', '-ldl', '-pthread']
-if fmt.type_name() != 'internal'
-  static_libraries = ['-lfmt'] + static_libraries
-endif
 
 import('pkgconfig').generate(
   name: 'rallypoint',
@@ -29,11 +26,3 @@ foreach file : ['rallypoint-config.cmake', 'rallypoint-config-version.cmake']
     'static_libraries': ';'.join(static_libraries),
   })
 endforeach
-
-# For the wheel and the jar, which may need only the C and C++ runtimes.
-static_fmt = static_library('static_fmt', 'static_fmt.cpp',
-  dependencies: fmt.partial_dependency(compile_args: true, includes: true),
-  gnu_symbol_visibility: 'inlineshidden',
-  build_by_default: false,
-  override_options: ['optimization=0'])
-self_contained_library = [rallypoint_static, declare_dependency(link_with: static_fmt)]

@@ -15,7 +15,7 @@ using nb::dlpack::dltensor;
 using rallypoint::DataType;
 using rallypoint::Op;
 
-// These two follow DLPack 1's binary layout; nanobind declares only the tensor.
+// These two follow DLPack 1's binary layout. nanobind declares only the tensor, and so does Debian 12's dlpack.h (0.6).
 struct VersionedTensor {
   static constexpr std::uint64_t read_only = 1;
   static constexpr std::uint64_t copied = 2;

@@ -49,7 +49,7 @@ endforeach
 # Both binaries hold the library, so that the package needs no search path. Its symbols stay hidden, in case another
 # release of it is loaded into the same process.
 package += python.extension_module('_core', binding_sources,
-  dependencies: [nanobind_headers, self_contained_library],
+  dependencies: [nanobind_headers, rallypoint_static],
   link_with: nanobind,
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'],
   gnu_symbol_visibility: 'inlineshidden',
@@ -58,7 +58,7 @@ package += python.extension_module('_core', binding_sources,
   install: true)
 package += executable('rallypoint',
   objects: command.extract_all_objects(recursive: false),
-  dependencies: self_contained_library,
+  dependencies: rallypoint_static,
   link_language: 'cpp',
   install: true,
   install_dir: package_dir,
