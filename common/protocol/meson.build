@@ -1,1 +1,1 @@
-library_sources += files('call.cpp', 'diagnosis.cpp', 'frames.cpp', 'handshake.cpp')
+library_sources += files('attendance.cpp', 'call.cpp', 'diagnosis.cpp', 'frames.cpp', 'handshake.cpp')

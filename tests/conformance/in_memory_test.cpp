@@ -77,7 +77,7 @@ TEST_CASE("a rank that is taken, or a different size, is refused and harms nobod
 TEST_CASE("when one rank gives up joining, all hear who is missing, and the name is free again") {
   {
     const auto times_out = [](const WorkerSettings& settings) {
-      expect_no_admission(settings, ErrorCode::timeout, "(missing: 1, 3)");
+      expect_no_admission(settings, ErrorCode::timeout, "2 of 4 workers joined: rank 0, rank 2; missing: ranks 1, 3;");
     };
     const EarlyRank patient(thread_settings("short", 0, 4), times_out);
     WorkerSettings hasty = thread_settings("short", 2, 4);

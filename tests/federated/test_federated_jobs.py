@@ -115,7 +115,7 @@ def test_the_end_of_the_server_ends_every_call(federation, blow, code):
 
 def test_those_who_came_hear_who_did_not(federation):
     job = federation(join_timeout=1)
-    job.party(0).expect(r"^timeout by 1: only 1 of 3 parties .*missing ranks: 1-2")
+    job.party(0).expect(r"^timeout by 1: the group did not form .*: 1 of 3 workers joined: rank 0; missing: ranks 1-2;")
     assert job.server.wait() == 1
 
 

@@ -269,10 +269,13 @@ class Scenario {
 
   void judge_culprit(const Failure& failure) {
     if (suspects_.contains(failure.task_id)) return;
-    // While only two ranks have entered a call, either may be the odd one, and both are named.
-    const bool is_a_tie = failure.code == ErrorCode::mismatch && !suspects_.empty() &&
+    const auto is_other_rank_suspect = [&](const WorkerStatus& each) {
+      return failure.other_rank && each.who.rank == failure.other_rank && suspects_.contains(each.who.task_id);
+    };
+    // While only two ranks have entered a call, either may be the odd one, and both are named. No field counts them.
+    const bool is_a_tie = failure.code == ErrorCode::mismatch &&
                           failure.message.find(" more as ") == std::string::npos &&
-                          failure.message.find("task " + in_quotes(*suspects_.begin())) != std::string::npos;
+                          std::ranges::any_of(cluster_.status().workers, is_other_rank_suspect);
     expect(is_a_tie, "an innocent worker was blamed: " + failure.message);
   }
 

@@ -209,7 +209,8 @@ TEST_CASE("a worker that never comes is named, and the others are sent away") {
   CHECK(scene.verdict() == "none");
   scene.advance(1s);
   CHECK(scene.verdict() == "timeout");
-  CHECK(mentions(scene.failure(), "only 2 of 3 workers joined within 10 s (missing: task 1)"));
+  CHECK(mentions(scene.failure(), R"(did not form within 10 s: 2 of 3 workers joined: task "0" on 10.0.0.1, )"
+                                  R"(task "2" on 10.0.0.1; missing: task 1;)"));
   CHECK(scene.was_dismissed(waiting));
 }
 
@@ -217,7 +218,7 @@ TEST_CASE("without numbered ids, the timeout lists who came") {
   Scene scene({.workers = 2, .join_timeout = 10s});
   scene.start("first");
   scene.advance(10s);
-  CHECK(mentions(scene.failure(), R"(present: task "first" on 10.0.0.1)"));
+  CHECK(mentions(scene.failure(), R"(1 of 2 workers joined: task "first" on 10.0.0.1; check)"));
 }
 
 TEST_CASE("a worker that dies while the group gathers leaves its place open") {

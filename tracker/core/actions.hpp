@@ -2,6 +2,8 @@
 
 #include <rallypoint/log.hpp>
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -39,14 +41,37 @@ struct Verdict {
 
 using OfTracker = std::variant<Send, Admit, Dismiss, Log, RelayPrint, Save, Verdict>;
 
-struct Outbox {
-  std::vector<OfTracker> actions;
+/// The actions that have yet to be carried out, in order.
+class Outbox {
+ public:
+  /// What could fill the log.
+  enum class Topic { refusal, last_calls, lingering };
 
-  void add(OfTracker action) { actions.push_back(std::move(action)); }
+  void add(OfTracker action) { actions_.push_back(std::move(action)); }
   void send(ConnectionId to, wire::Message message) {
     if (to != 0) add(Send{to, std::move(message)});
   }
   void log(LogLevel level, std::string text) { add(Log{level, std::move(text)}); }
+  /// Gives 1 the first time that the topic comes up.
+  std::uint64_t tally(Topic topic) { return ++tallies_[topic]; }
+  std::vector<OfTracker> take() { return std::exchange(actions_, {}); }
+
+  /// Probes are numbered through the whole job, so that an answer shows which it has followed.
+  std::uint64_t next_probe() { return ++probes_; }
+  [[nodiscard]] std::uint64_t last_probe() const { return probes_; }
+
+  // Answers that must follow a Save, so that one write will do for many.
+  void hold(ConnectionId to, wire::Message answer) { held_.push_back({to, std::move(answer)}); }
+  [[nodiscard]] bool holds_answers() const { return !held_.empty(); }
+  void release() {
+    for (Send& answer : std::exchange(held_, {})) send(answer.to, std::move(answer.message));
+  }
+
+ private:
+  std::vector<OfTracker> actions_;
+  std::vector<Send> held_;
+  std::map<Topic, std::uint64_t> tallies_;
+  std::uint64_t probes_ = 0;
 };
 
 }  // namespace rallypoint::detail::action

@@ -7,7 +7,6 @@
 #include "common/base/text.hpp"
 
 namespace rallypoint::detail {
-
 namespace {
 
 const std::string* proof_in(const wire::Message& message) {
@@ -53,11 +52,26 @@ void Admission::challenge(ConnectionId id, const wire::Hello& hello) {
                                 .outward = outward_host_});
 }
 
+void Admission::welcome(ConnectionId id, const wire::Nonces& nonces) {
+  out_.add(action::Admit{id});
+  out_.send(id, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
+                              .job = job_,
+                              .heartbeat_period = heartbeat_period(),
+                              .heartbeat_timeout = config_.heartbeat_timeout,
+                              .rejoin_timeout = config_.rejoin_timeout,
+                              .recovers = config_.recovers()});
+}
+
+Duration Admission::heartbeat_period() const {
+  // With no limit on silence, heartbeats still feed the status.
+  return config_.heartbeat_timeout == forever ? std::chrono::seconds(5) : config_.heartbeat_timeout / 6;
+}
+
 void Admission::refuse(ConnectionId id, const std::string& reason) {
   // Anyone can make us refuse, and must not be able to fill the log that way.
-  constexpr int most_logged = 20;
-  if (refusals_ < most_logged) {
-    const bool last = ++refusals_ == most_logged;
+  constexpr std::uint64_t most_logged = 20;
+  if (const std::uint64_t refusals = out_.tally(action::Outbox::Topic::refusal); refusals <= most_logged) {
+    const bool last = refusals == most_logged;
     out_.log(LogLevel::warning, "refused a worker: " + reason + (last ? " (further refusals are not logged)" : ""));
   }
   out_.send(id, wire::Refusal{reason});

@@ -10,7 +10,7 @@
 
 namespace rallypoint::detail {
 
-/// The tracker's side of the handshake: finds out whether a stranger holds the token.
+/// The tracker's side of the handshake: finds out whether a stranger holds the token, and tells it of the job.
 class Admission {
  public:
   Admission(const TrackerConfig& config, std::string outward_host, action::Outbox& out)
@@ -18,8 +18,17 @@ class Admission {
 
   /// Gives the connection's nonces when `message` is a Join, an Attach or an Exited with a good proof.
   std::optional<wire::Nonces> receive(ConnectionId id, const wire::Message& message);
+  void welcome(ConnectionId id, const wire::Nonces& nonces);
   void refuse(ConnectionId id, const std::string& reason);
   void forget(ConnectionId id) { challenged_.erase(id); }
+
+  /// Empty until a resumed tracker has learnt it.
+  [[nodiscard]] const std::string& job() const { return job_; }
+  /// The first name stays.
+  void name_job(const std::string& job) {
+    if (job_.empty()) job_ = job;
+  }
+  [[nodiscard]] Duration heartbeat_period() const;
 
  private:
   void challenge(ConnectionId id, const wire::Hello& hello);
@@ -28,7 +37,7 @@ class Admission {
   std::string outward_host_;
   action::Outbox& out_;
   std::unordered_map<ConnectionId, wire::Nonces> challenged_;
-  int refusals_ = 0;
+  std::string job_;
 };
 
 }  // namespace rallypoint::detail

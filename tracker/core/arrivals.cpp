@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "common/base/secrets.hpp"
 #include "tracker/core/coordinator.hpp"
 
 namespace rallypoint::detail {
@@ -17,7 +16,7 @@ void Coordinator::on_stranger(ConnectionId from, const wire::Message& message, I
   if (!nonces) return;
   if (const auto* join = std::get_if<wire::Join>(&message)) return on_join(from, *join, *nonces, now);
   if (const auto* attach = std::get_if<wire::Attach>(&message)) {
-    welcome(from, *nonces);
+    admission_.welcome(from, *nonces);
     launchers_.attach(attach->launcher, from, now);
     if (is_over()) out_.send(from, verdict_for_launchers());
     return;
@@ -28,79 +27,62 @@ void Coordinator::on_stranger(ConnectionId from, const wire::Message& message, I
   out_.add(action::Dismiss{from});
 }
 
-void Coordinator::welcome(ConnectionId connection, const wire::Nonces& nonces) {
-  out_.add(action::Admit{connection});
-  out_.send(connection, wire::Welcome{.proof = nonces.trackers_proof(config_.token, job_),
-                                      .job = job_,
-                                      .heartbeat_period = heartbeat_period(),
-                                      .heartbeat_timeout = config_.heartbeat_timeout,
-                                      .rejoin_timeout = config_.rejoin_timeout,
-                                      .recovers = config_.recovers()});
-}
-
 void Coordinator::on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now) {
-  if (join.history && job_.empty()) job_ = join.history->job;
-  if (join.history && join.history->job != job_) {
+  if (join.history) admission_.name_job(join.history->job);
+  if (join.history && join.history->job != admission_.job()) {
     launchers_.note_refused(join);
     return admission_.refuse(from,
                              "this tracker serves another job; to take over a running one, start it with `resume`");
   }
+  phase_.note_arrival(now);
   // A fresh worker is not welcomed into a job that we cannot name yet. It will call again.
-  if (!phase_start_) phase_start_ = now;
-  if (job_.empty()) return out_.add(action::Dismiss{from});
+  if (admission_.job().empty()) return out_.add(action::Dismiss{from});
 
-  const bool is_next = join.attempt > attempt_ && attempts_opened_ < config_.max_attempts && !is_over();
-  if (attempts_opened_ == 0 ? join.attempt >= attempt_ : is_next) open_attempt(join.attempt, now);
-  if (join.attempt != attempt_) {
-    launchers_.note_refused(join);
-    return admission_.refuse(
-        from, fmt::format("the worker is of attempt {}, but the job is in attempt {}{}", join.attempt, attempt_,
-                          is_over()                 ? ", and has ended"
-                          : join.attempt > attempt_ ? "; raise max_attempts"
-                                                    : ""));
+  if (attempts_.may_open(join.attempt, is_over())) {
+    if (attempts_.has_begun()) replace_attempt(join.attempt);
+    attempts_.open(join.attempt);
+    phase_.restart(now);
   }
-  welcome(from, nonces);
+  if (join.attempt != attempts_.current()) {
+    launchers_.note_refused(join);
+    return admission_.refuse(from, attempts_.explain_refusal(join.attempt, is_over()));
+  }
+  admission_.welcome(from, nonces);
   place({from, join}, now);
 }
 
-void Coordinator::open_attempt(int attempt, Instant now) {
-  if (attempts_opened_++ > 0) {
-    const Failure cause{ErrorCode::cancelled, fmt::format("attempt {} was replaced by attempt {}", attempt_, attempt)};
-    out_.log(LogLevel::warning, cause.message);
-    for (const auto& [task_id, member] : roster_) {
-      send_away(member.connection, cause);
-      if (member.eviction) send_away(member.eviction->connection, cause);
-      if (!member.has_exited) launchers_.note_refused(member.join);
-    }
-    for (const Applicant& applicant : duplicate_claims_.take_all()) {
-      send_away(applicant.connection, cause);
-      launchers_.note_refused(applicant.join);
-    }
-    generation_.reset();
-    roster_ = {};
-    cause_.reset();
-    split_brain_guard_ = {};
-    generation_number_ = -1;
-    restarts_ = restarts_granted_ = 0;
-    checkpointed_ = committed_ = false;
-    phase_ = Phase::gathering;
+void Coordinator::replace_attempt(int next) {
+  const Failure cause{ErrorCode::cancelled,
+                      fmt::format("attempt {} was replaced by attempt {}", attempts_.current(), next)};
+  out_.log(LogLevel::warning, cause.message);
+  for (const auto& [task_id, member] : roster_) {
+    send_away(member.connection, cause);
+    if (member.eviction) send_away(member.eviction->connection, cause);
+    if (!member.has_exited) launchers_.note_refused(member.join);
   }
-  attempt_ = attempt;
-  phase_start_ = now;
+  for (const Applicant& applicant : duplicate_claims_.take_all()) {
+    send_away(applicant.connection, cause);
+    launchers_.note_refused(applicant.join);
+  }
+  generation_.reset();
+  resumption_.reset();
+  roster_ = {};
+  split_brain_guard_ = {};
+  restarts_ = RestartBudget(config_.max_restarts);
+  history_.start_over();
+  phase_.enter(Phase::gathering, {});
 }
 
 void Coordinator::place(Applicant applicant, Instant now) {
   const wire::Join& join = applicant.join;
   Member* holder = roster_.find(join.task_id);
   split_brain_guard_.note_heard(join);
-  if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *cause_);
+  if (phase_ == Phase::failed || phase_ == Phase::retrying) return send_away(applicant.connection, *phase_.cause());
   if (holder != nullptr && holder->join.instance == join.instance && keeps_its_place(*holder)) {
     return readmit(*holder, applicant.connection, now);
   }
-  if (phase_ == Phase::succeeded || committed_) return refuse(applicant, "the job has already finished");
-  if (last_assignment(join) >= 0 && phase_ != Phase::resuming) {
-    return refuse(applicant, given_up);
-  }
+  if (phase_ == Phase::succeeded || history_.is_committed()) return refuse(applicant, "the job has already finished");
+  if (last_assignment(join) >= 0 && phase_ != Phase::resuming) return refuse(applicant, given_up);
   // An evicted worker may reach a resumed tracker before its replacement does.
   const int holders_generation = holder == nullptr ? -1 : last_assignment(holder->join);
   if (holders_generation >= 0 && holders_generation < last_assignment(join)) {
@@ -109,12 +91,12 @@ void Coordinator::place(Applicant applicant, Instant now) {
     roster_.erase(*std::exchange(holder, nullptr));
   }
   if (holder != nullptr && holder->is_present()) {
-    out_.send(holder->connection, wire::Probe{++probes_});
+    out_.send(holder->connection, wire::Probe{out_.next_probe()});
     if (config_.recovers() && holder->connection != 0) {
       out_.log(LogLevel::warning, fmt::format("{} waits for the place of a worker that has the same task id",
                                               describe(WorkerId{{}, join.task_id, join.host})));
     }
-    return duplicate_claims_.add(std::move(applicant), probes_, now);
+    return duplicate_claims_.add(std::move(applicant), out_.last_probe(), now);
   }
   if (const std::optional<std::string> objection = make_room(join)) return refuse(applicant, *objection);
 
@@ -124,10 +106,9 @@ void Coordinator::place(Applicant applicant, Instant now) {
     evict(*vacancy);
   }
   Member& member = roster_.add(std::move(applicant.join), applicant.connection, now);
-  const bool is_replacement = phase_ != Phase::gathering && phase_ != Phase::resuming;
-  if (is_replacement) {
+  if (!phase_.is_before_ranks()) {
     ++member.restarts;
-    ++restarts_;
+    restarts_.note_replacement();
     if (generation_) member.rank.reset();
   }
   out_.log(LogLevel::info,
@@ -145,14 +126,13 @@ void Coordinator::readmit(Member& member, ConnectionId connection, Instant now) 
   if (const auto eviction = std::exchange(member.eviction, {})) out_.add(action::Dismiss{eviction->connection});
   if (member.state == WorkerState::lost) member.state = WorkerState::interrupted;
   if (member.connection != 0) out_.add(action::Dismiss{member.connection});
-  roster_.connect(member, connection);
-  member.last_heard = now;
-  last_return_ = now;
-  duplicate_claims_.note_answer(member.join.task_id, probes_);
+  roster_.reconnect(member, connection, now);
+  duplicate_claims_.note_answer(member.join.task_id, out_.last_probe());
   if (member.state == WorkerState::left) out_.send(connection, wire::Goodbye{});
-  if (member.state == WorkerState::interrupted) out_.send(connection, wire::Failed{generation_number_, *cause_, true});
+  if (member.state == WorkerState::interrupted)
+    out_.send(connection, wire::Failed{history_.newest(), *phase_.cause(), true});
   if (is_live(member)) generation_->remind(member);
-  if (is_live(member) && committed_) out_.send(connection, wire::Committed{generation_number_});
+  if (is_live(member) && history_.is_committed()) out_.send(connection, wire::Committed{history_.newest()});
 }
 
 std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
@@ -171,7 +151,7 @@ std::optional<std::string> Coordinator::make_room(const wire::Join& join) {
     }
     if (vacancy == nullptr) return full;
   }
-  if (restarts_ >= config_.max_restarts) {
+  if (restarts_.left() == 0) {
     return fmt::format("the job has used its {} restarts; raise max_restarts", config_.max_restarts);
   }
   if (vacancy != nullptr && vacancy->join.task_id != join.task_id) {

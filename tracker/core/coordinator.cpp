@@ -12,23 +12,17 @@ namespace rallypoint::detail {
 
 Coordinator::Coordinator(TrackerConfig config, std::string outward_host, std::optional<GenerationRecord> earlier)
     : config_(std::move(config)), admission_(config_, std::move(outward_host), out_) {
-  attempt_ = config_.first_attempt;
-  if (!config_.resume) job_ = random_id();
-  if (earlier) job_ = earlier->job;
-  if (earlier && earlier->failure) {
-    cause_ = earlier->failure;
-    end_with(cause_);
-    return;
-  }
+  if (earlier) admission_.name_job(earlier->job);
+  if (!earlier && !config_.resume) admission_.name_job(random_id());
   // A tracker that died before it formed a group has left nothing to take over.
-  if (!config_.resume || (earlier && earlier->generation < 0)) return;
-  phase_ = Phase::resuming;
-  if (earlier) {
-    attempt_ = earlier->attempt;
-    attempts_opened_ = 1;
+  const bool has_group = !earlier || earlier->generation >= 0;
+  if (earlier && earlier->failure) {
+    end_with(earlier->failure);
+  } else if (config_.resume && has_group) {
+    phase_.enter(Phase::resuming, {});
+    if (earlier) attempts_.open(earlier->attempt);
+    resumption_.emplace(config_, std::move(earlier), roster_, out_);
   }
-  resumption_.emplace(config_, std::move(earlier));
-  resumption_->add_leavers(roster_, {});
 }
 
 void Coordinator::on_message(ConnectionId from, const wire::Message& message, Instant now) {
@@ -82,8 +76,8 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                  [&](const wire::Abort& abort) { on_abort(member, abort, now); },
                  [&](const wire::Leave& leave) { on_leave(member, leave, now); },
                  [&](const wire::Rejoin& rejoin) {
-                   checkpointed_ = checkpointed_ || rejoin.checkpointed;
-                   if (member.state == WorkerState::interrupted && rejoin.generation <= generation_number_) {
+                   if (rejoin.checkpointed) history_.note_checkpoint();
+                   if (member.state == WorkerState::interrupted && rejoin.generation <= history_.newest()) {
                      member.state = WorkerState::joined;
                    }
                  },
@@ -99,14 +93,14 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
 
 void Coordinator::on_heartbeat(Member& member, const wire::Heartbeat& heartbeat) {
   out_.send(member.connection, wire::Probe{});
-  checkpointed_ = checkpointed_ || heartbeat.checkpointed;
-  if (!generation_ && heartbeat.generation == generation_number_) member.activity = heartbeat.activity;
+  if (heartbeat.checkpointed) history_.note_checkpoint();
+  if (!generation_ && heartbeat.generation == history_.newest()) member.activity = heartbeat.activity;
   duplicate_claims_.note_answer(member.join.task_id, heartbeat.probe);
   if (member.exit_report && heartbeat.probe >= member.exit_report->probe) member.exit_report.reset();
 }
 
 void Coordinator::on_abort(Member& member, const wire::Abort& abort, Instant now) {
-  if (is_decided()) return;
+  if (phase_.is_decided()) return;
   const bool recoverable = abort.cause.code == ErrorCode::peer_lost;
   if (generation_ && !member.rank) {  // A spare is no part of the group, and cannot end it.
     send_away(member.connection, abort.cause);
@@ -131,10 +125,7 @@ void Coordinator::on_join_timeout(Member& member, Duration limit, Instant now) {
 }
 
 Failure Coordinator::incomplete_group(Duration limit) {
-  if (phase_ == Phase::resuming) {
-    return {ErrorCode::timeout, fmt::format("the resumed tracker could not take over within {}: {}", describe(limit),
-                                            resumption_->explain_doubt(resumption_->survey(roster_)))};
-  }
+  if (phase_ == Phase::resuming) return resumption_->timed_out(limit);
   for (const auto& [task_id, member] : roster_) {
     if (member.state != WorkerState::linking && member.state != WorkerState::interrupted) continue;
     return blame(
@@ -142,14 +133,8 @@ Failure Coordinator::incomplete_group(Duration limit) {
         fmt::format("has not {} within {}; see what it is doing, or raise join_timeout",
                     member.state == WorkerState::linking ? "linked to its peers" : "called rejoin", describe(limit)));
   }
-  Failure cause{ErrorCode::timeout,
-                fmt::format("the group did not form within {}: {}; check that the others were started and can reach "
-                            "the tracker, or raise join_timeout",
-                            describe(limit), roster_.describe_attendance(config_.workers))};
-  if (const std::vector<int> missing = roster_.missing(config_.workers); !missing.empty()) {
-    cause.task_id = std::to_string(missing.front());
-  }
-  return cause;
+  return roster_.attendance(config_.workers)
+      .timed_out(limit, "check that the others were started and can reach the tracker, or raise join_timeout");
 }
 
 void Coordinator::on_tick(Instant now) {
@@ -158,13 +143,17 @@ void Coordinator::on_tick(Instant now) {
   refuse_duplicates(now);
   if (generation_) generation_->on_tick(now);
   if (phase_ == Phase::resuming) resume(now);
-  if (phase_ == Phase::resuming) fail_if_no_survivor_returns(now);
+  if (phase_ == Phase::resuming) {
+    const std::optional<Failure> cause = resumption_->give_up_without_survivors(phase_.age(now), now);
+    // The fresh workers must first be let in, or they would go on calling a tracker that has exited.
+    if (resumption_->is_giving_up()) admission_.name_job(random_id());
+    if (cause) fail(*cause, now);
+  }
   // A new job's workers may be in a scheduler's queue for long, but a resumed job's are running or gone.
-  if (resumption_) resumption_->started_at = std::min(resumption_->started_at, now);
-  const Duration waited = now - phase_start_.value_or(resumption_ ? resumption_->started_at : now);
-  const bool is_forming = phase_ == Phase::gathering || phase_ == Phase::linking || phase_ == Phase::resuming;
+  const Duration waited = resumption_ && !phase_.start() ? resumption_->age(now) : phase_.age(now);
+  const bool is_forming = phase_.is_before_ranks() || phase_ == Phase::linking;
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
-  if (phase_ == Phase::retrying && now - *phase_start_ >= config_.rejoin_timeout) end_with(cause_);
+  if (phase_ == Phase::retrying && phase_.age(now) >= config_.rejoin_timeout) end_with(phase_.cause());
   advance(now);
 }
 
@@ -174,7 +163,7 @@ void Coordinator::advance(Instant now) {
     for (Member* member : generation_->take_newly_closed()) judge_disconnected(*member, now);
   }
   if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->recoverable(), now);
-  if (generation_ && !committed_ && generation_->all_wait_in_finish()) commit();
+  if (generation_ && !history_.is_committed() && generation_->all_wait_in_finish()) commit();
   const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
   if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
     dismiss_outsiders();
@@ -182,7 +171,7 @@ void Coordinator::advance(Instant now) {
   }
   if (phase_ == Phase::linking && generation_->has_started()) {
     split_brain_guard_.note_started();
-    enter(Phase::running, now);
+    phase_.enter(Phase::running, now);
   }
   if (phase_ == Phase::regrouping) await_next_generation(now);
   if (phase_ == Phase::gathering && roster_.size() == config_.workers) form_generation(now);
@@ -190,20 +179,19 @@ void Coordinator::advance(Instant now) {
 
 void Coordinator::form_generation(Instant now) {
   std::vector<Member*> group = roster_.assign_ranks(config_.sort_by);
-  out_.log(LogLevel::info, fmt::format("generation {} has {} workers", ++generation_number_, group.size()));
+  out_.log(LogLevel::info, fmt::format("generation {} has {} workers", history_.begin_next(), group.size()));
   split_brain_guard_.note_formed(group);
-  generation_.emplace(generation_number_, std::move(group), config_.heartbeat_timeout, probes_, out_);
+  generation_.emplace(history_.newest(), std::move(group), config_.heartbeat_timeout, out_);
   save();
-  generation_->assign(restarts_, checkpointed_);
-  cause_.reset();
-  enter(Phase::linking, now);
+  generation_->assign(restarts_.used(), history_.is_checkpointed());
+  phase_.enter(Phase::linking, now);
 }
 
 void Coordinator::commit() {
-  committed_ = true;
+  history_.note_commit();
   save();
   dismiss_outsiders();
-  tell_all(wire::Committed{generation_number_});
+  tell_all(wire::Committed{history_.newest()});
 }
 
 void Coordinator::dismiss_outsiders() {
@@ -218,12 +206,12 @@ void Coordinator::dismiss_outsiders() {
 }
 
 GenerationRecord Coordinator::record() const {
-  GenerationRecord record{.job = job_,
-                          .attempt = attempt_,
-                          .generation = generation_number_,
-                          .restarts = restarts_,
-                          .committed = committed_,
-                          .failure = phase_ == Phase::failed ? cause_ : std::nullopt};
+  GenerationRecord record{.job = admission_.job(),
+                          .attempt = attempts_.current(),
+                          .generation = history_.newest(),
+                          .restarts = restarts_.used(),
+                          .committed = history_.is_committed(),
+                          .failure = phase_ == Phase::failed ? phase_.cause() : std::nullopt};
   if (!generation_) return record;
   for (const Member* member : generation_->group()) {
     const wire::Join& join = member->join;
@@ -240,37 +228,37 @@ void Coordinator::save() {
 // One write for each tick, however many leave in it.
 void Coordinator::answer_once_saved(ConnectionId connection, wire::Message answer) {
   if (config_.state_file.empty() || !generation_) return out_.send(connection, std::move(answer));
-  unsaved_answers_.push_back({connection, std::move(answer)});
+  out_.hold(connection, std::move(answer));
 }
 
 void Coordinator::save_and_answer() {
-  if (generation_ && !unsaved_answers_.empty()) save();
-  for (action::Send& answer : std::exchange(unsaved_answers_, {})) out_.send(answer.to, std::move(answer.message));
+  if (generation_ && out_.holds_answers()) save();
+  out_.release();
 }
 
-void Coordinator::fail(const Failure& cause, Instant now) {
-  cause_ = cause;
-  if (committed_) cause_->message += " (the work had been committed by finish)";
+void Coordinator::fail(Failure cause, Instant now) {
+  if (history_.is_committed()) cause.message += " (the work had been committed by finish)";
   generation_.reset();
-  tell_all(wire::Failed{generation_number_, *cause_});
+  tell_all(wire::Failed{history_.newest(), cause});
   for (auto& [task_id, member] : roster_) {
-    if (const auto eviction = std::exchange(member.eviction, {})) send_away(eviction->connection, *cause_);
+    if (const auto eviction = std::exchange(member.eviction, {})) send_away(eviction->connection, cause);
   }
-  for (const Applicant& applicant : duplicate_claims_.take_all()) send_away(applicant.connection, *cause_);
-  if (attempts_opened_ == 0 || attempts_opened_ >= config_.max_attempts) return end_with(cause_);
-  out_.log(LogLevel::warning, fmt::format("attempt {} failed; waiting for the next: {}", attempt_, cause_->message));
-  enter(Phase::retrying, now);
+  for (const Applicant& applicant : duplicate_claims_.take_all()) send_away(applicant.connection, cause);
+  if (!attempts_.may_retry()) return end_with(cause);
+  out_.log(LogLevel::warning,
+           fmt::format("attempt {} failed; waiting for the next: {}", attempts_.current(), cause.message));
+  phase_.enter(Phase::retrying, now, std::move(cause));
 }
 
 void Coordinator::cancel(const Failure& cause) {
   if (is_over()) return;
-  if (phase_ == Phase::retrying) return end_with(cause_);
-  attempts_opened_ = config_.max_attempts;
+  if (phase_ == Phase::retrying) return end_with(phase_.cause());
+  attempts_.forgo_retries();
   fail(cause, {});
 }
 
 void Coordinator::end_with(const std::optional<Failure>& failure) {
-  phase_ = failure ? Phase::failed : Phase::succeeded;
+  phase_.enter(failure ? Phase::failed : Phase::succeeded, {}, failure);
   // A tracker that has not taken over has no say in the fate of a group that may be computing.
   if (!resumption_) save();
   generation_.reset();
@@ -288,7 +276,7 @@ void Coordinator::end_with(const std::optional<Failure>& failure) {
 }
 
 wire::Message Coordinator::verdict_for_launchers() const {
-  if (phase_ == Phase::failed) return wire::Failed{generation_number_, *cause_};
+  if (phase_ == Phase::failed) return wire::Failed{history_.newest(), *phase_.cause()};
   wire::Goodbye success;
   for (const auto& [task_id, member] : roster_) {
     if (member.rank && !launchers_.knows(member.join.launcher)) success.unreported.push_back(task_id);
@@ -298,12 +286,13 @@ wire::Message Coordinator::verdict_for_launchers() const {
 
 void Coordinator::log_last_calls(const Member& member) {
   // More would push the cause itself out of sight.
-  constexpr int most_as_warnings = 16;
-  if (member.activity.recent.empty() || cause_->code == ErrorCode::cancelled) return;
+  constexpr std::uint64_t most_as_warnings = 16;
+  if (member.activity.recent.empty() || phase_.cause()->code == ErrorCode::cancelled) return;
   std::string text = describe(member.who()) + " last reported";
   for (const Call& call : member.activity.recent) text += fmt::format(" #{} {}", call.number, describe(call));
   if (member.activity.in_call) text += ", unfinished";
-  out_.log(++histories_logged_ <= most_as_warnings ? LogLevel::warning : LogLevel::info, text);
+  out_.log(out_.tally(action::Outbox::Topic::last_calls) <= most_as_warnings ? LogLevel::warning : LogLevel::info,
+           text);
 }
 
 void Coordinator::tell_all(const wire::Message& message) {
@@ -312,18 +301,8 @@ void Coordinator::tell_all(const wire::Message& message) {
 
 void Coordinator::send_away(ConnectionId connection, const Failure& cause) {
   if (connection == 0) return;
-  out_.send(connection, wire::Failed{generation_number_, cause});
+  out_.send(connection, wire::Failed{history_.newest(), cause});
   out_.add(action::Dismiss{connection});
-}
-
-void Coordinator::enter(Phase phase, Instant now) {
-  phase_ = phase;
-  phase_start_ = now;
-}
-
-Duration Coordinator::heartbeat_period() const {
-  // With no limit on silence, heartbeats still feed the status.
-  return config_.heartbeat_timeout == forever ? std::chrono::seconds(5) : config_.heartbeat_timeout / 6;
 }
 
 Duration Coordinator::silence_limit() const {
@@ -353,29 +332,30 @@ bool Coordinator::has_listeners() const {
 }
 
 JobStatus Coordinator::status(Instant now) const {
-  JobStatus status{.phase = phase_,
+  JobStatus status{.phase = phase_.current(),
                    .expected = config_.workers,
-                   .generation = std::max(generation_number_, 0),
-                   .attempt = attempt_,
-                   .restarts = restarts_,
+                   .generation = std::max(history_.newest(), 0),
+                   .attempt = attempts_.current(),
+                   .restarts = restarts_.used(),
                    .uptime = now.time_since_epoch(),
-                   .ended_generations = ended_,
-                   .committed = committed_};
+                   .ended_generations = history_.ended(),
+                   .committed = history_.is_committed()};
   for (const auto& [task_id, member] : roster_) {
-    status.workers.push_back({.who = member.who(),
-                              .pid = member.join.pid,
-                              .state = member.state,
-                              .since_heartbeat = now - member.last_heard,
-                              .silent = member.connection != 0 && now - member.last_heard > 2 * heartbeat_period(),
-                              .in_call_for = member.activity.in_call ? now - member.call_start : Duration{},
-                              .activity = member.activity,
-                              .restarts = member.restarts});
+    status.workers.push_back(
+        {.who = member.who(),
+         .pid = member.join.pid,
+         .state = member.state,
+         .since_heartbeat = now - member.last_heard,
+         .silent = member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period(),
+         .in_call_for = member.activity.in_call ? now - member.call_start : Duration{},
+         .activity = member.activity,
+         .restarts = member.restarts});
   }
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
-  if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.missing(config_.workers);
+  if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
   if (generation_) status.awaited = generation_->awaited();
-  if (phase_ == Phase::failed || phase_ == Phase::retrying) status.failure = cause_;
+  if (phase_.is_decided()) status.failure = phase_.cause();
   return status;
 }
 

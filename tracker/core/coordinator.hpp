@@ -5,11 +5,15 @@
 #include <vector>
 
 #include "tracker/core/admission.hpp"
+#include "tracker/core/attempts.hpp"
 #include "tracker/core/duplicate_claims.hpp"
 #include "tracker/core/generation.hpp"
+#include "tracker/core/generation_history.hpp"
+#include "tracker/core/job_phase.hpp"
 #include "tracker/core/launchers.hpp"
+#include "tracker/core/link_failures.hpp"
+#include "tracker/core/restart_budget.hpp"
 #include "tracker/core/resumption.hpp"
-#include "tracker/core/roster.hpp"
 #include "tracker/core/split_brain_guard.hpp"
 
 namespace rallypoint::detail {
@@ -29,7 +33,7 @@ class Coordinator {
   /// A report that names no process.
   void on_exit(const std::string& task_id, const std::string& how, Instant now);
   void cancel(const Failure& cause);
-  std::vector<action::OfTracker> take_actions() { return std::exchange(out_.actions, {}); }
+  std::vector<action::OfTracker> take_actions() { return out_.take(); }
 
   static constexpr std::chrono::milliseconds tick_period{100};
   /// Those whom the next tick would declare lost. Their pending input should be read first.
@@ -38,7 +42,7 @@ class Coordinator {
   [[nodiscard]] ConnectionId connection_of(const std::string& task_id);
   /// Whether a worker or a launcher has yet to hang up.
   [[nodiscard]] bool has_listeners() const;
-  [[nodiscard]] bool is_over() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
+  [[nodiscard]] bool is_over() const { return phase_.is_over(); }
   [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
 
@@ -55,27 +59,22 @@ class Coordinator {
   void save();
   void answer_once_saved(ConnectionId connection, wire::Message answer);
   void save_and_answer();
-  void fail(const Failure& cause, Instant now);
+  void fail(Failure cause, Instant now);
   void end_with(const std::optional<Failure>& failure);
   [[nodiscard]] wire::Message verdict_for_launchers() const;
   void tell_all(const wire::Message& message);
   void send_away(ConnectionId connection, const Failure& cause);
   void log_last_calls(const Member& member);
-  void enter(Phase phase, Instant now);
   [[nodiscard]] Failure incomplete_group(Duration limit);
-  /// The job is over, or this attempt is.
-  [[nodiscard]] bool is_decided() const { return is_over() || phase_ == Phase::retrying; }
   [[nodiscard]] bool is_live(const Member& member) const { return generation_ && member.rank && member.is_present(); }
   [[nodiscard]] bool is_overdue(const Member& member, Instant now) const;
-  [[nodiscard]] Duration heartbeat_period() const;
   [[nodiscard]] Duration silence_limit() const;
 
   // Arrivals.
   void on_stranger(ConnectionId from, const wire::Message& message, Instant now);
-  void welcome(ConnectionId connection, const wire::Nonces& nonces);
   void on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now);
   void on_duplicates_message(ConnectionId from, const wire::Message& message);
-  void open_attempt(int attempt, Instant now);
+  void replace_attempt(int next);
   void place(Applicant applicant, Instant now);
   /// For a member that has come back on a new connection.
   [[nodiscard]] bool keeps_its_place(const Member& member) const;
@@ -107,51 +106,36 @@ class Coordinator {
 
   // Recovery.
   void end_generation(Failure cause, bool recoverable, Instant now);
-  void count_link_failure(const Failure& cause, Instant now);
   void await_next_generation(Instant now);
   [[nodiscard]] int replacements_to_expect() const;
   [[nodiscard]] std::string explain_shortage(Duration waited) const;
   void resume(Instant now);
   void take_over(const Resumption::Group& group, Instant now);
-  void fail_if_no_survivor_returns(Instant now);
 
   TrackerConfig config_;
   action::Outbox out_;
+
+  // Who is there.
   Admission admission_;
-  std::string job_;
   Roster roster_;
   DuplicateClaims duplicate_claims_;
   Launchers launchers_{out_};
-  SplitBrainGuard split_brain_guard_;
-  /// While the phase is `resuming`.
-  std::optional<Resumption> resumption_;
-  std::optional<Generation> generation_;
 
-  Phase phase_ = Phase::gathering;
-  /// Unset until somebody arrives.
-  std::optional<Instant> phase_start_;
-  /// When a member last came back on a new connection. While they keep coming, those still away are not given up.
-  Instant last_return_{};
-  int generation_number_ = -1;
-  std::uint64_t probes_ = 0;
-  int attempt_ = 0;
-  int attempts_opened_ = 0;
-  int restarts_ = 0;
-  /// To launchers. A process that dies before it joins counts here, and not in `restarts_`.
-  int restarts_granted_ = 0;
-  int link_failures_in_a_row_ = 0;
-  std::uint64_t last_link_failure_call_ = 0;
-  Instant generation_start_{};
+  // Where the job stands.
+  JobPhase phase_;
+  Attempts attempts_{config_.first_attempt, config_.max_attempts};
+  GenerationHistory history_;
+  /// While the phase is `linking` or `running`.
+  std::optional<Generation> generation_;
+  /// Until a replacement tracker has taken over.
+  std::optional<Resumption> resumption_;
+
+  // Whether another generation may form.
+  RestartBudget restarts_{config_.max_restarts};
+  LinkFailures link_failures_{config_.rejoin_timeout};
+  SplitBrainGuard split_brain_guard_;
   /// A survivor that had not called `rejoin` at the last look. Until it has, the others' calls complete nothing.
   std::string straggler_;
-  bool checkpointed_ = false;
-  bool committed_ = false;
-  /// Why the newest generation, the attempt or the job ended.
-  std::optional<Failure> cause_;
-  std::vector<action::Send> unsaved_answers_;
-  std::vector<EndedGeneration> ended_;
-  int histories_logged_ = 0;
-  bool has_logged_lingering_ = false;
 };
 
 }  // namespace rallypoint::detail

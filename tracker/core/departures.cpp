@@ -43,7 +43,7 @@ void Coordinator::note_leave(Member& member, const wire::Leave& leave, Instant n
     generation_->on(member, leave, now);
     advance(now);
   } else if (phase_ == Phase::regrouping) {
-    fail(*cause_, now);
+    fail(*phase_.cause(), now);
   }
 }
 
@@ -57,10 +57,10 @@ void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant 
   if (phase_ == Phase::failed) log_last_calls(*member);
   member->disconnection = {now, reason};
   // A worker that has no rank yet loses nothing by joining again.
-  if (phase_ == Phase::gathering || phase_ == Phase::resuming) {
+  if (phase_.is_before_ranks()) {
     if (member->exit_report) return end_task(std::string(member->join.task_id), member->exit_report->what, now);
     lose(*member, describe_crash(reason), now);
-  } else if (!is_decided()) {
+  } else if (!phase_.is_decided()) {
     if (is_live(*member)) generation_->ask_peers_about(*member, now);
     judge_disconnected(*member, now);
   }
@@ -74,13 +74,13 @@ void Coordinator::judge_disconnected(Member& member, Instant now) {
   if (member.exit_report) return end_task(member.join.task_id, member.exit_report->what, now);
   const auto& [since, reason] = *member.disconnection;
   // After `finish`, an exit with status 0 is as good as leaving.
-  const bool awaits_exit = committed_ && launchers_.connection_of(member.join.launcher) != 0;
+  const bool awaits_exit = history_.is_committed() && launchers_.connection_of(member.join.launcher) != 0;
   // A launcher that has gone too may be in the same outage, but a group that is forming cannot wait to find out.
   const bool has_peer_to_ask =
       is_live(member) ? launchers_.knows(member.join.launcher) || generation_->has_peer_to_ask_about(member)
                       : launchers_.connection_of(member.join.launcher) != 0;
   const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
-  const bool stays_away = !has_peer_to_ask && now >= std::max(since, last_return_) + time_to_come_back;
+  const bool stays_away = !has_peer_to_ask && now >= std::max(since, roster_.last_return()) + time_to_come_back;
   if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
   if (now - since < silence_limit()) return;
   give_up_on(member,
@@ -100,7 +100,7 @@ void Coordinator::look_for_losses(Instant now) {
   }
   for (const std::string& task_id : doubtful) {
     Member* member = roster_.find(task_id);
-    if (member != nullptr && !is_decided()) look_at(*member, now);
+    if (member != nullptr && !phase_.is_decided()) look_at(*member, now);
   }
 }
 
@@ -112,7 +112,7 @@ void Coordinator::await_exit(Member& member, Instant now) {
                "had left, but its launcher was lost before it could say how the process ended; check that host"),
          now);
   } else if (generation_->all_have_left() && now - member.last_heard >= silence_limit() &&
-             !std::exchange(has_logged_lingering_, true)) {
+             out_.tally(action::Outbox::Topic::lingering) == 1) {
     // It may be saving its results, for which there is no limit.
     out_.log(LogLevel::warning, fmt::format("every rank has left; waiting for the process of {} (pid {}) to end",
                                             describe(member.who()), member.join.pid));
@@ -145,15 +145,15 @@ void Coordinator::give_up_on(Member& silent, const std::string& what, Instant no
 
 // If nobody is heard, the fault may be the network's, and ending the silent would throw away the only checkpoints.
 void Coordinator::evict_the_silent(Instant now) {
-  if (now < last_return_ + Resumption::time_to_redial) return;
+  if (now < roster_.last_return() + Resumption::time_to_redial) return;
   const bool has_survivor = std::any_of(roster_.begin(), roster_.end(), [this](const auto& entry) {
-    return entry.second.is_present() && entry.second.last_heard >= *phase_start_;
+    return entry.second.is_present() && entry.second.last_heard >= *phase_.start();
   });
   for (auto& [task_id, member] : roster_) {
     if (!member.eviction) continue;
     const std::string& launcher = member.join.launcher;
-    const bool launcher_is_heard = launchers_.knows(launcher) && launchers_.last_heard(launcher) >= *phase_start_;
-    if (has_survivor || (launcher_is_heard && !checkpointed_)) evict(member);
+    const bool launcher_is_heard = launchers_.knows(launcher) && launchers_.last_heard(launcher) >= *phase_.start();
+    if (has_survivor || (launcher_is_heard && !history_.is_checkpointed())) evict(member);
   }
 }
 
@@ -166,7 +166,7 @@ void Coordinator::evict(Member& member) {
 }
 
 void Coordinator::lose(Member& member, const std::string& what, Instant now, bool may_come_back) {
-  if (is_decided() || !member.is_present()) return;
+  if (phase_.is_decided() || !member.is_present()) return;
   const Failure cause = blame(ErrorCode::peer_lost, member.who(), what);
   const std::string task_id = member.join.task_id;
   const ConnectionId connection = member.connection;
@@ -177,14 +177,14 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now, boo
     end_generation(cause, true, now);
   } else {
     out_.log(LogLevel::warning, cause.message);
-    if (phase_ == Phase::gathering || phase_ == Phase::resuming) roster_.erase(member);
+    if (phase_.is_before_ranks()) roster_.erase(member);
   }
   // It may only be frozen, and will read this when it wakes.
   const Failure refusal{ErrorCode::refused, "this worker was given up for lost: " + cause.message};
   if (may_come_back && phase_ == Phase::regrouping) {
     member.eviction = {connection, refusal};
   } else {
-    send_away(connection, is_decided() ? *cause_ : refusal);
+    send_away(connection, phase_.is_decided() ? *phase_.cause() : refusal);
   }
   for (Applicant& applicant : duplicate_claims_.take(task_id)) place(std::move(applicant), now);
 }
@@ -193,8 +193,8 @@ void Coordinator::on_exit(const std::string& task_id, const std::string& how, In
   Member* member = roster_.find(task_id);
   // The report names no process, and may be about one that never held the place.
   if (member != nullptr && member->is_present() && member->connection != 0) {
-    member->exit_report = {describe_exit(how), ++probes_, now + time_to_object};
-    out_.send(member->connection, wire::Probe{probes_});
+    member->exit_report = {describe_exit(how), out_.next_probe(), now + time_to_object};
+    out_.send(member->connection, wire::Probe{member->exit_report->probe});
     return;
   }
   split_brain_guard_.note_dead(task_id, "");
@@ -220,14 +220,14 @@ void Coordinator::on_launcher_message(const std::string& launcher, const wire::M
   if (report == nullptr || launchers_.repeat_answer(launcher, *report)) return;
   if (phase_ == Phase::resuming && resumption_->defer_exit(launcher, *report)) return;
   const bool may_restart = on_exit_report(launcher, *report, now);
-  if (may_restart) restarts_granted_ = std::max(restarts_granted_, restarts_) + 1;
+  if (may_restart) restarts_.grant();
   launchers_.note_answer(launcher, *report, may_restart);
   answer_once_saved(launchers_.connection_of(launcher), wire::Restart{report->task_id, may_restart});
 }
 
 void Coordinator::on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now) {
-  if (!relayed.job.empty() && relayed.job != job_) return;
-  if (phase_ == Phase::resuming) return resumption_->note_left(relayed.task_id, launcher, roster_, now);
+  if (!relayed.job.empty() && relayed.job != admission_.job()) return;
+  if (phase_ == Phase::resuming) return resumption_->note_left(relayed.task_id, launcher, now);
   Member* member = roster_.find(relayed.task_id);
   if (member == nullptr || !member->is_present() || is_anothers(*member, launcher)) return;
   // The worker's own connection stays as it is: its last lines may still be on their way.
@@ -239,25 +239,25 @@ bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited
   split_brain_guard_.note_dead(report.task_id, launcher);
   if (launchers_.was_refused(launcher, report.task_id)) return false;
   if (phase_ == Phase::resuming && report.succeeded && resumption_->was_committed()) {
-    resumption_->note_left(report.task_id, launcher, roster_, now);
+    resumption_->note_left(report.task_id, launcher, now);
   }
   Member* member = roster_.find(report.task_id);
   if (member != nullptr && member->state != WorkerState::lost && is_anothers(*member, launcher)) return false;
   const bool is_named = member != nullptr && member->join.launcher == launcher;
   const std::string what = describe_exit(report.how);
   if (is_named) member->has_exited = true;
-  if (is_decided()) return false;
-  if (is_named && report.succeeded && committed_ && is_live(*member)) generation_->on_left_unseen(*member, now);
+  if (phase_.is_decided()) return false;
+  if (is_named && report.succeeded && history_.is_committed() && is_live(*member))
+    generation_->on_left_unseen(*member, now);
   if (member != nullptr && member->state == WorkerState::left) {
     if (is_named && member->rank && !report.succeeded) {
       fail(blame(ErrorCode::peer_lost, member->who(), what + " after it had left; see its output"), now);
     }
     return false;
   }
-  if (report.can_restart && !report.succeeded && !committed_ &&
-      std::max(restarts_granted_, restarts_) < config_.max_restarts) {
+  if (report.can_restart && !report.succeeded && !history_.is_committed() && restarts_.may_grant()) {
     if (is_named) lose(*member, what + " without leaving; see its output", now);
-    return !is_decided();
+    return !phase_.is_decided();
   }
   if (is_named) {
     end_task(report.task_id, what, now);

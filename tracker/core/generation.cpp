@@ -36,12 +36,10 @@ Topology topology_of(const std::vector<Member*>& group) {
 
 }  // namespace
 
-Generation::Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
-                       action::Outbox& out)
+Generation::Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, action::Outbox& out)
     : number_(number),
       group_(std::move(group)),
       heartbeat_timeout_(heartbeat_timeout),
-      probes_(probes),
       out_(out),
       topology_(topology_of(group_)) {
   for (Member* member : group_) {
@@ -184,7 +182,7 @@ void Generation::ask_peers_about(const Member& member, Instant now) {
     Member& peer = at(rank);
     if (peer.last_asked && now - *peer.last_asked < rest) continue;
     peer.last_asked = now;
-    out_.send(peer.connection, wire::Probe{++probes_});
+    out_.send(peer.connection, wire::Probe{out_.next_probe()});
   }
 }
 
@@ -195,8 +193,8 @@ bool Generation::has_peer_to_ask_about(const Member& member) const {
 
 void Generation::inquire(int reporter, wire::Symptom symptom, Instant now) {
   if (inquiry_) return;
-  inquiry_.emplace(group_, reporter, std::move(symptom), ++probes_, heartbeat_timeout_, now);
-  for (const int rank : inquiry_->unanswered()) out_.send(at(rank).connection, wire::Probe{probes_});
+  inquiry_.emplace(group_, reporter, std::move(symptom), out_.next_probe(), heartbeat_timeout_, now);
+  for (const int rank : inquiry_->unanswered()) out_.send(at(rank).connection, wire::Probe{inquiry_->probe()});
 }
 
 void Generation::conclude_if_ready(Instant now) {
@@ -215,9 +213,9 @@ void Generation::compare_device_calls(Instant now) {
   if (std::ranges::none_of(group_, waits)) return;
   failure_ = find_device_mismatch(snapshots());
   // The answers must be here by the next check: a rank to which NCCL has reported an error waits for little longer.
-  ++probes_;
+  const wire::Probe probe{out_.next_probe()};
   for (const Member* member : group_) {
-    if (!waits(member)) out_.send(member->connection, wire::Probe{probes_});
+    if (!waits(member)) out_.send(member->connection, probe);
   }
 }
 
@@ -238,7 +236,7 @@ void Generation::look_for_silent_links(Instant now) {
         inquire(ends.first,
                 {.peer = link.peer, .detail = "nothing sent has arrived for " + describe(heartbeat_timeout_)}, now);
       } else if (now - pending.since >= heartbeat_timeout_) {
-        out_.send(receiver->connection, wire::Probe{++probes_});
+        out_.send(receiver->connection, wire::Probe{out_.next_probe()});
       }
     }
   }

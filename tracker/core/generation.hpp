@@ -15,9 +15,8 @@ namespace rallypoint::detail {
 /// One group with fixed ranks, from linking up to its end. It watches the calls, and turns symptoms into one cause.
 class Generation {
  public:
-  /// `group` is in rank order. `probes` counts the probes of the whole job.
-  Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, std::uint64_t& probes,
-             action::Outbox& out);
+  /// `group` is in rank order.
+  Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, action::Outbox& out);
 
   /// Tells every member its rank and its peers. A generation that was taken over while running does without.
   void assign(int restarts, bool checkpointed);
@@ -77,7 +76,6 @@ class Generation {
   int number_;
   std::vector<Member*> group_;
   Duration heartbeat_timeout_;
-  std::uint64_t& probes_;
   action::Outbox& out_;
 
   Topology topology_;

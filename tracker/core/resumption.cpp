@@ -47,12 +47,21 @@ Group group_in_histories(int generation, Roster& roster, int most_members) {
 
 }  // namespace
 
-Group Resumption::survey(Roster& roster) const {
+Resumption::Resumption(const TrackerConfig& config, std::optional<GenerationRecord> record, Roster& roster,
+                       action::Outbox& out)
+    : config_(config), record_(std::move(record)), roster_(roster), out_(out) {
+  if (!record_) return;
+  for (const GenerationRecord::Entry& entry : record_->members) {
+    if (entry.has_left) add_leaver(entry, {});
+  }
+}
+
+Group Resumption::survey() const {
   int newest = -1;
-  for (const auto& [task_id, member] : roster) newest = std::max(newest, history_of(member).assigned);
+  for (const auto& [task_id, member] : roster_) newest = std::max(newest, history_of(member).assigned);
   // A tracker that ran without the file, since the one that wrote it, has left it out of date.
   const bool is_current = record_ && record_->generation >= newest;
-  Group group = is_current ? group_in_record(*record_, roster) : group_in_histories(newest, roster, config_.workers);
+  Group group = is_current ? group_in_record(*record_, roster_) : group_in_histories(newest, roster_, config_.workers);
 
   for (const Member* member : group.members) {
     if (member == nullptr) continue;
@@ -72,13 +81,37 @@ Group Resumption::survey(Roster& roster) const {
   return group;
 }
 
-Duration Resumption::wait_limit(const Group& group, const Roster& roster) const {
-  if (group.heard == std::ssize(group.members)) return {};
-  const auto fresh = std::count_if(roster.begin(), roster.end(),
+bool Resumption::may_take_over(const Group& group, Duration waited) {
+  const auto fresh = std::count_if(roster_.begin(), roster_.end(),
                                    [](const auto& entry) { return history_of(entry.second).assigned < 0; });
   // Even when every place could be filled, a newcomer must not get ahead of a member that is about to redial.
   const bool could_fill = group.heard + fresh >= config_.workers;
-  return could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
+  const Duration limit = could_fill ? std::min(time_to_redial, config_.heartbeat_timeout) : config_.heartbeat_timeout;
+  if (group.heard < std::ssize(group.members) && waited < limit) return false;
+  if (!group.is_surely_newest && !std::exchange(has_logged_doubt_, true)) {
+    out_.log(LogLevel::warning, "waiting to take over: " + explain_doubt(group));
+  }
+  return group.is_surely_newest;
+}
+
+void Resumption::restore_ranks(const Group& group) {
+  for (int rank = 0; rank < std::ssize(group.members); ++rank) {
+    Member* member = group.members[rank];
+    if (member == nullptr) continue;
+    if (member->state != WorkerState::left) {
+      member->rank = rank;
+      member->state = WorkerState::running;
+    }
+    if (const wire::History& history = history_of(*member); history.assigned >= 0) {
+      member->local_rank = history.local_rank;
+      member->first_host = history.first_host;
+    }
+  }
+}
+
+Failure Resumption::timed_out(Duration limit) const {
+  return {ErrorCode::timeout, fmt::format("the resumed tracker could not take over within {}: {}", describe(limit),
+                                          explain_doubt(survey()))};
 }
 
 std::string Resumption::explain_doubt(const Group& group) const {
@@ -110,38 +143,38 @@ std::optional<Failure> Resumption::explain_end(const Group& group) const {
   return blame(ErrorCode::peer_lost, {rank, group.absent.front().task_id, group.absent.front().host}, what);
 }
 
-std::optional<Failure> Resumption::fatal_cause() const {
+std::optional<Failure> Resumption::give_up_without_survivors(Duration waited, Instant now) {
+  if (survey().heard > 0) return {};
+  const bool is_late = waited >= std::max(config_.rejoin_timeout, config_.heartbeat_timeout);
+  if (is_late && !is_giving_up()) gives_up_at_ = now + time_to_redial;
+  if (now < gives_up_at_) return {};
+  // A failure that a worker has told of, and that no recovery gets past, stays the cause.
   for (const auto& [task_id, message] : deferred_) {
     const auto* abort = std::get_if<wire::Abort>(&message);
     if (abort != nullptr && abort->cause.code != ErrorCode::peer_lost) return abort->cause;
   }
-  return {};
+  return Failure{ErrorCode::state_lost,
+                 "the resumed tracker has no worker of the last group, so the job and its state are gone; start it "
+                 "again without `resume`"};
 }
 
-void Resumption::add_leavers(Roster& roster, Instant now) const {
-  if (!record_) return;
-  for (const GenerationRecord::Entry& entry : record_->members) {
-    if (entry.has_left) add_leaver(entry, roster, now);
-  }
-}
-
-void Resumption::note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const {
+void Resumption::note_left(const std::string& task_id, const std::string& launcher, Instant now) {
   if (!record_) return;
   const auto entry = std::ranges::find(record_->members, task_id, &GenerationRecord::Entry::task_id);
-  if (entry != record_->members.end() && entry->launcher == launcher) add_leaver(*entry, roster, now);
+  if (entry != record_->members.end() && entry->launcher == launcher) add_leaver(*entry, now);
 }
 
-void Resumption::add_leaver(const GenerationRecord::Entry& entry, Roster& roster, Instant now) const {
+void Resumption::add_leaver(const GenerationRecord::Entry& entry, Instant now) {
   const int rank = static_cast<int>(&entry - record_->members.data());
-  Member* member = roster.find(entry.task_id);
+  Member* member = roster_.find(entry.task_id);
   if (member == nullptr) {
     const wire::History history{.generation = record_->generation, .assigned = record_->generation, .rank = rank};
-    member = &roster.add({.task_id = entry.task_id,
-                          .instance = entry.instance,
-                          .launcher = entry.launcher,
-                          .host = entry.host,
-                          .history = history},
-                         0, now);
+    member = &roster_.add({.task_id = entry.task_id,
+                           .instance = entry.instance,
+                           .launcher = entry.launcher,
+                           .host = entry.host,
+                           .history = history},
+                          0, now);
     member->has_exited = entry.has_exited;
   }
   if (member->join.instance != entry.instance) return;

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "tracker/core/generation_record.hpp"
+#include "tracker/core/actions.hpp"
 #include "tracker/core/roster.hpp"
 
 namespace rallypoint::detail {
@@ -33,26 +33,28 @@ class Resumption {
   /// Long enough for a worker's longest rest between two attempts to connect.
   static constexpr Duration time_to_redial = std::chrono::seconds(2);
 
-  Resumption(const TrackerConfig& config, std::optional<GenerationRecord> record)
-      : config_(config), record_(std::move(record)) {}
+  /// Those who have left never come back, so the record stands in for them in `roster`.
+  Resumption(const TrackerConfig& config, std::optional<GenerationRecord> record, Roster& roster, action::Outbox& out);
 
-  [[nodiscard]] Group survey(Roster& roster) const;
-  /// How long to wait for the rest of a group, before they count as lost.
-  [[nodiscard]] Duration wait_limit(const Group& group, const Roster& roster) const;
-  /// Why nothing can be done with `group` yet.
-  [[nodiscard]] std::string explain_doubt(const Group& group) const;
-
+  [[nodiscard]] Group survey() const;
+  /// Whether the rest of `group` have had their time, and no newer one can exist. Logs the first doubt of that.
+  bool may_take_over(const Group& group, Duration waited);
+  /// Gives the members of `group` the ranks and local ranks that they had.
+  static void restore_ranks(const Group& group);
   /// Why `group` cannot go on, if some of it are missing.
   [[nodiscard]] std::optional<Failure> explain_end(const Group& group) const;
-  /// A failure that a worker has told of, and that no recovery gets past.
-  [[nodiscard]] std::optional<Failure> fatal_cause() const;
 
-  // Those who have left never come back, so the record stands in for them.
+  /// Counts from the first call.
+  Duration age(Instant now) { return now - (start_ = std::min(start_, now)); }
+  [[nodiscard]] Failure timed_out(Duration limit) const;
+  /// Gives the job's end if only fresh workers have come, `time_to_redial` after `is_giving_up` has become true.
+  std::optional<Failure> give_up_without_survivors(Duration waited, Instant now);
+  [[nodiscard]] bool is_giving_up() const { return gives_up_at_ != never; }
+
   [[nodiscard]] bool has_record() const { return record_.has_value(); }
   [[nodiscard]] bool was_committed() const { return record_ && record_->committed; }
-  void add_leavers(Roster& roster, Instant now) const;
   /// By its launcher's word.
-  void note_left(const std::string& task_id, const std::string& launcher, Roster& roster, Instant now) const;
+  void note_left(const std::string& task_id, const std::string& launcher, Instant now);
 
   /// Keeps what a worker says before its group is known.
   void defer(const std::string& task_id, const wire::Message& message);
@@ -62,16 +64,17 @@ class Resumption {
   bool defer_exit(const std::string& launcher, const wire::Exited& report);
   std::vector<std::pair<std::string, wire::Exited>> take_deferred_exits() { return std::exchange(exits_, {}); }
 
-  Instant started_at = never;
-  bool has_explained_doubt = false;
-  /// When a tracker that only fresh workers have come to will tell them so.
-  Instant gives_up_at = never;
-
  private:
-  void add_leaver(const GenerationRecord::Entry& entry, Roster& roster, Instant now) const;
+  void add_leaver(const GenerationRecord::Entry& entry, Instant now);
+  [[nodiscard]] std::string explain_doubt(const Group& group) const;
 
   const TrackerConfig& config_;
   std::optional<GenerationRecord> record_;
+  Roster& roster_;
+  action::Outbox& out_;
+  Instant start_ = never;
+  Instant gives_up_at_ = never;
+  bool has_logged_doubt_ = false;
   std::vector<std::pair<std::string, wire::Message>> deferred_;
   /// With their launchers.
   std::vector<std::pair<std::string, wire::Exited>> exits_;

@@ -1,9 +1,6 @@
 #include "tracker/core/roster.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <utility>
 
@@ -64,6 +61,11 @@ void Roster::connect(Member& member, ConnectionId connection) {
   member.exit_report.reset();
 }
 
+void Roster::reconnect(Member& member, ConnectionId connection, Instant now) {
+  connect(member, connection);
+  member.last_heard = last_return_ = now;
+}
+
 void Roster::erase(Member& member) {
   connect(member, 0);
   members_.erase(std::string(member.join.task_id));
@@ -85,34 +87,10 @@ std::vector<Member*> Roster::assign_ranks(SortBy sort_by) {
   return group;
 }
 
-std::vector<int> Roster::missing(int expected) const {
-  std::vector<bool> came(static_cast<std::size_t>(expected));
-  for (const auto& [task_id, member] : members_) {
-    std::size_t number = came.size();
-    const char* const end = task_id.data() + task_id.size();
-    if (std::from_chars(task_id.data(), end, number).ptr != end || number >= came.size()) return {};
-    came[number] = member.state != WorkerState::lost;
-  }
-  std::vector<int> numbers;
-  for (int number = 0; number < expected; ++number) {
-    if (!came[static_cast<std::size_t>(number)]) numbers.push_back(number);
-  }
-  return numbers;
-}
-
-std::string Roster::describe_attendance(int expected) const {
-  constexpr int most_named = 8;
-  std::string names;
-  int present = 0;
-  for (const auto& [task_id, member] : members_) {
-    if (member.state == WorkerState::lost || ++present > most_named) continue;
-    names += (present == 1 ? ": " : ", ") + describe(WorkerId{{}, shortened(task_id, 80), member.join.host});
-  }
-  if (present > most_named) names += fmt::format(" and {} more", present - most_named);
-  const std::vector<int> absent = missing(expected);
-  if (!absent.empty())
-    names += fmt::format("; missing: task{} {}", absent.size() > 1 ? "s" : "", describe_numbers(absent));
-  return fmt::format("{} of {} workers joined{}", present, expected, names);
+Attendance Roster::attendance(int expected) const {
+  Attendance attendance(expected, Attendance::By::task);
+  for (const auto& [task_id, member] : members_) attendance.add(member.who(), member.state != WorkerState::lost);
+  return attendance;
 }
 
 }  // namespace rallypoint::detail

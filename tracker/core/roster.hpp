@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/text.hpp"
+#include "common/protocol/attendance.hpp"
 #include "tracker/core/member.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
@@ -23,6 +24,9 @@ class Roster {
   Member& add(wire::Join join, ConnectionId connection, Instant now);
   /// 0 takes the member's connection away.
   void connect(Member& member, ConnectionId connection);
+  void reconnect(Member& member, ConnectionId connection, Instant now);
+  /// When a member last came back on a new connection. While they keep coming, those still away are not given up.
+  [[nodiscard]] Instant last_return() const { return last_return_; }
   void erase(Member& member);
 
   auto begin() { return members_.begin(); }
@@ -34,11 +38,7 @@ class Roster {
 
   /// Gives ranks and local ranks to those who are waiting for a group, and returns them in rank order.
   std::vector<Member*> assign_ranks(SortBy sort_by);
-
-  /// The numbers below `expected` that are nobody's task id, if every task id is such a number.
-  [[nodiscard]] std::vector<int> missing(int expected) const;
-  /// "3 of 4 workers joined (tasks 0-1, 3); missing: task 2".
-  [[nodiscard]] std::string describe_attendance(int expected) const;
+  [[nodiscard]] Attendance attendance(int expected) const;
 
  private:
   struct NaturalOrder {
@@ -47,6 +47,7 @@ class Roster {
 
   std::map<std::string, Member, NaturalOrder> members_;
   std::unordered_map<ConnectionId, Member*> by_connection_;
+  Instant last_return_{};
 };
 
 }  // namespace rallypoint::detail

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/federated/messages.hpp"
+#include "common/protocol/attendance.hpp"
 #include "common/protocol/diagnosis.hpp"
 #include "tracker/federated/round.hpp"
 #include "tracker/server/service.hpp"
@@ -99,7 +100,7 @@ class Coordinator {
   [[nodiscard]] Failure explain_disagreement(const Round& round) const;
   [[nodiscard]] Failure explain_wait(int rank, Duration limit) const;
   [[nodiscard]] std::vector<RankSnapshot> snapshots() const;
-  [[nodiscard]] std::vector<int> missing_ranks() const;
+  [[nodiscard]] Attendance attendance() const;
   [[nodiscard]] bool is_waiting(int rank) const;
   [[nodiscard]] bool has_ended() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
 

@@ -1,15 +1,13 @@
 // The questions that a Coordinator answers about itself. coordinator.cpp holds what changes it.
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "common/base/text.hpp"
 #include "tracker/federated/coordinator.hpp"
 
 namespace rallypoint::detail::federated {
 
 JobStatus Coordinator::status(Instant now) const {
-  JobStatus status{.phase = phase_, .expected = config_.workers, .missing = missing_ranks(), .failure = failure_};
+  JobStatus status{
+      .phase = phase_, .expected = config_.workers, .missing = attendance().missing(), .failure = failure_};
   for (const auto& [rank, party] : parties_) {
     WorkerStatus worker{.who = party.who, .pid = party.pid, .state = party.state, .activity = party.activity};
     if (party.is_present()) worker.since_heartbeat = now - party.last_heard;
@@ -46,13 +44,8 @@ Failure Coordinator::explain_disagreement(const Round& round) const {
 }
 
 Failure Coordinator::explain_wait(int rank, Duration limit) const {
-  const std::vector<int> missing = missing_ranks();
-  if (missing.empty()) return explain_timeout(snapshots(), rank, limit);
-  return {ErrorCode::timeout,
-          fmt::format("only {} of {} parties joined within {} (missing ranks: {}); check that those have started and "
-                      "can reach the server, or raise join_timeout",
-                      parties_.size(), config_.workers, describe(limit), describe_numbers(missing)),
-          missing.front()};
+  if (std::ssize(parties_) == config_.workers) return explain_timeout(snapshots(), rank, limit);
+  return attendance().timed_out(limit, "check that those have started and can reach the server, or raise join_timeout");
 }
 
 std::vector<RankSnapshot> Coordinator::snapshots() const {
@@ -63,12 +56,10 @@ std::vector<RankSnapshot> Coordinator::snapshots() const {
   return ranks;
 }
 
-std::vector<int> Coordinator::missing_ranks() const {
-  std::vector<int> missing;
-  for (int rank = 0; rank < config_.workers; ++rank) {
-    if (!parties_.contains(rank)) missing.push_back(rank);
-  }
-  return missing;
+Attendance Coordinator::attendance() const {
+  Attendance attendance(config_.workers, Attendance::By::rank);
+  for (const auto& [rank, party] : parties_) attendance.add(party.who);
+  return attendance;
 }
 
 bool Coordinator::is_waiting(int rank) const {

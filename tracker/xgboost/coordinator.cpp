@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <iterator>
 #include <tuple>
 #include <utility>
@@ -71,7 +70,7 @@ JobStatus Coordinator::status(Instant now) const {
                    .generation = generation_,
                    .attempt = config_.first_attempt + attempt_,
                    .uptime = now - started_,
-                   .missing = missing_tasks(),
+                   .missing = attendance().missing(),
                    .ended_generations = ended_generations_,
                    .failure = failure_};
   for (const Worker& member : members_) status.workers.push_back({.who = member.who, .state = member.state});
@@ -207,19 +206,8 @@ Failure Coordinator::explain_deadline() const {
             : fmt::format("did not finalize within {} of the first worker; if it is only slow, raise join_timeout",
                           limit));
   }
-  const std::vector<int> missing = missing_tasks();
-  std::string who;
-  if (!missing.empty()) {
-    who = fmt::format(" (missing: task {})", describe_numbers(missing));
-  } else if (!members_.empty()) {
-    for (const Worker& member : members_) who += (who.empty() ? "" : ", ") + describe(member.who);
-    who = fmt::format(" (present: {})", shortened(who, 1000));
-  }
-  return {.code = ErrorCode::timeout,
-          .message = fmt::format("only {} of {} workers joined within {}{}; check that all were started and were given "
-                                 "the tracker's address, or raise join_timeout",
-                                 members_.size(), config_.workers, limit, who),
-          .task_id = missing.empty() ? "" : std::to_string(missing.front())};
+  return attendance().timed_out(
+      config_.join_timeout, "check that all were started and were given the tracker's address, or raise join_timeout");
 }
 
 void Coordinator::fail_attempt(const Failure& cause, Instant now) {
@@ -272,21 +260,12 @@ std::ptrdiff_t Coordinator::count(WorkerState state) const {
   return std::ranges::count(members_, state, &Worker::state);
 }
 
-std::vector<int> Coordinator::missing_tasks() const {
-  if (members_.empty()) return {};
-  std::vector<bool> present(static_cast<std::size_t>(config_.workers));
-  for (const Worker& member : members_) {
-    const std::string& id = member.who.task_id;
-    std::size_t number = present.size();
-    const char* end = std::from_chars(id.data(), id.data() + id.size(), number).ptr;
-    if (end != id.data() + id.size() || number >= present.size() || present[number]) return {};
-    present[number] = true;
-  }
-  std::vector<int> missing;
-  for (int task = 0; task < config_.workers; ++task) {
-    if (!present[static_cast<std::size_t>(task)]) missing.push_back(task);
-  }
-  return missing;
+Attendance Coordinator::attendance() const {
+  Attendance attendance(config_.workers, Attendance::By::task);
+  // Stock workers need have no task ids, so until one has come we cannot say which are missing.
+  if (members_.empty()) attendance.add({}, false);
+  for (const Worker& member : members_) attendance.add(member.who);
+  return attendance;
 }
 
 }  // namespace rallypoint::detail::xgboost

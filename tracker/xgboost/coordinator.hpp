@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/connection_id.hpp"
+#include "common/protocol/attendance.hpp"
 #include "tracker/core/job_status.hpp"
 #include "tracker/settings/tracker_config.hpp"
 #include "tracker/xgboost/launchers.hpp"
@@ -143,7 +144,7 @@ class Coordinator {
   [[nodiscard]] Worker* find_member(ConnectionId caller);
   [[nodiscard]] Worker* find_task(std::string_view task_id);
   [[nodiscard]] std::ptrdiff_t count(WorkerState state) const;
-  [[nodiscard]] std::vector<int> missing_tasks() const;
+  [[nodiscard]] Attendance attendance() const;
   [[nodiscard]] bool has_group() const { return phase_ == Phase::linking || phase_ == Phase::running; }
   [[nodiscard]] bool has_ended() const { return phase_ == Phase::succeeded || phase_ == Phase::failed; }
   [[nodiscard]] bool may_retry() const { return attempt_ + 1 < config_.max_attempts; }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "common/protocol/attendance.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -83,16 +84,11 @@ bool InMemoryGroup::wait_until_formed(Duration limit) {
 
 void InMemoryGroup::time_out_forming(Duration limit) {
   const std::lock_guard lock(mutex_);
-  std::vector<int> missing;
-  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    if (slots_[rank].member == nullptr && !slots_[rank].departed) missing.push_back(static_cast<int>(rank));
-  }
-  if (missing.empty()) return;
-  fail_locked({ErrorCode::timeout,
-               fmt::format("only {} of {} ranks joined {} within {} (missing: {}); every rank needs a thread of its "
-                           "own, and the same in_memory_group",
-                           arrivals_, slots_.size(), describe_group(name_), describe(limit), describe_numbers(missing)),
-               missing.front()});
+  if (arrivals_ == slots_.size()) return;
+  Attendance attendance(static_cast<int>(slots_.size()), Attendance::By::rank);
+  for (int rank = 0; const Slot& slot : slots_) attendance.add({rank++}, slot.member != nullptr || slot.departed);
+  fail_locked(attendance.timed_out(limit, "every rank needs a thread of its own, and the same in_memory_group",
+                                   describe_group(name_)));
 }
 
 void InMemoryGroup::leave(int rank) {
