@@ -1,33 +1,26 @@
 #include "common/launcher/launcher_inbox.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
+#include <asio/local/stream_protocol.hpp>
 #include <cerrno>
-#include <cstddef>
 #include <cstdlib>
 #include <utility>
 
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
-#include "common/net/socket.hpp"
 #include "common/protocol/frames.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
-constexpr std::size_t most_silent_callers = 64;
+constexpr std::size_t most_silent_senders = 64;
 constexpr std::size_t most_joined_in_a_task = 64;
 /// Before a task id. No frame starts like this.
 constexpr std::string_view announcement = "joining ";
 
-Endpoint inbox_endpoint(const std::string& launcher) {
-  Endpoint endpoint;
-  auto& address = reinterpret_cast<sockaddr_un&>(endpoint.storage);
-  address.sun_family = AF_UNIX;
-  const std::size_t length = ("rallypoint-" + launcher).copy(&address.sun_path[1], sizeof(address.sun_path) - 1);
-  endpoint.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  return endpoint;
+asio::local::stream_protocol::endpoint inbox_endpoint(const std::string& launcher) {
+  return ('\0' + ("rallypoint-" + launcher)).substr(0, sizeof(sockaddr_un::sun_path) - 1);
 }
 
 // Not datagrams: the kernel may queue as few as ten of those, and all workers of a node leave at once.
@@ -36,9 +29,10 @@ Descriptor open_inbox_socket() {
 }
 
 Descriptor listen_as_inbox(const std::string& launcher) {
-  const Endpoint endpoint = inbox_endpoint(launcher);
+  const auto endpoint = inbox_endpoint(launcher);
   Descriptor socket = open_inbox_socket();
-  if (!socket || ::bind(socket.get(), endpoint.get(), endpoint.size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
+  if (!socket || ::bind(socket.get(), endpoint.data(), endpoint.size()) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     raise_system("cannot open the launcher's socket", errno);
   }
   return socket;
@@ -50,9 +44,9 @@ std::string inbox_proof(std::string_view launcher, std::string_view token, std::
 
 void send_to_launcher(const std::string& launcher, const std::string& token, const std::string& frame) {
   const std::string packet = inbox_proof(launcher, token, frame) + ' ' + frame;
-  const Endpoint endpoint = inbox_endpoint(launcher);
+  const auto endpoint = inbox_endpoint(launcher);
   const Descriptor socket = open_inbox_socket();
-  if (!socket || ::connect(socket.get(), endpoint.get(), endpoint.size) != 0) return;
+  if (!socket || ::connect(socket.get(), endpoint.data(), endpoint.size()) != 0) return;
   ::send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL);
 }
 
@@ -76,29 +70,22 @@ LauncherInbox::LauncherInbox(EventLoop& loop, std::string launcher, std::string 
       token_(std::move(token)),
       on_leave_(std::move(on_leave)),
       listener_(listen_as_inbox(launcher_)),
-      waiter_(loop, listener_.get()),
-      pause_(loop) {
-  await_senders();
-}
-
-void LauncherInbox::await_senders() {
-  waiter_.when_readable([this] {
-    collect();
-    // Without a pause, a caller that cannot be accepted for want of descriptors would keep the loop spinning.
-    pause_.after(std::chrono::milliseconds(10), [this] { await_senders(); });
-  });
-}
+      acceptor_(loop, {&listener_, 1}, Logger{LogLevel::off},
+                {std::bind_front(&LauncherInbox::add, this), [] { return false; }}) {}
 
 void LauncherInbox::collect() {
   silent_senders_.remove_if([this](const Sender& sender) { return hear(sender.socket); });
-  for (int count = 0; count <= SOMAXCONN; ++count) {
-    Descriptor socket =
-        Descriptor::open([this] { return ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-    if (!socket) return;
-    if (hear(socket)) continue;
-    if (silent_senders_.size() == most_silent_callers) silent_senders_.pop_front();
-    silent_senders_.emplace_back(loop_, std::move(socket)).waiter.when_readable([this] { collect(); });
+  acceptor_.accept_now(listener_, SOMAXCONN + 1);
+}
+
+bool LauncherInbox::add(Descriptor socket) {
+  if (hear(socket)) return true;
+  if (silent_senders_.size() == most_silent_senders) {
+    hear(silent_senders_.front().socket);  // It may have spoken since the loop last looked.
+    silent_senders_.pop_front();
   }
+  silent_senders_.emplace_back(loop_, std::move(socket)).waiter.when_readable([this] { collect(); });
+  return true;
 }
 
 bool LauncherInbox::hear(const Descriptor& sender) {

@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/base/descriptor.hpp"
-#include "common/net/event_loop.hpp"
+#include "common/net/acceptor.hpp"
 #include "common/protocol/messages.hpp"
 
 /// A worker hands its `Leave` to its launcher if the tracker did not confirm it. The message travels over an
@@ -43,8 +42,8 @@ class LauncherInbox {
     FdWaiter waiter;
   };
 
-  void await_senders();
-  /// False if the caller has not spoken yet.
+  bool add(Descriptor socket);
+  /// False if the sender has not spoken yet.
   bool hear(const Descriptor& sender);
   void note_joined(const std::string& task_id, const Descriptor& sender);
 
@@ -53,8 +52,7 @@ class LauncherInbox {
   std::string token_;
   OnLeave on_leave_;
   Descriptor listener_;
-  FdWaiter waiter_;
-  Timer pause_;
+  Acceptor acceptor_;
   std::list<Sender> silent_senders_;
   std::map<std::string, std::vector<int>> joined_;
 };

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <map>
 #include <span>
 #include <unordered_map>
 
 #include "common/base/connection_id.hpp"
+#include "common/net/acceptor.hpp"
 #include "common/net/connection.hpp"
 
 namespace rallypoint::detail {
@@ -36,29 +36,20 @@ class ConnectionTable {
   Connection* find(ConnectionId id);
 
  private:
-  struct Listener {
-    Listener(EventLoop& loop, const Descriptor& socket) : socket(socket), waiter(loop, socket.get()), pause(loop) {}
-    const Descriptor& socket;
-    FdWaiter waiter;
-    Timer pause;
-  };
-
-  void accept_some(Listener& listener);
-  void add(Descriptor socket);
+  bool add(Descriptor socket);
+  bool make_room();
   void drop(ConnectionId id, const std::string& reason);
   void count_a_second();
 
   EventLoop& loop_;
   std::size_t most_strangers_;
-  Logger log_;
   Handlers handlers_;
-  std::list<Listener> listeners_;
+  Acceptor acceptor_;
   std::unordered_map<ConnectionId, Connection> connections_;
   /// The seconds that each has had. Counting ticks leaves out the time that this process was suspended.
   std::map<ConnectionId, int> strangers_;
   Timer timer_;
   ConnectionId next_id_ = 1;
-  bool has_warned_ = false;
 };
 
 }  // namespace rallypoint::detail

@@ -9,29 +9,30 @@
 namespace rallypoint::detail {
 
 Dial::Dial(EventLoop& loop, const Address& address, Duration limit, Done done)
-    : loop_(loop), limit_(limit), done_(std::move(done)), untried_(parse_numeric(address)), timer_(loop) {
-  if (untried_.empty()) {
-    resolve_in_background(address);
-  } else {
+    : loop_(loop), limit_(limit), done_(std::move(done)), port_(address.port), timer_(loop) {
+  if (const std::optional<std::string> numeric = numeric_host(address.host)) {
+    untried_ = {*numeric};
     try_next("");
+  } else {
+    resolve_in_background(address.host);
   }
 }
 
-void Dial::resolve_in_background(const Address& address) {
+void Dial::resolve_in_background(const std::string& name) {
   self_ = std::make_shared<Dial*>(this);
   timer_.after(limit_, [this] { finish({}, "looking up the name took too long"); });
-  std::thread([address, post = loop_.mailbox(), weak = std::weak_ptr(self_)] {
-    std::vector<Endpoint> endpoints;
+  std::thread([name, post = loop_.mailbox(), weak = std::weak_ptr(self_)] {
+    std::vector<std::string> hosts;
     std::string problem;
     try {
-      endpoints = look_up(address);
+      hosts = look_up(name);
     } catch (const Error& error) {
       problem = error.what();
     }
     post([=] {
       const auto self = weak.lock();
       if (!self) return;
-      (*self)->untried_ = endpoints;
+      (*self)->untried_ = hosts;
       (*self)->try_next(problem);
     });
   }).detach();
@@ -40,7 +41,7 @@ void Dial::resolve_in_background(const Address& address) {
 void Dial::try_next(std::string problem) {
   waiter_.reset();
   while (!untried_.empty()) {
-    socket_ = start_connect(untried_.front());
+    socket_ = start_connect({untried_.front(), port_});
     if (!socket_) problem = system_message(errno);
     untried_.erase(untried_.begin());
     if (!socket_) continue;

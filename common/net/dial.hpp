@@ -23,7 +23,7 @@ class Dial {
   Dial& operator=(const Dial&) = delete;
 
  private:
-  void resolve_in_background(const Address& address);
+  void resolve_in_background(const std::string& name);
   void try_next(std::string problem);
   void on_writable();
   void finish(Descriptor socket, const std::string& problem);
@@ -31,7 +31,8 @@ class Dial {
   EventLoop& loop_;
   Duration limit_;
   Done done_;
-  std::vector<Endpoint> untried_;
+  int port_;
+  std::vector<std::string> untried_;
   Descriptor socket_;
   std::optional<FdWaiter> waiter_;
   Timer timer_;

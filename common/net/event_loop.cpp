@@ -6,7 +6,6 @@
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "common/base/failure.hpp"
@@ -46,12 +45,10 @@ EventLoop::EventLoop(Logger log) try : state_(std::make_shared<State>(log)) {
 
 EventLoop::~EventLoop() { stop(); }
 
-void EventLoop::start() {
-  try {
-    state_->thread = start_thread([state = state_.get()] { state->run(); });
-  } catch (const std::system_error& error) {
-    raise_system("cannot start a thread", error.code().value());
-  }
+void EventLoop::start() try {
+  state_->thread = start_thread([state = state_.get()] { state->run(); });
+} catch (const std::system_error& error) {
+  raise_system("cannot start a thread", error.code().value());
 }
 
 void EventLoop::run_here() { state_->run(); }
@@ -93,6 +90,13 @@ void Timer::after(Duration delay, EventLoop::Callback callback) {
       [weak = std::weak_ptr(state_), wait = ++state_->newest_wait, callback = std::move(callback)](asio::error_code) {
         if (const auto state = weak.lock(); state && state->newest_wait == wait) callback();
       });
+}
+
+void Timer::every(Duration period, const EventLoop::Callback& callback) {
+  after(period, [this, period, callback] {
+    every(period, callback);
+    callback();
+  });
 }
 
 void Timer::cancel() { ++state_->newest_wait; }

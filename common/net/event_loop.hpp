@@ -8,10 +8,10 @@
 
 namespace rallypoint::detail {
 
-/// An Asio loop on a thread of its own, which takes no signals. It only waits: descriptors are opened, read and
-/// written by their owners, so that all of them are in the registry that a fork closes.
+/// An Asio loop on a thread of its own, which takes no signals. It only waits; socket.hpp says why.
 ///
-/// Timers and Watchers are used on that thread, or before `start` or after `stop`. Destroying one cancels its callback.
+/// Timers and FdWaiters are used on that thread, or before `start` or after `stop`. Destroying one cancels its
+/// callback.
 class EventLoop {
  public:
   using Callback = std::function<void()>;
@@ -46,6 +46,8 @@ class Timer {
 
   /// Replaces the pending callback, if there is one.
   void after(Duration delay, EventLoop::Callback callback);
+  /// The same, but over and over.
+  void every(Duration period, const EventLoop::Callback& callback);
   void cancel();
 
  private:

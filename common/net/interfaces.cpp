@@ -1,6 +1,5 @@
 #include "common/net/interfaces.hpp"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -8,9 +7,10 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <array>
+#include <asio/ip/network_v4.hpp>
+#include <asio/ip/network_v6.hpp>
+#include <asio/ip/tcp.hpp>
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <fstream>
 #include <iterator>
@@ -27,21 +27,12 @@ namespace {
 bool is_v6(const std::string& address) { return address.find(':') != std::string::npos; }
 
 bool is_in_block(const std::string& address, const std::string& block) {
-  const std::string base = block.substr(0, block.find('/'));
-  const int family = is_v6(base) ? AF_INET6 : AF_INET;
-  std::array<unsigned char, 16> ours{};
-  std::array<unsigned char, 16> theirs{};
-  unsigned bits = 0;
-  const char* const end = block.data() + block.size();
-  if (base.size() + 1 >= block.size() || std::from_chars(block.data() + base.size() + 1, end, bits).ptr != end ||
-      bits > (is_v6(base) ? 128U : 32U) || inet_pton(family, base.c_str(), theirs.data()) != 1 ||
-      inet_pton(family, address.c_str(), ours.data()) != 1) {
-    return false;
-  }
-  for (unsigned bit = 0; bit < bits; ++bit) {
-    if (((ours[bit / 8] ^ theirs[bit / 8]) & (0x80U >> bit % 8)) != 0) return false;
-  }
-  return true;
+  asio::error_code error;
+  const auto contains = [&error]<class Network>(const Network& network, const auto& member) {
+    return !error && Network(member, network.prefix_length()).network() == network.network();
+  };
+  return is_v6(address) ? contains(asio::ip::make_network_v6(block, error), asio::ip::make_address_v6(address))
+                        : contains(asio::ip::make_network_v4(block, error), asio::ip::make_address_v4(address));
 }
 
 struct RouteTable {
@@ -75,10 +66,9 @@ std::vector<Interface> list_interfaces() {
   for (const ifaddrs* entry = found; entry != nullptr; entry = entry->ifa_next) {
     const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
     if ((entry->ifa_flags & IFF_UP) == 0 || (family != AF_INET && family != AF_INET6)) continue;
-    Endpoint endpoint;
-    endpoint.size = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    std::memcpy(&endpoint.storage, entry->ifa_addr, endpoint.size);
-    const std::string address = endpoint.address().host;
+    asio::ip::tcp::endpoint endpoint;
+    std::memcpy(endpoint.data(), entry->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+    const std::string address = endpoint.address().to_string();
     if (!address.starts_with("fe80:")) interfaces.push_back({entry->ifa_name, address});
   }
   freeifaddrs(found);
@@ -87,7 +77,7 @@ std::vector<Interface> list_interfaces() {
 }
 
 std::string choose_address(const std::string& host) {
-  if (const auto numeric = parse_numeric({host}); !numeric.empty()) return numeric.front().address().host;
+  if (const std::optional<std::string> numeric = numeric_host(host)) return *numeric;
   std::string known;
   for (const Interface& interface : list_interfaces()) {
     if (interface.name == host || is_in_block(interface.address, host)) return interface.address;
@@ -97,7 +87,7 @@ std::string choose_address(const std::string& host) {
       "host is {}, which is no address, interface or CIDR of this machine (it has {})", in_quotes(host), known);
   if (host.find('/') != std::string::npos) throw Error(ErrorCode::invalid_argument, problem);
   try {
-    return look_up({host}).front().address().host;
+    return look_up(host).front();
   } catch (const Error& error) {
     throw Error(ErrorCode::invalid_argument, fmt::format("{}, and {}", problem, error.what()));
   }

@@ -1,2 +1,2 @@
-library_sources += files('connection.cpp', 'blocking_request.cpp', 'dial.cpp', 'event_loop.cpp', 'interfaces.cpp', 'socket.cpp',
-  'connection_table.cpp')
+library_sources += files('acceptor.cpp', 'blocking_request.cpp', 'connection.cpp', 'connection_table.cpp', 'dial.cpp',
+  'event_loop.cpp', 'interfaces.cpp', 'socket.cpp')

@@ -1,13 +1,10 @@
 #include "common/net/socket.hpp"
 
 #include <fmt/format.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
-#include <array>
+#include <asio/io_context.hpp>
+#include <asio/ip/tcp.hpp>
 #include <cerrno>
-#include <cstring>
 
 #include "common/base/failure.hpp"
 #include "common/base/text.hpp"
@@ -15,20 +12,30 @@
 namespace rallypoint::detail {
 namespace {
 
-int find_endpoints(const Address& address, int flags, std::vector<Endpoint>& endpoints) {
-  addrinfo hints{};
-  hints.ai_flags = flags | AI_NUMERICSERV;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int error = getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
-  if (error != 0) return error;
-  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-    Endpoint& endpoint = endpoints.emplace_back();
-    endpoint.size = entry->ai_addrlen;
-    std::memcpy(&endpoint.storage, entry->ai_addr, entry->ai_addrlen);
-  }
-  freeaddrinfo(found);
-  return 0;
+using Tcp = asio::ip::tcp;
+
+/// A listener on "::" sees its IPv4 clients at mapped addresses.
+std::string host_of(const Tcp::endpoint& endpoint) {
+  const asio::ip::address host = endpoint.address();
+  if (host.is_v4() || !host.to_v6().is_v4_mapped()) return host.to_string();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, host.to_v6()).to_string();
+}
+
+Tcp::endpoint endpoint_of(const Address& numeric) {
+  return {asio::ip::make_address(numeric.host), static_cast<std::uint16_t>(numeric.port)};
+}
+
+Address address_from(decltype(&getsockname) query, const Descriptor& socket) {
+  Tcp::endpoint endpoint;
+  auto size = static_cast<socklen_t>(endpoint.capacity());
+  return query(socket.get(), endpoint.data(), &size) == 0 ? Address{host_of(endpoint), endpoint.port()} : Address{};
+}
+
+std::vector<std::string> resolve_host(const std::string& host, Tcp::resolver::flags flags, asio::error_code& error) {
+  asio::io_context context;
+  std::vector<std::string> hosts;
+  for (const auto& entry : Tcp::resolver(context).resolve(host, "0", flags, error)) hosts.push_back(host_of(entry));
+  return hosts;
 }
 
 void set_option(const Descriptor& socket, int level, int option, int value) {
@@ -36,56 +43,43 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
 }
 
 // Accepted sockets inherit TCP_NODELAY from their listener.
-Descriptor open_socket(const Endpoint& endpoint) {
+Descriptor open_socket(const Tcp::endpoint& endpoint) {
   Descriptor socket = Descriptor::open(
-      [&] { return ::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+      [&] { return ::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 
-Descriptor try_listen(const Endpoint& endpoint) {
+Descriptor try_listen(const Tcp::endpoint& endpoint) {
   Descriptor socket = open_socket(endpoint);
   if (!socket) return {};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   // "::" is every address, also where net.ipv6.bindv6only would leave out those of IPv4.
-  if (endpoint.storage.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (endpoint.address().is_v6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   constexpr int longest_backlog = 65535;
-  if (::bind(socket.get(), endpoint.get(), endpoint.size) != 0 || ::listen(socket.get(), longest_backlog) != 0)
+  if (::bind(socket.get(), endpoint.data(), endpoint.size()) != 0 || ::listen(socket.get(), longest_backlog) != 0)
     return {};
   return socket;
 }
 
 }  // namespace
 
-Address Endpoint::address() const {
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  const int flags = NI_NUMERICHOST | NI_NUMERICSERV;
-  if (getnameinfo(get(), size, host.data(), host.size(), port.data(), port.size(), flags) != 0) return {};
-  // A listener on "::" sees IPv4 callers in this form.
-  constexpr std::string_view mapped = "::ffff:";
-  std::string_view name = host.data();
-  if (name.starts_with(mapped) && name.find('.') != std::string_view::npos) name.remove_prefix(mapped.size());
-  return {std::string(name), std::stoi(port.data())};
+std::optional<std::string> numeric_host(const std::string& host) {
+  asio::error_code error;
+  const std::vector<std::string> hosts = resolve_host(host, Tcp::resolver::numeric_host, error);
+  return error ? std::nullopt : std::optional(hosts.front());
 }
 
-std::vector<Endpoint> parse_numeric(const Address& address) {
-  std::vector<Endpoint> endpoints;
-  find_endpoints(address, AI_NUMERICHOST, endpoints);
-  return endpoints;
-}
-
-std::vector<Endpoint> look_up(const Address& address) {
-  std::vector<Endpoint> endpoints;
-  if (const int error = find_endpoints(address, 0, endpoints); error != 0) {
-    throw Error(ErrorCode::system, fmt::format("cannot resolve {}: {}", in_quotes(address.host), gai_strerror(error)));
-  }
-  return endpoints;
+std::vector<std::string> look_up(const std::string& name) {
+  asio::error_code error;
+  std::vector<std::string> hosts = resolve_host(name, {}, error);
+  if (error) throw Error(ErrorCode::system, fmt::format("cannot resolve {}: {}", in_quotes(name), error.message()));
+  return hosts;
 }
 
 Descriptor listen_on(const std::string& host, PortRange ports, std::string_view setting) {
   for (int port = ports.first; port <= ports.last; ++port) {
-    if (Descriptor listener = try_listen(parse_numeric({host, port}).at(0))) return listener;
+    if (Descriptor listener = try_listen(endpoint_of({host, port}))) return listener;
     if (const int error = errno; error != EADDRINUSE)
       raise_system("cannot listen on " + to_string({host, port}), error);
   }
@@ -98,13 +92,10 @@ Descriptor listen_on(const std::string& host, PortRange ports, std::string_view 
                                              host, ports.first, ports.last, setting));
 }
 
-Descriptor accept_from(const Descriptor& listener) {
-  return Descriptor::open([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-}
-
-Descriptor start_connect(const Endpoint& endpoint) {
+Descriptor start_connect(const Address& numeric) {
+  const Tcp::endpoint endpoint = endpoint_of(numeric);
   Descriptor socket = open_socket(endpoint);
-  if (!socket || (::connect(socket.get(), endpoint.get(), endpoint.size) != 0 && errno != EINPROGRESS)) return {};
+  if (!socket || (::connect(socket.get(), endpoint.data(), endpoint.size()) != 0 && errno != EINPROGRESS)) return {};
   return socket;
 }
 
@@ -115,16 +106,7 @@ int connect_error(const Descriptor& socket) {
   return error;
 }
 
-Address local_address(const Descriptor& socket) {
-  Endpoint endpoint;
-  getsockname(socket.get(), endpoint.get(), &endpoint.size);
-  return endpoint.address();
-}
-
-Address remote_address(const Descriptor& socket) {
-  Endpoint endpoint;
-  getpeername(socket.get(), endpoint.get(), &endpoint.size);
-  return endpoint.address();
-}
+Address local_address(const Descriptor& socket) { return address_from(getsockname, socket); }
+Address remote_address(const Descriptor& socket) { return address_from(getpeername, socket); }
 
 }  // namespace rallypoint::detail

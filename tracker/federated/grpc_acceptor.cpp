@@ -6,10 +6,8 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 
-#include "common/base/failure.hpp"
 #include "common/base/limits.hpp"
 #include "common/net/socket.hpp"
 #include "tracker/server/listeners.hpp"
@@ -45,32 +43,24 @@ std::uint64_t bytes_received(const Descriptor& socket) {
 }  // namespace
 
 GrpcAcceptor::GrpcAcceptor(EventLoop& loop, const TrackerConfig& config, rpc::Server& server)
-    : server_(server), log_(config.log) {
-  for (Descriptor& socket : open_listeners(config)) {
-    Listener& listener = listeners_.emplace_back(loop, std::move(socket));
-    listener.waiter.when_readable([this, &listener] { accept_next(listener); });
-  }
-  address_ = public_address(config, listeners_.front().socket);
-}
+    : server_(server),
+      listeners_(open_listeners(config)),
+      address_(public_address(config, listeners_.front())),
+      acceptor_(loop, listeners_, config.log,
+                {std::bind_front(&GrpcAcceptor::hand_over, this), [this] { return make_room(); }}) {}
 
-void GrpcAcceptor::accept_next(Listener& listener) {
-  const auto again = [this, &listener] { accept_next(listener); };
-  Descriptor socket = accept_from(listener.socket);
-  if (!socket && errno == EAGAIN) return listener.waiter.when_readable(again);
-  if (socket ? hand_over(std::move(socket)) : errno == ECONNABORTED) return listener.pause.after({}, again);
-  if (!std::exchange(has_warned_, true)) log_.error("cannot accept a connection: " + system_message(errno));
+bool GrpcAcceptor::make_room() {
   evict_a_stranger(1);
-  listener.pause.after(std::chrono::milliseconds(100), again);
+  return false;  // gRPC closes its duplicate a little later.
 }
 
 bool GrpcAcceptor::hand_over(Descriptor socket) {
-  Endpoint remote;
-  if (getpeername(socket.get(), remote.get(), &remote.size) != 0) return true;  // It has gone already.
+  const Address peer = remote_address(socket);
+  if (peer.host.empty()) return true;  // It has gone already.
   const int for_grpc = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
   if (for_grpc < 0) return false;
   evict_a_stranger(limits::pending_handshakes);
   std::unique_lock lock(mutex_);
-  const Address peer = remote.address();
   links_.push_back({{bare_host(peer.host), peer.port}, std::move(socket)});
   lock.unlock();
   server_.adopt(for_grpc);

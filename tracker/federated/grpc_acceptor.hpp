@@ -1,16 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <list>
 #include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "common/base/descriptor.hpp"
 #include "common/federated/rpc.hpp"
-#include "common/net/event_loop.hpp"
+#include "common/net/acceptor.hpp"
 #include "tracker/settings/tracker_config.hpp"
 
 namespace rallypoint::detail::federated {
@@ -43,12 +40,6 @@ class GrpcAcceptor {
   Changes look();
 
  private:
-  struct Listener {
-    Listener(EventLoop& loop, Descriptor opened) : socket(std::move(opened)), waiter(loop, socket.get()), pause(loop) {}
-    Descriptor socket;
-    FdWaiter waiter;
-    Timer pause;
-  };
   struct Link {
     Address peer;
     Descriptor socket;
@@ -57,16 +48,15 @@ class GrpcAcceptor {
     std::uint64_t bytes_received = 0;
   };
 
-  void accept_next(Listener& listener);
   /// False if descriptors have run out.
   bool hand_over(Descriptor socket);
+  bool make_room();
   void evict_a_stranger(std::size_t if_at_least);
 
   rpc::Server& server_;
-  Logger log_;
-  std::list<Listener> listeners_;
+  std::vector<Descriptor> listeners_;
   Address address_;
-  bool has_warned_ = false;
+  Acceptor acceptor_;
   std::mutex mutex_;
   /// Oldest first.
   std::vector<Link> links_;

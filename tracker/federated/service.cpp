@@ -28,6 +28,7 @@ class FederatedService final : public Service {
     server_ = serve(server_options(config), config.log);
     address_ = acceptor_.emplace(loop_, config, *server_).address();
     if (config.federated.status_port) open_status_port(config, *config.federated.status_port);
+    timer_.every(tick_period, [this] { tick(); });
     tick();
     loop_.start();
   }
@@ -113,7 +114,6 @@ class FederatedService final : public Service {
   }
 
   void tick() {
-    timer_.after(tick_period, [this] { tick(); });
     update([this](Instant now) {
       look_at_connections(now);
       coordinator_.on_tick(now);

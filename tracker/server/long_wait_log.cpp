@@ -9,19 +9,13 @@
 #include "tracker/status/summary.hpp"
 
 namespace rallypoint::detail {
-namespace {
-
-constexpr Duration time_between_looks = std::chrono::seconds(5);
-
-}  // namespace
 
 LongWaitLog::LongWaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url)
     : log_(log), status_(std::move(status)), status_url_(std::move(status_url)), timer_(loop) {
-  if (log_.threshold <= LogLevel::warning) timer_.after(time_between_looks, [this] { look(); });
+  if (log_.threshold <= LogLevel::warning) timer_.every(std::chrono::seconds(5), [this] { look(); });
 }
 
 void LongWaitLog::look() {
-  timer_.after(time_between_looks, [this] { look(); });
   const JobStatus status = status_();
   if (is_due(status)) log_.warning(fmt::format("{} To look: rallypoint status '{}'", summarize(status), status_url_));
 }

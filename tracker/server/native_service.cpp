@@ -1,16 +1,12 @@
-#include <condition_variable>
-#include <mutex>
 #include <unordered_map>
 #include <utility>
 
 #include "common/base/limits.hpp"
-#include "common/base/log_queue.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/protocol/frames.hpp"
 #include "tracker/core/coordinator.hpp"
 #include "tracker/server/listeners.hpp"
-#include "tracker/server/port_demux.hpp"
-#include "tracker/server/service.hpp"
+#include "tracker/server/port_service.hpp"
 #include "tracker/server/state_file.hpp"
 
 namespace rallypoint::detail {
@@ -22,55 +18,18 @@ std::optional<GenerationRecord> earlier_record(const TrackerConfig& config) {
 }
 
 /// Feeds the Coordinator from sockets and a clock, and performs its actions.
-class NativeService final : public Service {
+class NativeService final : public PortService {
  public:
   NativeService(const TrackerConfig& config, OnVerdict on_verdict)
-      : log_(config.log),
+      : PortService(config),
         state_file_(config.state_file),
         on_verdict_(std::move(on_verdict)),
-        loop_(config.log),
-        port_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
-              {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
-               [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
-        coordinator_(config, outward_host(port_.listener()), earlier_record(config)),
-        timer_(loop_) {
+        coordinator_(config, outward_host(port_.listener()), earlier_record(config)) {
     if (!config.resume && !state_file_.empty()) write_state_file(state_file_, coordinator_.record());
-    clock_.will_look_within(Coordinator::tick_period);
-    tick();
-    loop_.start();
+    start(Coordinator::tick_period);
   }
 
   ~NativeService() override { loop_.stop(); }
-
-  Address address() const override { return port_.address(); }
-
-  JobStatus status() override {
-    JobStatus status;
-    loop_.call([&] { status = coordinator_.status(clock_.now()); });
-    return status;
-  }
-
-  void report_exit(std::string_view task_id, std::string_view how) override {
-    loop_.call([&] {
-      read_pending(coordinator_.connection_of(std::string(task_id)));
-      coordinator_.on_exit(std::string(task_id), std::string(how), clock_.now());
-      obey();
-    });
-  }
-
-  JobStatus stop(const Failure& cancellation) override {
-    loop_.call([&] {
-      stopping_ = true;
-      coordinator_.cancel(cancellation);
-      obey();
-    });
-    std::unique_lock lock(mutex_);
-    // A worker hangs up when it has the verdict. One that is frozen finds it in its socket when it wakes.
-    all_have_heard_.wait_for(lock, std::chrono::milliseconds(500), [this] { return nobody_listens_; });
-    lock.unlock();
-    loop_.stop();
-    return coordinator_.status(clock_.now());
-  }
 
  private:
   struct Inbound {
@@ -79,7 +38,17 @@ class NativeService final : public Service {
     bool is_dismissed = false;
   };
 
-  void on_data(ConnectionId id, std::string_view bytes) {
+  JobStatus current_status() override { return coordinator_.status(clock_.now()); }
+  [[nodiscard]] bool has_workers() const override { return coordinator_.has_listeners(); }
+  void cancel(const Failure& cancellation) override { coordinator_.cancel(cancellation); }
+
+  void on_exit(const std::string& task_id, const std::string& how) override {
+    read_pending(coordinator_.connection_of(task_id));
+    coordinator_.on_exit(task_id, how, clock_.now());
+    act();
+  }
+
+  void on_data(ConnectionId id, std::string_view bytes) override {
     Inbound& inbound = inbound_[id];
     const bool is_stock_xgboost = !inbound.is_admitted && bytes.starts_with(wire::xgboost_greeting);
     if (is_stock_xgboost && !std::exchange(has_warned_of_xgboost_, true)) {
@@ -99,14 +68,14 @@ class NativeService final : public Service {
         if (worker != id) read_pending(worker);
       }
       coordinator_.on_message(id, *message, clock_.now());
-      obey();
+      act();
     }
   }
 
-  void on_close(ConnectionId id, const std::string& reason) {
+  void on_close(ConnectionId id, const std::string& reason) override {
     inbound_.erase(id);
     coordinator_.on_closed(id, reason, clock_.now());
-    obey();
+    act();
   }
 
   /// Nobody is judged while their last words may be lying unread.
@@ -118,19 +87,11 @@ class NativeService final : public Service {
     }
   }
 
-  void tick() {
-    timer_.after(Coordinator::tick_period, [this] { tick(); });
+  void on_tick() override {
     const Instant now = clock_.now();
     for (const ConnectionId id : coordinator_.overdue(now)) read_pending(id);
     coordinator_.on_tick(now);
-    obey();
-  }
-
-  void show(const action::RelayPrint& print) {
-    log_.print(print.text);
-    log_.queue->when_written([this, post = loop_.mailbox(), id = print.from] {
-      post([this, id] { port_.connections().send(id, wire::encode(wire::Printed{})); });
-    });
+    act();
   }
 
   void store(const GenerationRecord& record) const {
@@ -142,7 +103,7 @@ class NativeService final : public Service {
     }
   }
 
-  void obey() {
+  void perform_actions() override {
     try {
       perform(coordinator_.take_actions());
     } catch (const Error& error) {
@@ -150,10 +111,6 @@ class NativeService final : public Service {
       coordinator_.cancel(to_failure(error));
       perform(coordinator_.take_actions());
     }
-    if (!stopping_ || coordinator_.has_listeners()) return;
-    const std::lock_guard lock(mutex_);
-    nobody_listens_ = true;
-    all_have_heard_.notify_all();
   }
 
   void perform(const std::vector<action::OfTracker>& actions) {
@@ -170,7 +127,10 @@ class NativeService final : public Service {
                        connections.dismiss(dismiss.id);
                      },
                      [&](const action::Log& log) { log_.write(log.level, log.text); },
-                     [&](const action::RelayPrint& print) { show(print); },
+                     [&](const action::RelayPrint& relay) {
+                       print(relay.text,
+                             [this, id = relay.from] { port_.connections().send(id, wire::encode(wire::Printed{})); });
+                     },
                      [&](const action::Save& save) { store(save.record); },
                      [&](const action::Verdict& verdict) { on_verdict_(verdict.failure); },
                  },
@@ -178,21 +138,11 @@ class NativeService final : public Service {
     }
   }
 
-  Logger log_;
   std::string state_file_;
   OnVerdict on_verdict_;
-  EventLoop loop_;
-  AwakeClock clock_;
-  PortDemux port_;
   Coordinator coordinator_;
-  Timer timer_;
   std::unordered_map<ConnectionId, Inbound> inbound_;
   bool has_warned_of_xgboost_ = false;
-  bool stopping_ = false;
-
-  std::mutex mutex_;
-  std::condition_variable all_have_heard_;
-  bool nobody_listens_ = false;
 };
 
 }  // namespace

@@ -1,18 +1,12 @@
-#include "tracker/server/service.hpp"
-
-#include <exception>
-#include <functional>
-#include <future>
 #include <set>
 #include <stdexcept>
 #include <unordered_map>
 #include <utility>
 
 #include "common/base/limits.hpp"
-#include "common/base/log_queue.hpp"
 #include "common/base/text.hpp"
 #include "common/protocol/frames.hpp"
-#include "tracker/server/port_demux.hpp"
+#include "tracker/server/port_service.hpp"
 #include "tracker/xgboost/coordinator.hpp"
 #include "tracker/xgboost/error_ports.hpp"
 
@@ -20,58 +14,21 @@ namespace rallypoint::detail {
 namespace xgboost {
 namespace {
 
-constexpr std::chrono::milliseconds tick_period{100};
-/// A survivor that finds no tracker when it finalizes retries for seconds, and then hides its real error behind that.
-constexpr std::chrono::milliseconds lingering_time{500};
-
 /// Carries events from the network to a Coordinator, and its actions back.
-class XgboostService final : public Service {
+class XgboostService final : public PortService {
  public:
   XgboostService(const TrackerConfig& config, OnVerdict on_verdict)
-      : log_(config.log),
+      : PortService(config),
         workers_(static_cast<std::size_t>(config.workers)),
         on_verdict_(std::move(on_verdict)),
-        loop_(config.log),
         coordinator_(config, clock_.now()),
-        ticks_(loop_),
         error_ports_(loop_, config.heartbeat_timeout,
                      {std::bind_front(&Coordinator::on_watch_failed, &coordinator_),
-                      std::bind_front(&XgboostService::on_watch_ended, this)}),
-        port_(loop_, config, [this] { return coordinator_.status(clock_.now()); },
-              {std::bind_front(&XgboostService::on_data, this),
-               [this](ConnectionId caller, const std::string& /*reason*/) { on_hangup(caller); }}) {
-    tick();
-    loop_.start();
+                      std::bind_front(&XgboostService::on_watch_ended, this)}) {
+    start(std::chrono::milliseconds(100));
   }
 
   ~XgboostService() override { loop_.stop(); }
-
-  [[nodiscard]] Address address() const override { return port_.address(); }
-
-  JobStatus status() override {
-    JobStatus status;
-    loop_.call([&] { status = coordinator_.status(clock_.now()); });
-    return status;
-  }
-
-  void report_exit(std::string_view task_id, std::string_view how) override {
-    loop_.call([&] {
-      coordinator_.on_exit_reported(task_id, how, clock_.now());
-      perform_actions();
-    });
-  }
-
-  JobStatus stop(const Failure& cancellation) override {
-    std::future<void> survivors_gone;
-    loop_.call([&] {
-      survivors_gone = awaiting_survivors_.emplace().get_future();
-      coordinator_.cancel(cancellation);
-      perform_actions();
-    });
-    survivors_gone.wait_for(lingering_time);
-    loop_.stop();
-    return coordinator_.status(clock_.now());
-  }
 
  private:
   struct Input {
@@ -82,14 +39,21 @@ class XgboostService final : public Service {
     std::optional<wire::FrameReader> frames{};
   };
 
-  void tick() {
-    clock_.will_look_within(tick_period);
-    coordinator_.on_tick(clock_.now());
-    perform_actions();
-    ticks_.after(tick_period, [this] { tick(); });
+  JobStatus current_status() override { return coordinator_.status(clock_.now()); }
+  [[nodiscard]] bool has_workers() const override { return coordinator_.has_survivors(); }
+  void cancel(const Failure& cancellation) override { coordinator_.cancel(cancellation); }
+
+  void on_exit(const std::string& task_id, const std::string& how) override {
+    coordinator_.on_exit_reported(task_id, how, clock_.now());
+    act();
   }
 
-  void on_data(ConnectionId caller, std::string_view bytes) {
+  void on_tick() override {
+    coordinator_.on_tick(clock_.now());
+    act();
+  }
+
+  void on_data(ConnectionId caller, std::string_view bytes) override {
     try {
       if (!inputs_.contains(caller)) answer(caller, bytes);
       if (inputs_.at(caller).frames) {
@@ -100,7 +64,7 @@ class XgboostService final : public Service {
     } catch (const std::exception& error) {
       log_.debug("closed a connection that does not speak XGBoost's protocol: " + printable(error.what()));
       port_.close(caller);
-      on_hangup(caller);
+      on_close(caller, error.what());
     }
   }
 
@@ -128,7 +92,7 @@ class XgboostService final : public Service {
     input = {.is_complete = true, .is_cut = request->is_cut};
     if (request->command == Command::start) port_.connections().admit(caller);
     coordinator_.on_request(caller, *request, clock_.now());
-    perform_actions();
+    act();
   }
 
   void read_frames(ConnectionId caller, std::string_view bytes) {
@@ -140,7 +104,7 @@ class XgboostService final : public Service {
       if (std::holds_alternative<wire::Hello>(*message)) return refuse_native_worker(caller);
       if (std::holds_alternative<wire::Attach>(*message)) port_.connections().admit(caller);
       coordinator_.on_launcher_message(caller, *message, clock_.now());
-      perform_actions();
+      act();
     }
   }
 
@@ -161,35 +125,29 @@ class XgboostService final : public Service {
     for (const ConnectionId caller : std::exchange(ungreeted_, {})) port_.connections().send(caller, greeting);
   }
 
-  void on_hangup(ConnectionId caller) {
+  void on_close(ConnectionId caller, const std::string& /*reason*/) override {
     inputs_.erase(caller);
     ungreeted_.erase(caller);
     coordinator_.on_hangup(caller, clock_.now());
-    perform_actions();
+    act();
   }
 
   void on_watch_ended(ConnectionId worker, const std::string& why) {
     coordinator_.on_watch_ended(worker, why, clock_.now());
-    perform_actions();
+    act();
   }
 
-  void perform_actions() {
+  void perform_actions() override {
     for (const Action& action : coordinator_.take_actions())
       std::visit([this](const auto& one) { perform(one); }, action);
-    if (awaiting_survivors_ && !coordinator_.has_survivors()) {
-      awaiting_survivors_->set_value();
-      awaiting_survivors_.reset();
-    }
   }
   void perform(const Reply& reply) { port_.connections().send(reply.caller, reply.bytes); }
   void perform(const WatchErrorPort& watch) { error_ports_.watch(watch.worker, watch.address); }
   void perform(const ReleaseErrorPort& unwatch) { error_ports_.unwatch(unwatch.worker, unwatch.signal); }
   void perform(const Verdict& verdict) { on_verdict_(verdict.failure); }
-  void perform(const Print& print) {
-    log_.print(print.text);
-    unwritten_bytes_ += print.text.size();
-    log_.queue->when_written(
-        [this, post = loop_.mailbox(), bytes = print.text.size()] { post([this, bytes] { on_written(bytes); }); });
+  void perform(const Print& relay) {
+    unwritten_bytes_ += relay.text.size();
+    print(relay.text, [this, bytes = relay.text.size()] { on_written(bytes); });
   }
   void perform(const Dismiss& dismiss) {
     // Closing would make the worker's print fail in the middle of a long message.
@@ -199,21 +157,15 @@ class XgboostService final : public Service {
     port_.close(dismiss.caller);
   }
 
-  Logger log_;
   std::size_t workers_;
   OnVerdict on_verdict_;
-  EventLoop loop_;
-  AwakeClock clock_;
   Coordinator coordinator_;
-  Timer ticks_;
   ErrorPorts error_ports_;
   std::unordered_map<ConnectionId, Input> inputs_;
   std::set<ConnectionId> ungreeted_;
   /// Of the workers' prints.
   std::size_t unwritten_bytes_ = 0;
   bool has_met_native_worker_ = false;
-  PortDemux port_;
-  std::optional<std::promise<void>> awaiting_survivors_;
 };
 
 }  // namespace

@@ -59,8 +59,7 @@ std::optional<std::string> lasting_problem(const FederatedConfig& config, const 
 }
 
 bool is_local_server(const FederatedConfig& config) {
-  const std::vector<Endpoint> numeric = parse_numeric(config.server);
-  return numeric.empty() ? upper_case(config.server.host) == "LOCALHOST" : is_loopback(numeric.front().address().host);
+  return upper_case(config.server.host) == "LOCALHOST" || is_loopback(numeric_host(config.server.host).value_or(""));
 }
 
 std::string proxy_advice(const FederatedConfig& config) {
