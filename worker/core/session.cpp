@@ -7,22 +7,13 @@
 #include "common/base/overloaded.hpp"
 
 namespace rallypoint::detail {
-namespace {
 
 using namespace std::chrono_literals;
-
-/// A goodbye that has no answer by then also goes by way of the launcher.
-constexpr Duration time_before_relay = 250ms;
-/// How long `leave` keeps dialling a tracker whose connection has ended, which may be dead.
-constexpr Duration time_to_deliver_goodbye = 3s;
-
-}  // namespace
 
 Session::Session(WorkerConfig config, wire::Join self, std::function<Activity()> activity, Instant now)
     : config_(std::move(config)),
       activity_(std::move(activity)),
       tracker_(config_, std::move(self), history_, actions_, now),
-      needed_since_(now),
       join_deadline_(now + config_.join_timeout) {}
 
 void Session::on_disconnected(ConnectionId id, const std::string& reason, Instant now) {
@@ -44,25 +35,25 @@ void Session::on_event(TrackerConnection::Event event, Instant now) {
 
 void Session::on_welcome(Instant now) {
   const bool is_return = !std::exchange(history_.job, tracker_.welcome()->job).empty();
-  next_heartbeat_ = now + tracker_.welcome()->heartbeat_period;
-  probe_ = 0;
-  has_warned_ = false;
+  heartbeats_.start(tracker_.welcome()->heartbeat_period, now);
+  has_warned_of_outage_ = false;
   if (!is_return) return;
   actions_.emplace_back(action::Log{LogLevel::info, "the tracker is back"});
   if (is_forming()) {
-    unsupervised_since_ = never;
+    outage_.end();
     close_to_peers();
   }
   if (unreported_cause_) tracker_.send(*unreported_cause_);
   if (request_) tracker_.send(*request_);
   if (report_) tracker_.send(report_->message);
   send_heartbeat();
-  if (departure_) tracker_.send(departure_->message);
+  if (departure_) tracker_.send(departure_->message());
 }
 
 void Session::on_connection_lost(Instant now) {
-  if (std::exchange(next_heartbeat_, never) != never) needed_since_ = now;
-  if (tracker_.welcome()) unsupervised_since_ = std::min(unsupervised_since_, tracker_.last_contact());
+  if (heartbeats_.are_running()) outage_.note_need(now);
+  heartbeats_.stop();
+  if (tracker_.welcome()) outage_.begin(tracker_.last_contact());
   print_unconfirmed();
   const int dials = tracker_.dials();
   if (!tracker_.welcome() && config_.retry && dials >= *config_.retry && stage_ == Stage::joining) {
@@ -89,9 +80,7 @@ void Session::obey(const wire::Message& message) {
                    if (start.generation == assignment_.generation) on_start();
                  },
                  [&](const wire::Probe& probe) {
-                   if (probe.number <= probe_) return;
-                   probe_ = probe.number;
-                   send_heartbeat();
+                   if (heartbeats_.on_probe(probe.number)) send_heartbeat();
                  },
                  [&](const wire::NcclId& relayed) { on_nccl_id(relayed); },
                  [&](const wire::Printed& printed) { prints_.confirm(printed.lines); },
@@ -131,7 +120,7 @@ void Session::on_linked(int generation) {
 
 void Session::on_start() {
   // A tracker repeats this to a worker that comes back, and a new one says it once it has taken over.
-  if (tracker_.is_up()) unsupervised_since_ = never;
+  if (tracker_.is_up()) outage_.end();
   if (stage_ != Stage::linking || !request_) return;
   stage_ = Stage::running;
   request_.reset();
@@ -154,7 +143,7 @@ void Session::on_nccl_id(const wire::NcclId& relayed) {
 void Session::on_tick(Instant now) {
   on_event(tracker_.on_tick(now), now);
   if (now >= warning_time()) {
-    has_warned_ = true;
+    has_warned_of_outage_ = true;
     const std::string where = to_string(config_.tracker);
     const std::string& why = tracker_.last_problem();
     actions_.emplace_back(action::Log{
@@ -176,51 +165,46 @@ void Session::on_tick(Instant now) {
     const std::string limit = "again within " + describe(tracker_.welcome()->rejoin_timeout);
     fail(unreachable_tracker(ErrorCode::tracker_lost, limit), false);
   }
-  if (departure_ && now >= std::min(departure_->time + time_before_relay, departure_deadline())) relay_departure();
+  if (departure_ && now >= std::min(departure_->relay_time(), departure_deadline())) relay_departure();
   if (now >= departure_deadline()) {
-    if (!tracker_.is_up()) tracker_.send_anyway(departure_->message);
+    if (!tracker_.is_up()) tracker_.send_anyway(departure_->message());
     print_unconfirmed();
     settle_for_local_cause();
     close_connection();
   }
-  if (now >= next_heartbeat_) {
-    // The answers show whether a tracker that we are waiting for is still at work.
-    const Duration period = tracker_.welcome()->heartbeat_period;
-    next_heartbeat_ = now + (report_ || departure_ ? std::min<Duration>(period, 1s) : period);
-    send_heartbeat();
-  }
+  if (!heartbeats_.on_tick(now)) return;
+  if (report_ || departure_) heartbeats_.hurry(now);
+  send_heartbeat();
 }
 
 Instant Session::next_deadline() const {
   const bool is_monitoring = peers_ && peers_->is_active();
   return std::min({tracker_.next_deadline(), warning_time(),
                    is_monitoring ? peers_->next_deadline() : monitoring_time(), is_forming() ? join_deadline_ : never,
-                   verdict_deadline(), tracker_deadline(),
-                   departure_ && !departure_->was_relayed ? departure_->time + time_before_relay : never,
-                   departure_deadline(), next_heartbeat_});
+                   verdict_deadline(), tracker_deadline(), departure_ ? departure_->relay_time() : never,
+                   departure_deadline(), heartbeats_.next_deadline()});
 }
 
 // A connection that is back within a moment is no news.
 Instant Session::warning_time() const {
-  if (has_warned_ || tracker_.is_up() || stage_ == Stage::left || (failure_ && !can_rejoin_)) return never;
+  if (has_warned_of_outage_ || tracker_.is_up() || stage_ == Stage::left || (failure_ && !can_rejoin_)) return never;
   return tracker_.last_contact() + (tracker_.welcome() ? 1s : 10s);
 }
 
 Instant Session::tracker_deadline() const {
   const bool needs_tracker = tracker_.welcome() && !tracker_.is_up() && (request_ || is_forming());
-  return needs_tracker ? needed_since_ + tracker_.welcome()->rejoin_timeout : never;
+  return needs_tracker ? outage_.deadline(tracker_.welcome()->rejoin_timeout) : never;
 }
 
 Instant Session::departure_deadline() const {
   if (!departure_) return never;
-  if (tracker_.is_closed()) return departure_->time;
-  if (!tracker_.is_up()) return tracker_.last_contact() + time_to_deliver_goodbye;
-  return std::max(departure_->time, tracker_.last_contact()) + short_answer_time();
+  if (tracker_.is_closed()) return tracker_.last_contact();
+  return departure_->deadline(tracker_.is_up(), tracker_.last_contact(), short_answer_time());
 }
 
 void Session::rejoin(Instant now) {
   if (!can_rejoin()) return;
-  needed_since_ = now;
+  outage_.note_need(now);
   join_deadline_ = now + config_.join_timeout;
   ask_to_rejoin();
 }
@@ -228,10 +212,10 @@ void Session::rejoin(Instant now) {
 void Session::ask_to_rejoin() {
   stage_ = Stage::joining;
   failure_.reset();
-  stalled_ = false;
+  heartbeats_.set_stalled(false);
   // Without a tracker, peers may still have to hear the cause from us.
   if (tracker_.is_up()) {
-    unsupervised_since_ = never;
+    outage_.end();
     close_to_peers();
   }
   request_ = wire::Rejoin{assignment_.generation, history_.checkpointed};
@@ -246,7 +230,7 @@ void Session::close_to_peers() {
 void Session::ask(wire::Message request, Instant now) {
   if (stage_ != Stage::running) return;
   if (tracker_.is_closed()) return fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
-  needed_since_ = now;
+  outage_.note_need(now);
   request_ = std::move(request);
   tracker_.send(*request_);
 }
@@ -262,20 +246,20 @@ void Session::finish(Instant now) {
 
 void Session::leave(Instant now) {
   if (departure_ || stage_ == Stage::left) return;
-  departure_ = Departure{{assignment_.generation, activity_()}, now};
-  tracker_.send_anyway(departure_->message);
-  if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
+  departure_.emplace(wire::Leave{assignment_.generation, activity_()}, now);
+  tracker_.send_anyway(departure_->message());
+  heartbeats_.hurry(now);
   if (failure_ && !tracker_.is_up()) close_connection();
 }
 
 void Session::relay_departure() {
-  if (std::exchange(departure_->was_relayed, true) || failure_ || report_ || config_.launcher.empty()) return;
-  actions_.emplace_back(action::TellLauncher{{tracker_.self().task_id, departure_->message, history_.job}});
+  if (!departure_->note_relayed() || failure_ || report_ || config_.launcher.empty()) return;
+  actions_.emplace_back(action::TellLauncher{{tracker_.self().task_id, departure_->message(), history_.job}});
 }
 
 void Session::close_connection() {
   tracker_.close();
-  next_heartbeat_ = never;
+  heartbeats_.stop();
   prints_.take_all();
   if (!departure_) return;
   stage_ = Stage::left;
@@ -285,7 +269,7 @@ void Session::close_connection() {
 }
 
 void Session::set_stalled(bool stalled) {
-  if (std::exchange(stalled_, stalled) != stalled) send_heartbeat();
+  if (heartbeats_.set_stalled(stalled)) send_heartbeat();
 }
 
 bool Session::print(std::string text) {
@@ -310,8 +294,8 @@ void Session::send_heartbeat() {
   if (!tracker_.is_up()) return;
   tracker_.send(wire::Heartbeat{.generation = assignment_.generation,
                                 .activity = activity_(),
-                                .stalled = stalled_,
-                                .probe = probe_,
+                                .stalled = heartbeats_.is_stalled(),
+                                .probe = heartbeats_.probe(),
                                 .checkpointed = history_.checkpointed});
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "worker/core/departure.hpp"
+#include "worker/core/heartbeats.hpp"
 #include "worker/core/peer_monitor.hpp"
+#include "worker/core/pending_report.hpp"
 #include "worker/core/print_window.hpp"
 #include "worker/core/tracker_connection.hpp"
 
@@ -65,19 +67,6 @@ class Session {
   [[nodiscard]] WorkerId who() const;
 
  private:
-  /// A failure that the tracker has been asked to confirm or correct.
-  struct PendingReport {
-    wire::Message message;
-    /// What stands if it does not.
-    Failure local_cause;
-    Instant time;
-  };
-  struct Departure {
-    wire::Leave message;
-    Instant time;
-    bool was_relayed = false;
-  };
-
   // The tracker.
   void on_event(TrackerConnection::Event event, Instant now);
   void on_welcome(Instant now);
@@ -121,19 +110,13 @@ class Session {
   /// From the start of a generation until the next is asked for.
   std::optional<PeerMonitor> peers_;
   PrintWindow prints_;
-
-  /// Since when no tracker has been able to judge our group: there is none, or a new one that has yet to take over.
-  Instant unsupervised_since_ = never;
-  /// Since when we have needed a tracker and not had one, if we do.
-  Instant needed_since_;
-  bool has_warned_ = false;
-  Instant next_heartbeat_ = never;
-  std::uint64_t probe_ = 0;
+  Heartbeats heartbeats_;
+  TrackerOutage outage_;
+  bool has_warned_of_outage_ = false;
 
   Stage stage_ = Stage::joining;
   Instant join_deadline_;
   wire::Assignment assignment_{.generation = -1};
-  bool stalled_ = false;
   std::optional<std::string> nccl_id_;
   // These four are sent again on each new connection.
   /// What we are waiting for the tracker to answer.

@@ -2,22 +2,11 @@
 
 #include <algorithm>
 
-#include "common/base/limits.hpp"
 #include "worker/core/session.hpp"
 
 namespace rallypoint::detail {
-namespace {
 
 using namespace std::chrono_literals;
-
-/// A tracker whose connection has ended gets this long to be back, before a worker names what it saw.
-constexpr Duration time_to_reconnect = 1s;
-/// Shorter, so that the connections to the peers are up by then.
-constexpr Duration time_before_monitoring = 200ms;
-/// A peer that has closed its link may have said why on its control connection.
-constexpr Duration time_for_relayed_cause = 100ms;
-
-}  // namespace
 
 void Session::report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause) {
   if (stage_ != Stage::linking && stage_ != Stage::running) return;
@@ -44,7 +33,7 @@ void Session::on_peer_message(int rank, const wire::Message& message, Instant no
   const auto* relayed_cause = std::get_if<wire::Abort>(&message);
   if (relayed_cause == nullptr || relayed_cause->generation != assignment_.generation || stage_ != Stage::running)
     return;
-  if (departure_ || (report_ && std::holds_alternative<wire::Abort>(report_->message))) return;
+  if (departure_ || (report_ && report_->is_abort())) return;
   abort(relayed_cause->cause, now);
 }
 
@@ -52,22 +41,15 @@ void Session::await_verdict(wire::Message report, Failure local_cause, Instant n
   if (report_) return;
   report_ = PendingReport{std::move(report), std::move(local_cause), now};
   tracker_.send(report_->message);
-  if (tracker_.is_up()) next_heartbeat_ = std::min(next_heartbeat_, now + 1s);
+  heartbeats_.hurry(now);
   if (now >= verdict_deadline()) settle_for_local_cause();
 }
 
 Instant Session::verdict_deadline() const {
   if (!report_) return never;
   if (!tracker_.welcome()) return report_->time;
-  const bool is_own_cause = std::holds_alternative<wire::Abort>(report_->message);
-  if (unsupervised_since_ != never) {
-    return std::max(unsupervised_since_ + time_to_reconnect,
-                    report_->time + (is_own_cause ? 0ms : time_for_relayed_cause));
-  }
-  // A tracker that answers heartbeats is still at work on it, however many workers it has to hear.
   const Duration longest = std::min<Duration>(tracker_.welcome()->heartbeat_timeout, limits::answer_time);
-  const Instant last_sign = std::max(report_->time, tracker_.last_contact());
-  return std::min(last_sign + (is_own_cause ? short_answer_time() : longest), report_->time + 3 * limits::answer_time);
+  return report_->deadline(outage_, tracker_.last_contact(), report_->is_abort() ? short_answer_time() : longest);
 }
 
 // For where the caller knows the outcome already, and a tracker's silence should not keep it long.
@@ -98,7 +80,7 @@ void Session::settle_for_local_cause() {
 void Session::fail(Failure cause, bool can_rejoin) {
   report_.reset();
   request_.reset();
-  if (peers_) peers_->fail(cause, unsupervised_since_ != never);
+  if (peers_) peers_->fail(cause, outage_.is_on());
   actions_.emplace_back(action::Interrupt{});
   if (can_rejoin && is_forming()) return ask_to_rejoin();
   stage_ = Stage::failed;
@@ -109,11 +91,9 @@ void Session::fail(Failure cause, bool can_rejoin) {
   close_connection();
 }
 
-// Watching begins well before the tracker is given up, so that a host which took both it and a peer is named sooner.
 Instant Session::monitoring_time() const {
   if (!peers_ || stage_ != Stage::running) return never;
-  if (unsupervised_since_ != never) return unsupervised_since_ + time_before_monitoring;
-  return tracker_.last_contact() + tracker_.welcome()->heartbeat_timeout / 2;
+  return outage_.monitoring_time(tracker_.last_contact(), tracker_.welcome()->heartbeat_timeout);
 }
 
 void Session::monitor_peers(Instant now) {
