@@ -37,4 +37,22 @@ class AwakeClock {
   Duration interval_{};
 };
 
+/// The longest that a waiting caller goes without looking at its deadline and at Ctrl-C.
+inline constexpr std::chrono::milliseconds wait_slice{50};
+
+/// A limit on time awake, looked at once in each `wait_slice`. It counts from the first look, so that a short wait
+/// reads no clock.
+class Countdown {
+ public:
+  explicit Countdown(Duration limit) : limit_(limit) { clock_.will_look_within(wait_slice); }
+
+  [[nodiscard]] Duration limit() const { return limit_; }
+  Duration waited() { return clock_.now() - Instant{}; }
+  bool has_run_out() { return waited() >= limit_; }
+
+ private:
+  Duration limit_;
+  AwakeClock clock_;
+};
+
 }  // namespace rallypoint::detail

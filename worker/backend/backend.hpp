@@ -38,6 +38,8 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const Membership& membership() const = 0;
+  /// Also valid while joining.
+  [[nodiscard]] virtual WorkerId who() { return membership().who(); }
   [[nodiscard]] virtual Activity activity() const = 0;
   CallLog& calls() { return calls_; }
 
@@ -51,6 +53,9 @@ class Backend {
   virtual Failure fail(const Failure& failure) noexcept = 0;
   /// The group's first cause, if it has failed. Safe from any thread, and cheap when there is none.
   [[nodiscard]] virtual std::optional<Failure> failure() const = 0;
+  void raise_if_failed() const {
+    if (const std::optional<Failure> cause = failure()) raise(*cause);
+  }
 
   /// A collective: compares the ranks' offers and returns rank 0's NCCL id. Gives nothing, at once, where there is no
   /// tracker to relay it.
@@ -58,9 +63,7 @@ class Backend {
   /// `request` has the kind `finish`.
   virtual void finish(Request& request) { perform(request); }
   /// Only a tracker can form a new generation; elsewhere a failure is final.
-  virtual void rejoin() {
-    if (const std::optional<Failure> cause = failure()) raise(*cause);
-  }
+  virtual void rejoin() { raise_if_failed(); }
   /// Whether `rejoin` can follow the present failure.
   [[nodiscard]] virtual bool can_rejoin() const { return false; }
   /// Tells the group that there is state to lose.

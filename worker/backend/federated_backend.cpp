@@ -38,9 +38,8 @@ std::span<Byte> overlap(std::span<Byte> buffer, std::size_t offset, std::size_t 
 
 class FederatedBackend final : public Backend {
  public:
-  FederatedBackend(const WorkerConfig& config, Countdown joining)
-      : membership_(make_membership(config)), link_(config, membership_.who(), joining) {
-    link_.wait_for_group(joining);
+  explicit FederatedBackend(const WorkerConfig& config) : config_(config), membership_(make_membership(config)) {
+    client_.join();
   }
 
   [[nodiscard]] const Membership& membership() const override { return membership_; }
@@ -54,7 +53,7 @@ class FederatedBackend final : public Backend {
   }
 
   void perform(Request& request) override {
-    link_.raise_any_failure();
+    raise_if_failed();
     calls_.enter(request.call);
     details_ = to_text(RequestDetails{.call = request.call});
     countdown_ = Countdown(request.timeout);
@@ -62,10 +61,10 @@ class FederatedBackend final : public Backend {
     calls_.complete();
   }
 
-  void print(std::string_view text) override { link_.print(text); }
-  void leave() override { link_.leave(); }
-  Failure fail(const Failure& failure) noexcept override { return link_.fail({.failure = failure}, failure); }
-  [[nodiscard]] std::optional<Failure> failure() const override { return link_.failure(); }
+  void print(std::string_view text) override { client_.print(text); }
+  void leave() override { client_.leave(); }
+  Failure fail(const Failure& failure) noexcept override { return client_.fail({.failure = failure}, failure); }
+  [[nodiscard]] std::optional<Failure> failure() const override { return client_.failure(); }
 
  private:
   static Membership make_membership(const WorkerConfig& config) {
@@ -176,7 +175,7 @@ class FederatedBackend final : public Backend {
       }
       receive_piece(whole, piece * piece_bytes, *in_flight.front());
       in_flight.pop_front();
-      if (!in_flight.empty()) link_.watch(countdown_);
+      if (!in_flight.empty()) client_.watch(countdown_);
     }
   }
 
@@ -187,12 +186,12 @@ class FederatedBackend final : public Backend {
     message.payload.assign(reinterpret_cast<const char*>(part.data()), part.size());
     message.details = details_;
     bytes_sent_ += part.size();
-    return link_.start(std::move(message));
+    return client_.start(std::move(message));
   }
 
   void receive_piece(const Transfer& whole, std::size_t begin, rpc::PendingCall& call) {
     const Instant started = std::chrono::steady_clock::now();
-    const std::shared_ptr<const std::string> piece = link_.await(call, countdown_);
+    const std::shared_ptr<const std::string> piece = client_.await(call, countdown_);
     time_waiting_ += std::chrono::steady_clock::now() - started;
     bytes_received_ += piece->size();
     const auto part = overlap(whole.kept, whole.kept_at, begin, begin + piece_bytes);
@@ -207,8 +206,9 @@ class FederatedBackend final : public Backend {
                      "received a result of the wrong size; check that the server and all parties run one release")));
   }
 
+  WorkerConfig config_;
   Membership membership_;
-  FederatedClient link_;
+  FederatedClient client_{{*this, config_}};
   std::uint64_t rounds_ = 0;
   std::uint64_t bytes_sent_ = 0;
   std::uint64_t bytes_received_ = 0;
@@ -222,7 +222,7 @@ class FederatedBackend final : public Backend {
 }  // namespace federated
 
 std::unique_ptr<Backend> join_federated(const WorkerConfig& config) {
-  return std::make_unique<federated::FederatedBackend>(config, federated::Countdown(config.join_timeout));
+  return std::make_unique<federated::FederatedBackend>(config);
 }
 
 }  // namespace rallypoint::detail

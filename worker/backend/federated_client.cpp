@@ -40,21 +40,32 @@ Duration back_off(int attempt, int rank) {
 
 }  // namespace
 
-FederatedClient::FederatedClient(const WorkerConfig& config, WorkerId self, Countdown& joining)
-    : config_(config), self_(std::move(self)), address_(to_string(config.federated.server)) {
-  const ServerReply welcome = join(joining);
+FederatedClient::FederatedClient(const CallingThread& caller)
+    : caller_(caller),
+      config_(caller.config),
+      self_(caller.backend.who()),
+      address_(to_string(config_.federated.server)) {}
+
+FederatedClient::~FederatedClient() {
+  leaving_ = true;
+  if (heartbeats_.joinable()) heartbeats_.join();
+}
+
+void FederatedClient::join() {
+  Countdown joining(config_.join_timeout);
+  const ServerReply welcome = get_admitted(joining);
   heartbeat_timeout_ = welcome.heartbeat_timeout;
   formed_ = welcome.formed;
   admitted_ = true;
   heartbeats_ = std::thread([this] { send_heartbeats(); });
+  const auto has_formed = [this] {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, wait_slice, [this] { return formed_ || cause_; }) && formed_;
+  };
+  if (!caller_.wait(joining, has_formed)) time_out(joining.limit());
 }
 
-FederatedClient::~FederatedClient() {
-  leaving_ = true;
-  heartbeats_.join();
-}
-
-ServerReply FederatedClient::join(Countdown& joining) {
+ServerReply FederatedClient::get_admitted(Countdown& joining) {
   int hang_ups = 0;
   for (int attempt = 1;; ++attempt) {
     const rpc::Answer answer = try_to_join(joining);
@@ -80,9 +91,8 @@ ServerReply FederatedClient::join(Countdown& joining) {
 }
 
 void FederatedClient::pause(Duration length, Countdown& joining) {
-  for (Countdown rest(length); !rest.has_run_out() && !joining.has_run_out();) {
-    check_interruption();
-    std::this_thread::sleep_for(Countdown::slice / 2);
+  for (Countdown rest(length); !rest.has_run_out() && caller_.may_wait_longer(joining);) {
+    std::this_thread::sleep_for(wait_slice / 2);
   }
 }
 
@@ -94,21 +104,9 @@ rpc::Answer FederatedClient::try_to_join(Countdown& joining) {
                                               .host = self_.host,
                                               .pid = getpid(),
                                               .release = std::string(version())});
-  while (true) {
-    if (std::optional<rpc::Answer> answer = call->wait(Countdown::slice)) return *answer;
-    check_interruption();
-    if (joining.has_run_out()) return {.status = Status::unreachable, .reason = "no answer"};
-  }
-}
-
-void FederatedClient::wait_for_group(Countdown& joining) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, Countdown::slice, [this] { return formed_ || cause_; });
-    if (formed_) return;
-    lock.unlock();
-    watch(joining);
-  }
+  std::optional<rpc::Answer> answer;
+  if (caller_.wait(joining, [&] { return (answer = call->wait(wait_slice)).has_value(); })) return *answer;
+  return {.status = Status::unreachable, .reason = "no answer"};
 }
 
 void FederatedClient::send_heartbeats() noexcept try {
@@ -116,7 +114,7 @@ void FederatedClient::send_heartbeats() noexcept try {
     const auto call = start(rpc::Method::heartbeat, {.formed = formed});
     std::optional<rpc::Answer> answer;
     for (Countdown silence(heartbeat_timeout_); !answer && !silence.has_run_out() && !leaving_;) {
-      answer = call->wait(Countdown::slice);
+      answer = call->wait(wait_slice);
     }
     if (leaving_) return;
     if (!answer || answer->status != Status::ok) {
@@ -143,7 +141,7 @@ std::unique_ptr<rpc::PendingCall> FederatedClient::start(rpc::Method method, con
 
 std::shared_ptr<const std::string> FederatedClient::await(rpc::PendingCall& call, Countdown& countdown) {
   std::optional<rpc::Answer> answer;
-  while (!(answer = call.wait(Countdown::slice))) watch(countdown);
+  while (!(answer = call.wait(wait_slice))) watch(countdown);
   if (answer->status == Status::ok) return answer->payload;
   if (answer->details.empty()) {
     // A server that has stopped may have told the other thread why.
@@ -155,36 +153,30 @@ std::shared_ptr<const std::string> FederatedClient::await(rpc::PendingCall& call
 }
 
 void FederatedClient::watch(Countdown& countdown) {
-  raise_any_failure();
-  check_interruption();
-  if (!countdown.has_run_out()) return;
-  raise(fail({.waited = countdown.limit()},
-             blame(ErrorCode::timeout, self_,
-                   fmt::format("had no answer from the federated server at {} for {}; check it and the network",
-                               address_, describe(countdown.limit())))));
+  if (!caller_.may_wait_longer(countdown)) time_out(countdown.limit());
 }
 
-void FederatedClient::check_interruption() {
-  if (!config_.interrupted || !config_.interrupted()) return;
-  const Failure abort = blame(ErrorCode::aborted, self_, "was interrupted");
-  if (admitted_) fail({.failure = abort}, abort);
-  raise(blame(ErrorCode::cancelled, self_, "was interrupted"));
+void FederatedClient::time_out(Duration limit) {
+  raise(fail({.waited = limit},
+             blame(ErrorCode::timeout, self_,
+                   fmt::format("had no answer from the federated server at {} for {}; check it and the network",
+                               address_, describe(limit)))));
 }
 
 void FederatedClient::print(std::string_view text) {
-  raise_any_failure();
+  caller_.backend.raise_if_failed();
   // The server answers late while its log's reader is far behind. If it is gone, the heartbeats find that out.
   Countdown countdown(forever);
   await(*start(rpc::Method::print, {.text = shortened(text, limits::message_bytes)}), countdown);
 }
 
 void FederatedClient::leave() {
-  raise_any_failure();
+  caller_.backend.raise_if_failed();
   leaving_ = true;
   const auto call = start(rpc::Method::leave, {});
   std::optional<rpc::Answer> answer;
   for (Countdown silence(std::min(heartbeat_timeout_, config_.timeout)); !answer && !silence.has_run_out();) {
-    answer = call->wait(Countdown::slice);
+    answer = call->wait(wait_slice);
   }
   if (answer && !answer->details.empty()) raise(settle(explain(*answer)));
   // This party's results are complete whether or not the server hears of it.
@@ -195,6 +187,7 @@ void FederatedClient::leave() {
 
 Failure FederatedClient::fail(const RequestDetails& report, const Failure& if_unanswered) noexcept try {
   if (const std::optional<Failure> cause = failure()) return *cause;
+  if (!admitted_) return if_unanswered;
   const std::optional<rpc::Answer> answer = start(rpc::Method::fail, report)->wait(verdict_wait);
   return settle(answer && !answer->details.empty() ? explain(*answer) : if_unanswered);
 } catch (const std::exception&) {
@@ -204,10 +197,6 @@ Failure FederatedClient::fail(const RequestDetails& report, const Failure& if_un
 std::optional<Failure> FederatedClient::failure() const {
   const std::lock_guard lock(mutex_);
   return cause_;
-}
-
-void FederatedClient::raise_any_failure() const {
-  if (const std::optional<Failure> cause = failure()) raise(*cause);
 }
 
 Failure FederatedClient::explain(const rpc::Answer& answer) const {

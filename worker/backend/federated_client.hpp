@@ -10,35 +10,18 @@
 
 #include "common/federated/messages.hpp"
 #include "common/federated/rpc.hpp"
-#include "worker/settings/worker_config.hpp"
+#include "worker/backend/calling_thread.hpp"
 
 namespace rallypoint::detail::federated {
-
-/// A limit on waiting, which counts only time in which this process ran.
-class Countdown {
- public:
-  static constexpr std::chrono::milliseconds slice{50};
-
-  explicit Countdown(Duration limit) : limit_(limit) {
-    clock_.will_look_within(slice);
-    clock_.now();
-  }
-  [[nodiscard]] Duration limit() const { return limit_; }
-  bool has_run_out() { return clock_.now() - Instant{} >= limit_; }
-
- private:
-  Duration limit_;
-  AwakeClock clock_;
-};
 
 /// A party's connection to the server: joining, heartbeats on a thread of their own, and the first cause of a failure.
 class FederatedClient {
  public:
-  /// Returns once the server has admitted us.
-  FederatedClient(const WorkerConfig& config, WorkerId self, Countdown& joining);
+  explicit FederatedClient(const CallingThread& caller);
   ~FederatedClient();
 
-  void wait_for_group(Countdown& joining);
+  /// Returns once the group has formed.
+  void join();
   [[nodiscard]] std::unique_ptr<rpc::PendingCall> start(rpc::Message message);
   /// The call's payload, which is never null. Throws the job's first cause.
   std::shared_ptr<const std::string> await(rpc::PendingCall& call, Countdown& countdown);
@@ -50,21 +33,21 @@ class FederatedClient {
   // These are safe from any thread.
   Failure fail(const RequestDetails& report, const Failure& if_unanswered) noexcept;
   [[nodiscard]] std::optional<Failure> failure() const;
-  void raise_any_failure() const;
 
  private:
-  ServerReply join(Countdown& joining);
+  ServerReply get_admitted(Countdown& joining);
   rpc::Answer try_to_join(Countdown& joining);
   void pause(Duration length, Countdown& joining);
   void send_heartbeats() noexcept;
   std::unique_ptr<rpc::PendingCall> start(rpc::Method method, const RequestDetails& details);
 
-  void check_interruption();
+  [[noreturn]] void time_out(Duration limit);
   [[nodiscard]] Failure explain(const rpc::Answer& answer) const;
   [[nodiscard]] Failure lost_server(std::string_view how) const;
   Failure settle(const Failure& failure);
 
-  const WorkerConfig config_;
+  CallingThread caller_;
+  const WorkerConfig& config_;
   const WorkerId self_;
   const std::string address_;
   std::unique_ptr<rpc::Client> client_;

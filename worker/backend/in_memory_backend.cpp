@@ -1,10 +1,9 @@
-#include "worker/backend/backend.hpp"
-
 #include <algorithm>
 #include <thread>
 
 #include "common/device/device_mismatch.hpp"
 #include "common/net/interfaces.hpp"
+#include "worker/backend/calling_thread.hpp"
 #include "worker/backend/in_memory_group.hpp"
 
 namespace rallypoint::detail {
@@ -16,19 +15,16 @@ constexpr std::chrono::milliseconds majority_wait{500};
 class InMemoryBackend final : public Backend {
  public:
   explicit InMemoryBackend(const WorkerConfig& config)
-      : log_(config.log), interrupted_(config.interrupted), membership_(make_membership(config.in_memory)) {
+      : config_(config), membership_(make_membership(config.in_memory)) {
     member_ = {membership_.who(), &calls_};
     group_ = InMemoryGroup::enter(config.in_memory, member_, [this] { check_progress(); });
   }
   ~InMemoryBackend() override { depart(); }
 
-  void wait_for_group(Duration limit) {
-    start_waiting(limit);
-    while (!group_->wait_until_formed(std::min<Duration>(limit, wait_slice))) {
-      check_interruption();
-      if (waited() >= limit) group_->time_out_forming(limit);
-    }
-    start_waiting(forever);
+  void wait_for_group() {
+    const Duration limit = config_.join_timeout;
+    const auto has_formed = [&] { return group_->wait_until_formed(std::min<Duration>(limit, wait_slice)); };
+    for (Countdown joining(limit); !caller_.wait(joining, has_formed);) group_->time_out_forming(limit);
     run([this] { member_.engine->start(); });
   }
 
@@ -41,18 +37,18 @@ class InMemoryBackend final : public Backend {
   }
 
   void perform(Request& request) override {
-    raise_any_failure();
+    raise_if_failed();
     calls_.enter(request.call);
-    start_waiting(request.timeout);
+    countdown_ = Countdown(request.timeout);
     run([&] { member_.engine->perform(request); });
     calls_.complete();
   }
 
-  void print(std::string_view text) override { log_.print(text); }
+  void print(std::string_view text) override { config_.log.print(text); }
 
   void leave() override {
     depart();
-    raise_any_failure();
+    raise_if_failed();
   }
 
   void set_stalled(bool stalled) override {
@@ -85,35 +81,14 @@ class InMemoryBackend final : public Backend {
   }
 
   void check_progress() {
-    raise_any_failure();
-    check_interruption();
-    const Duration so_far = waited();
+    const bool is_late = !caller_.may_wait_longer(countdown_);
     const std::vector<RankSnapshot> ranks = group_->snapshots();
     const auto is_gone = [&](int rank) { return ranks[static_cast<std::size_t>(rank)].has_left; };
-    if (so_far >= std::min<Duration>(majority_wait, limit_) || std::ranges::all_of(find_stragglers(ranks), is_gone)) {
+    if (is_late || countdown_.waited() >= majority_wait || std::ranges::all_of(find_stragglers(ranks), is_gone)) {
       if (const std::optional<Failure> mismatch = find_mismatch(ranks)) raise(fail(*mismatch));
     }
-    if (so_far >= limit_) raise(fail(explain_timeout(ranks, membership_.rank, limit_)));
+    if (is_late) raise(fail(explain_timeout(ranks, membership_.rank, countdown_.limit())));
   }
-
-  void check_interruption() {
-    if (!interrupted_ || !interrupted_()) return;
-    fail(blame(ErrorCode::aborted, member_.who, "was interrupted"));
-    raise(blame(ErrorCode::cancelled, member_.who, "was interrupted"));
-  }
-
-  void raise_any_failure() const {
-    if (const std::optional<Failure> cause = failure()) raise(*cause);
-  }
-
-  void start_waiting(Duration limit) {
-    limit_ = limit;
-    clock_ = {};
-    clock_.will_look_within(wait_slice);
-  }
-
-  /// Counts from the first look, so that a short call reads no clock.
-  Duration waited() { return clock_.now() - Instant{}; }
 
   void depart() noexcept {
     if (std::exchange(has_left_, true)) return;
@@ -121,13 +96,12 @@ class InMemoryBackend final : public Backend {
     member_.engine->close(failure());
   }
 
-  Logger log_;
-  std::function<bool()> interrupted_;
+  WorkerConfig config_;
+  CallingThread caller_{*this, config_};
   Membership membership_;
   InMemoryGroup::Rank member_;
   std::shared_ptr<InMemoryGroup> group_;
-  AwakeClock clock_;
-  Duration limit_ = forever;
+  Countdown countdown_{forever};
   bool has_left_ = false;
 };
 
@@ -136,7 +110,7 @@ class InMemoryBackend final : public Backend {
 std::unique_ptr<Backend> join_in_memory(const WorkerConfig& config) {
   auto backend = std::make_unique<InMemoryBackend>(config);
   try {
-    backend->wait_for_group(config.join_timeout);
+    backend->wait_for_group();
   } catch (...) {
     // The `interrupted` callback may throw anything, and the others must not wait for a rank that has gone.
     backend->fail(blame(ErrorCode::aborted, backend->membership().who(), "gave up joining"));

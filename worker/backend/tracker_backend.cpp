@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "worker/backend/backend.hpp"
+#include "worker/backend/calling_thread.hpp"
 #include "worker/control/tracker_client.hpp"
 #include "worker/core/call_progress.hpp"
 
@@ -14,7 +14,7 @@ namespace {
 using Stage = Session::Stage;
 using SymptomKind = wire::Symptom::Kind;
 
-/// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the control line.
+/// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the TrackerClient.
 class TrackerBackend final : public Backend {
  public:
   explicit TrackerBackend(WorkerConfig config)
@@ -26,6 +26,12 @@ class TrackerBackend final : public Backend {
   const Membership& membership() const override { return membership_; }
   std::optional<Failure> failure() const override { return client_.failure(); }
   bool can_rejoin() const override { return client_.await(&Session::can_rejoin, {}); }
+
+  WorkerId who() override {
+    WorkerId self;
+    client_.tell([&](Session& session, Instant /*now*/) { self = session.who(); });
+    return self;
+  }
 
   Activity activity() const override {
     Activity activity = calls_.activity();
@@ -58,7 +64,7 @@ class TrackerBackend final : public Backend {
   }
 
   void print(std::string_view text) override {
-    while (!client_.await(&Session::can_print, wait_slice)) check_interruption();
+    while (!client_.await(&Session::can_print, wait_slice)) caller_.raise_if_interrupted();
     bool was_sent = false;
     client_.tell([&](Session& session, Instant /*now*/) { was_sent = session.print(std::string(text)); });
     if (was_sent) return;
@@ -91,7 +97,7 @@ class TrackerBackend final : public Backend {
     client_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
     close_engine();
     client_.flush();
-    if (const std::optional<Failure> cause = failure()) raise(*cause);
+    raise_if_failed();
   }
 
  private:
@@ -141,16 +147,8 @@ class TrackerBackend final : public Backend {
     if (!client_.await(answered, {})) raise(*failure());
   }
 
-  void check_interruption() {
-    if (!config_.interrupted || !config_.interrupted()) return;
-    WorkerId who;
-    client_.tell([&](Session& session, Instant /*now*/) { who = session.who(); });
-    fail(blame(ErrorCode::aborted, who, "was interrupted"));
-    raise(blame(ErrorCode::cancelled, who, "was interrupted"));
-  }
-
   void watch() {
-    if (const std::optional<Failure> cause = failure()) raise(*cause);
+    raise_if_failed();
     const Instant now = clock_.now();
     if (!progress_) progress_.emplace(timeout_, now - wait_slice);
     const Activity traffic = activity();
@@ -160,7 +158,7 @@ class TrackerBackend final : public Backend {
       raise(*failure());
     }
     if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
-    check_interruption();
+    caller_.raise_if_interrupted();
   }
 
   void end_wait() {
@@ -178,7 +176,7 @@ class TrackerBackend final : public Backend {
       const auto has_formed = [](const Session& session) {
         return session.stage() == Stage::running || session.failure();
       };
-      while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) check_interruption();
+      while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) caller_.raise_if_interrupted();
       try {
         return start_engine();
       } catch (const Error& error) {
@@ -238,6 +236,7 @@ class TrackerBackend final : public Backend {
   }
 
   WorkerConfig config_;
+  CallingThread caller_{*this, config_};
   Membership membership_;
   /// Only the calling thread changes the engine, so it reads without the lock.
   mutable std::mutex engine_mutex_;

@@ -14,7 +14,7 @@ void Devices::in_session(const Request& request, const auto& check, const auto& 
   const CallingThread caller{backend_, config_};
   std::exception_ptr refusal;
   try {
-    caller.raise_if_failed();
+    backend_.raise_if_failed();
     if (!session_) session_ = std::make_unique<DeviceSession>(caller);
     session_->begin_call(request);
     try {

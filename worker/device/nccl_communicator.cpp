@@ -61,7 +61,7 @@ NcclCommunicator::~NcclCommunicator() {
 
 bool NcclCommunicator::complete(NcclThread::Task task, Duration timeout) {
   nccl_thread_->start(std::move(task));
-  return caller_.wait(timeout, [&] { return !nccl_thread_->busy(); });
+  return poll_until(caller_, timeout, [&] { return !nccl_thread_->busy(); });
 }
 
 void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
@@ -95,7 +95,7 @@ void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
     const Gpu::Current current(gpu_);
     std::optional<CudaEvent> end;
     if (stream) end.emplace().place(*stream);
-    return caller_.wait(timeout, [&] { return monitor_->catch_up() && (!end || end->reached()); });
+    return poll_until(caller_, timeout, [&] { return monitor_->catch_up() && (!end || end->reached()); });
   };
   // The user's own calls must be on the stream before its end is marked. NCCL is asked last as well, since kernels that
   // gave up on an error complete too.

@@ -24,18 +24,6 @@ void PollBackoff::pause() {
   waited_ = clock_.now() - start_;
 }
 
-void CallingThread::raise_if_failed() const {
-  if (const std::optional<Failure> cause = backend.failure()) raise(*cause);
-}
-
-void CallingThread::raise_if_interrupted() const {
-  if (!config.interrupted || !config.interrupted()) return;
-  Failure interruption = blame(ErrorCode::aborted, backend.membership().who(), "was interrupted");
-  backend.fail(interruption);
-  interruption.code = ErrorCode::cancelled;
-  raise(interruption);
-}
-
 Failure report_device_error(Backend& backend, const Error& error) {
   const WorkerId self = backend.membership().who();
   // The rank whose time runs out first is rarely the one that holds the others up, so it is not named as the culprit.

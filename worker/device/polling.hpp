@@ -1,7 +1,6 @@
 #pragma once
 
-#include "common/base/time.hpp"
-#include "worker/backend/backend.hpp"
+#include "worker/backend/calling_thread.hpp"
 
 namespace rallypoint::detail {
 
@@ -20,30 +19,17 @@ class PollBackoff {
   Duration waited_{};
 };
 
-/// The thread that called the communicator, and what may end its waits.
-struct CallingThread {
-  Backend& backend;
-  const WorkerConfig& config;
-
-  void raise_if_failed() const;
-
-  /// False if `done()` is still false after `limit`. Throws as soon as the group fails or the user interrupts.
-  template <class Done>
-  [[nodiscard]] bool wait(Duration limit, const Done& done) const {
-    Duration last_asked{};
-    for (PollBackoff backoff; !done(); backoff.pause()) {
-      raise_if_failed();
-      if (backoff.waited() >= limit) return false;
-      if (backoff.waited() - last_asked < std::chrono::milliseconds(50)) continue;
-      last_asked = backoff.waited();
-      raise_if_interrupted();
+/// `CallingThread::wait` for a condition that must be polled.
+[[nodiscard]] bool poll_until(const CallingThread& caller, Duration limit, const auto& is_done) {
+  Countdown countdown(limit);
+  PollBackoff backoff;
+  return caller.wait(countdown, [&] {
+    for (const Duration end = backoff.waited() + std::min<Duration>(limit, wait_slice); !is_done(); backoff.pause()) {
+      if (backoff.waited() >= end || caller.backend.failure()) return false;
     }
     return true;
-  }
-
- private:
-  void raise_if_interrupted() const;
-};
+  });
+}
 
 /// Ends the job with an error that this rank met on its GPU, and returns the group's verdict.
 Failure report_device_error(Backend& backend, const Error& error);

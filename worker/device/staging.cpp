@@ -15,7 +15,7 @@ namespace rallypoint::detail {
 namespace {
 
 void wait_for_event(const CallingThread& caller, const CudaEvent& event, Duration timeout) {
-  if (caller.wait(timeout, [&] { return event.reached(); })) return;
+  if (poll_until(caller, timeout, [&] { return event.reached(); })) return;
   const std::string what = fmt::format(
       "waited {} for its own CUDA stream; look for a kernel that does not end, or raise timeout", describe(timeout));
   raise(caller.backend.fail(blame(ErrorCode::timeout, caller.backend.membership().who(), what)));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <exception>
 #include <functional>
 #include <iosfwd>
@@ -17,8 +16,6 @@
 #include "worker/backend/request.hpp"
 
 namespace rallypoint::detail {
-
-inline constexpr std::chrono::milliseconds wait_slice{50};
 
 /// Called on the caller's thread once per `wait_slice` while a call lasts, moving or not, and soon after
 /// `Engine::interrupt`. It ends the call by throwing. Deadlines are its business, so a short call reads no clock.
