@@ -42,17 +42,6 @@ std::string_view trim(std::string_view text) {
   return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(space) - first + 1);
 }
 
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const std::size_t length = printable_prefix(text);
-    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    result += text.substr(0, length);
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return result;
-}
-
 std::string printable_lines(std::string_view text) {
   while (text.ends_with('\n')) text.remove_suffix(1);
   std::string result;
@@ -107,3 +96,14 @@ std::string describe_numbers(std::span<const int> numbers) {
 }
 
 }  // namespace rallypoint::detail
+
+std::string rallypoint::printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = detail::printable_prefix(text);
+    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    result += text.substr(0, length);
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return result;
+}

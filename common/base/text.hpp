@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rallypoint/log.hpp>
+
 #include <cstddef>
 #include <span>
 #include <string>
@@ -9,10 +11,7 @@ namespace rallypoint::detail {
 
 std::string_view trim(std::string_view text);
 
-/// Text that a terminal will show and not obey: control characters, and bytes that are not UTF-8, become `\xNN`.
-/// Tabs stay.
-std::string printable(std::string_view text);
-/// The same for text of several lines. Later lines are indented, so that none can pass for a message of ours.
+/// `printable` for text of several lines. Later lines are indented, so that none can pass for a message of ours.
 std::string printable_lines(std::string_view text);
 
 /// `printable(text)` in double quotes.

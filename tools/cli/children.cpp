@@ -155,7 +155,7 @@ pid_t Children::start(const Launch& launch) {
     _exit(exit_job_failed);
   }
   if (child < 0 || exec_error != 0) {
-    throw std::system_error(child < 0 ? errno : exec_error, std::generic_category(), escape_controls(words.front()));
+    throw std::system_error(child < 0 ? errno : exec_error, std::generic_category(), printable(words.front()));
   }
   targets_[child] = launch.own_group ? -child : child;
   tell_guardian(targets_[child], true);

@@ -200,7 +200,7 @@ Action parse_command_line(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     const auto commands = app.get_subcommands();
     const std::string name = commands.empty() ? "" : commands.front()->get_name() + " ";
-    throw UsageError(escape_controls(error.what()) + "; see rallypoint " + name + "--help");
+    throw UsageError(printable(error.what()) + "; see rallypoint " + name + "--help");
   }
   if (!chosen) throw UsageError("a command is needed\n" + app.help());
   return chosen;

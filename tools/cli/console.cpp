@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <rallypoint/log.hpp>
 
 #include <array>
 #include <mutex>
@@ -80,27 +79,10 @@ void show(std::string_view text) {
   if (!write_all(STDOUT_FILENO, text)) throw_errno("cannot write to standard output");
 }
 
-std::string escape_controls(std::string_view text) {
-  std::string result;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    // UTF-8 spells the second block of control characters C2 80 to C2 9F.
-    const bool high_control = byte == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
-    if (high_control) {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[++i]));
-    } else if (byte < 0x20 || byte == 0x7f) {
-      result += fmt::format("\\x{:02x}", byte);
-    } else {
-      result += text[i];
-    }
-  }
-  return result;
-}
-
-std::string escape_controls_in_lines(const std::string& text) {
+std::string printable_lines(const std::string& text) {
   std::istringstream lines(text);
   std::string result;
-  for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + escape_controls(line);
+  for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + printable(line);
   return result;
 }
 

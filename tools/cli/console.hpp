@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rallypoint/log.hpp>
+
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -39,10 +41,8 @@ void say(std::string_view message);
 /// Writes the command's result to stdout, and throws if it cannot.
 void show(std::string_view text);
 
-/// Text from elsewhere with its control characters escaped, so that a terminal shows it and does not obey it.
-std::string escape_controls(std::string_view text);
-/// The same, but it keeps its line breaks.
-std::string escape_controls_in_lines(const std::string& text);
+/// `printable`, but it keeps the line breaks.
+std::string printable_lines(const std::string& text);
 /// Such as "8 B" or "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
 

@@ -27,7 +27,7 @@ std::optional<int> number_variable(const char* name) {
   const char* const end = text->data() + text->size();
   const auto parsed = std::from_chars(text->data(), end, number);
   if (parsed.ec != std::errc() || parsed.ptr != end || number < 0) {
-    throw UsageError(fmt::format("{} is \"{}\", but should be a whole number", name, escape_controls(*text)));
+    throw UsageError(fmt::format("{} is \"{}\", but should be a whole number", name, printable(*text)));
   }
   return number;
 }

@@ -30,7 +30,7 @@ bool check_private(const std::string& directory) {
   if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) return true;
   throw std::runtime_error(
       fmt::format("{} is not a directory that only you can write to; set RALLYPOINT_JOBS_DIR to one that is",
-                  escape_controls(directory)));
+                  printable(directory)));
 }
 
 /// Removes the files whose writers have gone, and returns the others in the order of their names.
@@ -71,9 +71,8 @@ std::optional<std::string> JobFile::publish(const std::string& status_url,
                                             const std::vector<std::string>& command) try {
   if (status_url.empty()) return {};
   const std::string directory = jobs_directory();
-  if (mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST)
-    throw_errno("cannot make " + escape_controls(directory));
-  if (!check_private(directory)) throw_errno("cannot use " + escape_controls(directory));
+  if (mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) throw_errno("cannot make " + printable(directory));
+  if (!check_private(directory)) throw_errno("cannot use " + printable(directory));
   live_job_files(directory);
   const JobEntry entry{status_url, getpid(), this_network(), fmt::format("{}", fmt::join(command, " ")).substr(0, 200)};
   file_ = write_private_file(path_, to_json(entry) + "\n");
@@ -97,7 +96,7 @@ std::vector<JobEntry> find_jobs() {
         jobs.push_back(job);
       }
     } catch (const std::runtime_error& error) {
-      say(fmt::format("cannot use {}: {}", escape_controls(path), error.what()));
+      say(fmt::format("cannot use {}: {}", printable(path), error.what()));
     }
   }
   return jobs;

@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int job_file_format = 1;
 
-std::string text_at(const Json& object, const char* key) { return escape_controls(object.at(key).get<std::string>()); }
+std::string text_at(const Json& object, const char* key) { return printable(object.at(key).get<std::string>()); }
 
 template <typename Number>
 std::optional<Number> number_or_null_at(const Json& object, const char* key) {
@@ -38,9 +38,7 @@ WorkerView parse_worker(const Json& worker) {
           .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>()};
 }
 
-std::string message_of(const Json& failure) {
-  return escape_controls_in_lines(failure.at("message").get<std::string>());
-}
+std::string message_of(const Json& failure) { return printable_lines(failure.at("message").get<std::string>()); }
 
 std::string on_one_line(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
@@ -77,7 +75,7 @@ JobEntry parse_job_entry(const std::string& text) try {
   }
   return {text_at(entry, "status_url"), entry.at("pid"), text_at(entry, "network"), text_at(entry, "command")};
 } catch (const Json::exception& error) {
-  throw std::runtime_error(escape_controls(error.what()));
+  throw std::runtime_error(printable(error.what()));
 }
 
 std::string to_json(const JobEntry& entry) {
@@ -108,7 +106,7 @@ JobView parse_status(const std::string& text) try {
   if (const Json& failure = status.at("failure"); !failure.is_null()) job.failure = message_of(failure);
   return job;
 } catch (const Json::exception& error) {
-  throw std::runtime_error("the answer is not a Rallypoint tracker's status: " + escape_controls(error.what()));
+  throw std::runtime_error("the answer is not a Rallypoint tracker's status: " + printable(error.what()));
 }
 
 TrackerSettings parse_settings(const SettingTexts& texts) try {

@@ -39,7 +39,7 @@ HostAndPort parse_tracker_flag(const std::string& text) {
   const bool has_host =
       !address.host.empty() && address.host.find_first_of(bracketed ? "/ " : ":/ ") == std::string::npos;
   if (!has_host || !has_port || address.port < 1 || address.port > 65535) {
-    throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", escape_controls(text)));
+    throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", printable(text)));
   }
   return address;
 }

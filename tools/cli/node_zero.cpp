@@ -40,11 +40,11 @@ HostAndPort NodeZero::reach(Seconds limit, const Attempt& attempt) {
     }
     if (limit > 0s && Clock::now() - last_answer >= limit) {
       throw Error(ErrorCode::tracker_lost, fmt::format("gave up on node 0 at {} after {:g} s: {}",
-                                                       escape_controls(name_.text()), limit.count(), problem_));
+                                                       printable(name_.text()), limit.count(), problem_));
     }
     if (Clock::now() - start >= notice) {
       remark_(fmt::format("waiting for node 0 at {}: {}. To look, run `rallypoint status` on that node",
-                          escape_controls(name_.text()), problem_));
+                          printable(name_.text()), problem_));
       notice = std::max<Seconds>(30s, 2 * notice);
     }
     events_.pause(pause);

@@ -127,7 +127,7 @@ File::~File() {
 }
 
 File write_private_file(const std::string& path, std::string_view text) {
-  const std::string failure = "cannot write " + escape_controls(path);
+  const std::string failure = "cannot write " + printable(path);
   std::string draft = path + ".XXXXXX";
   File file(mkostemp(draft.data(), O_CLOEXEC), failure);
   flock(file.get(), LOCK_EX | LOCK_NB);

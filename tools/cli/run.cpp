@@ -143,11 +143,11 @@ class Node {
   }
 
   void check_same_job(const JobView& job) const {
-    if (settings_.job_name && !job.name.empty() && job.name != escape_controls(*settings_.job_name)) {
+    if (settings_.job_name && !job.name.empty() && job.name != printable(*settings_.job_name)) {
       throw std::runtime_error(
           fmt::format("this node belongs to the job \"{}\", but node 0 runs \"{}\"; one of them is left over from an "
                       "earlier job, or else give both the same --job-name",
-                      escape_controls(*settings_.job_name), job.name));
+                      printable(*settings_.job_name), job.name));
     }
     if (job.expected != layout_.workers) {
       throw UsageError(fmt::format("-n is {} here and {} on node 0; on every node it is the whole job's size",

@@ -45,8 +45,7 @@ std::optional<SchedulerDefaults> from_slurm_step() {
   const std::string list = variable("SLURM_STEP_NODELIST").value_or("");
   const auto count = static_cast<std::size_t>(nodes->value);
   const std::vector<std::string> names = slurm_nodes(list, count + 1);
-  if (names.empty())
-    throw UsageError(fmt::format("SLURM_STEP_NODELIST is \"{}\", and names no node", escape_controls(list)));
+  if (names.empty()) throw UsageError(fmt::format("SLURM_STEP_NODELIST is \"{}\", and names no node", printable(list)));
 
   // A heterogeneous step sorts its list by name, but numbers its nodes by component.
   auto node_rank = named_number("SLURM_NODEID");

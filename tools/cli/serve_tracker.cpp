@@ -90,7 +90,7 @@ int serve_command(Tracker& tracker, TrackerHandle& job, const TrackerOptions& op
   std::vector<std::string> remarks;
   Shutdown shutdown(children, Seconds(options.grace_seconds),
                     {.joined = [](pid_t /*child*/) { return std::vector<pid_t>{}; },
-                     .name_running = [&] { return escape_controls(options.command.front()); },
+                     .name_running = [&] { return printable(options.command.front()); },
                      .remark = [&](std::string line) { remarks.push_back(std::move(line)); }});
   std::vector<std::pair<pid_t, Exit>> ended;
   for (; ended.empty(); ended = children.reap()) {
@@ -104,7 +104,7 @@ int serve_command(Tracker& tracker, TrackerHandle& job, const TrackerOptions& op
   }
 
   const Exit& exit = ended.front().second;
-  const std::string ending = fmt::format("{} {}", escape_controls(options.command.front()), exit.how);
+  const std::string ending = fmt::format("{} {}", printable(options.command.front()), exit.how);
   const JobView view = parse_status(tracker.status());
   std::optional<int> interruption = shutdown.interruption();
   const auto late_signal = await_end(job, events, after(time_for_last_words(view, exit, settings)));

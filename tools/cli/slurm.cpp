@@ -34,7 +34,7 @@ unsigned node_number(std::string_view digits) {
   unsigned number = 0;
   const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size()) {
-    throw UsageError(fmt::format("Slurm's list of nodes has \"{}\" where a number should be", escape_controls(digits)));
+    throw UsageError(fmt::format("Slurm's list of nodes has \"{}\" where a number should be", printable(digits)));
   }
   return number;
 }

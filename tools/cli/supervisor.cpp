@@ -237,7 +237,7 @@ Supervisor::Outcome Supervisor::outcome() const {
     result.culprit = task_number(verdict_->cause->task_id(), plan_.workers);
     result.report.push_back(describe_failure(*verdict_->cause));
   }
-  if (silence_) result.report.push_back("node 0 has given no verdict: " + escape_controls(silence_->what()));
+  if (silence_) result.report.push_back("node 0 has given no verdict: " + printable(silence_->what()));
   if (const std::optional<Death> death = first_death()) {
     result.status = death->exit.status;
     result.culprit = death->task;

@@ -17,7 +17,7 @@ std::optional<int> reader_of_input(const std::string& flag, int workers) {
   if (flag == "none") return {};
   if (const std::optional<int> task = task_number(flag, workers)) return task;
   throw UsageError(
-      fmt::format("--stdin is \"{}\", but should be a task from 0 to {}, or none", escape_controls(flag), workers - 1));
+      fmt::format("--stdin is \"{}\", but should be a task from 0 to {}, or none", printable(flag), workers - 1));
 }
 
 }  // namespace
@@ -60,10 +60,10 @@ void Workers::check_room_for_files() const {
 void Workers::open_logs(const std::string& directory) {
   std::error_code error;
   std::filesystem::create_directories(directory, error);
-  if (error) throw std::system_error(error, "cannot make --log-dir " + escape_controls(directory));
+  if (error) throw std::system_error(error, "cannot make --log-dir " + printable(directory));
   for (int task = layout_.first_task(); task < layout_.first_task() + layout_.local_workers(); ++task) {
     const std::string path = fmt::format("{}/{}.log", directory, task);
-    const std::string failure = "cannot write " + escape_controls(path);
+    const std::string failure = "cannot write " + printable(path);
     logs_[task] = File(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666), failure);
   }
 }

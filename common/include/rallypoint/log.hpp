@@ -3,6 +3,7 @@
 #include <rallypoint/export.h>
 
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace rallypoint {
@@ -18,5 +19,9 @@ using LogSink = std::function<void(LogLevel, std::string_view)>;
 
 /// Replaces the process's sink. An empty one restores the default, which writes to stderr.
 RP_API void set_log_sink(LogSink sink);
+
+/// Text that a terminal will show and not obey: control characters, and bytes that are not UTF-8, become `\xNN`.
+/// Tabs stay.
+RP_API std::string printable(std::string_view text);
 
 }  // namespace rallypoint
