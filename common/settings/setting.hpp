@@ -35,6 +35,10 @@ struct Setting {
   bool secret = false;
   /// Whether RALLYPOINT_<NAME> sets it.
   bool has_variable = true;
+  /// For a setting that is also a flag. `value` is what the help calls a text or a whole number.
+  struct {
+    std::string_view section, value, help;
+  } flag{};
 
   Origin origin = Origin::nowhere;
   /// What messages call the value: the key or the variable that gave it.

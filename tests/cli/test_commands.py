@@ -9,7 +9,7 @@ import stat
 import pytest
 from launching import TOKEN, WORKER, results, whole_group
 
-from support import COMMAND, is_alive, wait_until
+from support import COMMAND, SOURCE_DIR, is_alive, wait_until
 
 TRACKER = [COMMAND, "tracker", "--host", "127.0.0.1"]
 QUICK = ["--sizes", "8,100k", "--seconds", 0]
@@ -50,6 +50,17 @@ def test_wrong_usage_names_the_cause(processes, words, cause):
 def test_help(processes, name):
     assert name in processes.run(COMMAND, "--help").stdout
     assert f"Usage: rallypoint {name}" in processes.run(COMMAND, name, "--help").stdout
+
+
+def test_each_documented_tracker_setting_but_the_token_is_a_flag_whose_help_has_its_default(processes):
+    table = (SOURCE_DIR / "docs/settings.md").read_text().partition("\n## Tracker\n")[2]
+    defaults = dict(re.findall(r"^\| `(\w+)` \| (?:`(\w+)` )?\|", table, re.MULTILINE))
+    assert defaults.pop("token") == "" and defaults["heartbeat_timeout"] == "30"
+    paragraphs = re.split(r"\n +(?:-\w, ?)?--", processes.run(COMMAND, "tracker", "--help").stdout)[1:]
+    flags = {text.split()[0].replace("-", "_"): " ".join(text.split()) for text in paragraphs}
+    assert flags.keys() - {"help", "grace", "json", "env_file"} == defaults.keys()
+    for name, default in defaults.items():
+        assert default in ("", "false") or f"(default: {default})" in flags[name]
 
 
 def test_info_and_version_agree(processes):

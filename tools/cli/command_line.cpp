@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <rallypoint/tracker_settings.hpp>
 
 #include <array>
 #include <span>
@@ -13,62 +14,26 @@ namespace {
 using Action = std::function<int()>;
 using Words = std::vector<std::string>;
 
-struct SettingFlag {
-  const char* group;
-  const char* name;
-  /// What the help calls its value; null for a switch.
-  const char* value;
-  const char* help;
-};
-
-constexpr std::array<SettingFlag, 25> setting_flags{{
-    {"Tracker", "host", "ADDRESS", "Address to listen on"},
-    {"Tracker", "port", "PORT", "Port to listen on (default: any free one)"},
-    {"Tracker", "advertise", "HOST[:PORT]", "What workers should dial, if not where it listens"},
-    {"Tracker", "token_file", "FILE", "File that holds the job's secret (default: RALLYPOINT_TOKEN, or a new one)"},
-    {"Tracker", "no_token", nullptr, "Admit anyone who can reach the port"},
-    {"Tracker", "job_name", "NAME", "Keeps the nodes of other jobs out (default for run: the scheduler's job id)"},
-    {"Tracker", "sort_by", "task|host", "What ranks follow (default: task)"},
-    {"Tracker", "join_timeout", "SECONDS", "Time for all workers to arrive (default: 1800)"},
-    {"Tracker", "heartbeat_timeout", "SECONDS", "Silence after which a worker is lost (default: 30)"},
-    {"Tracker", "log_level", "LEVEL", "debug, info, warning, error or off"},
-    {"Recovery", "max_restarts", "K", "Lost workers that may be replaced, in the whole job (default: 0)"},
-    {"Recovery", "min_workers", "M", "Size that the group may shrink to (default: N)"},
-    {"Recovery", "rejoin_timeout", "SECONDS", "Time for a replacement to arrive (default: 60)"},
-    {"Recovery", "max_attempts", "A", "Times that all workers may be started, after any failure (default: 1)"},
-    {"Recovery", "first_attempt", "A", "Number of the first attempt to serve (default: 0)"},
-    {"Recovery", "resume", nullptr, "Take over the workers of a tracker that died at this address"},
-    {"Recovery", "state_file", "FILE", "Where to note the newest generation, as proof for --resume"},
-    {"Other protocols", "protocol", "NAME", "native (default), xgboost or federated"},
-    {"Other protocols", "end_workers", nullptr, "xgboost: end the surviving workers' processes on a failure"},
-    {"Other protocols", "server_cert_path", "FILE", "federated: the server's certificate"},
-    {"Other protocols", "server_key_path", "FILE", "federated: the server's private key"},
-    {"Other protocols", "client_cert_path", "FILE", "federated: what the parties' certificates are checked against"},
-    {"Other protocols", "plaintext", nullptr, "federated: do without TLS"},
-    {"Other protocols", "rank_names", "A,B,...", "federated: the certificate name of each rank"},
-    {"Other protocols", "status_port", "PORT", "federated: port of the status page"},
-}};
-
-void add_setting(CLI::App& app, const SettingFlag& setting, SettingTexts& texts, const std::string& short_flag = {}) {
-  std::string flag = short_flag + "--" + setting.name;
+void add_setting(CLI::App& app, const SettingInfo& setting, SettingTexts& texts) {
+  const std::string name(setting.name);
+  std::string flag = (name == "workers" ? "-n,--" : "--") + name;
   std::ranges::replace(flag, '_', '-');
-  const auto store = [&texts, name = setting.name](const std::string& text) { texts[name] = text; };
+  const auto store = [&texts, name](const std::string& text) { texts[name] = text; };
   CLI::Option* const option =
-      setting.value == nullptr
-          ? app.add_flag_callback(
-                flag, [store] { store("true"); }, setting.help)
-          : app.add_option_function<std::string>(flag, store, setting.help)->type_name(setting.value);
-  option->group(setting.group);
+      setting.value.empty() ? app.add_flag_callback(
+                                  flag, [store] { store("true"); }, setting.help)
+                            : app.add_option_function<std::string>(flag, store, setting.help)->type_name(setting.value);
+  option->group(std::string(setting.section));
 }
 
 void add_launch_options(CLI::App& app, LaunchOptions& options, std::span<const std::string_view> left_out = {}) {
-  add_setting(app, {"Options", "workers", "N", "Workers in the whole job"}, options.settings, "-n,");
+  for (const SettingInfo& setting : TrackerSettings::describe()) {
+    if (setting.section.empty() || std::ranges::count(left_out, setting.name) > 0) continue;
+    add_setting(app, setting, options.settings);
+  }
   app.add_option("--grace", options.grace_seconds, "Time from SIGTERM to SIGKILL (default: 30)")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 86400.0).description(""));
-  for (const SettingFlag& setting : setting_flags) {
-    if (std::ranges::count(left_out, setting.name) == 0) add_setting(app, setting, options.settings);
-  }
   // Only for the help; see take_program.
   app.add_option("command")->description("The program and its arguments, after --")->type_name("");
 }

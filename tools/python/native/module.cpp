@@ -58,7 +58,14 @@ bool wait_for(const Tracker& self, double seconds) {
   return succeeded;
 }
 
+nb::list setting_names() {
+  nb::list names;
+  for (const rallypoint::SettingInfo& setting : rallypoint::TrackerSettings::describe()) names.append(setting.name);
+  return names;
+}
+
 void bind_tracker(nb::module_& module) {
+  module.def("tracker_settings", setting_names);
   nb::class_<Tracker>(module, "Tracker")
       .def("__init__", start_tracker)
       .def("address", &Tracker::address)

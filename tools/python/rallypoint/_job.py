@@ -5,14 +5,16 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
+from rallypoint import _core
 from rallypoint._error import Error, describe, invalid
 from rallypoint._joining import join
 from rallypoint._pickles import to_pickle
 
-_FOR_TRACKER = ("host", "port", "advertise", "token", "token_file", "no_token", "heartbeat_timeout", "job_name")
-_FOR_RECOVERY = ("max_restarts", "min_workers", "rejoin_timeout", "state_file")
 _FOR_BOTH = ("join_timeout", "log_level")
-_OURS_TO_SET = ("tracker", "task_id", "attempt", "max_attempts", "backend", "sort_by", "protocol", "resume")
+_OURS_TO_SET = (
+    *("workers", "max_attempts", "first_attempt", "sort_by", "protocol", "resume"),
+    *("tracker", "task_id", "attempt", "backend"),
+)
 
 POLL_INTERVAL = 0.02
 # After a failure, how long the culprit has to hand in its traceback.
@@ -56,9 +58,9 @@ def split_settings(settings: Mapping[str, object], shards: int) -> tuple[dict[st
             "per_rank cannot go with min_workers, since a group that shrinks would lose a rank's value; use "
             "max_restarts, or give all the data in args and let each rank pick its part by rank and world_size"
         )
-    only_tracker = _FOR_TRACKER + _FOR_RECOVERY
-    for_tracker = {name: value for name, value in given.items() if name in only_tracker + _FOR_BOTH}
-    return for_tracker, {"backend": "tracker"} | {name: given[name] for name in given if name not in only_tracker}
+    for_tracker = {name: given[name] for name in _core.tracker_settings() if name in given}
+    for_workers = {name: given[name] for name in given if name not in for_tracker or name in _FOR_BOTH}
+    return for_tracker, {"backend": "tracker"} | for_workers
 
 
 def members_of(status: Mapping[str, Any]) -> list[tuple[int, str]]:

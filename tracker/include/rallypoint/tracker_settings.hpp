@@ -10,6 +10,16 @@
 namespace rallypoint {
 inline namespace RP_RELEASE_NAMESPACE {
 
+/// A setting as a command's help shows it.
+struct SettingInfo {
+  std::string_view name;
+  /// The heading to show it under. Empty for a secret, which must not be a flag.
+  std::string_view section;
+  /// What to call its value, such as "SECONDS". Empty for a switch.
+  std::string value;
+  std::string help;
+};
+
 /// Only `workers` is required. docs/settings.md describes each one.
 struct RP_API TrackerSettings {
   std::optional<int> workers;
@@ -42,6 +52,8 @@ struct RP_API TrackerSettings {
 
   /// Reads a JSON object whose keys are the names above.
   static TrackerSettings from_json(std::string_view json);
+  /// Every setting, for a launcher that offers them to its users.
+  static std::vector<SettingInfo> describe();
 };
 
 }  // namespace RP_RELEASE_NAMESPACE
