@@ -1,0 +1,1 @@
+test('core', executable('core_test', 'tracker_parts_test.cpp', 'worker_parts_test.cpp', dependencies: unit_test))
