@@ -130,7 +130,7 @@ def test_layouts_are_compared_although_nobody_synchronizes(job):
 
 
 def test_the_id_arrives_although_the_tracker_paused_while_it_was_relayed(job):
-    ranks = job(*[f"barrier wait_for_input {CONNECT}"] * 2, heartbeat_timeout=1, env={"RALLYPOINT_LOG_LEVEL": "debug"})
+    ranks = job(*[f"barrier wait_for_input {CONNECT}"] * 2, heartbeat_timeout=2, env={"RALLYPOINT_LOG_LEVEL": "debug"})
     for worker in ranks.workers:
         worker.expect("done barrier")
     ranks.tracker.signal(signal.SIGSTOP)

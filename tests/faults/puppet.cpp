@@ -1,7 +1,7 @@
 // A worker that does as it is told. A command is a JSON object such as {"do": "allreduce", "count": 8}, and the answer
 // to the nth is a line `reply n {...}`. Commands are lines of input; or they are the arguments, and then the first
-// error is the end, with status 1. SIGINT interrupts a call, SIGALRM holds one up for 3 s, and SIGUSR1 ends `train` at
-// its next step.
+// error is the end, with status 1. SIGINT interrupts a call, SIGALRM holds one up or lets it go, and SIGUSR1 ends
+// `train` at its next step.
 #include <rallypoint/tracker.hpp>
 #include <rallypoint/worker.hpp>
 
@@ -121,10 +121,8 @@ class Puppet {
   void join(const Json& command, Json& reply) {
     auto settings = rallypoint::WorkerSettings::from_json(command.value("settings", Json::object()).dump());
     settings.interrupted = [] {
-      if (held_up.exchange(false)) {
-        say("held up", Json::object());
-        std::this_thread::sleep_for(Seconds(3));
-      }
+      if (held_up) say("held up", Json::object());
+      while (held_up) std::this_thread::sleep_for(Seconds(0.01));
       return interrupted.load();
     };
     comm_.reset();
@@ -250,7 +248,7 @@ class Puppet {
 
 int main(int argc, char** argv) {
   static_cast<void>(std::signal(SIGINT, [](int) { puppet::interrupted = true; }));
-  static_cast<void>(std::signal(SIGALRM, [](int) { puppet::held_up = true; }));
+  static_cast<void>(std::signal(SIGALRM, [](int) { puppet::held_up = !puppet::held_up; }));
   static_cast<void>(std::signal(SIGUSR1, [](int) { puppet::asked_to_stop = true; }));
   puppet::Puppet worker;
   for (int index = 1; index < argc; ++index) {

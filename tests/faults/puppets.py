@@ -109,6 +109,20 @@ def freeze(victim):
     os.waitid(os.P_PID, victim.pid, os.WSTOPPED | os.WNOWAIT)
 
 
+def thread_statuses(process):
+    return "".join(file.read_text() for file in Path(f"/proc/{process.pid}/task").glob("*/status"))
+
+
+def await_wakeups(process, count):
+    """Until its threads have woken and gone back to sleep this often, which shows that its timers have run."""
+
+    def sleeps():
+        return sum(map(int, re.findall(r"^voluntary_ctxt_switches:\s*(\d+)", thread_statuses(process), re.MULTILINE)))
+
+    before = sleeps()
+    wait_until(lambda: sleeps() >= before + count, "the process to wake and sleep")
+
+
 def resident_mib(pid, field="VmRSS"):
     return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
@@ -165,6 +179,14 @@ class Job:
         """Until the tracker knows that each of these waits in a call."""
         pids = {worker.pid for worker in workers}
         return self.tracker.wait_for_status(lambda status: pids <= {w["pid"] for w in status["workers"] if w["call"]})
+
+    def await_time_in_call(self, worker, seconds):
+        """Until the tracker has seen this worker wait that long in one call."""
+        return self.tracker.wait_for_status(
+            lambda status: any(
+                w["pid"] == worker.pid and w["call"] and w["call"]["elapsed"] > seconds for w in status["workers"]
+            )
+        )
 
     def succeeds(self, workers=None):
         """Checks that every kind of collective is right, that all can leave, and that the tracker is content."""

@@ -4,11 +4,10 @@ import os
 import re
 import resource
 import signal
-import time
 from pathlib import Path
 
 import pytest
-from puppets import SHORT, TOKEN, Puppet, begin, freeze, kill, results
+from puppets import SHORT, TOKEN, Puppet, await_wakeups, begin, freeze, kill, results, thread_statuses
 
 from support import COMMAND, wait_until
 
@@ -209,20 +208,15 @@ def allow_more_descriptors(pid, count):
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (highest + 1 + count, hard))
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def test_a_tracker_without_descriptors_says_so_and_does_not_spin(new_job):
     job = new_job(6)
     allow_more_descriptors(job.tracker.pid, 2)
     workers = [job.arrive(task) for task in range(6)]
     job.tracker.expect("descriptors|open files")
 
-    before = cpu_seconds(job.tracker.pid)
-    time.sleep(1)
-    assert cpu_seconds(job.tracker.pid) - before < 0.3
+    for _ in range(10):
+        await_wakeups(job.tracker, 3)
+        wait_until(lambda: "R (running)" not in thread_statuses(job.tracker), "all of the tracker's threads to sleep")
     assert len(job.tracker.stderr.splitlines()) < 20
 
     allow_more_descriptors(job.tracker.pid, 100)

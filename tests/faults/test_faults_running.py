@@ -10,6 +10,7 @@ from puppets import (
     SHORT,
     Puppet,
     announcement,
+    await_wakeups,
     begin,
     common_error,
     freeze,
@@ -58,11 +59,10 @@ def test_a_host_that_drops_off_the_network_is_named_to_all(job_on_each_transport
 
 
 def test_a_worker_may_compute_for_ten_heartbeat_timeouts_while_64_mib_wait_for_it(job_on_each_transport):
-    job = job_on_each_transport(2, heartbeat_timeout=1)
+    job = job_on_each_transport(2, heartbeat_timeout=SHORT)
     sender, slow = job.form()
     sender.begin("broadcast", count=64 * MIB)
-    job.tracker.wait_for_status(lambda status: status["awaited"] == [1])
-    time.sleep(10)
+    assert job.await_time_in_call(sender, 10 * SHORT)["awaited"] == [1]
     assert sender.is_busy()
     job.tracker.expect(r"wait.*rank 1\b|rank 1\b.*wait")
 
@@ -72,30 +72,32 @@ def test_a_worker_may_compute_for_ten_heartbeat_timeouts_while_64_mib_wait_for_i
 
 
 def test_a_saturated_processor_is_no_failure(job_on_each_transport):
-    job = job_on_each_transport(6, heartbeat_timeout=SHORT)
+    job = job_on_each_transport(6, heartbeat_timeout=2 * SHORT)
     waiting, *busy = job.form()
     one_core = {min(os.sched_getaffinity(0))}
     for process in (job.tracker, *job.workers):
         for thread in os.listdir(f"/proc/{process.pid}/task"):
             os.sched_setaffinity(int(thread), one_core)
 
-    begin(busy, "compute", seconds=1.5 * SHORT)
+    begin(busy, "compute", seconds=3 * SHORT)
     results(begin(job.workers, "allreduce"))
     job.succeeds([waiting, *busy])
 
 
 @pytest.mark.parametrize("first_awake", [0, -1], ids=["tracker first", "worker first"])
-def test_a_job_that_is_suspended_as_a_whole_goes_on(job_on_each_transport, first_awake):
+def test_a_job_that_is_suspended_as_a_whole_goes_on(job_on_each_transport, new_job, first_awake):
+    control = new_job(1, heartbeat_timeout=3 * SHORT)
+    control.form()
     job = job_on_each_transport(3, heartbeat_timeout=SHORT)
     late, *waiting = job.form()
     job.await_blocked(begin(waiting, "barrier", timeout=2 * SHORT))
     everyone = [job.tracker, *job.workers]
-    for process in everyone:
+    for process in (*everyone, *control.workers):
         freeze(process)
-    time.sleep(2 * SHORT)
+    control.tracker.expect("peer_lost")  # So the pause has outlasted both of the job's limits.
 
     everyone[first_awake].signal(signal.SIGCONT)
-    time.sleep(0.1)
+    await_wakeups(everyone[first_awake], 5)
     for process in everyone:
         process.signal(signal.SIGCONT)
     late.do("barrier")
@@ -280,13 +282,14 @@ def test_a_worker_whose_line_to_the_tracker_is_reset_comes_back(job_on_each_tran
 
 
 def test_a_rank_that_is_held_up_in_a_wait_is_not_a_dead_network(job_on_each_transport):
-    job = job_on_each_transport(2, heartbeat_timeout=1)
+    job = job_on_each_transport(2, heartbeat_timeout=SHORT)
     held_up, sender = job.form()
     job.await_blocked([held_up.begin("allreduce", count=8 * MIB)])
     held_up.signal(signal.SIGALRM)
     held_up.expect("held up")
-    sender.do("allreduce", count=8 * MIB)
-    held_up.result()
+    job.await_time_in_call(sender.begin("allreduce", count=8 * MIB), 3 * SHORT)
+    held_up.signal(signal.SIGALRM)
+    results(job.workers)
     job.succeeds()
 
 
