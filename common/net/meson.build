@@ -1,2 +1,2 @@
-library_sources += files('acceptor.cpp', 'blocking_request.cpp', 'connection.cpp', 'connection_table.cpp', 'dial.cpp',
+library_sources += files('acceptor.cpp', 'connection.cpp', 'connection_table.cpp', 'dial.cpp',
   'event_loop.cpp', 'interfaces.cpp', 'socket.cpp')

@@ -1,19 +1,101 @@
 #include <fmt/format.h>
 #include <rallypoint/tracker.hpp>
 
+#include <exception>
+
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 #include "common/launcher/launcher_client.hpp"
-#include "common/net/blocking_request.hpp"
+#include "common/net/connection.hpp"
+#include "common/net/dial.hpp"
 #include "common/protocol/frames.hpp"
 #include "common/protocol/handshake.hpp"
 #include "tracker/settings/tracker_config.hpp"
-#include "tracker/status/fetch.hpp"
+#include "tracker/status/pages.hpp"
 
 namespace rallypoint {
 
 using namespace detail;
+
+namespace {
+
+/// A short blocking exchange with the tracker at `address`. Sends `opening`, then gives each piece of input to `reply`
+/// and sends what that returns, until it returns nothing or the tracker hangs up. An exception from `reply` passes
+/// through. Throws `tracker_lost` if there is no connection, or no end within `limit`.
+void blocking_request(const Address& address, Duration limit, std::string_view opening,
+                      const std::function<std::optional<std::string>(std::string_view input)>& reply) {
+  EventLoop loop(Logger{});
+  std::exception_ptr error;
+  const auto give_up = [&](const std::string& problem) {
+    error = std::make_exception_ptr(
+        Error(ErrorCode::tracker_lost,
+              fmt::format("cannot reach the tracker at {}: {}; check the address, and that the job is still running",
+                          to_string(address), problem)));
+    loop.stop();
+  };
+  std::optional<Connection> connection;
+  const auto on_data = [&](std::string_view input) {
+    try {
+      if (const std::optional<std::string> answer = reply(input)) return connection->send(*answer);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    loop.stop();
+  };
+  const Dial dial(loop, address, limit, [&](Descriptor socket, const std::string& problem) {
+    if (!socket) return give_up(problem);
+    connection.emplace(loop, std::move(socket),
+                       Connection::Handlers{on_data, [&](const std::string&) { loop.stop(); }});
+    connection->send(opening);
+  });
+  Timer deadline(loop);
+  deadline.after(limit, [&] { give_up("no answer within " + describe(limit)); });
+  loop.run_here();
+  if (error) std::rethrow_exception(error);
+}
+
+/// Room for the status of several hundred thousand workers.
+constexpr std::size_t most_response_bytes = 256U << 20U;
+
+std::string body_of(std::string_view response, const std::string& tracker) {
+  const std::size_t end_of_head = response.find("\r\n\r\n");
+  const std::string_view head = response.substr(0, end_of_head);
+  const std::string_view first_line = head.substr(0, head.find('\r'));
+  if (first_line.starts_with("HTTP/1.1 401 ")) {
+    throw Error(ErrorCode::refused,
+                fmt::format("the tracker at {} shows its status only with the job's viewing key; give "
+                            "the address that it logged, or set RALLYPOINT_TOKEN to the job's token",
+                            tracker));
+  }
+  const std::string_view body = end_of_head == std::string_view::npos ? "" : response.substr(end_of_head + 4);
+  if (!first_line.starts_with("HTTP/1.1 200 ") || !body.starts_with(R"({"version":)")) {
+    throw Error(ErrorCode::tracker_lost,
+                fmt::format("{} gave no status, but {}; check that a Rallypoint tracker listens there", tracker,
+                            response.empty() ? "hung up" : "answered " + in_quotes(shortened(first_line, 80))));
+  }
+  if (head.find(fmt::format("\r\nContent-Length: {}\r\n", body.size())) == std::string_view::npos) {
+    throw Error(ErrorCode::tracker_lost, fmt::format("the tracker at {} broke off its answer; try again", tracker));
+  }
+  return std::string(body);
+}
+
+/// The body of `/status` from the tracker at `address`. Throws `refused` if it wants another viewing key, and
+/// `tracker_lost` if no whole status comes within `limit`.
+std::string fetch_status(const Address& address, std::string_view key, Duration limit) {
+  const std::string tracker = printable(to_string(address));
+  const std::string request =
+      fmt::format("GET /status HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nConnection: close\r\n\r\n", tracker,
+                  printable(key));
+  std::string response;
+  blocking_request(address, limit, request, [&](std::string_view input) {
+    response += input;
+    return response.size() <= most_response_bytes ? std::optional<std::string>("") : std::nullopt;
+  });
+  return body_of(response, tracker);
+}
+
+}  // namespace
 
 struct RemoteTracker::State {
   Address address;

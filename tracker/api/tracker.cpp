@@ -13,7 +13,6 @@
 #include "common/launcher/launcher_client.hpp"
 #include "common/net/interfaces.hpp"
 #include "tracker/server/service.hpp"
-#include "tracker/status/fetch.hpp"
 #include "tracker/status/pages.hpp"
 
 namespace rallypoint {

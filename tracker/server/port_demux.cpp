@@ -5,7 +5,6 @@
 #include "common/base/limits.hpp"
 #include "common/base/secrets.hpp"
 #include "tracker/server/listeners.hpp"
-#include "tracker/status/fetch.hpp"
 #include "tracker/status/pages.hpp"
 
 namespace rallypoint::detail {

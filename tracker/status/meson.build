@@ -1,3 +1,3 @@
 configure_file(input: 'page_html.hpp.in', output: 'page_html.hpp', configuration: {'PAGE': import('fs').read('page.html')})
 
-library_sources += files('fetch.cpp', 'http_request.cpp', 'json.cpp', 'metrics.cpp', 'pages.cpp', 'summary.cpp')
+library_sources += files('http_request.cpp', 'json.cpp', 'metrics.cpp', 'pages.cpp', 'summary.cpp')

@@ -57,6 +57,10 @@ HttpResponse route(const HttpRequest& request, std::string_view key, const std::
 
 }  // namespace
 
+std::string status_page_url(const Address& address, std::string_view key) {
+  return fmt::format("http://{}/{}{}", to_string(address), key.empty() ? "" : "?key=", key);
+}
+
 std::optional<std::string> answer_http(std::string_view received, std::string_view key,
                                        const std::function<JobStatus()>& status) {
   const HttpRequest request = parse_http_request(received);

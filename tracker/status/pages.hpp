@@ -5,9 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/address.hpp"
 #include "tracker/core/job_status.hpp"
 
 namespace rallypoint::detail {
+
+/// `key` is empty for a job without a token.
+std::string status_page_url(const Address& address, std::string_view key);
 
 /// The body of `/status`.
 std::string to_json_text(const JobStatus& status);
