@@ -1,5 +1,3 @@
-#include "tracker/status/metrics.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "tracker/status/pages.hpp"
 #include "tracker/status/summary.hpp"
 
 namespace rallypoint::detail {

@@ -4,7 +4,6 @@
 
 #include "common/base/secrets.hpp"
 #include "tracker/status/http_request.hpp"
-#include "tracker/status/metrics.hpp"
 #include "tracker/status/page_html.hpp"
 
 namespace rallypoint::detail {

@@ -15,6 +15,8 @@ std::string status_page_url(const Address& address, std::string_view key);
 
 /// The body of `/status`.
 std::string to_json_text(const JobStatus& status);
+/// The body of `/metrics`, in Prometheus's text format.
+std::string to_metrics_text(const JobStatus& status);
 
 /// The whole HTTP response to what a client has sent so far, or nothing if more must come. Past the limit on a
 /// request's size it answers with an error. `key` is empty where the pages are open. The connection then closes.
