@@ -1,3 +1,9 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <map>
 #include <set>
 #include <stdexcept>
 #include <unordered_map>
@@ -5,14 +11,26 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
+#include "common/net/dial.hpp"
 #include "common/protocol/frames.hpp"
 #include "tracker/server/port_service.hpp"
 #include "tracker/xgboost/coordinator.hpp"
-#include "tracker/xgboost/error_ports.hpp"
 
 namespace rallypoint::detail {
 namespace xgboost {
 namespace {
+
+/// The kernel probes every sixth of `limit`, in whole seconds, and gives up at the limit.
+void keep_alive(const Descriptor& socket, Duration limit) {
+  constexpr double longest_period = 32767;
+  const int period = static_cast<int>(std::clamp(Seconds(limit).count() / 6, 1.0, longest_period));
+  const int probes = static_cast<int>(std::clamp(Seconds(limit).count() / period - 1, 1.0, 11.0));
+  const int on = 1;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, &period, sizeof period);
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, &period, sizeof period);
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
+  setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
 
 /// Carries events from the network to a Coordinator, and its actions back.
 class XgboostService final : public PortService {
@@ -20,15 +38,17 @@ class XgboostService final : public PortService {
   XgboostService(const TrackerConfig& config, OnVerdict on_verdict)
       : PortService(config),
         workers_(static_cast<std::size_t>(config.workers)),
+        heartbeat_timeout_(config.heartbeat_timeout),
         on_verdict_(std::move(on_verdict)),
-        coordinator_(config, clock_.now()),
-        error_ports_(loop_, config.heartbeat_timeout,
-                     {std::bind_front(&Coordinator::on_watch_failed, &coordinator_),
-                      std::bind_front(&XgboostService::on_watch_ended, this)}) {
+        coordinator_(config, clock_.now()) {
     start(std::chrono::milliseconds(100));
   }
 
-  ~XgboostService() override { loop_.stop(); }
+  ~XgboostService() override {
+    loop_.stop();
+    // Or a long-lived worker would keep a thread for each job.
+    while (!error_ports_.empty()) perform(ReleaseErrorPort{error_ports_.begin()->first});
+  }
 
  private:
   struct Input {
@@ -37,6 +57,11 @@ class XgboostService final : public PortService {
     bool is_cut = false;
     /// For a caller that speaks in Rallypoint's frames.
     std::optional<wire::FrameReader> frames{};
+  };
+
+  struct ErrorPort {
+    std::optional<Dial> dial;
+    std::optional<Connection> connection;
   };
 
   JobStatus current_status() override { return coordinator_.status(clock_.now()); }
@@ -132,9 +157,16 @@ class XgboostService final : public PortService {
     act();
   }
 
-  void on_watch_ended(ConnectionId worker, const std::string& why) {
-    coordinator_.on_watch_ended(worker, why, clock_.now());
-    act();
+  /// Holds the connection to a worker's error port in silence, until it ends or its host stops answering.
+  void hold_error_port(ConnectionId worker, Descriptor socket) {
+    if (heartbeat_timeout_ != forever) keep_alive(socket, heartbeat_timeout_);
+    const auto on_ended = [this, worker](const std::string& reason) {
+      const auto ended = error_ports_.extract(worker);
+      coordinator_.on_watch_ended(worker, reason, clock_.now());
+      act();
+    };
+    error_ports_.at(worker).connection.emplace(loop_, std::move(socket),
+                                               Connection::Handlers{[](std::string_view /*bytes*/) {}, on_ended});
   }
 
   void perform_actions() override {
@@ -142,9 +174,20 @@ class XgboostService final : public PortService {
       std::visit([this](const auto& one) { perform(one); }, action);
   }
   void perform(const Reply& reply) { port_.connections().send(reply.caller, reply.bytes); }
-  void perform(const WatchErrorPort& watch) { error_ports_.watch(watch.worker, watch.address); }
-  void perform(const ReleaseErrorPort& unwatch) { error_ports_.unwatch(unwatch.worker, unwatch.signal); }
   void perform(const Verdict& verdict) { on_verdict_(verdict.failure); }
+  void perform(const WatchErrorPort& watch) {
+    const auto on_dialled = [this, worker = watch.worker](Descriptor socket, const std::string& problem) {
+      if (!socket) return coordinator_.on_watch_failed(worker, problem);
+      hold_error_port(worker, std::move(socket));
+    };
+    error_ports_[watch.worker].dial.emplace(loop_, watch.address, limits::handshake_time, on_dialled);
+  }
+
+  void perform(const ReleaseErrorPort& release) {
+    const auto port = error_ports_.extract(release.worker);
+    if (port && port.mapped().connection) port.mapped().connection->send(release.signal);
+  }
+
   void perform(const Print& relay) {
     unwritten_bytes_ += relay.text.size();
     print(relay.text, [this, bytes = relay.text.size()] { on_written(bytes); });
@@ -158,9 +201,10 @@ class XgboostService final : public PortService {
   }
 
   std::size_t workers_;
+  Duration heartbeat_timeout_;
   OnVerdict on_verdict_;
   Coordinator coordinator_;
-  ErrorPorts error_ports_;
+  std::map<ConnectionId, ErrorPort> error_ports_;
   std::unordered_map<ConnectionId, Input> inputs_;
   std::set<ConnectionId> ungreeted_;
   /// Of the workers' prints.
