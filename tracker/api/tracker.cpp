@@ -68,9 +68,7 @@ class Tracker::State {
 
   JobStatus status() {
     const std::lock_guard lock(service_mutex_);
-    JobStatus status = service_ ? service_->status() : last_status_;
-    status.job_name = config.job_name;
-    return status;
+    return service_ ? service_->status() : last_status_;
   }
 
   void report_exit(std::string_view task_id, std::string_view how) {

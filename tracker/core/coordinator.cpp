@@ -339,7 +339,8 @@ JobStatus Coordinator::status(Instant now) const {
                    .restarts = restarts_.used(),
                    .uptime = now.time_since_epoch(),
                    .ended_generations = history_.ended(),
-                   .committed = history_.is_committed()};
+                   .committed = history_.is_committed(),
+                   .job_name = config_.job_name};
   for (const auto& [task_id, member] : roster_) {
     status.workers.push_back(
         {.who = member.who(),

@@ -6,8 +6,11 @@
 namespace rallypoint::detail::federated {
 
 JobStatus Coordinator::status(Instant now) const {
-  JobStatus status{
-      .phase = phase_, .expected = config_.workers, .missing = attendance().missing(), .failure = failure_};
+  JobStatus status{.phase = phase_,
+                   .expected = config_.workers,
+                   .missing = attendance().missing(),
+                   .failure = failure_,
+                   .job_name = config_.job_name};
   for (const auto& [rank, party] : parties_) {
     WorkerStatus worker{.who = party.who, .pid = party.pid, .state = party.state, .activity = party.activity};
     if (party.is_present()) worker.since_heartbeat = now - party.last_heard;

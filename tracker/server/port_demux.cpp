@@ -12,11 +12,7 @@ namespace rallypoint::detail {
 PortDemux::PortDemux(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
                      ConnectionTable::Handlers handlers)
     : viewing_key_(config.token.empty() ? "" : viewing_key(config.token)),
-      status_([status = std::move(status), name = config.job_name] {
-        JobStatus named = status();
-        named.job_name = name;
-        return named;
-      }),
+      status_(std::move(status)),
       handlers_(std::move(handlers)),
       listeners_(open_listeners(config)),
       address_(public_address(config, listeners_.front())),

@@ -72,7 +72,8 @@ JobStatus Coordinator::status(Instant now) const {
                    .uptime = now - started_,
                    .missing = attendance().missing(),
                    .ended_generations = ended_generations_,
-                   .failure = failure_};
+                   .failure = failure_,
+                   .job_name = config_.job_name};
   for (const Worker& member : members_) status.workers.push_back({.who = member.who, .state = member.state});
   std::ranges::stable_sort(status.workers, [](const WorkerStatus& left, const WorkerStatus& right) {
     return !left.who.rank && natural_less(left.who.task_id, right.who.task_id);
