@@ -1,4 +1,4 @@
-library_sources += files('reduce.cpp', 'short_float_sum.cpp')
+library_sources += files('reduce.cpp')
 
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
