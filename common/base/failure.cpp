@@ -25,9 +25,11 @@ Failure to_failure(const Error& error) {
   return {error.code(), error.what(), error.rank(), error.task_id(), error.host(), error.other_rank()};
 }
 
-void raise(const Failure& failure) {
-  throw Error(failure.code, failure.message, failure.rank, failure.task_id, failure.host, failure.other_rank);
+Error to_error(const Failure& failure) {
+  return {failure.code, failure.message, failure.rank, failure.task_id, failure.host, failure.other_rank};
 }
+
+void raise(const Failure& failure) { throw to_error(failure); }
 
 void raise_system(std::string_view what, int error_number) {
   throw Error(ErrorCode::system, fmt::format("{}: {}", what, system_message(error_number)));

@@ -39,6 +39,7 @@ std::string describe(const WorkerId& who);
 Failure blame(ErrorCode code, const WorkerId& culprit, std::string_view what, std::optional<int> other_rank = {});
 
 Failure to_failure(const Error& error);
+Error to_error(const Failure& failure);
 [[noreturn]] void raise(const Failure& failure);
 /// Throws `system` with "`what`: " and the text of `error_number`.
 [[noreturn]] void raise_system(std::string_view what, int error_number);

@@ -16,12 +16,8 @@ std::string write_record(const Record& record) {
 template <class Record>
 std::optional<Record> read_record(std::string_view text) try {
   if (text.size() > limits::frame_bytes) return {};
-  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > limits::json_nesting) throw std::length_error("too deep");
-    return true;
-  };
   Record record;
-  json_fields::read(Json::parse(text, limit_nesting), record);
+  json_fields::read(json_fields::parse_shallow(text), record);
   return record;
 } catch (const std::exception&) {
   return {};

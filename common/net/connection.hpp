@@ -34,7 +34,6 @@ class Connection {
   bool read_now();
 
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
-  [[nodiscard]] std::size_t backlog() const { return unsent_.size(); }
   /// Gives the socket up; no handler runs after this.
   Descriptor release();
 

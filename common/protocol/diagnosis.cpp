@@ -19,6 +19,14 @@ const RankSnapshot& furthest(std::span<const RankSnapshot> ranks) {
 
 const Call& newest_call(const RankSnapshot& rank) { return rank.activity.recent.back(); }
 
+std::vector<int> ranks_before_call(std::span<const RankSnapshot> ranks, std::uint64_t number) {
+  std::vector<int> behind;
+  for (const RankSnapshot& rank : ranks) {
+    if (calls_entered(rank) < number) behind.push_back(*rank.who.rank);
+  }
+  return behind;
+}
+
 /// Two ranks that differ: one of the fewest that are alike, and one of the most.
 struct Dispute {
   const RankSnapshot& odd;
@@ -132,12 +140,7 @@ std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks) {
 }
 
 std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks) {
-  const std::uint64_t newest = calls_entered(furthest(ranks));
-  std::vector<int> stragglers;
-  for (const RankSnapshot& rank : ranks) {
-    if (calls_entered(rank) < newest) stragglers.push_back(*rank.who.rank);
-  }
-  return stragglers;
+  return ranks_before_call(ranks, calls_entered(furthest(ranks)));
 }
 
 Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duration limit) {
@@ -145,10 +148,7 @@ Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duratio
   const std::uint64_t number = calls_entered(waiting);
   const std::string call =
       number == 0 ? "its first call" : fmt::format("call {}, {},", number, describe(waiting.activity.recent.back()));
-  std::vector<int> absent;
-  for (const RankSnapshot& rank : ranks) {
-    if (calls_entered(rank) < number) absent.push_back(*rank.who.rank);
-  }
+  const std::vector<int> absent = ranks_before_call(ranks, number);
   if (absent.empty()) {
     return blame(ErrorCode::timeout, waiting.who,
                  fmt::format("did not complete {} within {}, although every rank had entered it; raise timeout, or "

@@ -4,7 +4,6 @@
 #include <rallypoint/error.hpp>
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
 #include <stdexcept>
 #include <string_view>
@@ -13,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/limits.hpp"
 #include "common/base/time.hpp"
 
 /// JSON for structs that list their members with RP_FIELDS. Durations are seconds, enums are numbers, and an empty
@@ -33,6 +33,14 @@ template <class T>
 inline constexpr bool is_vector = false;
 template <class T>
 inline constexpr bool is_vector<std::vector<T>> = true;
+
+/// For text from outside, which must not be able to make us recurse without end.
+inline Json parse_shallow(std::string_view text) {
+  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > limits::json_nesting) throw std::invalid_argument("a frame is nested too deeply");
+    return true;
+  });
+}
 
 /// Removes the first name from "a, b, c", and returns it.
 inline std::string_view take_name(std::string_view& names) {

@@ -18,10 +18,6 @@ using namespace detail;
 
 namespace {
 
-Error as_error(const Failure& failure) {
-  return {failure.code, failure.message, failure.rank, failure.task_id, failure.host, failure.other_rank};
-}
-
 std::string checked_task_id(std::string_view task_id) {
   if (task_id.empty() || task_id.size() > limits::task_id_bytes) {
     throw Error(ErrorCode::invalid_argument, fmt::format("a task id has from 1 to {} bytes, but this one has {}",
@@ -121,7 +117,7 @@ class Launcher::State {
     } else if (const auto* eviction = std::get_if<wire::Evict>(&message)) {
       if (!reports_.has_exited(eviction->task_id)) tell({.kind = Kind::evicted, .task_id = eviction->task_id});
     } else if (const auto* failed = std::get_if<wire::Failed>(&message)) {
-      end_with({.kind = Kind::failed, .cause = as_error(failed->cause)});
+      end_with({.kind = Kind::failed, .cause = to_error(failed->cause)});
     } else if (const auto* goodbye = std::get_if<wire::Goodbye>(&message)) {
       end_with({.kind = Kind::succeeded, .unreported = goodbye->unreported});
     }
@@ -129,7 +125,7 @@ class Launcher::State {
 
   void on_lost(const Failure& why) {
     if (has_attached_) {
-      tell(loss_.emplace(Event{.kind = Kind::tracker_lost, .cause = as_error(why)}));
+      tell(loss_.emplace(Event{.kind = Kind::tracker_lost, .cause = to_error(why)}));
       stop_waiting();
     } else {
       client_.close();

@@ -17,9 +17,8 @@ const wire::History& history_of(const Member& member) {
 
 std::vector<int> absent_ranks(const Group& group) {
   std::vector<int> absent;
-  for (int rank = 0; const Member* member : group.members) {
-    if (member == nullptr) absent.push_back(rank);
-    ++rank;
+  for (int rank = 0; rank < std::ssize(group.members); ++rank) {
+    if (group.members[rank] == nullptr) absent.push_back(rank);
   }
   return absent;
 }

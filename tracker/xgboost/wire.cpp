@@ -11,6 +11,7 @@ namespace rallypoint::detail::xgboost {
 namespace {
 
 using json_fields::Json;
+using json_fields::parse_shallow;
 
 void require(bool condition, const char* otherwise) {
   if (!condition) throw std::invalid_argument(otherwise);
@@ -36,13 +37,6 @@ std::optional<Frame> take_frame(std::string_view& bytes, std::size_t limit, std:
   return Frame{text, length > limit};
 }
 
-Json parse_frame(std::string_view frame) {
-  return Json::parse(frame, [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    require(depth <= limits::json_nesting, "a frame is nested too deeply");
-    return true;
-  });
-}
-
 /// Undoes the escapes that text usually has, and keeps any other as it stands.
 std::string unescaped(std::string_view text) {
   constexpr std::string_view letters = R"(ntr"\)";
@@ -60,13 +54,13 @@ Json parse_command(const Frame& frame) {
   constexpr std::string_view opening = R"("msg":")";
   constexpr std::string_view closing = R"("})";
   const std::size_t start = frame.text.find(opening);
-  if (start == std::string_view::npos || Json::accept(frame.text)) return parse_frame(frame.text);
+  if (start == std::string_view::npos || Json::accept(frame.text)) return parse_shallow(frame.text);
   std::string_view message = frame.text.substr(start + opening.size());
   if (!frame.is_cut) {
     require(message.ends_with(closing), "a message has no end");
     message.remove_suffix(closing.size());
   }
-  Json command = parse_frame(std::string(frame.text.substr(0, start + opening.size())).append(closing));
+  Json command = parse_shallow(std::string(frame.text.substr(0, start + opening.size())).append(closing));
   command["msg"] = unescaped(message) + (frame.is_cut ? "..." : "");
   return command;
 }
@@ -96,7 +90,7 @@ std::optional<WorkerRequest> parse_request(std::string_view received) {
   const auto command_frame = take_frame(received, limits::message_bytes, R"({"cmd":)");
   if (!command_frame) return std::nullopt;
 
-  const Json sender = parse_frame(sender_frame->text);
+  const Json sender = parse_shallow(sender_frame->text);
   const Json command = parse_command(*command_frame);
   WorkerRequest request{.command = static_cast<Command>(integer_at(command, "cmd")),
                         .rank = integer_at(sender, "rank"),
