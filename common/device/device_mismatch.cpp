@@ -18,38 +18,29 @@ std::string shown(const DeviceCallSummary& call) {
   return printable(shortened(call.description, 4 * limits::label_bytes));
 }
 
-/// The ranks that have one history at one device call.
-struct DeviceCohort {
-  const RankSnapshot* first = nullptr;
-  const DeviceCallSummary* call = nullptr;
-  std::size_t size = 0;
-};
-
-Failure blame_rarer_cohort(const std::map<std::uint64_t, DeviceCohort>& cohorts) {
-  // Among cohorts of one size, the one with the lowest rank counts as right.
-  const auto weight = [](const auto& cohort) { return std::pair(cohort.second.size, -*cohort.second.first->who.rank); };
-  const auto [rare, common] = std::ranges::minmax_element(cohorts, {}, weight);
-  const DeviceCohort& odd = rare->second;
-  const DeviceCohort& usual = common->second;
-  const bool look_alike = odd.call->description == usual.call->description;
-  return blame(
-      ErrorCode::mismatch, odd.first->who,
-      fmt::format("made device call {} as {}, but {}{} as {}{}; {}", odd.call->number, shown(*odd.call),
-                  describe(usual.first->who), usual.size == 1 ? "" : fmt::format(" and {} more", usual.size - 1),
-                  shown(*usual.call), look_alike ? ", with different counts or after different calls" : "",
-                  same_device_calls_rule),
-      usual.first->who.rank);
+/// Null unless the rank has reported it.
+const DeviceCallSummary* find_device_call(const RankSnapshot& rank, std::uint64_t number) {
+  const std::vector<DeviceCallSummary>& calls = rank.activity.device.calls;
+  const auto call = std::ranges::find(calls, number, &DeviceCallSummary::number);
+  return call == calls.end() ? nullptr : &*call;
 }
 
 std::optional<Failure> find_different_device_calls(std::span<const RankSnapshot> ranks) {
-  std::map<std::uint64_t, std::map<std::uint64_t, DeviceCohort>> cohorts_by_number;
+  std::map<std::uint64_t, Cohorts> cohorts_by_number;
   for (const RankSnapshot& rank : ranks) {
     for (const DeviceCallSummary& call : rank.activity.device.calls) {
-      ++cohorts_by_number[call.number].try_emplace(call.history, DeviceCohort{&rank, &call}).first->second.size;
+      cohorts_by_number[call.number][call.history].push_back(&rank);
     }
   }
   for (const auto& [number, cohorts] : cohorts_by_number) {
-    if (cohorts.size() > 1) return blame_rarer_cohort(cohorts);
+    const std::optional<Dispute> dispute = dispute_among(cohorts);
+    if (!dispute) continue;
+    const DeviceCallSummary& odd = *find_device_call(dispute->odd, number);
+    const DeviceCallSummary& usual = *find_device_call(dispute->usual, number);
+    const bool look_alike = odd.description == usual.description;
+    return dispute->blame_odd(fmt::format(
+        "made device call {} as {}, but {} as {}{}; {}", number, shown(odd), dispute->majority, shown(usual),
+        look_alike ? ", with different counts or after different calls" : "", same_device_calls_rule));
   }
   return {};
 }
@@ -65,10 +56,9 @@ std::uint64_t host_calls_of(const RankSnapshot& rank) {
 Failure blame_for_skipped_call(std::span<const RankSnapshot> ranks, const RankSnapshot& skipper,
                                const RankSnapshot& maker) {
   const std::uint64_t number = device_calls_of(skipper) + 1;
-  const std::vector<DeviceCallSummary>& calls = maker.activity.device.calls;
-  const auto call = std::ranges::find(calls, number, &DeviceCallSummary::number);
+  const DeviceCallSummary* call = find_device_call(maker, number);
   const std::string made =
-      fmt::format("made device call {}{}", number, call == calls.end() ? "" : fmt::format(" as {}", shown(*call)));
+      fmt::format("made device call {}{}", number, call == nullptr ? "" : fmt::format(" as {}", shown(*call)));
   const std::string skipped =
       skipper.has_left ? "left" : fmt::format("went on to {} on the host", describe(skipper.activity.recent.back()));
 

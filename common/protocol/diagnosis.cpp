@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "common/base/text.hpp"
@@ -27,36 +26,14 @@ std::vector<int> ranks_before_call(std::span<const RankSnapshot> ranks, std::uin
   return behind;
 }
 
-/// Two ranks that differ: one of the fewest that are alike, and one of the most.
-struct Dispute {
-  const RankSnapshot& odd;
-  const RankSnapshot& usual;
-  /// The usual rank and those that side with it, in words.
-  std::string majority;
-
-  [[nodiscard]] Failure blame_odd(std::string_view what) const {
-    return blame(ErrorCode::mismatch, odd.who, what, usual.who.rank);
-  }
-};
-
 /// Compares the ranks in call `number` by `view_of(call)`. A rank whose view is 0 takes no side.
 std::optional<Dispute> find_dispute(std::span<const RankSnapshot> ranks, std::uint64_t number, const auto& view_of) {
-  std::map<std::uint64_t, std::vector<const RankSnapshot*>> cohorts;
+  Cohorts cohorts;
   for (const RankSnapshot& rank : ranks) {
     if (calls_entered(rank) != number) continue;
     if (const std::uint64_t view = view_of(newest_call(rank)); view != 0) cohorts[view].push_back(&rank);
   }
-  if (cohorts.size() < 2) return {};
-
-  // Among cohorts of one size, the one with the lowest rank counts as right.
-  const auto weight = [](const auto& cohort) {
-    return std::pair(cohort.second.size(), -*cohort.second.front()->who.rank);
-  };
-  const auto [rare, common] = std::ranges::minmax_element(cohorts, {}, weight);
-  const RankSnapshot& usual = *common->second.front();
-  const std::size_t others = common->second.size() - 1;
-  return Dispute{*rare->second.front(), usual,
-                 describe(usual.who) + (others == 0 ? "" : fmt::format(" and {} more", others))};
+  return dispute_among(cohorts);
 }
 
 /// What `describe` cannot show of two calls that differ.
@@ -115,6 +92,20 @@ std::optional<Failure> find_different_checkpoints(std::span<const RankSnapshot> 
 }
 
 }  // namespace
+
+std::optional<Dispute> dispute_among(const Cohorts& cohorts) {
+  if (cohorts.size() < 2) return {};
+
+  // Among cohorts of one size, the one with the lowest rank counts as right.
+  const auto weight = [](const auto& cohort) {
+    return std::pair(cohort.second.size(), -*cohort.second.front()->who.rank);
+  };
+  const auto [rare, common] = std::ranges::minmax_element(cohorts, {}, weight);
+  const RankSnapshot& usual = *common->second.front();
+  const std::size_t others = common->second.size() - 1;
+  return Dispute{*rare->second.front(), usual,
+                 describe(usual.who) + (others == 0 ? "" : fmt::format(" and {} more", others))};
+}
 
 std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks) {
   const RankSnapshot& leader = furthest(ranks);

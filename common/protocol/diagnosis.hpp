@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -16,6 +17,23 @@ struct RankSnapshot {
   Activity activity{};
   bool has_left = false;
 };
+
+/// Two ranks that differ: one of the fewest that are alike, and one of the most.
+struct Dispute {
+  const RankSnapshot& odd;
+  const RankSnapshot& usual;
+  /// The usual rank and those that side with it, in words.
+  std::string majority;
+
+  [[nodiscard]] Failure blame_odd(std::string_view what) const {
+    return blame(ErrorCode::mismatch, odd.who, what, usual.who.rank);
+  }
+};
+
+/// Ranks, by a hash of what they did.
+using Cohorts = std::map<std::uint64_t, std::vector<const RankSnapshot*>>;
+/// Nothing if all are alike.
+std::optional<Dispute> dispute_among(const Cohorts& cohorts);
 
 /// `mismatch` if two ranks made different calls or claims under one number, blaming the rarer, or if a rank left before
 /// a call that another has entered.
