@@ -8,6 +8,7 @@ namespace rallypoint::detail::federated {
 JobStatus Coordinator::status(Instant now) const {
   JobStatus status{.phase = phase_,
                    .expected = config_.workers,
+                   .uptime = now.time_since_epoch(),
                    .missing = attendance().missing(),
                    .failure = failure_,
                    .job_name = config_.job_name};

@@ -26,7 +26,7 @@ class FederatedService final : public Service {
       : coordinator_(config, std::move(on_verdict)), loop_(config.log), timer_(loop_) {
     clock_.will_look_within(tick_period);
     server_ = serve(server_options(config), config.log);
-    address_ = acceptor_.emplace(loop_, config, *server_).address();
+    acceptor_.emplace(loop_, config, *server_);
     if (config.federated.status_port) open_status_port(config, *config.federated.status_port);
     timer_.every(tick_period, [this] { tick(); });
     tick();
@@ -37,7 +37,7 @@ class FederatedService final : public Service {
     if (server_) stop({ErrorCode::cancelled, "the federated server was stopped"});
   }
 
-  [[nodiscard]] Address address() const override { return address_; }
+  [[nodiscard]] Address address() const override { return acceptor_->address(); }
 
   [[nodiscard]] std::optional<Address> status_address() const override {
     return status_port_ ? std::optional(status_port_->address()) : std::nullopt;
@@ -45,10 +45,7 @@ class FederatedService final : public Service {
 
   [[nodiscard]] JobStatus status() override {
     const std::lock_guard lock(mutex_);
-    const Instant now = clock_.now();
-    JobStatus status = coordinator_.status(now);
-    status.uptime = now - Instant{};
-    return status;
+    return coordinator_.status(clock_.now());
   }
 
   void report_exit(std::string_view task_id, std::string_view how) override {
@@ -141,7 +138,6 @@ class FederatedService final : public Service {
   std::condition_variable updated_;
   Coordinator coordinator_;
   AwakeClock clock_;
-  Address address_;
   EventLoop loop_;
   Timer timer_;
   std::optional<PortDemux> status_port_;

@@ -1,6 +1,7 @@
 #include "tracker/xgboost/wire.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <stdexcept>
 

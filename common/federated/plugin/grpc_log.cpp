@@ -12,7 +12,6 @@
 #include <atomic>
 #include <cstdio>
 #include <string>
-#include <string_view>
 
 namespace rallypoint::detail::rpc {
 namespace {
