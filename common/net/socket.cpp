@@ -32,6 +32,10 @@ Address address_from(decltype(&getsockname) query, const Descriptor& socket) {
 }
 
 std::vector<std::string> resolve_host(const std::string& host, Tcp::resolver::flags flags, asio::error_code& error) {
+  if (host.empty()) {  // Asio would take it for loopback.
+    error = asio::error::host_not_found;
+    return {};
+  }
   asio::io_context context;
   std::vector<std::string> hosts;
   for (const auto& entry : Tcp::resolver(context).resolve(host, "0", flags, error)) hosts.push_back(host_of(entry));
