@@ -12,8 +12,8 @@
 namespace rallypoint::detail {
 namespace {
 
-constexpr Duration longest_line_pause = std::chrono::seconds(1);
-constexpr Duration shortest_line_pause = std::chrono::milliseconds(10);
+constexpr Duration longest_launcher_period = std::chrono::seconds(1);
+constexpr Duration shortest_redial_delay = std::chrono::milliseconds(10);
 /// Even a job whose workers may be silent for ever does not wait for ever for a tracker that cannot be dialled.
 constexpr Duration default_silence_limit = std::chrono::seconds(30);
 
@@ -48,7 +48,7 @@ void LauncherClient::close() {
 void LauncherClient::dial() {
   const Address& address = contact_.addresses[dials_++ % contact_.addresses.size()];
   dial_.emplace(loop_, address, limits::handshake_time, [this](Descriptor socket, const std::string& problem) {
-    if (!socket) return hang_up(problem);
+    if (!socket) return disconnect(problem);
     greet(std::move(socket));
   });
 }
@@ -58,7 +58,7 @@ void LauncherClient::greet(Descriptor socket) {
   connected_at_ = clock_.now();
   connection_.emplace(loop_, std::move(socket),
                       Connection::Handlers{[this](std::string_view bytes) { on_data(bytes); },
-                                           [this](const std::string& reason) { hang_up(reason); }});
+                                           [this](const std::string& reason) { disconnect(reason); }});
   connection_->send(contact_.has_handshake ? wire::encode(wire::make_hello(nonces_)) : wire::encode(attach_));
 }
 
@@ -75,7 +75,7 @@ void LauncherClient::on_data(std::string_view bytes) try {
     }
   }
 } catch (const Error& error) {
-  hang_up(error.what());
+  disconnect(error.what());
   // Later, a refusal proves nothing: another job's tracker may have the port for a while.
   if (!welcome_) declare_lost(ErrorCode::refused, error.what());
 }
@@ -106,12 +106,12 @@ void LauncherClient::answer(const wire::Message& greeting) {
   handlers_.on_attached();
 }
 
-void LauncherClient::hang_up(const std::string& problem) {
+void LauncherClient::disconnect(const std::string& problem) {
   problem_ = problem;
   is_attached_ = false;
   connection_.reset();
   redial_.after(redial_delay_, [this] { dial(); });
-  redial_delay_ = std::clamp(2 * redial_delay_, shortest_line_pause, std::max(shortest_line_pause, period()));
+  redial_delay_ = std::clamp(2 * redial_delay_, shortest_redial_delay, std::max(shortest_redial_delay, period()));
 }
 
 void LauncherClient::tick() {
@@ -121,7 +121,7 @@ void LauncherClient::tick() {
   send(wire::Heartbeat{});
   // A connection can die without a word. Half the time is left for a new one.
   if (connection_ && welcome_ && now - std::max(last_heard_, connected_at_) > welcome_->heartbeat_timeout / 2) {
-    hang_up({});
+    disconnect({});
   }
   if (now - last_heard_ >= silence_limit()) {
     declare_lost(ErrorCode::tracker_lost,
@@ -133,13 +133,13 @@ void LauncherClient::tick() {
 void LauncherClient::declare_lost(ErrorCode code, const std::string& problem) {
   if (std::exchange(is_lost_, true)) return;
   // A connection that came back to life would answer reports that the launcher has since taken back.
-  if (is_attached_) hang_up(problem_);
+  if (is_attached_) disconnect(problem_);
   handlers_.on_lost({code, fmt::format("{} the tracker at {}: {}", welcome_ ? "lost" : "cannot attach to",
                                        to_string(contact_.addresses.front()), problem)});
 }
 
 Duration LauncherClient::period() const {
-  return std::min(welcome_ ? welcome_->heartbeat_period : first_limit_, longest_line_pause);
+  return std::min(welcome_ ? welcome_->heartbeat_period : first_limit_, longest_launcher_period);
 }
 
 Duration LauncherClient::silence_limit() const {

@@ -46,7 +46,7 @@ class LauncherClient {
   void greet(Descriptor socket);
   void on_data(std::string_view bytes);
   void answer(const wire::Message& greeting);
-  void hang_up(const std::string& problem);
+  void disconnect(const std::string& problem);
   void tick();
   void declare_lost(ErrorCode code, const std::string& problem);
   [[nodiscard]] Duration period() const;

@@ -14,7 +14,7 @@
 namespace rallypoint::detail {
 namespace {
 
-constexpr std::size_t most_silent_senders = 64;
+constexpr std::size_t most_pending_senders = 64;
 constexpr std::size_t most_joined_in_a_task = 64;
 /// Before a task id. No frame starts like this.
 constexpr std::string_view announcement = "joining ";
@@ -74,21 +74,21 @@ LauncherInbox::LauncherInbox(EventLoop& loop, std::string launcher, std::string 
                 {std::bind_front(&LauncherInbox::add, this), [] { return false; }}) {}
 
 void LauncherInbox::collect() {
-  silent_senders_.remove_if([this](const Sender& sender) { return hear(sender.socket); });
+  pending_senders_.remove_if([this](const Sender& sender) { return read_packet(sender.socket); });
   acceptor_.accept_now(listener_, SOMAXCONN + 1);
 }
 
 bool LauncherInbox::add(Descriptor socket) {
-  if (hear(socket)) return true;
-  if (silent_senders_.size() == most_silent_senders) {
-    hear(silent_senders_.front().socket);  // It may have spoken since the loop last looked.
-    silent_senders_.pop_front();
+  if (read_packet(socket)) return true;
+  if (pending_senders_.size() == most_pending_senders) {
+    read_packet(pending_senders_.front().socket);  // It may have spoken since the loop last looked.
+    pending_senders_.pop_front();
   }
-  silent_senders_.emplace_back(loop_, std::move(socket)).waiter.when_readable([this] { collect(); });
+  pending_senders_.emplace_back(loop_, std::move(socket)).waiter.when_readable([this] { collect(); });
   return true;
 }
 
-bool LauncherInbox::hear(const Descriptor& sender) {
+bool LauncherInbox::read_packet(const Descriptor& sender) {
   std::string packet(limits::message_bytes, '\0');
   const ssize_t size = ::recv(sender.get(), packet.data(), packet.size(), 0);
   if (size <= 0) return size == 0 || errno != EAGAIN;

@@ -44,7 +44,7 @@ class LauncherInbox {
 
   bool add(Descriptor socket);
   /// False if the sender has not spoken yet.
-  bool hear(const Descriptor& sender);
+  bool read_packet(const Descriptor& sender);
   void note_joined(const std::string& task_id, const Descriptor& sender);
 
   EventLoop& loop_;
@@ -53,7 +53,7 @@ class LauncherInbox {
   OnLeave on_leave_;
   Descriptor listener_;
   Acceptor acceptor_;
-  std::list<Sender> silent_senders_;
+  std::list<Sender> pending_senders_;
   std::map<std::string, std::vector<int>> joined_;
 };
 

@@ -7,10 +7,10 @@
 
 namespace rallypoint::detail {
 
-ConnectionTable::ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers,
+ConnectionTable::ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_pending,
                                  Logger log, Handlers handlers)
     : loop_(loop),
-      most_strangers_(most_strangers),
+      most_pending_(most_pending),
       handlers_(std::move(handlers)),
       acceptor_(loop, listeners, log, {std::bind_front(&ConnectionTable::add, this), [this] { return make_room(); }}),
       timer_(loop) {
@@ -19,18 +19,18 @@ ConnectionTable::ConnectionTable(EventLoop& loop, std::span<const Descriptor> li
 
 bool ConnectionTable::make_room() {
   // Only one that has had its chance: the newest may be a worker in mid-handshake.
-  if (strangers_.empty() || (strangers_.size() < Acceptor::batch && strangers_.begin()->second == 0)) return false;
-  drop(strangers_.begin()->first, "no descriptor was left");
+  if (pending_.empty() || (pending_.size() < Acceptor::batch && pending_.begin()->second == 0)) return false;
+  drop(pending_.begin()->first, "no descriptor was left");
   return true;
 }
 
 bool ConnectionTable::add(Descriptor socket) {
-  if (strangers_.size() >= most_strangers_) drop(strangers_.begin()->first, "too many handshakes were pending");
+  if (pending_.size() >= most_pending_) drop(pending_.begin()->first, "too many handshakes were pending");
   const ConnectionId id = next_id_++;
   connections_.try_emplace(id, loop_, std::move(socket),
                            Connection::Handlers{[this, id](std::string_view bytes) { handlers_.on_data(id, bytes); },
                                                 [this, id](const std::string& reason) { drop(id, reason); }});
-  strangers_[id] = 0;
+  pending_[id] = 0;
   return true;
 }
 
@@ -41,7 +41,7 @@ void ConnectionTable::drop(ConnectionId id, const std::string& reason) {
 
 void ConnectionTable::count_a_second() {
   std::vector<ConnectionId> late;
-  for (auto& [id, seconds] : strangers_) {
+  for (auto& [id, seconds] : pending_) {
     if (++seconds > limits::handshake_time.count()) late.push_back(id);
   }
   for (const ConnectionId id : late) drop(id, "its handshake took too long");
@@ -60,11 +60,11 @@ void ConnectionTable::dismiss(ConnectionId id) {
   Connection* connection = find(id);
   if (connection == nullptr) return;
   connection->finish_sending();
-  strangers_.try_emplace(id, 0);
+  pending_.try_emplace(id, 0);
 }
 
 void ConnectionTable::close(ConnectionId id) {
-  strangers_.erase(id);
+  pending_.erase(id);
   connections_.erase(id);
 }
 

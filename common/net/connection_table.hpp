@@ -11,7 +11,7 @@
 
 namespace rallypoint::detail {
 
-/// Accepts connections and owns them. Each is a stranger until it is admitted: strangers have
+/// Accepts connections and owns them. Each is pending until it is admitted: pending ones have
 /// `limits::handshake_time`, and when there are too many, or descriptors run out, the oldest goes.
 /// Calls with an id that is gone do nothing.
 class ConnectionTable {
@@ -23,12 +23,12 @@ class ConnectionTable {
   };
 
   /// The listeners must outlive it.
-  ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_strangers, Logger log,
+  ConnectionTable(EventLoop& loop, std::span<const Descriptor> listeners, std::size_t most_pending, Logger log,
                   Handlers handlers);
 
-  void admit(ConnectionId id) { strangers_.erase(id); }
+  void admit(ConnectionId id) { pending_.erase(id); }
   void send(ConnectionId id, std::string_view bytes);
-  /// Closes once all has been sent and the peer has hung up, or a stranger's time has passed.
+  /// Closes once all has been sent and the peer has hung up, or `limits::handshake_time` has passed.
   void dismiss(ConnectionId id);
   void close(ConnectionId id);
   Descriptor release(ConnectionId id);
@@ -42,12 +42,12 @@ class ConnectionTable {
   void count_a_second();
 
   EventLoop& loop_;
-  std::size_t most_strangers_;
+  std::size_t most_pending_;
   Handlers handlers_;
   Acceptor acceptor_;
   std::unordered_map<ConnectionId, Connection> connections_;
   /// The seconds that each has had. Counting ticks leaves out the time that this process was suspended.
-  std::map<ConnectionId, int> strangers_;
+  std::map<ConnectionId, int> pending_;
   Timer timer_;
   ConnectionId next_id_ = 1;
 };

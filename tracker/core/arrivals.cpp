@@ -11,7 +11,7 @@ int last_assignment(const wire::Join& join) { return join.history ? join.history
 
 }  // namespace
 
-void Coordinator::on_stranger(ConnectionId from, const wire::Message& message, Instant now) {
+void Coordinator::on_handshake_message(ConnectionId from, const wire::Message& message, Instant now) {
   const std::optional<wire::Nonces> nonces = admission_.receive(from, message);
   if (!nonces) return;
   if (const auto* join = std::get_if<wire::Join>(&message)) return on_join(from, *join, *nonces, now);

@@ -39,7 +39,7 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
   } else if (const std::optional<std::string> launcher = launchers_.hear(from, now)) {
     on_launcher_message(*launcher, message, now);
   } else {
-    on_stranger(from, message, now);
+    on_handshake_message(from, message, now);
   }
   advance(now);
 }
@@ -326,7 +326,7 @@ ConnectionId Coordinator::connection_of(const std::string& task_id) {
   return member == nullptr ? 0 : member->connection;
 }
 
-bool Coordinator::has_listeners() const {
+bool Coordinator::has_connections() const {
   const auto is_connected = [](const auto& entry) { return entry.second.connection != 0; };
   return launchers_.is_any_connected() || std::any_of(roster_.begin(), roster_.end(), is_connected);
 }

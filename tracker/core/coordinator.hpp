@@ -41,7 +41,7 @@ class Coordinator {
   /// 0 if that task has none.
   [[nodiscard]] ConnectionId connection_of(const std::string& task_id);
   /// Whether a worker or a launcher has yet to hang up.
-  [[nodiscard]] bool has_listeners() const;
+  [[nodiscard]] bool has_connections() const;
   [[nodiscard]] bool is_over() const { return phase_.is_over(); }
   [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
@@ -71,7 +71,7 @@ class Coordinator {
   [[nodiscard]] Duration silence_limit() const;
 
   // Arrivals.
-  void on_stranger(ConnectionId from, const wire::Message& message, Instant now);
+  void on_handshake_message(ConnectionId from, const wire::Message& message, Instant now);
   void on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now);
   void on_duplicates_message(ConnectionId from, const wire::Message& message);
   void replace_attempt(int next);
@@ -90,7 +90,7 @@ class Coordinator {
   void judge_disconnected(Member& member, Instant now);
   void look_for_losses(Instant now);
   void await_exit(Member& member, Instant now);
-  void look_at(Member& member, Instant now);
+  void check_liveness(Member& member, Instant now);
   void give_up_on(Member& silent, const std::string& what, Instant now);
   void lose(Member& member, const std::string& what, Instant now, bool may_come_back = false);
   void evict(Member& member);
@@ -101,7 +101,7 @@ class Coordinator {
   void on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now);
   /// Whether the launcher may start the task again.
   bool on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now);
-  [[nodiscard]] bool is_anothers(const Member& member, const std::string& launcher) const;
+  [[nodiscard]] bool has_other_launcher(const Member& member, const std::string& launcher) const;
   [[nodiscard]] bool awaits_exit_of(const Member& member) const;
 
   // Recovery.

@@ -11,9 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// For a worker whose connection has ended and whose peers cannot be asked. A live one redials within 100 ms.
-constexpr Duration time_to_come_back = 600ms;
+constexpr Duration reconnect_grace = 600ms;
 /// For a worker to contradict a report of its exit.
-constexpr Duration time_to_object = 2s;
+constexpr Duration exit_probe_timeout = 2s;
 
 std::string describe_crash(const std::string& reason) {
   return fmt::format(
@@ -67,8 +67,8 @@ void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant 
   advance(now);
 }
 
-// A connection can end while its worker lives. Its links cannot all outlast it, so its peers are the witnesses, as
-// is its launcher.
+// A connection can end while its worker lives. Its links cannot all outlast it, so its peers can tell whether it
+// has died, as can its launcher.
 void Coordinator::judge_disconnected(Member& member, Instant now) {
   if (!member.is_present() || !member.disconnection) return;
   if (member.exit_report) return end_task(member.join.task_id, member.exit_report->what, now);
@@ -80,7 +80,7 @@ void Coordinator::judge_disconnected(Member& member, Instant now) {
       is_live(member) ? launchers_.knows(member.join.launcher) || generation_->has_peer_to_ask_about(member)
                       : launchers_.connection_of(member.join.launcher) != 0;
   const bool is_seen_dead = is_live(member) && generation_->is_seen_closed(member);
-  const bool stays_away = !has_peer_to_ask && now >= std::max(since, roster_.last_return()) + time_to_come_back;
+  const bool stays_away = !has_peer_to_ask && now >= std::max(since, roster_.last_return()) + reconnect_grace;
   if (!awaits_exit && (is_seen_dead || stays_away)) return lose(member, describe_crash(reason), now);
   if (now - since < silence_limit()) return;
   give_up_on(member,
@@ -100,7 +100,7 @@ void Coordinator::look_for_losses(Instant now) {
   }
   for (const std::string& task_id : doubtful) {
     Member* member = roster_.find(task_id);
-    if (member != nullptr && !phase_.is_decided()) look_at(*member, now);
+    if (member != nullptr && !phase_.is_decided()) check_liveness(*member, now);
   }
 }
 
@@ -119,7 +119,7 @@ void Coordinator::await_exit(Member& member, Instant now) {
   }
 }
 
-void Coordinator::look_at(Member& member, Instant now) {
+void Coordinator::check_liveness(Member& member, Instant now) {
   if (awaits_exit_of(member)) {
     await_exit(member, now);
   } else if (member.exit_report && now >= member.exit_report->deadline) {
@@ -193,7 +193,7 @@ void Coordinator::on_exit(const std::string& task_id, const std::string& how, In
   Member* member = roster_.find(task_id);
   // The report names no process, and may be about one that never held the place.
   if (member != nullptr && member->is_present() && member->connection != 0) {
-    member->exit_report = {describe_exit(how), out_.next_probe(), now + time_to_object};
+    member->exit_report = {describe_exit(how), out_.next_probe(), now + exit_probe_timeout};
     out_.send(member->connection, wire::Probe{member->exit_report->probe});
     return;
   }
@@ -229,7 +229,7 @@ void Coordinator::on_relayed_leave(const std::string& launcher, const wire::Rela
   if (!relayed.job.empty() && relayed.job != admission_.job()) return;
   if (phase_ == Phase::resuming) return resumption_->note_left(relayed.task_id, launcher, now);
   Member* member = roster_.find(relayed.task_id);
-  if (member == nullptr || !member->is_present() || is_anothers(*member, launcher)) return;
+  if (member == nullptr || !member->is_present() || has_other_launcher(*member, launcher)) return;
   // The worker's own connection stays as it is: its last lines may still be on their way.
   if (relayed.leave.generation >= 0) return note_leave(*member, relayed.leave, now);
   if (is_live(*member) && generation_->has_started()) generation_->on_left_unseen(*member, now);
@@ -242,7 +242,7 @@ bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited
     resumption_->note_left(report.task_id, launcher, now);
   }
   Member* member = roster_.find(report.task_id);
-  if (member != nullptr && member->state != WorkerState::lost && is_anothers(*member, launcher)) return false;
+  if (member != nullptr && member->state != WorkerState::lost && has_other_launcher(*member, launcher)) return false;
   const bool is_named = member != nullptr && member->join.launcher == launcher;
   const std::string what = describe_exit(report.how);
   if (is_named) member->has_exited = true;
@@ -267,7 +267,7 @@ bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited
   return false;
 }
 
-bool Coordinator::is_anothers(const Member& member, const std::string& launcher) const {
+bool Coordinator::has_other_launcher(const Member& member, const std::string& launcher) const {
   return member.join.launcher != launcher && launchers_.knows(member.join.launcher);
 }
 

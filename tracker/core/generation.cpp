@@ -14,7 +14,7 @@ namespace {
 using SymptomKind = wire::Symptom::Kind;
 
 constexpr std::chrono::milliseconds device_check_period{500};
-constexpr std::chrono::milliseconds shortest_rest_between_questions{20};
+constexpr std::chrono::milliseconds shortest_probe_interval{20};
 
 bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
   const LinkTraffic* link = sender.activity.link_to(receiver);
@@ -177,7 +177,7 @@ void Generation::note_closed(int rank) {
 void Generation::ask_peers_about(const Member& member, Instant now) {
   if (!started_) return;
   // When many are away, the answers must not crowd out their return.
-  const Duration rest = shortest_rest_between_questions + (now - member.disconnection->since) / 4;
+  const Duration rest = shortest_probe_interval + (now - member.disconnection->since) / 4;
   for (const int rank : topology_.peers(*member.rank)) {
     Member& peer = at(rank);
     if (peer.last_asked && now - *peer.last_asked < rest) continue;

@@ -50,7 +50,7 @@ GrpcAcceptor::GrpcAcceptor(EventLoop& loop, const TrackerConfig& config, rpc::Se
                 {std::bind_front(&GrpcAcceptor::hand_over, this), [this] { return make_room(); }}) {}
 
 bool GrpcAcceptor::make_room() {
-  evict_a_stranger(1);
+  evict_oldest_pending(1);
   return false;  // gRPC closes its duplicate a little later.
 }
 
@@ -59,7 +59,7 @@ bool GrpcAcceptor::hand_over(Descriptor socket) {
   if (peer.host.empty()) return true;  // It has gone already.
   const int for_grpc = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
   if (for_grpc < 0) return false;
-  evict_a_stranger(limits::pending_handshakes);
+  evict_oldest_pending(limits::pending_handshakes);
   std::unique_lock lock(mutex_);
   links_.push_back({{bare_host(peer.host), peer.port}, std::move(socket)});
   lock.unlock();
@@ -67,7 +67,7 @@ bool GrpcAcceptor::hand_over(Descriptor socket) {
   return true;
 }
 
-void GrpcAcceptor::evict_a_stranger(std::size_t if_at_least) {
+void GrpcAcceptor::evict_oldest_pending(std::size_t if_at_least) {
   const std::lock_guard lock(mutex_);
   if (std::cmp_less(std::ranges::count(links_, false, &Link::is_kept), if_at_least)) return;
   const auto oldest = std::ranges::find(links_, false, &Link::is_kept);

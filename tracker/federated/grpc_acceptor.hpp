@@ -51,7 +51,7 @@ class GrpcAcceptor {
   /// False if descriptors have run out.
   bool hand_over(Descriptor socket);
   bool make_room();
-  void evict_a_stranger(std::size_t if_at_least);
+  void evict_oldest_pending(std::size_t if_at_least);
 
   rpc::Server& server_;
   std::vector<Descriptor> listeners_;

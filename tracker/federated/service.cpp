@@ -15,9 +15,9 @@ namespace federated {
 namespace {
 
 constexpr std::chrono::milliseconds tick_period{50};
-constexpr std::chrono::seconds goodbye_time{1};
+constexpr std::chrono::seconds shutdown_wait{1};
 /// A stock client hears a verdict only in its next call, and once the server has gone it would wait for ever.
-constexpr std::chrono::seconds stock_goodbye_time{10};
+constexpr std::chrono::seconds stock_shutdown_wait{10};
 
 /// Feeds a Coordinator with calls from gRPC's threads, and with time and connections from an event loop.
 class FederatedService final : public Service {
@@ -59,7 +59,7 @@ class FederatedService final : public Service {
       coordinator_.fail(cancellation);
     });
     std::unique_lock lock(mutex_);
-    const auto limit = had_failed && coordinator_.serves_stock_clients() ? stock_goodbye_time : goodbye_time;
+    const auto limit = had_failed && coordinator_.serves_stock_clients() ? stock_shutdown_wait : shutdown_wait;
     updated_.wait_for(lock, limit, [this] { return coordinator_.has_told_everyone(); });
     lock.unlock();
     loop_.stop();

@@ -39,7 +39,7 @@ class NativeService final : public PortService {
   };
 
   JobStatus current_status() override { return coordinator_.status(clock_.now()); }
-  [[nodiscard]] bool has_workers() const override { return coordinator_.has_listeners(); }
+  [[nodiscard]] bool has_workers() const override { return coordinator_.has_connections(); }
   void cancel(const Failure& cancellation) override { coordinator_.cancel(cancellation); }
 
   void on_exit(const std::string& task_id, const std::string& how) override {

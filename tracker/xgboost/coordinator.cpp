@@ -25,17 +25,17 @@ void Coordinator::on_call(ConnectionId caller, std::string host, std::string dia
 }
 
 void Coordinator::on_request(ConnectionId caller, const WorkerRequest& request, Instant now) {
-  open_calls_.at(caller).has_spoken = true;
+  open_calls_.at(caller).has_sent_command = true;
   if (request.command == Command::start) {
     admit(caller, request, now);
   } else {
-    obey(caller, request, now);
+    on_command(caller, request, now);
   }
   judge(now);
 }
 
 void Coordinator::on_hangup(ConnectionId caller, Instant now) {
-  if (const auto call = open_calls_.extract(caller); call && !call.mapped().has_spoken && has_group()) {
+  if (const auto call = open_calls_.extract(caller); call && !call.mapped().has_sent_command && has_group()) {
     for (Worker& member : members_) member.was_cut_off = member.was_cut_off || member.who.host == call.mapped().host;
   }
   Worker* member = find_member(caller);
@@ -144,7 +144,7 @@ void Coordinator::form_group(Instant now) {
   phase_ = Phase::linking;
   ++generation_;
   launchers_.on_group_formed();
-  last_word_ = now;
+  last_heard_ = now;
   deadline_ = now + config_.join_timeout;
   config_.log.info(fmt::format("all {} XGBoost workers have their ranks", config_.workers));
 }
@@ -154,7 +154,7 @@ const std::string& Coordinator::reachable_host(const Worker& member) const {
   return is_loopback(member.who.host) && !outward_host_.empty() ? outward_host_ : member.who.host;
 }
 
-void Coordinator::obey(ConnectionId caller, const WorkerRequest& request, Instant now) {
+void Coordinator::on_command(ConnectionId caller, const WorkerRequest& request, Instant now) {
   const auto fits = [&, host = open_calls_.at(caller).host](const Worker& member) {
     return member.who.rank == request.rank && member.who.task_id == request.task_id && member.who.host == host;
   };
@@ -168,7 +168,7 @@ void Coordinator::obey(ConnectionId caller, const WorkerRequest& request, Instan
   if (sender == members_.end() || is_stale || request.world_size != config_.workers) {
     return dismiss(caller);
   }
-  last_word_ = now;
+  last_heard_ = now;
   if (is_doubtful) {
     sender->may_have_left = true;
   } else if (request.command == Command::shutdown) {
@@ -217,7 +217,7 @@ void Coordinator::fail_attempt(const Failure& cause, Instant now) {
     return;
   }
   interrupt_members(cause);
-  for (const ConnectionId caller : launchers_.forget_insiders()) tell(caller, verdict_for_launchers());
+  for (const ConnectionId caller : launchers_.forget_those_of_group()) tell(caller, verdict_for_launchers());
   phase_ = Phase::retrying;
   deadline_ = now + config_.rejoin_timeout;
   config_.log.warning(fmt::format("attempt {} has ended, and another may follow: {}", attempt_, cause.message));

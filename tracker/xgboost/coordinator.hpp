@@ -109,14 +109,14 @@ class Coordinator {
   struct OpenCall {
     std::string host{};
     std::string dialled{};
-    bool has_spoken = false;
+    bool has_sent_command = false;
   };
 
   void admit(ConnectionId caller, const WorkerRequest& start, Instant now);
   [[nodiscard]] std::optional<std::string_view> objection_to(const WorkerId& newcomer);
   void form_group(Instant now);
   [[nodiscard]] const std::string& reachable_host(const Worker& member) const;
-  void obey(ConnectionId caller, const WorkerRequest& request, Instant now);
+  void on_command(ConnectionId caller, const WorkerRequest& request, Instant now);
   void withdraw(ConnectionId worker);
   [[nodiscard]] Failure explain_deadline() const;
   /// Ends the job too, unless another attempt may come.
@@ -136,7 +136,7 @@ class Coordinator {
   bool is_harmless(const Exit& exit);
   void judge_first_exit(Instant now);
   void judge_silence(Instant now);
-  [[nodiscard]] bool may_yet_speak(const Worker& member) const;
+  [[nodiscard]] bool has_pending_command(const Worker& member) const;
   [[nodiscard]] bool all_have_finalized(Instant now) const;
   [[nodiscard]] wire::Message verdict_for_launchers() const;
   void tell(ConnectionId launcher, const wire::Message& message);
@@ -166,7 +166,7 @@ class Coordinator {
   /// Earliest first: the later ones may only be its victims.
   std::vector<Exit> exits_;
   /// When a member was last heard.
-  Instant last_word_{};
+  Instant last_heard_{};
   std::optional<Instant> first_leave_;
   /// For all to arrive, to link up or to follow the first that left, or for the next attempt to begin.
   std::optional<Instant> deadline_;

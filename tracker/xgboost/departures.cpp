@@ -47,7 +47,7 @@ void Coordinator::on_launcher_message(ConnectionId caller, const wire::Message& 
   if (report == nullptr || report->task_id.size() > limits::task_id_bytes) return;
   tell(caller, wire::Restart{report->task_id, /*granted=*/false});
   if (launcher->is_done() || !launcher->exited.insert(report->task_id).second) return;
-  if (has_group() && !launcher->is_insider) {
+  if (has_group() && !launcher->predates_group) {
     std::ignore = claim_refusal(report->task_id);
   } else if (launcher->is_duplicate || (!report->succeeded && claim_refusal(report->task_id))) {
     launcher->is_duplicate = true;
@@ -60,7 +60,7 @@ void Coordinator::on_launcher_message(ConnectionId caller, const wire::Message& 
 
 void Coordinator::on_attach(ConnectionId caller, const wire::Attach& attach, Instant now) {
   OpenCall& call = open_calls_.at(caller);
-  call.has_spoken = true;
+  call.has_sent_command = true;
   const ConnectionId useless = launchers_.attach(caller, call.host, attach, now);
   dismiss(useless);
   if (useless == caller) return;
@@ -125,7 +125,7 @@ bool Coordinator::is_harmless(const Exit& exit) {
   if (member == nullptr) return true;
   // `finalize` returns only after our greeting. So its shutdown was lost on the way, if we have greeted its host.
   const bool has_lost_its_shutdown =
-      exit.status == Exit::Status::succeeded && (member->was_cut_off || may_yet_speak(*member));
+      exit.status == Exit::Status::succeeded && (member->was_cut_off || has_pending_command(*member));
   if (has_lost_its_shutdown || member->may_have_left) member->state = WorkerState::left;
   return member->state == WorkerState::left;
 }
@@ -138,16 +138,17 @@ void Coordinator::judge_first_exit(Instant now) {
     what = first.how + " after XGBoost had finalized; see its output";
   } else if (member != nullptr) {
     const bool awaits_status = member->was_cut_off && first.status == Exit::Status::unknown && !launchers_.empty();
-    if ((may_yet_speak(*member) || awaits_status) && now - first.since < overtaking_time) return;
+    if ((has_pending_command(*member) || awaits_status) && now - first.since < overtaking_time) return;
     member->state = WorkerState::lost;
     what = first.how + " before XGBoost had finalized; see its output and its host's system log";
   }
   fail_attempt(blame(ErrorCode::peer_lost, first.who, what), now);
 }
 
-bool Coordinator::may_yet_speak(const Worker& member) const {
-  return std::ranges::any_of(
-      open_calls_, [&](const auto& call) { return !call.second.has_spoken && call.second.host == member.who.host; });
+bool Coordinator::has_pending_command(const Worker& member) const {
+  return std::ranges::any_of(open_calls_, [&](const auto& call) {
+    return !call.second.has_sent_command && call.second.host == member.who.host;
+  });
 }
 
 bool Coordinator::all_have_finalized(Instant now) const {
@@ -177,8 +178,8 @@ void Coordinator::judge_silence(Instant now) {
                                          launcher->host),
                   .host = launcher->host},
                  now);
-  } else if (member != members_.end() && !launchers_.run_whole_group() && now - last_word_ >= limit &&
-             std::ranges::none_of(members_, [this](const Worker& each) { return may_yet_speak(each); })) {
+  } else if (member != members_.end() && !launchers_.run_whole_group() && now - last_heard_ >= limit &&
+             std::ranges::none_of(members_, [this](const Worker& each) { return has_pending_command(each); })) {
     fail_attempt(blame(ErrorCode::peer_lost, member->who,
                        fmt::format("cannot be watched: {}. Nor can any other worker, and none has been heard for {}; "
                                    "let the tracker and the workers reach each other at that address, start them with "

@@ -26,7 +26,7 @@ std::set<ConnectionId> Launchers::forget_silent(Instant limit) {
   std::erase_if(by_name_, [&](const auto& entry) {
     const Launcher& launcher = entry.second;
     if (launcher.last_heard > limit) return false;
-    // An insider may have given up before it started anything, and have come again under a new name.
+    // One that predates the group may have given up before it started anything, and have come again under a new name.
     if (launcher.runs_members() && members_run() < workers_ + launcher.workers) return false;
     callers.insert(launcher.caller);
     return true;
@@ -34,17 +34,17 @@ std::set<ConnectionId> Launchers::forget_silent(Instant limit) {
   return callers;
 }
 
-std::set<ConnectionId> Launchers::forget_insiders() {
+std::set<ConnectionId> Launchers::forget_those_of_group() {
   std::set<ConnectionId> callers;
   std::erase_if(by_name_, [&](const auto& entry) {
-    if (entry.second.is_insider) callers.insert(entry.second.caller);
-    return entry.second.is_insider;
+    if (entry.second.predates_group) callers.insert(entry.second.caller);
+    return entry.second.predates_group;
   });
   return callers;
 }
 
 void Launchers::on_group_formed() {
-  for (auto& [name, launcher] : by_name_) launcher.is_insider = true;
+  for (auto& [name, launcher] : by_name_) launcher.predates_group = true;
 }
 
 std::set<ConnectionId> Launchers::callers() const {

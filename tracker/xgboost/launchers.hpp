@@ -20,12 +20,12 @@ class Launchers {
     std::size_t workers = 0;
     Instant last_heard{};
     /// It was there when the group formed, so that its processes may be members.
-    bool is_insider = false;
+    bool predates_group = false;
     /// It has started a task that another one runs.
     bool is_duplicate = false;
     std::set<std::string> exited{};
 
-    [[nodiscard]] bool runs_members() const { return is_insider && !is_duplicate; }
+    [[nodiscard]] bool runs_members() const { return predates_group && !is_duplicate; }
     [[nodiscard]] bool is_done() const { return exited.size() >= workers; }
   };
 
@@ -38,7 +38,7 @@ class Launchers {
   /// Forgets those that were last heard before `limit`, unless the verdict needs them. Returns their connections.
   std::set<ConnectionId> forget_silent(Instant limit);
   /// At the end of an attempt. Returns their connections.
-  std::set<ConnectionId> forget_insiders();
+  std::set<ConnectionId> forget_those_of_group();
   void on_group_formed();
 
   [[nodiscard]] bool empty() const { return by_name_.empty(); }
