@@ -1,10 +1,13 @@
-"""Races `rp.run` against a `multiprocessing` spawn pool, each on four new processes: python_start.py [ROUNDS]
+"""Races `rp.run` against a `multiprocessing` spawn pool, each on four new processes: python_start.py ROUNDS
+
+It prints the seconds of each round, of which `tools/bench/run python_start` makes a table.
 
 A spawned process runs this file again, so what it imports at the top would count against the pool. It imports nothing
 there that the pool does not need: the pool's processes never load Rallypoint.
 """
 
 import multiprocessing
+import os
 import sys
 import time
 
@@ -27,22 +30,20 @@ def with_rallypoint() -> list[int]:
 
 
 def main() -> None:
-    import statistics
+    if sys.flags.dont_write_bytecode:
+        # An installed package has bytecode. Without it, every process would compile Rallypoint, but not the pool's
+        # standard library. Children inherit this interpreter's flag, so only a new interpreter is rid of it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.execv(sys.executable, [sys.executable, *sys.argv])
 
-    rounds = int(sys.argv[1]) if sys.argv[1:] else 25
     contenders = [with_pool, with_rallypoint]
-    seconds: dict[object, list[float]] = {each: [] for each in contenders}
-    for index in range(-1, rounds):  # The first round only warms up.
+    for index in range(-1, int(sys.argv[1])):  # The first round only warms up, and writes the bytecode.
         for contender in contenders[:: 1 if index % 2 else -1]:
             start = time.perf_counter()
             if (results := contender()) != [1] * PROCESSES:
                 sys.exit(f"{contender.__name__} returned {results}")
-            seconds[contender] += [time.perf_counter() - start] if index >= 0 else []
-    for contender in contenders:
-        print(f"{contender.__name__:16} {statistics.median(seconds[contender]) * 1e3:6.1f} ms")
-    ratios = [ours / pool for ours, pool in zip(seconds[with_rallypoint], seconds[with_pool], strict=True)]
-    low, middle, high = statistics.quantiles(ratios)
-    print(f"rp.run / pool    {middle:6.2f}    (median of {rounds} paired rounds; quartiles {low:.2f} and {high:.2f})")
+            if index >= 0:
+                print(f"= {contender.__name__} {time.perf_counter() - start}", flush=True)
 
 
 if __name__ == "__main__":

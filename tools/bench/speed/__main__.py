@@ -17,11 +17,11 @@ from .launching import idle, output
 from .options import parse_options
 from .page import PAGE, describe_setup, replace_section
 from .races import Plan
-from .starting import launcher, rendezvous, scale
+from .starting import launcher, python_start, rendezvous, scale
 
 WITH_PEERS = (allreduce, others, waiting, limited, rendezvous, launcher, memory)
-PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, output, idle, checkpoint, python)}
-MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python"}
+PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, output, idle, checkpoint, python, python_start)}
+MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python", "python_start": "python"}
 
 
 def needs_peers(options: argparse.Namespace) -> bool:

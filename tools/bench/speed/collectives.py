@@ -30,7 +30,8 @@ def race_rows(times: Times, race: Race, count: int, cells: Mapping[str, str]) ->
     for name in dict.fromkeys(entrant.name for entrant in race.entrants):
         medians = (times.median_of(name, count, cell) for cell in cells)
         rows.append([str(count), name, *(number(seconds * 1e6) if seconds else "" for seconds in medians)])
-    return [*rows, [str(count), "**Lead**", *(str(Spread.of(times.leads(race, count, cell))) for cell in cells)]]
+    leads = (Spread.of(times.leads(race, count, cell)).as_lead() for cell in cells)
+    return [*rows, [str(count), "**Lead**", *leads]]
 
 
 def times_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> str:
@@ -46,8 +47,9 @@ def means_table(times: Times, groups: Mapping[str, Sequence[Place]]) -> str:
             medians = [median(each) for each in leads]
             rounds = Spread.of([geometric_mean(one_round) for one_round in zip(*leads, strict=True)])
             mean = Spread(rounds.lower, geometric_mean(medians), rounds.upper)
-            rows.append([name, str(len(places)), str(mean), number(min(medians))])
-    return table(["Lead", "Cells", "Geometric mean", "Lowest"], rows)
+            lost = sum(each < 1 for each in medians)
+            rows.append([name, f"{lost} of {len(places)}", mean.as_lead(), number(min(medians)), number(max(medians))])
+    return table(["Lead", "Cells lost", "Geometric mean", "Lowest", "Highest"], rows)
 
 
 def places_by_race(races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> dict[str, list[Place]]:
@@ -132,7 +134,7 @@ def limited(plan: Plan) -> Section:
             return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_measured=False)
         times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
     rows = [
-        [name, *(str(Spread.of(times.leads(*place))) for place in places)]
+        [name, *(Spread.of(times.leads(*place)).as_lead() for place in places)]
         for name, places in places_by_race(races, ranks, cells).items()
     ]
     return Section(table(["Lead", *(f"{count} ranks, {title}" for count in ranks for title in cells.values())], rows))

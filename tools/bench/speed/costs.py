@@ -31,9 +31,9 @@ def compare_builds(plan: Plan, title: str, measure: Callable[[Build], Mapping[st
     rows = [[name, *(number(median(values[build])) for build in plan.builds)] for name, values in samples.items()]
     if plan.baseline:
         theirs, ours = plan.builds
-        header.append(f"{ours.name} ÷ {theirs.name}")
+        header.append("Lead")
         for row, values in zip(rows, samples.values(), strict=True):
-            row.append(str(Spread.of(ratios(values[ours], values[theirs]))))
+            row.append(Spread.of(ratios(values[theirs], values[ours])).as_lead())
     return Section(table(header, rows))
 
 

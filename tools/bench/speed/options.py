@@ -9,8 +9,8 @@ from .races import TRANSPORTS
 
 DESCRIPTION = """\
 Races a release build of the working tree against its peers, a commit or another build. A lead is the rival's time
-divided by ours within one round, shown as the median over the rounds, with the quartiles in brackets. A run of a whole
-part rewrites its table in docs/performance.md, if that page has one for the part and the rival."""
+divided by ours within one round, shown as the median over the rounds, with the quartiles in brackets; ▼ marks a loss.
+A run of a whole part rewrites its table in docs/performance.md, if that page has one for the part and the rival."""
 
 EPILOG = """\
 examples:

@@ -35,6 +35,10 @@ class Spread:
         quartiles = f" ({number(self.lower)}, {number(self.upper)})" if self.lower != self.upper else ""
         return f"**{number(self.median)}**{quartiles}"
 
+    def as_lead(self) -> str:
+        """Marked where we lose."""
+        return f"▼ {self}" if self.median < 1 else str(self)
+
 
 def ratios(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:
     """For the rounds that both ran, which must be the first."""

@@ -6,7 +6,18 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
-from .contenders import MPI_SHARED, TORCHES, XGBOOSTS, Contender, Launch, job, time_rendezvous
+from .contenders import (
+    HERE,
+    MPI_SHARED,
+    PYTHON,
+    TORCHES,
+    XGBOOSTS,
+    Contender,
+    Launch,
+    job,
+    read_figures,
+    time_rendezvous,
+)
 from .markdown import Section, number, table
 from .races import Plan, Spread, each_round, in_turn, ratios
 
@@ -27,7 +38,7 @@ def rendezvous(plan: Plan) -> Section:
         """Over a peer, it is that of our slower transport."""
         opponents = [race.ours for race in races if rival in race.rivals] or ours
         leads = min((ratios(samples[rival, count], samples[each, count]) for each in opponents), key=median)
-        return str(Spread.of(leads))
+        return Spread.of(leads).as_lead()
 
     rows = [
         [each.name, *(number(median(samples[each, n]) * 1e3) if (each, n) in samples else "" for n in counts)]
@@ -64,4 +75,20 @@ def launcher(plan: Plan) -> Section:
                 samples[name].append(time.monotonic() - start)
     rows = [[name, number(median(values) * 1e3)] for name, values in samples.items()]
     lead = Spread.of(ratios(*samples.values()))
-    return Section(table(["Whole job", "Milliseconds"], [*rows, ["**Lead**", str(lead)]]))
+    return Section(table(["Whole job", "Milliseconds"], [*rows, ["**Lead**", lead.as_lead()]]))
+
+
+def python_start(plan: Plan) -> Section:
+    """Each build races the pool, whatever the plan's rival."""
+    rows = []
+    for build in plan.builds:
+        script = [PYTHON, str(HERE.parent / "python_start.py"), str(plan.rounds)]
+        with job([Launch(script, {"PYTHONPATH": str(build.directory / "tools/python")})]) as output:
+            figures = read_figures(output)
+        pool, ours = figures["with_pool"], figures["with_rallypoint"]
+        rows += [
+            ["A `multiprocessing` spawn pool", number(median(pool) * 1e3)],
+            ["`rp.run`" + (f", {build.name}" if plan.baseline else ""), number(median(ours) * 1e3)],
+            ["**Lead**", Spread.of(ratios(pool, ours)).as_lead()],
+        ]
+    return Section(table(["A trivial function on 4 processes", "Milliseconds"], rows))
