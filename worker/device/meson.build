@@ -2,13 +2,11 @@ library_sources += files(
   'completion_monitor.cpp',
   'cuda_driver.cpp',
   'device_session.cpp',
-  'device_support.cpp',
   'devices.cpp',
   'gpu.cpp',
   'nccl_calls.cpp',
   'nccl_communicator.cpp',
   'nccl_library.cpp',
-  'nccl_loader.cpp',
   'nccl_bootstrap.cpp',
   'nccl_thread.cpp',
   'polling.cpp',
@@ -17,7 +15,7 @@ library_sources += files(
   'unchecked_claims.cpp',
 )
 
-# A header rather than a flag, so that changing the option recompiles only the loader.
+# A header rather than a flag, so that changing the option recompiles only nccl_library.cpp.
 configure_file(output: 'nccl_option.hpp', configuration: {'RALLYPOINT_NCCL': '"@0@"'.format(get_option('nccl'))})
 
 if get_option('nccl') == 'link'

@@ -8,6 +8,9 @@
 
 namespace rallypoint::detail {
 
+/// The build option `nccl`: "dlopen", "link" or "disabled".
+std::string_view nccl_mode();
+
 /// The part of libnccl.so.2 that we use, declared here because nccl.h needs the CUDA toolkit.
 struct NcclLibrary {
   /// Earlier releases can block in a non-blocking call, or hang in abort.
