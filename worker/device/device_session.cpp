@@ -17,6 +17,23 @@
 namespace rallypoint::detail {
 namespace {
 
+/// At this many, claims are compared although the user has not asked to, so that the list stays short.
+constexpr std::size_t most_unchecked_calls = 4096;
+
+/// Reduced by `max`, this holds the largest and the smallest of the claims that the ranks have made.
+struct ClaimRange {
+  explicit ClaimRange(std::uint64_t claim) : largest(claim), negated_smallest(-claim) {}
+  [[nodiscard]] bool is_unanimous() const { return largest == -negated_smallest; }
+
+  std::uint64_t largest;
+  std::uint64_t negated_smallest;
+};
+
+struct ClaimRanges {
+  ClaimRange type;
+  ClaimRange shape;
+};
+
 void check_buffer(const Gpu& gpu, std::span<const std::byte> buffer, ErrorCode code, const Call& call) {
   if (const std::optional<std::string> fault = gpu.find_fault(buffer)) {
     throw Error(code, fmt::format("a buffer of {} {}", describe(call), *fault));
@@ -128,8 +145,8 @@ void DeviceSession::enter(const Gpu& gpu, DeviceCall work, bool by_nccl) {
     return;
   }
   communicator_->enqueue(std::move(work));
-  unchecked_claims_.add(last_call_);
-  if (unchecked_claims_.is_full()) compare_claims();
+  unchecked_calls_.push_back(last_call_);
+  if (unchecked_calls_.size() >= most_unchecked_calls) compare_claims();
 }
 
 void DeviceSession::synchronize(const std::string& label, const std::optional<Cuda>& where) {
@@ -221,8 +238,33 @@ void DeviceSession::drain_all_ranks(std::optional<void*> stream) {
   compare_claims();
 }
 
+/// A collective. Throws `mismatch` on all ranks for the first call whose claims differ.
 void DeviceSession::compare_claims() {
-  unchecked_claims_.compare(caller_.backend, host_call(CallKind::synchronize, "check of the device calls"));
+  const Request check = host_call(CallKind::synchronize, "check of the device calls");
+  std::vector<ClaimRanges> ranges;
+  ranges.reserve(unchecked_calls_.size());
+  for (const Call& call : unchecked_calls_)
+    ranges.push_back({ClaimRange(call.claims.type), ClaimRange(call.claims.shape)});
+  Request reduction = check;
+  reduction.output = std::as_writable_bytes(std::span(ranges));
+  reduction.call.kind = CallKind::allreduce;
+  reduction.call.count = reduction.output.size() / sizeof(std::uint64_t);
+  reduction.call.type = DataType::uint64;
+  reduction.call.op = Op::max;
+  caller_.backend.perform(reduction);
+
+  for (std::size_t index = 0; index < unchecked_calls_.size(); ++index) {
+    if (ranges[index].type.is_unanimous() && ranges[index].shape.is_unanimous()) continue;
+    // All ranks have found the same call. A host call with its claims fails, and shows what each of them gave.
+    const Call& call = unchecked_calls_[index];
+    Request dispute = check;
+    dispute.call.label = shortened(fmt::format("device call {}, {}", call.number, describe(call)), limits::label_bytes);
+    dispute.call.type = call.type;
+    dispute.call.claims = call.claims;
+    dispute.call.layout = call.layout;
+    caller_.backend.perform(dispute);
+  }
+  unchecked_calls_.clear();
 }
 
 /// Finds the sizes that `request` leaves open, which for an allgatherv takes host collectives.

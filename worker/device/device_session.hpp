@@ -6,9 +6,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "worker/device/nccl_communicator.hpp"
-#include "worker/device/unchecked_claims.hpp"
 
 namespace rallypoint::detail {
 
@@ -69,7 +69,9 @@ class DeviceSession {
   bool unsynchronized_ = false;
   std::uint64_t history_ = 0;
   Call last_call_;
-  UncheckedClaims unchecked_claims_;
+  /// The NCCL calls whose types and shapes have yet to be compared with the other ranks'. A rank may know neither, and
+  /// then matches any other, so no running hash can stand for them.
+  std::vector<Call> unchecked_calls_;
 };
 
 }  // namespace rallypoint::detail

@@ -12,7 +12,6 @@ library_sources += files(
   'polling.cpp',
   'pinned_buffer.cpp',
   'staging.cpp',
-  'unchecked_claims.cpp',
 )
 
 # A header rather than a flag, so that changing the option recompiles only nccl_library.cpp.
