@@ -1,6 +1,5 @@
 #include "worker/device/nccl_calls.hpp"
 
-#include <fmt/format.h>
 #include <rallypoint/error.hpp>
 
 #include <optional>
@@ -12,12 +11,6 @@ namespace {
 
 using Result = NcclLibrary::Result;
 using Type = NcclLibrary::Type;
-using Reduction = NcclLibrary::Reduction;
-
-struct NcclReduction {
-  Type type;
-  Reduction op;
-};
 
 std::optional<Type> nccl_type(DataType type) {
   switch (type) {
@@ -49,18 +42,16 @@ std::optional<Type> nccl_type(DataType type) {
   return {};
 }
 
-std::optional<NcclReduction> nccl_reduction(DataType data_type, Op op) {
-  const std::optional<Type> type = nccl_type(data_type);
-  if (!type) return {};
+std::optional<NcclLibrary::Reduction> nccl_op(Op op) {
   switch (op) {
     case Op::max:
-      return NcclReduction{*type, Reduction::max};
+      return NcclLibrary::Reduction::max;
     case Op::min:
-      return NcclReduction{*type, Reduction::min};
+      return NcclLibrary::Reduction::min;
     case Op::sum:
-      return NcclReduction{*type, Reduction::sum};
+      return NcclLibrary::Reduction::sum;
     case Op::mean:
-      return NcclReduction{*type, Reduction::average};
+      return NcclLibrary::Reduction::average;
     case Op::bit_and:
     case Op::bit_or:
     case Op::bit_xor:
@@ -89,14 +80,10 @@ Result for_each_block(const NcclLibrary& nccl, const DeviceCall& work, const aut
   });
 }
 
-NcclReduction offered_reduction(DataType type, Op op) {
-  if (const std::optional<NcclReduction> reduction = nccl_reduction(type, op)) return *reduction;
-  throw Error(ErrorCode::unsupported, fmt::format("NCCL has no {} of {}", to_string(op), to_string(type)));
-}
-
 Result launch_allreduce(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
+  const NcclLibrary::Reduction op = nccl_op(work.call.op).value();
   const auto reduce = [&](const DeviceCall::ListItem& item) {
-    const auto [type, op] = offered_reduction(item.type, work.call.op);
+    const Type type = nccl_type(item.type).value();
     std::byte* data = item.bytes.data();
     return nccl.allreduce(data, data, item.bytes.size() / size_of(item.type), type, op, comm, work.stream);
   };
@@ -105,16 +92,15 @@ Result launch_allreduce(const NcclLibrary& nccl, void* comm, const DeviceCall& w
 }
 
 Result launch_reduce_scatter(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
-  const NcclReduction reduction = offered_reduction(work.call.type, work.call.op);
+  const Type type = nccl_type(work.call.type).value();
+  const NcclLibrary::Reduction op = nccl_op(work.call.op).value();
   const std::size_t width = size_of(work.call.type);
   std::byte* output = work.output.data();
   if (work.block_sizes.empty()) {
-    return nccl.reduce_scatter(work.input.data(), output, work.output.size() / width, reduction.type, reduction.op,
-                               comm, work.stream);
+    return nccl.reduce_scatter(work.input.data(), output, work.output.size() / width, type, op, comm, work.stream);
   }
   return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
-    return nccl.reduce(work.input.data() + offset, output, size / width, reduction.type, reduction.op, root, comm,
-                       work.stream);
+    return nccl.reduce(work.input.data() + offset, output, size / width, type, op, root, comm, work.stream);
   });
 }
 
@@ -122,7 +108,7 @@ Result launch_reduce_scatter(const NcclLibrary& nccl, void* comm, const DeviceCa
 
 bool nccl_offers(const Call& call) {
   const bool reduces = call.kind == CallKind::allreduce || call.kind == CallKind::reduce_scatter;
-  return !reduces || nccl_reduction(call.type, call.op);
+  return !reduces || (nccl_type(call.type) && nccl_op(call.op));
 }
 
 Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
@@ -140,14 +126,9 @@ Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
       return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
         return nccl.broadcast(work.input.data(), output + offset, size, Type::uint8, root, comm, work.stream);
       });
-    case CallKind::barrier:
-    case CallKind::allreducev:
-    case CallKind::synchronize:
-    case CallKind::device_setup:
-    case CallKind::finish:
-      break;
+    default:
+      throw Error(ErrorCode::unsupported, describe(work.call) + " does not run on a device");
   }
-  throw Error(ErrorCode::unsupported, describe(work.call) + " does not run on a device");
 }
 
 }  // namespace rallypoint::detail

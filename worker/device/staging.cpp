@@ -78,14 +78,9 @@ class StagedCall {
         sources_ = split_by_rank(work_.input, work_, self.world_size);
         targets_ = {work_.output};
         return;
-      case CallKind::barrier:
-      case CallKind::allreducev:
-      case CallKind::synchronize:
-      case CallKind::device_setup:
-      case CallKind::finish:
-        break;
+      default:
+        throw Error(ErrorCode::unsupported, describe(work_.call) + " does not run on a device");
     }
-    throw Error(ErrorCode::unsupported, describe(work_.call) + " does not run on a device");
   }
 
   [[nodiscard]] bool in_place() const {
