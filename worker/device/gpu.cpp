@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "common/base/secrets.hpp"
-#include "worker/device/cuda_driver.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -121,8 +120,6 @@ CudaStream::CudaStream() {
   stream_.reset(stream);
 }
 
-void CudaStream::Destroy::operator()(void* stream) const { cuda_driver().destroy_stream(stream); }
-
 CudaEvent::CudaEvent() {
   void* event = nullptr;
   cuda_driver().check(cuda_driver().create_event(&event, CudaDriver::event_without_timing), "create an event");
@@ -143,7 +140,5 @@ bool CudaEvent::reached() const {
   cuda_driver().check(state, "finish the work on a stream");
   return true;
 }
-
-void CudaEvent::Destroy::operator()(void* event) const { cuda_driver().destroy_event(event); }
 
 }  // namespace rallypoint::detail

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "worker/device/cuda_driver.hpp"
+
 namespace rallypoint::detail {
 
 /// A GPU and its primary context, which the CUDA runtime, PyTorch and CuPy share. The context is never released,
@@ -43,6 +45,8 @@ bool is_per_thread(void* stream);
 /// For a thread of our own, whose CUDA calls would otherwise spoil a graph that another thread is capturing.
 void ignore_graph_captures();
 
+using CudaHandle = std::unique_ptr<void, CudaDriver::Result (*)(void*)>;
+
 /// A stream of the GPU that was current when it was made.
 class CudaStream {
  public:
@@ -50,10 +54,7 @@ class CudaStream {
   [[nodiscard]] void* handle() const { return stream_.get(); }
 
  private:
-  struct Destroy {
-    void operator()(void* stream) const;
-  };
-  std::unique_ptr<void, Destroy> stream_;
+  CudaHandle stream_{nullptr, cuda_driver().destroy_stream};
 };
 
 /// Marks a point in a stream of the GPU that was current when it was made.
@@ -67,10 +68,7 @@ class CudaEvent {
   [[nodiscard]] bool reached() const;
 
  private:
-  struct Destroy {
-    void operator()(void* event) const;
-  };
-  std::unique_ptr<void, Destroy> event_;
+  CudaHandle event_{nullptr, cuda_driver().destroy_event};
 };
 
 }  // namespace rallypoint::detail

@@ -66,11 +66,8 @@ bool NcclCommunicator::complete(NcclThread::Task task, Duration timeout) {
 
 void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
   const Membership& self = caller_.backend.membership();
-  if (complete(
-          [id, rank = self.rank, size = self.world_size](NcclThread& nccl_thread) { nccl_thread.init(id, rank, size); },
-          timeout)) {
-    return;
-  }
+  const auto task = [id, rank = self.rank, size = self.world_size](NcclThread& thread) { thread.init(id, rank, size); };
+  if (complete(task, timeout)) return;
   throw Error(ErrorCode::timeout, fmt::format("waited {} for NCCL to initialise, though every rank had its id; {}",
                                               describe(timeout), network_remedies));
 }
@@ -109,7 +106,7 @@ void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
 
 void* NcclCommunicator::lend(Duration timeout) {
   was_lent_ = true;
-  if (complete([](NcclThread& nccl_thread) { nccl_thread.lend(); }, timeout)) return nccl_thread_->handle();
+  if (complete(&NcclThread::lend, timeout)) return nccl_thread_->handle();
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to answer; run with NCCL_DEBUG=WARN", describe(timeout)));
 }
@@ -119,7 +116,7 @@ void NcclCommunicator::reclaim() {
 }
 
 void NcclCommunicator::finalize(Duration timeout) {
-  nccl_thread_->start([](NcclThread& nccl_thread) { nccl_thread.finalize(); });
+  nccl_thread_->start(&NcclThread::finalize);
   const Duration limit = std::min(timeout, time_to_finalize);
   if (holds_within(limit, [&] { return nccl_thread_->ended(); })) return;
   caller_.config.log.warning(

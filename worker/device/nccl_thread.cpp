@@ -44,14 +44,12 @@ NcclThread::NcclThread(Backend& backend, NcclLibrary nccl, const Gpu& gpu,
   clock_.will_look_within(watch_period);
 }
 
-template <class Use>
-void NcclThread::with_backend(const Use& use) {
+void NcclThread::with_backend(const auto& use) {
   const std::lock_guard lock(backend_mutex_);
   if (backend_ != nullptr) use(*backend_);
 }
 
-template <class Done>
-void NcclThread::poll_until(const Done& done) {
+void NcclThread::poll_until(const auto& done) {
   for (PollBackoff backoff; !done(); backoff.pause()) {
     throw_if_stopped();
     note_progress();
@@ -66,7 +64,10 @@ void NcclThread::run() noexcept {
   try {
     ignore_graph_captures();
     current.emplace(gpu_);
-    serve();
+    while (true) {
+      next_task()(*this);
+      busy_ = false;
+    }
   } catch (const Stopped&) {  // The cause is known elsewhere.
   } catch (const Error& error) {
     report(error);
@@ -108,13 +109,6 @@ void NcclThread::reclaim() {
     lent_ = false;
   }
   wake_.notify_one();
-}
-
-void NcclThread::serve() {
-  while (true) {
-    next_task()(*this);
-    busy_ = false;
-  }
 }
 
 NcclThread::Task NcclThread::next_task() {

@@ -64,11 +64,9 @@ class NcclThread {
     Duration timeout;
   };
 
-  void serve();
   void check_state();
   Task next_task();
-  template <class Done>
-  void poll_until(const Done& done);
+  void poll_until(const auto& done);
   void throw_if_stopped();
   void settle(NcclLibrary::Result result, std::string_view action);
   NcclLibrary::Result state();
@@ -76,8 +74,7 @@ class NcclThread {
   void watch_calls();
   void note_progress();
   void check_deadline();
-  template <class Use>
-  void with_backend(const Use& use);
+  void with_backend(const auto& use);
 
   const NcclLibrary nccl_;
   const Gpu gpu_;
