@@ -87,7 +87,7 @@ class SocketEngine final : public Engine {
       if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
       links.push_back(&*link);
     }
-    return std::make_unique<TcpTeam>(slot, std::move(links), caller_, alarm_.get());
+    return make_tcp_team(slot, std::move(links), caller_, alarm_.get());
   }
 
   std::vector<Level> local_levels() {

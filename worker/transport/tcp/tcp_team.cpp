@@ -7,126 +7,155 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <map>
+#include <utility>
+
+#include "worker/algorithms/choice.hpp"
 
 namespace rallypoint::detail {
+namespace {
 
-TcpTeam::TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm)
-    : shape_(slot.shape),
-      self_(slot.member),
-      neighbours_(shape_.neighbours(self_)),
-      links_(std::move(links)),
-      caller_(caller),
-      alarm_(alarm) {}
+class TcpTeam final : public Team {
+ public:
+  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm)
+      : shape_(slot.shape),
+        self_(slot.member),
+        neighbours_(shape_.neighbours(self_)),
+        links_(std::move(links)),
+        caller_(caller),
+        alarm_(alarm) {}
 
-const Schedule& TcpTeam::schedule_of(Algorithm algorithm, int root) {
-  const auto [entry, is_new] = schedules_.try_emplace({algorithm, root});
-  if (is_new) entry->second = algorithm({.team = shape_, .self = self_, .root = root});
-  return entry->second;
-}
+  [[nodiscard]] int terms_at_once() const override { return 2; }
 
-Link* TcpTeam::link_to(int member) const {
-  return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
-}
+  void allreduce(ByteSpan data, Reduction reduction) override { run_in_blocks(Pattern::allreduce, data, reduction, 0); }
 
-void TcpTeam::sleep(const Link* out, Link* in, Duration limit) const {
-  std::array<pollfd, 3> watched{{{alarm_, POLLIN, 0},
-                                 {out != nullptr ? out->socket() : -1, POLLOUT, 0},
-                                 {in != nullptr ? in->socket() : -1, POLLIN, 0}}};
-  if (in != nullptr) in->note_asleep();
-  poll(watched.data(), watched.size(), static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
-  if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(alarm_, &rings);
-}
+  void reduce(ByteSpan data, Reduction reduction) override { run_in_blocks(Pattern::reduce, data, reduction, 0); }
 
-void TcpTeam::advance(Link* out, Link* in, ByteSpan& room) {
-  if (out != nullptr && !out->sending()) out = nullptr;
-  if (in != nullptr && !in->receiving()) in = nullptr;
-  caller_.waiter.wait_until(
-      [&] {
-        const bool sent = out != nullptr && out->send_some();
-        const bool received = in != nullptr && in->receive_some(room);
-        return sent || received;
-      },
-      [&](Duration limit) { sleep(out, in, limit); });
-}
+  void broadcast(ByteSpan data, int root) override { run_in_blocks(Pattern::broadcast, data, {}, root); }
 
-void TcpTeam::exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
-  Link* const out = link_to(step.to);
-  Link* const in = link_to(step.from);
-  const auto header_for = [&](ByteSpan body) {
-    return MessageHeader{.length = body.size(), .signature = caller_.signature, .claims = caller_.claims};
-  };
-  if (out != nullptr) out->begin_send(header_for(sent), sent);
-  if (in != nullptr) in->begin_receive(header_for(received));
-  const auto unfinished = [&] { return (out != nullptr && out->sending()) || (in != nullptr && in->receiving()); };
+  void unchecked_broadcast(ByteSpan data, int root) override {
+    run_in_blocks(Pattern::unchecked_broadcast, data, {}, root);
+  }
 
-  const bool reducing = step.arrival == Step::Arrival::reduce;
-  for_each_block(received, chunk_bytes, [&](ByteSpan target) {
-    if (reducing && chunk_.size() < target.size()) chunk_ = Bytes(target.size());
-    ByteSpan room = reducing ? ByteSpan(chunk_).first(target.size()) : target;
-    // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
-    const bool is_last = target.end() == received.end();
-    while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
-    caller_.waiter.note_progress(target.size());
-    if (!reducing) return;
-    // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
-    const bool theirs_first = step.from < self_;
-    reduction(target.data(), theirs_first ? chunk_.data() : target.data(), theirs_first ? target.data() : chunk_.data(),
-              target.size());
-  });
-  if (in != nullptr) caller_.claims.adopt(in->claims_received());
-  caller_.waiter.note_progress(sent.size());
-}
+  void allgather(ByteSpan data, Bounds bounds) override { run_on_parts(Pattern::allgather, data, bounds, {}); }
 
-void TcpTeam::run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
-  const auto bytes = [&](Parts parts) { return between(data, offset_of_part(parts.begin), offset_of_part(parts.end)); };
-  for (const Step& step : schedule.steps) exchange(step, bytes(step.sent), bytes(step.received), reduction);
-}
+  void reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) override {
+    run_on_parts(Pattern::reduce_scatter, data, bounds, reduction);
+  }
 
-void TcpTeam::run_in_blocks(Pattern pattern, ByteSpan data, Reduction reduction, int root) {
-  const Choice choice = choose(pattern, shape_, data.size());
-  const Schedule& schedule = schedule_of(choice.algorithm, root);
-  for_each_block(data, choice.block_bytes, [&](ByteSpan block) {
-    run(schedule, block, reduction, [&](int part) { return reduction.cut(block.size(), part, schedule.parts); });
-  });
-}
-
-void TcpTeam::run_on_parts(Pattern pattern, ByteSpan data, Bounds bounds, Reduction reduction) {
-  const Schedule& schedule = schedule_of(choose(pattern, shape_, bounds.back() - bounds.front()).algorithm, 0);
-  // A schedule has a part for each member, or one for the whole.
-  run(schedule, data, reduction, [&](int part) { return part == schedule.parts ? bounds.back() : bounds[part]; });
-}
-
-void TcpTeam::allreduce(ByteSpan data, Reduction reduction) { run_in_blocks(Pattern::allreduce, data, reduction, 0); }
-
-void TcpTeam::reduce(ByteSpan data, Reduction reduction) { run_in_blocks(Pattern::reduce, data, reduction, 0); }
-
-void TcpTeam::broadcast(ByteSpan data, int root) { run_in_blocks(Pattern::broadcast, data, {}, root); }
-
-void TcpTeam::unchecked_broadcast(ByteSpan data, int root) {
-  run_in_blocks(Pattern::unchecked_broadcast, data, {}, root);
-}
-
-void TcpTeam::allgather(ByteSpan data, Bounds bounds) { run_on_parts(Pattern::allgather, data, bounds, {}); }
-
-void TcpTeam::reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) {
-  run_on_parts(Pattern::reduce_scatter, data, bounds, reduction);
-}
-
-void TcpTeam::merge(Bytes& value, const Merge& merge) {
-  Bytes next;
-  for (const Step& step : schedule_of(tree_reduce, 0).steps) {
-    if (step.from == nobody) {
-      std::uint64_t size = value.size();
-      exchange({.to = step.to}, bytes_of(size), {}, {});
-      exchange({.to = step.to}, value, {}, {});
-    } else {
-      std::uint64_t size = 0;
-      exchange({.from = step.from}, {}, bytes_of(size), {});
-      next.resize(size);
-      exchange({.from = step.from}, {}, next, {});
-      merge(value, next);
+  void merge(Bytes& value, const Merge& merge) override {
+    Bytes next;
+    for (const Step& step : schedule_of(tree_reduce, 0).steps) {
+      if (step.from == nobody) {
+        std::uint64_t size = value.size();
+        exchange({.to = step.to}, bytes_of(size), {}, {});
+        exchange({.to = step.to}, value, {}, {});
+      } else {
+        std::uint64_t size = 0;
+        exchange({.from = step.from}, {}, bytes_of(size), {});
+        next.resize(size);
+        exchange({.from = step.from}, {}, next, {});
+        merge(value, next);
+      }
     }
   }
+
+ private:
+  const Schedule& schedule_of(Algorithm algorithm, int root) {
+    const auto [entry, is_new] = schedules_.try_emplace({algorithm, root});
+    if (is_new) entry->second = algorithm({.team = shape_, .self = self_, .root = root});
+    return entry->second;
+  }
+
+  [[nodiscard]] Link* link_to(int member) const {
+    return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
+  }
+
+  void sleep(const Link* out, Link* in, Duration limit) const {
+    std::array<pollfd, 3> watched{{{alarm_, POLLIN, 0},
+                                   {out != nullptr ? out->socket() : -1, POLLOUT, 0},
+                                   {in != nullptr ? in->socket() : -1, POLLIN, 0}}};
+    if (in != nullptr) in->note_asleep();
+    poll(watched.data(), watched.size(), static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
+    if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(alarm_, &rings);
+  }
+
+  /// Waits until something has been sent to `out` or received from `in`. Either may be null.
+  void advance(Link* out, Link* in, ByteSpan& room) {
+    if (out != nullptr && !out->sending()) out = nullptr;
+    if (in != nullptr && !in->receiving()) in = nullptr;
+    caller_.waiter.wait_until(
+        [&] {
+          const bool sent = out != nullptr && out->send_some();
+          const bool received = in != nullptr && in->receive_some(room);
+          return sent || received;
+        },
+        [&](Duration limit) { sleep(out, in, limit); });
+  }
+
+  void exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
+    Link* const out = link_to(step.to);
+    Link* const in = link_to(step.from);
+    const auto header_for = [&](ByteSpan body) {
+      return MessageHeader{.length = body.size(), .signature = caller_.signature, .claims = caller_.claims};
+    };
+    if (out != nullptr) out->begin_send(header_for(sent), sent);
+    if (in != nullptr) in->begin_receive(header_for(received));
+    const auto unfinished = [&] { return (out != nullptr && out->sending()) || (in != nullptr && in->receiving()); };
+
+    const bool reducing = step.arrival == Step::Arrival::reduce;
+    for_each_block(received, chunk_bytes, [&](ByteSpan target) {
+      if (reducing && chunk_.size() < target.size()) chunk_ = Bytes(target.size());
+      ByteSpan room = reducing ? ByteSpan(chunk_).first(target.size()) : target;
+      // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
+      const bool is_last = target.end() == received.end();
+      while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
+      caller_.waiter.note_progress(target.size());
+      if (!reducing) return;
+      // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
+      const bool theirs_first = step.from < self_;
+      reduction(target.data(), theirs_first ? chunk_.data() : target.data(),
+                theirs_first ? target.data() : chunk_.data(), target.size());
+    });
+    if (in != nullptr) caller_.claims.adopt(in->claims_received());
+    caller_.waiter.note_progress(sent.size());
+  }
+
+  void run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
+    const auto bytes = [&](Parts parts) {
+      return between(data, offset_of_part(parts.begin), offset_of_part(parts.end));
+    };
+    for (const Step& step : schedule.steps) exchange(step, bytes(step.sent), bytes(step.received), reduction);
+  }
+
+  void run_in_blocks(Pattern pattern, ByteSpan data, Reduction reduction, int root) {
+    const Choice choice = choose(pattern, shape_, data.size());
+    const Schedule& schedule = schedule_of(choice.algorithm, root);
+    for_each_block(data, choice.block_bytes, [&](ByteSpan block) {
+      run(schedule, block, reduction, [&](int part) { return reduction.cut(block.size(), part, schedule.parts); });
+    });
+  }
+
+  void run_on_parts(Pattern pattern, ByteSpan data, Bounds bounds, Reduction reduction) {
+    const Schedule& schedule = schedule_of(choose(pattern, shape_, bounds.back() - bounds.front()).algorithm, 0);
+    // A schedule has a part for each member, or one for the whole.
+    run(schedule, data, reduction, [&](int part) { return part == schedule.parts ? bounds.back() : bounds[part]; });
+  }
+
+  TeamShape shape_;
+  int self_;
+  std::vector<int> neighbours_;
+  std::vector<Link*> links_;
+  CallContext& caller_;
+  int alarm_;
+  std::map<std::pair<Algorithm, int>, Schedule> schedules_;
+  Bytes chunk_;
+};
+
+}  // namespace
+
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm) {
+  return std::make_unique<TcpTeam>(slot, std::move(links), caller, alarm);
 }
 
 }  // namespace rallypoint::detail
