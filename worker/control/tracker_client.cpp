@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+#include <rallypoint/worker.hpp>
 
 #include <algorithm>
 
@@ -24,7 +25,7 @@ wire::Join describe_this_process() {
           .host = host_name(),
           .host_id = host_id(),
           .pid = getpid(),
-          .cpus = cpu_allowance(),
+          .cpus = usable_cpus(),
           .first_cpu = first_cpu()};
 }
 

@@ -57,12 +57,6 @@ int cgroup_cpu_limit(std::istream& memberships, const std::string& root) {
   return limit;
 }
 
-int cpu_allowance() {
-  const cpu_set_t cpus = affinity();
-  std::ifstream memberships("/proc/self/cgroup");
-  return std::min(CPU_COUNT(&cpus), cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
-}
-
 int first_cpu() {
   const cpu_set_t cpus = affinity();
   int cpu = 0;
@@ -72,8 +66,8 @@ int first_cpu() {
 
 }  // namespace rallypoint::detail
 
-namespace rallypoint {
-
-int usable_cpus() { return detail::cpu_allowance(); }
-
-}  // namespace rallypoint
+int rallypoint::usable_cpus() {
+  const cpu_set_t cpus = detail::affinity();
+  std::ifstream memberships("/proc/self/cgroup");
+  return std::min(CPU_COUNT(&cpus), detail::cgroup_cpu_limit(memberships, "/sys/fs/cgroup"));
+}

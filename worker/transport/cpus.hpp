@@ -5,8 +5,6 @@
 
 namespace rallypoint::detail {
 
-/// How many CPUs this process may use, by its affinity and its cgroup's limit.
-int cpu_allowance();
 /// The tightest quota, in whole CPUs, on the cgroups that `memberships` lists as /proc does, or on any above them.
 int cgroup_cpu_limit(std::istream& memberships, const std::string& root);
 /// The lowest CPU that this process may run on, for `RankLocation::first_cpu`.

@@ -2,7 +2,6 @@
 
 #include <exception>
 #include <functional>
-#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
@@ -71,7 +70,7 @@ std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vect
                                            ProgressCheck check_progress, Logger log);
 
 /// What the threads of one in-memory group share.
-class InMemoryTransport;
+struct InMemoryTransport;
 std::shared_ptr<InMemoryTransport> make_in_memory_transport(int world_size);
 std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport> group, int rank,
                                               ProgressCheck check_progress);

@@ -1,32 +1,18 @@
+#include <rallypoint/worker.hpp>
+
 #include <memory>
 #include <utility>
 
 #include "worker/algorithms/hierarchy.hpp"
-#include "worker/transport/cpus.hpp"
 #include "worker/transport/engine.hpp"
 #include "worker/transport/shm/host_memory.hpp"
 #include "worker/transport/shm/shm_team.hpp"
 
 namespace rallypoint::detail {
 
-class InMemoryTransport {
- public:
-  explicit InMemoryTransport(int world_size)
-      : shape_{.size = world_size, .cpus = cpu_allowance()},
-        memory_(map_private_memory(ShmTeams::bytes_for(world_size))) {}
-
-  [[nodiscard]] std::byte* memory() const { return memory_.get(); }
-  [[nodiscard]] Placement placement(int rank) const {
-    return {.rank = rank,
-            .world_size = shape_.size,
-            .local_world_size = shape_.size,
-            .position = rank,
-            .local = {.shape = shape_, .member = rank}};
-  }
-
- private:
-  TeamShape shape_;
-  Mapping memory_;
+struct InMemoryTransport {
+  TeamShape shape;
+  Mapping memory;
 };
 
 namespace {
@@ -37,7 +23,7 @@ class InMemoryEngine final : public Engine {
   InMemoryEngine(std::shared_ptr<InMemoryTransport> group, const Placement& placement, ProgressCheck check_progress)
       : group_(std::move(group)),
         caller_{.rank = placement.rank, .waiter = Waiter(std::move(check_progress))},
-        teams_(group_->memory(), placement, caller_),
+        teams_(group_->memory.get(), placement, caller_),
         hierarchy_(placement, teams_.take_levels()) {}
 
   void start() override {}
@@ -66,12 +52,18 @@ class InMemoryEngine final : public Engine {
 }  // namespace
 
 std::shared_ptr<InMemoryTransport> make_in_memory_transport(int world_size) {
-  return std::make_shared<InMemoryTransport>(world_size);
+  return std::make_shared<InMemoryTransport>(
+      InMemoryTransport{.shape = {.size = world_size, .cpus = usable_cpus()},
+                        .memory = map_private_memory(ShmTeams::bytes_for(world_size))});
 }
 
 std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport> group, int rank,
                                               ProgressCheck check_progress) {
-  const Placement placement = group->placement(rank);
+  const Placement placement{.rank = rank,
+                            .world_size = group->shape.size,
+                            .local_world_size = group->shape.size,
+                            .position = rank,
+                            .local = {.shape = group->shape, .member = rank}};
   return std::make_unique<InMemoryEngine>(std::move(group), placement, std::move(check_progress));
 }
 
