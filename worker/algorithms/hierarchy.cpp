@@ -10,7 +10,6 @@
 #include "common/base/byte_units.hpp"
 #include "common/base/data_type.hpp"
 #include "common/base/failure.hpp"
-#include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/wide_block.hpp"
 #include "worker/backend/allgatherv_sizes.hpp"
 

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "common/base/byte_units.hpp"
-#include "worker/algorithms/choice.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -2,7 +2,6 @@
 #include <rallypoint/worker.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <rallypoint/worker.hpp>
 

@@ -3,7 +3,6 @@
 #include <rallypoint/worker.hpp>
 
 #include <atomic>
-#include <cstdint>
 #include <exception>
 #include <memory>
 #include <mutex>

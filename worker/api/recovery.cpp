@@ -1,7 +1,6 @@
 #include <rallypoint/worker.hpp>
 
 #include <algorithm>
-#include <utility>
 
 #include "worker/api/communicator_state.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "worker/backend/backend.hpp"
 #include "worker/device/gpu.hpp"
 #include "worker/device/nccl_library.hpp"
-#include "worker/device/polling.hpp"
 
 namespace rallypoint::detail {
 

@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "common/base/byte_units.hpp"
-#include "worker/algorithms/choice.hpp"
 #include "worker/transport/waiter.hpp"
 
 namespace rallypoint::detail {

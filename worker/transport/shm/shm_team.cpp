@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "common/base/byte_units.hpp"
+#include "worker/algorithms/schedule.hpp"
 
 namespace rallypoint::detail {
 namespace {
