@@ -42,7 +42,7 @@ struct IdleLink {
 
 TEST_CASE_FIXTURE(IdleLink, "a link is not awaited while bytes lie unread in its socket") {
   link.begin_receive({});
-  link.note_asleep();
+  link.mark_awaited();
   CHECK(link.traffic().awaited);
   REQUIRE(send(far_end.get(), "x", 1, 0) == 1);
   REQUIRE(shows(POLLIN));

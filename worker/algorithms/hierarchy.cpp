@@ -139,7 +139,7 @@ void Hierarchy::allreducev(Bytes& value, const Merge& merge) {
   climb(up, across, down);
 }
 
-void Hierarchy::share_out(const auto& size_of_rank) {
+void Hierarchy::set_rank_offsets(const auto& size_of_rank) {
   rank_offsets_.resize(placement_.world_size + 1);
   for (int rank = 0; rank < placement_.world_size; ++rank) {
     rank_offsets_[rank + 1] = rank_offsets_[rank] + size_of_rank(rank);
@@ -220,7 +220,7 @@ void Hierarchy::allgatherv(const Request& request) {
       exchange_sizes(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
         allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
       });
-  share_out([&](int rank) { return (*request.sizes)[rank]; });
+  set_rank_offsets([&](int rank) { return (*request.sizes)[rank]; });
   allgather(request.input, all);
 }
 
@@ -268,14 +268,14 @@ void Hierarchy::perform(const Request& request) {
     case CallKind::broadcast:
       return broadcast(request.output, call.root);
     case CallKind::allgather:
-      share_out([&](int /*rank*/) { return request.input.size(); });
+      set_rank_offsets([&](int /*rank*/) { return request.input.size(); });
       return allgather(request.input, request.output);
     case CallKind::allgatherv:
       return allgatherv(request);
     case CallKind::reduce_scatter:
       return reduce_as(request, [&](const auto& reduction) {
         const std::size_t element_size = size_of(call.type);
-        share_out([&](int rank) {
+        set_rank_offsets([&](int rank) {
           return request.counts.empty() ? request.output.size() : request.counts[rank] * element_size;
         });
         reduce_scatter(request.input, request.output, element_size, reduction);

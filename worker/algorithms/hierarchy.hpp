@@ -45,7 +45,7 @@ class Hierarchy {
   void allgather(std::span<const std::byte> mine, ByteSpan all);
   void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction);
 
-  void share_out(const auto& size_of_rank);
+  void set_rank_offsets(const auto& size_of_rank);
   void for_each_window(std::size_t element_size, const auto& visit);
   Bounds bounds_in(const Level& level, Bounds by_position);
   void allgather_by_position(ByteSpan data, Bounds by_position);

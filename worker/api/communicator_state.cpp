@@ -88,7 +88,7 @@ void Communicator::State::expect_unfinished(std::string_view call) const {
 
 Stats Communicator::State::stats() const {
   if (fork_guard.inherited()) refuse_call();
-  const std::shared_lock visit(visitors_);
+  const std::shared_lock keep_alive(lifetime_mutex_);
   const Activity activity = backend->activity();
   return {.calls = backend->calls().total_calls(),
           .bytes_sent = activity.bytes_sent,
@@ -105,7 +105,7 @@ std::byte* Communicator::State::staging(std::size_t size) {
 
 void Communicator::State::abort(std::string_view message) noexcept {
   if (fork_guard.inherited()) return;
-  const std::shared_lock visit(visitors_);
+  const std::shared_lock keep_alive(lifetime_mutex_);
   if (has_left) return;
   const std::string text = printable_lines(shortened(message, limits::message_bytes));
   std::unique_lock lock(who_mutex_);
@@ -141,7 +141,7 @@ void Communicator::State::leave() {
 
 void Communicator::State::end() noexcept {
   if (!has_left) leave_or_abort();
-  const std::lock_guard all_gone(visitors_);
+  const std::lock_guard all_gone(lifetime_mutex_);
 }
 
 void Communicator::State::leave_or_abort() noexcept {

@@ -115,7 +115,7 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   std::atomic<bool> in_use_ = false;
   // Shared by the calls that any thread may make. The call that an `abort` ends can return, and its thread destroy the
   // communicator, before that `abort` has returned.
-  mutable std::shared_mutex visitors_;
+  mutable std::shared_mutex lifetime_mutex_;
   // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
   std::mutex who_mutex_;
   WorkerId who_ = membership().who();

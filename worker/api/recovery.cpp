@@ -8,7 +8,7 @@ namespace rallypoint {
 namespace {
 
 /// What one rank tells the others of its checkpoint.
-struct Holding {
+struct CheckpointSummary {
   std::uint64_t version = 0;
   std::uint64_t size = 0;
   std::uint64_t digest = 0;
@@ -53,24 +53,25 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
 
   // With a digest, the survey fails if two ranks hold different bytes as the newest version.
   own.add_digest();
-  const Holding mine{own.version(), own.state().size(), own.digest(), self->membership().checkpointed ? 1U : 0U};
-  std::vector<Holding> all(self->ranks());
+  const CheckpointSummary mine{own.version(), own.state().size(), own.digest(),
+                               self->membership().checkpointed ? 1U : 0U};
+  std::vector<CheckpointSummary> all(self->ranks());
   Request& survey = self->start(CallKind::allgather, labelled);
   survey.input = std::as_bytes(std::span(&mine, 1));
   survey.output = std::as_writable_bytes(std::span(all));
   survey.call.count = sizeof mine;
   self->perform();
 
-  const auto newest = std::ranges::max_element(all, {}, &Holding::version);
+  const auto newest = std::ranges::max_element(all, {}, &CheckpointSummary::version);
   if (newest->version == 0) {
-    if (std::ranges::none_of(all, &Holding::state_is_due)) return {};
+    if (std::ranges::none_of(all, &CheckpointSummary::state_is_due)) return {};
     self->fail({ErrorCode::state_lost,
                 "every worker that held a checkpoint is gone; start the job again, from state saved on disk"});
   }
   // A transfer that fails halfway must leave the older checkpoint whole.
   const bool is_behind = own.version() != newest->version;
   Bytes state = is_behind ? Bytes(newest->size) : Bytes(own.state().begin(), own.state().end());
-  if (std::ranges::min(all, {}, &Holding::version).version != newest->version) {
+  if (std::ranges::min(all, {}, &CheckpointSummary::version).version != newest->version) {
     Request& transfer = self->start(CallKind::broadcast, labelled);
     transfer.output = state;
     transfer.call.count = state.size();

@@ -48,7 +48,7 @@ std::shared_ptr<InMemoryGroup> InMemoryGroup::enter(const InMemoryConfig& config
 
 InMemoryGroup::InMemoryGroup(const InMemoryConfig& config)
     : name_(config.group),
-      threads_(make_in_memory_transport(config.world_size)),
+      transport_(make_in_memory_transport(config.world_size)),
       slots_(static_cast<std::size_t>(config.world_size)) {}
 
 bool InMemoryGroup::admit(const InMemoryConfig& config, Rank& member, ProgressCheck& check_progress) {
@@ -68,7 +68,7 @@ bool InMemoryGroup::admit(const InMemoryConfig& config, Rank& member, ProgressCh
                             "same size, and each group its own in_memory_group",
                             config.world_size, describe_group(name_), slots_.size()));
   }
-  member.engine = make_in_memory_engine(threads_, config.rank, std::move(check_progress));
+  member.engine = make_in_memory_engine(transport_, config.rank, std::move(check_progress));
   slots_[rank].member = &member;
   if (++arrivals_ == slots_.size()) settled_.notify_all();
   return true;

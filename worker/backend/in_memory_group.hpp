@@ -53,7 +53,7 @@ class InMemoryGroup {
   void fail_locked(const Failure& failure);
 
   const std::string name_;
-  const std::shared_ptr<InMemoryTransport> threads_;
+  const std::shared_ptr<InMemoryTransport> transport_;
   mutable std::mutex mutex_;
   std::condition_variable settled_;
   std::vector<Slot> slots_;

@@ -25,36 +25,36 @@ PeerConnector::PeerConnector(EventLoop& loop, const Descriptor& listener, const 
   for (const wire::Peer& peer : assignment.peers) {
     const int rank = peer.who.rank.value_or(0);
     sockets_[rank];
-    if (rank < assignment.placement.rank) call(outgoing_.emplace_back(loop, rank, peer.address, attempts_));
+    if (rank < assignment.placement.rank) dial(outgoing_.emplace_back(loop, rank, peer.address, attempts_));
   }
   clock_.will_look_within(attempts_.attempt_time());
-  await_callers();
+  await_incoming();
   hand_over_if_complete();
 }
 
 // A dialler whose last message was lost believes itself linked, and only we can tell.
-void PeerConnector::await_callers() {
+void PeerConnector::await_incoming() {
   if (!attempts_.has_waited_too_long(clock_.now())) {
-    return accept_timer_.after(attempts_.attempt_time(), [this] { await_callers(); });
+    return accept_timer_.after(attempts_.attempt_time(), [this] { await_incoming(); });
   }
   const auto absent = std::ranges::find_if(sockets_, [](const auto& slot) { return !slot.second; });
   if (absent == sockets_.end()) return;
   handlers_.on_symptom({.peer = absent->first, .detail = "the handshake was never completed"});
 }
 
-void PeerConnector::call(Outgoing& link) {
+void PeerConnector::dial(Outgoing& link) {
   try {
     link.dial.emplace(loop_, parse_address(link.address, "its address"), attempts_.attempt_time(),
                       [this, &link](Descriptor socket, const std::string& problem) {
                         if (!socket) return retry(link, problem);
-                        greet(link, std::move(socket));
+                        start_handshake(link, std::move(socket));
                       });
   } catch (const Error& error) {
     retry(link, error.what());
   }
 }
 
-void PeerConnector::greet(Outgoing& link, Descriptor socket) {
+void PeerConnector::start_handshake(Outgoing& link, Descriptor socket) {
   const auto on_data = [this, &link](std::string_view bytes) {
     try {
       link.stream->take(bytes, *link.connection);
@@ -76,7 +76,7 @@ void PeerConnector::retry(Outgoing& link, const std::string& problem) {
   link.connection.reset();
   link.timer.cancel();
   if (const std::optional<Duration> rest = link.attempts.on_failure(clock_.now())) {
-    return link.timer.after(*rest, [this, &link] { call(link); });
+    return link.timer.after(*rest, [this, &link] { dial(link); });
   }
   handlers_.on_symptom({.kind = wire::Symptom::Kind::unreachable, .peer = link.peer, .detail = problem});
 }

@@ -41,12 +41,12 @@ class PeerConnector {
     std::optional<PeerStream> stream;
   };
 
-  void call(Outgoing& link);
-  void greet(Outgoing& link, Descriptor socket);
+  void dial(Outgoing& link);
+  void start_handshake(Outgoing& link, Descriptor socket);
   void retry(Outgoing& link, const std::string& problem);
   void on_incoming(ConnectionId id, std::string_view bytes);
   void add(int peer, Descriptor socket);
-  void await_callers();
+  void await_incoming();
   void hand_over_if_complete();
 
   EventLoop& loop_;

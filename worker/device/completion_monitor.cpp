@@ -34,7 +34,7 @@ void* CompletionMonitor::stream_for_launch(void* stream) {
   if (!own_stream_) own_stream_.emplace();
   if (!before_own_stream_) before_own_stream_.emplace();
   before_own_stream_->place(stream);
-  before_own_stream_->hold_back(own_stream_->handle());
+  before_own_stream_->make_stream_wait(own_stream_->handle());
   return own_stream_->handle();
 }
 
@@ -44,7 +44,7 @@ void CompletionMonitor::record_launch(void* stream) {
   CudaEvent& end = spare_events_.back();
   if (is_per_thread(stream) && own_stream_) {
     end.place(own_stream_->handle());
-    end.hold_back(stream);
+    end.make_stream_wait(stream);
   } else {
     end.place(stream);
   }

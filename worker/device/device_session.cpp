@@ -100,7 +100,7 @@ void DeviceSession::perform(const Request& request, const Cuda& where) {
   const Gpu::Current current(gpu);
   const bool by_nccl = uses_nccl() && nccl_offers(request.call);
   prepare(gpu, by_nccl);
-  enter(gpu, measure(request, gpu, where.stream), by_nccl);
+  enter(gpu, resolve_sizes(request, gpu, where.stream), by_nccl);
 }
 
 void DeviceSession::allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where) {
@@ -208,8 +208,8 @@ Request DeviceSession::host_call(CallKind kind, std::string label) const {
 }
 
 void DeviceSession::host_barrier(CallKind kind, std::string label) const {
-  Request bootstrap_call = host_call(kind, std::move(label));
-  caller_.backend.perform(bootstrap_call);
+  Request barrier = host_call(kind, std::move(label));
+  caller_.backend.perform(barrier);
 }
 
 /// The label is compared like any other, so a rank that would go the other way is named.
@@ -268,7 +268,7 @@ void DeviceSession::compare_claims() {
 }
 
 /// Finds the sizes that `request` leaves open, which for an allgatherv takes host collectives.
-DeviceCall DeviceSession::measure(const Request& request, const Gpu& gpu, void* stream) const {
+DeviceCall DeviceSession::resolve_sizes(const Request& request, const Gpu& gpu, void* stream) const {
   DeviceCall work{request.call, request.timeout, stream, request.input, request.output};
   for (const std::size_t count : request.counts) work.block_sizes.push_back(count * size_of(request.call.type));
   if (request.call.kind != CallKind::allgatherv) return work;

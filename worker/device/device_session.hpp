@@ -54,7 +54,7 @@ class DeviceSession {
   void compare_claims();
   void prepare(const Gpu& gpu, bool by_nccl);
   void enter(const Gpu& gpu, DeviceCall work, bool by_nccl);
-  DeviceCall measure(const Request& request, const Gpu& gpu, void* stream) const;
+  DeviceCall resolve_sizes(const Request& request, const Gpu& gpu, void* stream) const;
   [[nodiscard]] std::byte* allocate(const Request& request, std::size_t size) const;
 
   CallingThread caller_;

@@ -64,11 +64,11 @@ std::optional<std::string> Gpu::find_fault(std::span<const std::byte> buffer) co
   for (const std::byte* end : {&buffer.front(), &buffer.back()}) {
     unsigned type = 0;
     unsigned is_managed = 0;
-    int nccl_thread = 0;
+    int owner = 0;
     std::uint64_t allocation = 0;
     std::array attributes{CudaDriver::pointer_memory_type, CudaDriver::pointer_is_managed, CudaDriver::pointer_device,
                           CudaDriver::pointer_allocation_id};
-    std::array<void*, 4> values{&type, &is_managed, &nccl_thread, &allocation};
+    std::array<void*, 4> values{&type, &is_managed, &owner, &allocation};
     cuda_driver().check(cuda_driver().pointer_attributes(attributes.size(), attributes.data(), values.data(), end),
                         "look up a buffer");
     if (type != CudaDriver::device_memory && is_managed == 0) {
@@ -80,8 +80,8 @@ std::optional<std::string> Gpu::find_fault(std::span<const std::byte> buffer) co
       return overrun();
     }
     first_allocation = allocation;
-    if (is_managed == 0 && nccl_thread != ordinal_) {
-      return fmt::format("is on GPU {}, but the call names GPU {}; name the GPU that holds it", nccl_thread, ordinal_);
+    if (is_managed == 0 && owner != ordinal_) {
+      return fmt::format("is on GPU {}, but the call names GPU {}; name the GPU that holds it", owner, ordinal_);
     }
   }
   return {};
@@ -97,14 +97,14 @@ void Gpu::check_stream(void* stream) const {
   void* context = nullptr;
   cuda_driver().check(cuda_driver().stream_context(stream, &context), "look up the stream");
   if (context == context_) return;
-  const int nccl_thread = device_of_context(context);
+  const int owner = device_of_context(context);
   throw Error(ErrorCode::invalid_argument,
-              nccl_thread == device_
+              owner == device_
                   ? fmt::format("the stream is of another context than the primary one of GPU {}; create it with the "
                                 "CUDA runtime, or with the context from cuDevicePrimaryCtxRetain current",
                                 ordinal_)
-                  : fmt::format("the stream is on GPU {}, but the call names GPU {}; pass a stream of that GPU",
-                                nccl_thread, ordinal_));
+                  : fmt::format("the stream is on GPU {}, but the call names GPU {}; pass a stream of that GPU", owner,
+                                ordinal_));
 }
 
 bool is_per_thread(void* stream) { return reinterpret_cast<std::uintptr_t>(stream) == CudaDriver::per_thread_stream; }
@@ -130,7 +130,7 @@ void CudaEvent::place(void* stream) {
   cuda_driver().check(cuda_driver().record_event(event_.get(), stream), "record an event on the stream");
 }
 
-void CudaEvent::hold_back(void* stream) const {
+void CudaEvent::make_stream_wait(void* stream) const {
   cuda_driver().check(cuda_driver().wait_for_event(stream, event_.get(), 0), "make one stream wait for another");
 }
 

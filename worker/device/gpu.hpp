@@ -63,7 +63,7 @@ class CudaEvent {
   CudaEvent();
   void place(void* stream);
   /// Makes what is put on `stream` from now on wait until the mark is reached.
-  void hold_back(void* stream) const;
+  void make_stream_wait(void* stream) const;
   /// Whether the stream has passed it; true if it was never placed.
   [[nodiscard]] bool reached() const;
 

@@ -23,7 +23,7 @@ std::string_view nccl_variable(const char* name) {
   return value != nullptr ? trim(value) : "";
 }
 
-struct SignedOffer {
+struct RankOffer {
   WorkerId who{};
   DeviceOffer offer{};
 
@@ -32,7 +32,7 @@ struct SignedOffer {
 
 /// Does the tracker's part on every rank, where there is no tracker.
 std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Request& bootstrap_call) {
-  const std::string mine = json_fields::write(SignedOffer{backend.membership().who(), own})
+  const std::string mine = json_fields::write(RankOffer{backend.membership().who(), own})
                                .dump(-1, ' ', false, json_fields::Json::error_handler_t::replace);
   std::string all;
   std::vector<std::size_t> sizes;
@@ -47,7 +47,7 @@ std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Requ
   std::vector<DeviceOffer> offers;
   std::vector<WorkerId> ranks;
   for (std::size_t offset = 0; const std::size_t size : sizes) {
-    SignedOffer theirs;
+    RankOffer theirs;
     json_fields::read(json_fields::Json::parse(all.substr(offset, size)), theirs);
     ranks.push_back(std::move(theirs.who));
     offers.push_back(std::move(theirs.offer));

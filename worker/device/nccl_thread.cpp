@@ -28,12 +28,12 @@ constexpr Duration time_for_an_inquiry = 2s;
 /// Held from the start of a launch until it is on its stream. NCCL can order the kernels of several communicators on a
 /// GPU only if their launches do not overlap, and it runs each on a new thread. A launch can wait for a late peer, so
 /// this is taken only where NCCL is to order them.
-std::mutex& launch_turn(int gpu) {
+std::mutex& launch_mutex(int gpu) {
   static std::mutex mutex;
   // Never destroyed: a thread that was left behind may outlive the process's statics.
-  static auto& turns = *new std::map<int, std::mutex>;
+  static auto& by_gpu = *new std::map<int, std::mutex>;
   const std::lock_guard lock(mutex);
-  return turns[gpu];
+  return by_gpu[gpu];
 }
 
 }  // namespace
@@ -155,7 +155,7 @@ void NcclThread::init(const NcclLibrary::UniqueId& id, int rank, int world_size)
   // Some releases answer "success" for an init that has only begun.
   settle(result == NcclLibrary::success ? NcclLibrary::in_progress : result, "initialise");
   // By now NCCL has copied its configuration files into the environment.
-  takes_turns_ = nccl_orders_launches();
+  orders_launches_ = nccl_orders_launches();
 }
 
 void NcclThread::enqueue(const DeviceCall& work) {
@@ -166,8 +166,8 @@ void NcclThread::enqueue(const DeviceCall& work) {
   });
   if (in_flight_.empty()) oldest_since_ = clock_.now();
   in_flight_.push_back({work.call, work.timeout});
-  std::unique_lock turn(launch_turn(gpu_.ordinal()), std::defer_lock);
-  if (takes_turns_) poll_until([&] { return turn.try_lock(); });
+  std::unique_lock launching(launch_mutex(gpu_.ordinal()), std::defer_lock);
+  if (orders_launches_) poll_until([&] { return launching.try_lock(); });
   settle(launch(nccl_, comm_, work), "launch a call");
 }
 

@@ -92,7 +92,7 @@ class NcclThread {
   std::atomic<bool> lent_{};
 
   void* comm_ = nullptr;
-  bool takes_turns_ = false;
+  bool orders_launches_ = false;
   std::deque<InFlight> in_flight_;
   std::optional<Wait> users_calls_;
   std::uint64_t completed_ = 0;

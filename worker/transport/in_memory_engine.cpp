@@ -22,29 +22,29 @@ class InMemoryEngine final : public Engine {
  public:
   InMemoryEngine(std::shared_ptr<InMemoryTransport> group, const Placement& placement, ProgressCheck check_progress)
       : group_(std::move(group)),
-        caller_{.rank = placement.rank, .waiter = Waiter(std::move(check_progress))},
-        teams_(group_->memory.get(), placement, caller_),
+        context_{.rank = placement.rank, .waiter = Waiter(std::move(check_progress))},
+        teams_(group_->memory.get(), placement, context_),
         hierarchy_(placement, teams_.take_levels()) {}
 
   void start() override {}
 
   void perform(const Request& request) override {
-    caller_.begin_call(request.call);
+    context_.begin_call(request.call);
     hierarchy_.perform(request);
   }
 
   void close(const std::optional<Failure>& cause) noexcept override { teams_.leave(cause); }
 
   void interrupt() noexcept override {
-    caller_.waiter.interrupt();
+    context_.waiter.interrupt();
     teams_.wake_all();
   }
 
-  void add_traffic(Activity& activity) const override { caller_.add_traffic(activity); }
+  void add_traffic(Activity& activity) const override { context_.add_traffic(activity); }
 
  private:
   std::shared_ptr<InMemoryTransport> group_;
-  CallContext caller_;
+  CallContext context_;
   ShmTeams teams_;
   Hierarchy hierarchy_;
 };

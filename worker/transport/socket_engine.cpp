@@ -28,29 +28,29 @@ class SocketEngine final : public Engine {
       : placement_(placement),
         check_progress_(std::move(check_progress)),
         log_(log),
-        caller_{.rank = placement.rank, .waiter = Waiter([this] { keep_watch(); })},
-        alarm_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-    if (!alarm_) raise_system("cannot create an eventfd", errno);
+        context_{.rank = placement.rank, .waiter = Waiter([this] { check_progress_and_links(); })},
+        wake_fd_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+    if (!wake_fd_) raise_system("cannot create an eventfd", errno);
     for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));
   }
 
   void start() override {
-    caller_.begin_call(Call{});
+    context_.begin_call(Call{});
     std::vector<Level> levels = local_levels();
     if (placement_.hosts.shape.size > 1 && placement_.local.member == 0) {
-      levels.push_back({.team = linked_team(placement_.hosts), .is_top = true});
+      levels.push_back({.team = tcp_team(placement_.hosts), .is_top = true});
     }
     hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels));
   }
 
   void perform(const Request& request) override {
-    caller_.begin_call(request.call);
+    context_.begin_call(request.call);
     hierarchy_->perform(request);
   }
 
   void close(const std::optional<Failure>& cause) noexcept override {
     if (std::exchange(closed_, true)) return;
-    if (shared_teams_) shared_teams_->leave(cause);
+    if (shm_teams_) shm_teams_->leave(cause);
     const std::string encoded_cause = cause ? encode_cause(*cause) : "";
     const Instant deadline = std::chrono::steady_clock::now() + goodbye_time;
     for (Link& link : links_) {
@@ -64,13 +64,13 @@ class SocketEngine final : public Engine {
   }
 
   void interrupt() noexcept override {
-    caller_.waiter.interrupt();
-    eventfd_write(alarm_.get(), 1);
-    if (is_sharing_) shared_teams_->wake_all();
+    context_.waiter.interrupt();
+    eventfd_write(wake_fd_.get(), 1);
+    if (is_sharing_) shm_teams_->wake_all();
   }
 
   void add_traffic(Activity& activity) const override {
-    caller_.add_traffic(activity);
+    context_.add_traffic(activity);
     activity.links.clear();
     for (const Link& link : links_) {
       const LinkTraffic& traffic = activity.links.emplace_back(link.traffic());
@@ -80,29 +80,29 @@ class SocketEngine final : public Engine {
   }
 
  private:
-  std::unique_ptr<Team> linked_team(const TeamSlot& slot) {
+  std::unique_ptr<Team> tcp_team(const TeamSlot& slot) {
     std::vector<Link*> links;
     for (const int rank : slot.neighbour_ranks) {
       const auto link = std::ranges::find(links_, rank, &Link::rank);
       if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
       links.push_back(&*link);
     }
-    return make_tcp_team(slot, std::move(links), caller_, alarm_.get());
+    return make_tcp_team(slot, std::move(links), context_, wake_fd_.get());
   }
 
   std::vector<Level> local_levels() {
     const int size = placement_.local_world_size;
     std::vector<Level> levels;
     if (size == 1) return levels;
-    std::unique_ptr<Team> host = linked_team(placement_.local);
+    std::unique_ptr<Team> host = tcp_team(placement_.local);
     if (placement_.shared_memory) {
       memory_ = share_host_memory(*host, placement_.local.member == 0, ShmTeams::bytes_for(size), log_);
     }
     if (memory_) {
       log_.debug(fmt::format("sharing memory with the {} ranks of this host", size));
-      shared_teams_ = std::make_unique<ShmTeams>(memory_.get(), placement_, caller_);
+      shm_teams_ = std::make_unique<ShmTeams>(memory_.get(), placement_, context_);
       is_sharing_ = true;
-      return shared_teams_->take_levels();
+      return shm_teams_->take_levels();
     }
     std::vector<int> starts(size + 1);
     std::iota(starts.begin(), starts.end(), placement_.position - placement_.local.member);
@@ -111,7 +111,7 @@ class SocketEngine final : public Engine {
   }
 
   // The tracker may be dead, and then only the links can tell of a failure, also those that this call does not use.
-  void keep_watch() {
+  void check_progress_and_links() {
     check_progress_();
     hang_ups_.clear();
     for (const Link& link : links_) hang_ups_.push_back({link.has_said_goodbye() ? -1 : link.socket(), POLLRDHUP, 0});
@@ -124,13 +124,13 @@ class SocketEngine final : public Engine {
   Placement placement_;
   ProgressCheck check_progress_;
   Logger log_;
-  CallContext caller_;
-  Descriptor alarm_;
+  CallContext context_;
+  Descriptor wake_fd_;
   std::deque<Link> links_;
   std::vector<pollfd> hang_ups_;
   Mapping memory_;
-  std::unique_ptr<ShmTeams> shared_teams_;
-  /// Tells other threads that `shared_teams_` is set.
+  std::unique_ptr<ShmTeams> shm_teams_;
+  /// Tells other threads that `shm_teams_` is set.
   std::atomic<bool> is_sharing_{};
   std::unique_ptr<Hierarchy> hierarchy_;
   bool closed_ = false;

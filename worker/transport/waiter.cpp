@@ -23,13 +23,13 @@ void Waiter::begin_wait() {
 bool Waiter::try_yield() {
   if (yields_left_ == 0) return false;
   sched_yield();
-  const Duration took = look_at_clock();
+  const Duration took = count_time_waiting();
   policy_.yielded(took, now_);
   yields_left_ = std::min(yields_left_ - 1, policy_.yields(now_));
   return true;
 }
 
-Duration Waiter::look_at_clock() {
+Duration Waiter::count_time_waiting() {
   const Instant before = std::exchange(now_, std::chrono::steady_clock::now());
   nanoseconds_waiting_.add((now_ - before).count());
   return now_ - before;

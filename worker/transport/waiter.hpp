@@ -50,16 +50,16 @@ class Waiter {
     do {
       if (!try_yield()) {
         if (!interrupted_) sleep(next_check_ - now_);
-        policy_.slept(look_at_clock());
+        policy_.slept(count_time_waiting());
       }
       check_if_due();
     } while (!ready());
   }
 
-  /// Keeps the watch going in a long call that never has to wait.
+  /// Keeps the progress checks going in a long call that never has to wait.
   void note_progress(std::size_t bytes) {
     bytes_unchecked_ += bytes;
-    if (bytes_unchecked_ >= bytes_between_looks) check_while_moving();
+    if (bytes_unchecked_ >= bytes_between_checks) check_while_moving();
   }
 
   /// Safe from any thread. The sleeper must be woken after this.
@@ -68,7 +68,7 @@ class Waiter {
   [[nodiscard]] Duration time_waiting() const { return Duration(nanoseconds_waiting_.total()); }
 
  private:
-  static constexpr std::size_t bytes_between_looks = 1U << 20U;
+  static constexpr std::size_t bytes_between_checks = 1U << 20U;
 
   static void relax_cpu() {
 #if defined(__x86_64__)
@@ -81,8 +81,8 @@ class Waiter {
   void start_clock();
   void begin_wait();
   bool try_yield();
-  /// Counts the time since the last look as waiting, and returns it.
-  Duration look_at_clock();
+  /// Counts the time since the clock was last read as waiting, and returns it.
+  Duration count_time_waiting();
   void check_if_due();
   void check_while_moving();
 

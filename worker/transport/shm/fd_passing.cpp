@@ -35,16 +35,16 @@ class AbstractAddress {
 };
 
 /// A message with room for one descriptor, and the one byte without which none is sent.
-class Parcel {
+class FdMessage {
  public:
-  Parcel() {
+  FdMessage() {
     message_.msg_iov = &data_;
     message_.msg_iovlen = 1;
     message_.msg_control = control_.data();
     message_.msg_controllen = CMSG_LEN(sizeof(int));
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
+  FdMessage(const FdMessage&) = delete;
+  FdMessage& operator=(const FdMessage&) = delete;
 
   bool send(int socket, int file) {
     cmsghdr* const header = CMSG_FIRSTHDR(&message_);
@@ -80,9 +80,9 @@ Descriptor open_unix_socket() {
   return opened;
 }
 
-bool has_sent_secret(const Descriptor& caller, const FdTicket& ticket) {
+bool has_sent_secret(const Descriptor& client, const FdTicket& ticket) {
   decltype(FdTicket::secret) sent{};
-  return recv(caller.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
+  return recv(client.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
          same_secret({sent.data(), sent.size()}, {ticket.secret.data(), ticket.secret.size()});
 }
 
@@ -100,12 +100,12 @@ FdSender::FdSender() : listener_(open_unix_socket()) {
 void FdSender::serve(const Descriptor& file) const {
   // Enough for all who were waiting, so that strangers who keep coming cannot hold us here.
   for (int served = 0; served <= sender_backlog; ++served) {
-    const Descriptor caller =
+    const Descriptor client =
         Descriptor::open([this] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-    if (!caller && errno == EAGAIN) return;
-    if (!caller) raise_system("cannot accept on a Unix socket", errno);
+    if (!client && errno == EAGAIN) return;
+    if (!client) raise_system("cannot accept on a Unix socket", errno);
     // A peer that has hung up is dead, and its links say so.
-    if (has_sent_secret(caller, ticket_) && !Parcel().send(caller.get(), file.get()) && errno != EPIPE) {
+    if (has_sent_secret(client, ticket_) && !FdMessage().send(client.get(), file.get()) && errno != EPIPE) {
       raise_system("cannot send a descriptor", errno);
     }
   }
@@ -125,7 +125,7 @@ Descriptor request_fd(const FdTicket& ticket) {
 }
 
 Descriptor receive_fd(const Descriptor& request) {
-  Descriptor file = Descriptor::open([&] { return Parcel().receive(request.get()); });
+  Descriptor file = Descriptor::open([&] { return FdMessage().receive(request.get()); });
   if (!file) raise_system("cannot receive a descriptor", errno);
   return file;
 }

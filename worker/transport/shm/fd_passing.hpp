@@ -19,7 +19,7 @@ class FdSender {
   FdSender();
 
   [[nodiscard]] const FdTicket& ticket() const { return ticket_; }
-  /// Gives `file` to the callers that have sent the secret by now, and hangs up on the others.
+  /// Gives `file` to the clients that have sent the secret by now, and hangs up on the others.
   void serve(const Descriptor& file) const;
 
  private:

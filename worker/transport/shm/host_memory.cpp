@@ -45,9 +45,9 @@ Descriptor create_memory(std::size_t size) {
 }
 
 /// One rank's part in `share_host_memory`. It waits only in the host's collectives, which notice a lost rank.
-class Sharing {
+class HostMemorySetup {
  public:
-  Sharing(Team& host, std::size_t size, const Logger& log) : host_(host), size_(size), log_(log) {}
+  HostMemorySetup(Team& host, std::size_t size, const Logger& log) : host_(host), size_(size), log_(log) {}
 
   Mapping run(bool is_leader) {
     if (is_leader) attempt([this] { create(); });
@@ -125,7 +125,7 @@ Mapping map_private_memory(std::size_t size) {
 }
 
 Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Logger& log) {
-  return Sharing(host, size, log).run(is_leader);
+  return HostMemorySetup(host, size, log).run(is_leader);
 }
 
 }  // namespace rallypoint::detail

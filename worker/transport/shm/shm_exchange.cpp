@@ -28,12 +28,12 @@ constexpr std::size_t in_whole_pages(std::size_t bytes) { return (bytes + 4095) 
 
 }  // namespace
 
-/// A futex. It is 1 while someone may be asleep on it.
+/// `armed` is 1 while someone may be asleep on it.
 struct alignas(line_pair_bytes) Futex {
   std::atomic<std::uint32_t> armed;
 
-  void ring() {
-    // A full fence orders our news before this look, against a sleeper who arms the futex and then looks for news.
+  void wake() {
+    // A full fence orders our stores before this load, against a sleeper who arms the futex and then reads them.
     // ThreadSanitizer refuses std::atomic_thread_fence.
     __sync_synchronize();
     if (armed.load(std::memory_order_relaxed) == 0 || armed.exchange(0) == 0) return;
@@ -70,7 +70,7 @@ struct ShmExchange::Header {
   /// The first member to fail writes its cause, and then the size.
   std::atomic<bool> cause_claimed;
   std::atomic<std::size_t> cause_size;
-  int cause_teller;
+  int cause_sender;
   std::array<char, most_cause_bytes> cause;
 };
 
@@ -79,21 +79,21 @@ std::size_t ShmExchange::bytes_for(int members) {
          2 * slot_bytes * members;
 }
 
-ShmExchange::ShmExchange(std::byte* memory, int members, int self, CallContext& caller)
+ShmExchange::ShmExchange(std::byte* memory, int members, int self, CallContext& context)
     : header_(reinterpret_cast<Header*>(memory)),
       inline_slots_(reinterpret_cast<InlineSlot*>(memory + in_whole_pages(sizeof(Header)))),
       slots_(memory + bytes_for(members) - 2 * slot_bytes * members - slot_skew),
       members_(members),
       self_(self),
-      caller_(caller) {}
+      context_(context) {}
 
-// A pair swap notes each time, because cache lines are cheapest to write for the one who read them last.
+// A pair swap inline slots each time, because cache lines are cheapest to write for the one who read them last.
 ShmExchange::InlineSlot& ShmExchange::inline_slot(std::uint32_t round, int member) const {
   const bool is_swapped = members_ == 2 && round / 2 % 2 == 1;
   return inline_slots_[round % 2 * members_ + (is_swapped ? 1 - member : member)];
 }
 
-bool ShmExchange::has_come(int member) const {
+bool ShmExchange::has_arrived(int member) const {
   return inline_slot(round_, member).round.load(std::memory_order_acquire) == round_;
 }
 
@@ -106,13 +106,13 @@ ShmExchange::Slots ShmExchange::next_slots(std::size_t bytes) {
   return {.first = slots_ + (second_slots_ ? slot_bytes * members_ : 0), .stride = slot_bytes};
 }
 
-bool ShmExchange::is_in_the_way() {
+bool ShmExchange::shares_cpu_with_late_member() {
   const int cpu = sched_getcpu();
   std::atomic<int>& published = header_->cpus[self_];
   if (published.load(std::memory_order_relaxed) != cpu) published.store(cpu, std::memory_order_relaxed);
   for (int member = 0; member < members_; ++member) {
     if (member == self_) continue;
-    if (header_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_come(member)) return true;
+    if (header_->cpus[member].load(std::memory_order_relaxed) == cpu && !has_arrived(member)) return true;
   }
   return false;
 }
@@ -121,36 +121,36 @@ void ShmExchange::barrier() {
   static_assert(offsetof(InlineSlot, slot) + 16 <= line_pair_bytes / 2,
                 "a call on two numbers must move one cache line");
   InlineSlot& mine = inline_slot(++round_, self_);
-  mine.rank = caller_.rank;
-  mine.signature = caller_.signature;
-  mine.claims = caller_.claims;
+  mine.rank = context_.rank;
+  mine.signature = context_.signature;
+  mine.claims = context_.claims;
   mine.round.store(round_, std::memory_order_release);
 
   int present = 0;
-  const auto all_have_come = [&] {
+  const auto all_have_arrived = [&] {
     for (; present < members_; ++present) {
       if (present == self_) continue;
-      if (!has_come(present)) return false;
+      if (!has_arrived(present)) return false;
       const InlineSlot& theirs = inline_slot(round_, present);
-      if (theirs.signature != caller_.signature || !theirs.claims.agrees_with(caller_.claims)) {
+      if (theirs.signature != context_.signature || !theirs.claims.agrees_with(context_.claims)) {
         throw PeerFault(PeerFault::Kind::disagreed, theirs.rank);
       }
-      caller_.claims.adopt(theirs.claims);
+      context_.claims.adopt(theirs.claims);
     }
     return true;
   };
-  if (is_in_the_way() || !caller_.waiter.spin_until(all_have_come)) {
-    caller_.waiter.wait_until(all_have_come, [this](Duration limit) { sleep(limit); });
+  if (shares_cpu_with_late_member() || !context_.waiter.spin_until(all_have_arrived)) {
+    context_.waiter.wait_until(all_have_arrived, [this](Duration limit) { sleep(limit); });
   }
-  header_->futexes[round_ % 2].ring();
+  header_->futexes[round_ % 2].wake();
 }
 
 void ShmExchange::sleep(Duration limit) const {
   Futex& futex = header_->futexes[round_ % 2];
   futex.arm();
   int member = 0;
-  while (member < members_ && has_come(member)) ++member;
-  if (member == members_ || caller_.waiter.interrupted()) return;
+  while (member < members_ && has_arrived(member)) ++member;
+  if (member == members_ || context_.waiter.interrupted()) return;
   check_departures();
   futex.wait(limit);
 }
@@ -158,13 +158,13 @@ void ShmExchange::sleep(Duration limit) const {
 void ShmExchange::check_departures() const {
   for (int member = 0; member < members_; ++member) {
     const int rank = header_->departed[member] - 1;
-    if (rank < 0 || has_come(member)) continue;
+    if (rank < 0 || has_arrived(member)) continue;
     if (const std::size_t size = header_->cause_size; size != 0) {
       if (std::optional<Failure> cause = decode_cause({header_->cause.data(), size})) {
-        throw PeerFault(PeerFault::Kind::passed_on, header_->cause_teller, {}, std::move(cause));
+        throw PeerFault(PeerFault::Kind::passed_on, header_->cause_sender, {}, std::move(cause));
       }
     }
-    // Otherwise a failed member is still writing its cause, and will ring.
+    // Otherwise a failed member is still writing its cause, and will wake us.
     if (!header_->cause_claimed) throw PeerFault(PeerFault::Kind::broken, rank, "it left before this call");
   }
 }
@@ -173,15 +173,15 @@ void ShmExchange::leave(const std::optional<Failure>& cause) {
   if (cause && !header_->cause_claimed.exchange(true)) {
     const std::string encoded = encode_cause(*cause);
     std::ranges::copy(encoded, header_->cause.begin());
-    header_->cause_teller = caller_.rank;
+    header_->cause_sender = context_.rank;
     header_->cause_size = encoded.size();
   }
-  header_->departed[self_] = caller_.rank + 1;
+  header_->departed[self_] = context_.rank + 1;
   wake_all();
 }
 
 void ShmExchange::wake_all() const {
-  for (Futex& futex : header_->futexes) futex.ring();
+  for (Futex& futex : header_->futexes) futex.wake();
 }
 
 }  // namespace rallypoint::detail

@@ -12,7 +12,7 @@ namespace rallypoint::detail {
 
 /// The memory that one team shares, as one member sees it. Members go through *rounds* together: each fills its slot,
 /// calls `barrier`, and may then read everyone's. Two sets of slots take turns, so a round needs no second barrier:
-/// whoever refills a set has since met all the others, who had finished reading it.
+/// whoever refills a set has since passed a barrier with all the others, who had finished reading it.
 class ShmExchange {
  public:
   /// Every member reads from every other, which pays only in small teams.
@@ -30,7 +30,7 @@ class ShmExchange {
 
   static std::size_t bytes_for(int members);
   /// `memory` starts on a page, and is zero until the first member uses it.
-  ShmExchange(std::byte* memory, int members, int self, CallContext& caller);
+  ShmExchange(std::byte* memory, int members, int self, CallContext& context);
 
   /// The slots for the coming round. Those for more than `inline_bytes` lie back to back, and last until the next such.
   Slots next_slots(std::size_t bytes);
@@ -47,9 +47,9 @@ class ShmExchange {
   struct Header;
 
   [[nodiscard]] InlineSlot& inline_slot(std::uint32_t round, int member) const;
-  [[nodiscard]] bool has_come(int member) const;
+  [[nodiscard]] bool has_arrived(int member) const;
   /// Whether a member that we wait for needs our CPU, so that spinning would only delay it.
-  bool is_in_the_way();
+  bool shares_cpu_with_late_member();
   void sleep(Duration limit) const;
   void check_departures() const;
 
@@ -58,7 +58,7 @@ class ShmExchange {
   std::byte* slots_;
   int members_;
   int self_;
-  CallContext& caller_;
+  CallContext& context_;
   std::uint32_t round_ = 0;
   bool second_slots_ = false;
 };

@@ -38,12 +38,12 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
 class ShmTeam final : public Team {
  public:
   // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
-  ShmTeam(ShmExchange& exchange, int size, int self, bool is_oversubscribed, CallContext& caller)
+  ShmTeam(ShmExchange& exchange, int size, int self, bool is_oversubscribed, CallContext& context)
       : exchange_(exchange),
         size_(size),
         self_(self),
         slot_bytes_(is_oversubscribed ? ShmExchange::slot_bytes : ShmExchange::slot_bytes / 4),
-        caller_(caller) {}
+        context_(context) {}
 
   [[nodiscard]] int terms_at_once() const override { return size_; }
 
@@ -96,9 +96,9 @@ class ShmTeam final : public Team {
 
  private:
   void count(std::size_t sent, std::size_t received) {
-    caller_.bytes_sent.add(sent);
-    caller_.bytes_received.add(received);
-    caller_.waiter.note_progress(sent + received);
+    context_.bytes_sent.add(sent);
+    context_.bytes_received.add(received);
+    context_.waiter.note_progress(sent + received);
   }
 
   /// Offers `mine` to all, and fills `wanted(member)` from that member's offer. No offer is longer than `longest`.
@@ -167,7 +167,7 @@ class ShmTeam final : public Team {
 
   // Each member reduces one segment, and publishes it in its own slot.
   void reduce_in_two_rounds(ByteSpan data, Reduction reduction, Extent wanted) {
-    // A note lasts for one round only, so even a short last block takes the large slots.
+    // An inline slot lasts for one round only, so even a short last block takes the large slots.
     const ShmExchange::Slots slots = exchange_.next_slots(ShmExchange::slot_bytes);
     copy_bytes(slots[self_], data.data(), data.size());
     exchange_.barrier();
@@ -211,7 +211,7 @@ class ShmTeam final : public Team {
   int size_;
   int self_;
   std::size_t slot_bytes_;
-  CallContext& caller_;
+  CallContext& context_;
 };
 
 /// Calls `visit(offset, starts)` for each exchange of a host, from the lowest upwards, and returns the bytes they take.
@@ -239,15 +239,15 @@ std::size_t ShmTeams::bytes_for(int local_world_size) {
   return lay_out_exchanges(local_world_size, [](std::size_t /*offset*/, const std::vector<int>& /*starts*/) {});
 }
 
-ShmTeams::ShmTeams(std::byte* memory, const Placement& placement, CallContext& caller) {
+ShmTeams::ShmTeams(std::byte* memory, const Placement& placement, CallContext& context) {
   const int local_member = placement.local.member;
   lay_out_exchanges(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
     const int size = static_cast<int>(starts.size()) - 1;
     const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
     if (self >= size) return;
-    ShmExchange& exchange = exchanges_.emplace_back(memory + offset, size, self, caller);
+    ShmExchange& exchange = exchanges_.emplace_back(memory + offset, size, self, context);
     Level& level = levels_.emplace_back(
-        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, placement.local.shape.oversubscribed(), caller),
+        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, placement.local.shape.oversubscribed(), context),
               .starts = starts,
               .is_top = starts.back() - starts.front() == placement.world_size});
     for (int& start : level.starts) start += placement.position - local_member;

@@ -16,7 +16,7 @@ namespace rallypoint::detail {
 class ShmTeams {
  public:
   static std::size_t bytes_for(int local_world_size);
-  ShmTeams(std::byte* memory, const Placement& placement, CallContext& caller);
+  ShmTeams(std::byte* memory, const Placement& placement, CallContext& context);
 
   /// From the lowest upwards. They must not outlive this object.
   std::vector<Level> take_levels() { return std::move(levels_); }

@@ -61,7 +61,7 @@ class Link {
   bool receive_some(std::span<std::byte>& room);
   /// Of the message that was received last.
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
-  void note_asleep() { awaited_.store(true, std::memory_order_relaxed); }
+  void mark_awaited() { awaited_.store(true, std::memory_order_relaxed); }
 
   /// For a link that the peer has closed: throws unless it said goodbye. What it sent before can still be received.
   void check_departure();

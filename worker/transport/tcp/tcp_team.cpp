@@ -17,13 +17,13 @@ namespace {
 
 class TcpTeam final : public Team {
  public:
-  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm)
+  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, int wake_fd)
       : shape_(slot.shape),
         self_(slot.member),
         neighbours_(shape_.neighbours(self_)),
         links_(std::move(links)),
-        caller_(caller),
-        alarm_(alarm) {}
+        context_(context),
+        wake_fd_(wake_fd) {}
 
   [[nodiscard]] int terms_at_once() const override { return 2; }
 
@@ -72,19 +72,19 @@ class TcpTeam final : public Team {
   }
 
   void sleep(const Link* out, Link* in, Duration limit) const {
-    std::array<pollfd, 3> watched{{{alarm_, POLLIN, 0},
+    std::array<pollfd, 3> watched{{{wake_fd_, POLLIN, 0},
                                    {out != nullptr ? out->socket() : -1, POLLOUT, 0},
                                    {in != nullptr ? in->socket() : -1, POLLIN, 0}}};
-    if (in != nullptr) in->note_asleep();
+    if (in != nullptr) in->mark_awaited();
     poll(watched.data(), watched.size(), static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
-    if (eventfd_t rings = 0; watched[0].revents != 0) eventfd_read(alarm_, &rings);
+    if (eventfd_t wakeups = 0; watched[0].revents != 0) eventfd_read(wake_fd_, &wakeups);
   }
 
   /// Waits until something has been sent to `out` or received from `in`. Either may be null.
   void advance(Link* out, Link* in, ByteSpan& room) {
     if (out != nullptr && !out->sending()) out = nullptr;
     if (in != nullptr && !in->receiving()) in = nullptr;
-    caller_.waiter.wait_until(
+    context_.waiter.wait_until(
         [&] {
           const bool sent = out != nullptr && out->send_some();
           const bool received = in != nullptr && in->receive_some(room);
@@ -97,7 +97,7 @@ class TcpTeam final : public Team {
     Link* const out = link_to(step.to);
     Link* const in = link_to(step.from);
     const auto header_for = [&](ByteSpan body) {
-      return MessageHeader{.length = body.size(), .signature = caller_.signature, .claims = caller_.claims};
+      return MessageHeader{.length = body.size(), .signature = context_.signature, .claims = context_.claims};
     };
     if (out != nullptr) out->begin_send(header_for(sent), sent);
     if (in != nullptr) in->begin_receive(header_for(received));
@@ -110,15 +110,15 @@ class TcpTeam final : public Team {
       // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
       const bool is_last = target.end() == received.end();
       while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
-      caller_.waiter.note_progress(target.size());
+      context_.waiter.note_progress(target.size());
       if (!reducing) return;
       // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
       const bool theirs_first = step.from < self_;
       reduction(target.data(), theirs_first ? chunk_.data() : target.data(),
                 theirs_first ? target.data() : chunk_.data(), target.size());
     });
-    if (in != nullptr) caller_.claims.adopt(in->claims_received());
-    caller_.waiter.note_progress(sent.size());
+    if (in != nullptr) context_.claims.adopt(in->claims_received());
+    context_.waiter.note_progress(sent.size());
   }
 
   void run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
@@ -146,16 +146,16 @@ class TcpTeam final : public Team {
   int self_;
   std::vector<int> neighbours_;
   std::vector<Link*> links_;
-  CallContext& caller_;
-  int alarm_;
+  CallContext& context_;
+  int wake_fd_;
   std::map<std::pair<Algorithm, int>, Schedule> schedules_;
   Bytes chunk_;
 };
 
 }  // namespace
 
-std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& caller, int alarm) {
-  return std::make_unique<TcpTeam>(slot, std::move(links), caller, alarm);
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, int wake_fd) {
+  return std::make_unique<TcpTeam>(slot, std::move(links), context, wake_fd);
 }
 
 }  // namespace rallypoint::detail
