@@ -71,7 +71,7 @@ Result as_one_group(const NcclLibrary& nccl, std::size_t count, const auto& call
 }
 
 /// NCCL has no collective with unequal blocks, so each block gets a rooted call.
-Result for_each_block(const NcclLibrary& nccl, const DeviceCall& work, const auto& rooted_call) {
+Result call_per_root(const NcclLibrary& nccl, const DeviceCall& work, const auto& rooted_call) {
   std::size_t end = 0;
   return as_one_group(nccl, work.block_sizes.size(), [&](std::size_t root) {
     const std::size_t size = work.block_sizes[root];
@@ -99,7 +99,7 @@ Result launch_reduce_scatter(const NcclLibrary& nccl, void* comm, const DeviceCa
   if (work.block_sizes.empty()) {
     return nccl.reduce_scatter(work.input.data(), output, work.output.size() / width, type, op, comm, work.stream);
   }
-  return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
+  return call_per_root(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
     return nccl.reduce(work.input.data() + offset, output, size / width, type, op, root, comm, work.stream);
   });
 }
@@ -123,7 +123,7 @@ Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
     case CallKind::allgather:
       return nccl.allgather(work.input.data(), output, work.input.size(), Type::uint8, comm, work.stream);
     case CallKind::allgatherv:
-      return for_each_block(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
+      return call_per_root(nccl, work, [&](int root, std::size_t offset, std::size_t size) {
         return nccl.broadcast(work.input.data(), output + offset, size, Type::uint8, root, comm, work.stream);
       });
     default:
