@@ -25,7 +25,7 @@ struct Trial {
   std::vector<std::size_t> counts;
 
   [[nodiscard]] int size() const { return static_cast<int>(hosts.size()); }
-  /// All pairs of ranks. In a group of two boards, only those among the ends of each board.
+  /// All pairs of ranks. In a group of two exchanges, only those among the ends of each.
   [[nodiscard]] std::vector<std::pair<int, int>> pairs() const {
     const auto counts_in = [&](int rank) { return size() <= 16 || rank == 0 || rank >= 15; };
     std::vector<std::pair<int, int>> found;

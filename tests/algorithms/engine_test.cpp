@@ -44,7 +44,7 @@ TEST_CASE("collectives are right when ranks are scattered over the hosts") {
   check_collectives({0, 1, 0, 2, 1, 3}, 8, all_counts());
 }
 
-TEST_CASE("collectives are right on a host with more ranks than one board holds") {
+TEST_CASE("collectives are right on a host with more ranks than one exchange holds") {
   std::vector<int> hosts(35);
   check_collectives(hosts, 2, {0, 3, 40'003});
   hosts[7] = 1;

@@ -83,7 +83,7 @@ def test_a_lost_rank_ends_the_users_own_nccl_call(job, wait):
     assert ranks.fails(0).code == "peer_lost"
 
 
-# The ranks stall before they come to a host call, and the default timeout is far beyond the test's patience.
+# The ranks stall before they come to a host call, and the default timeout is far beyond the test's deadline.
 STUCK_IN_DIFFERENT_CALLS = pytest.mark.parametrize(
     "script",
     [

@@ -12,7 +12,7 @@
 
 #include "tests/device/stand_in/nvidia.hpp"
 
-/// The imaginary GPUs behind the stand-ins for the CUDA driver and NCCL. docs/gpu.md lists their variables.
+/// The imaginary GPUs behind the stand-ins for the CUDA driver and NCCL. docs/contributing.md has their variables.
 namespace stand_in {
 
 /// Ends the process with status 86, so that a caller who ignores results is caught too.

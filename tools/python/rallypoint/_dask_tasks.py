@@ -8,7 +8,7 @@ from typing import Any
 
 from rallypoint import _core
 from rallypoint._error import Error, describe, encodable
-from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, Outcome, members_of, result_of, with_traceback
+from rallypoint._job import POLL_INTERVAL, TRACEBACK_WAIT, Outcome, members_of, result_of, with_traceback
 from rallypoint._tracker import Tracker
 
 _ROLL_CALL_INTERVAL = 1.0
@@ -37,7 +37,7 @@ class Tasks:
         except Error as error:
             if error.task_id is None or not error.task_id.isdigit():
                 raise
-            culprit = self._outcome_of(int(error.task_id), 0 if error.code == "timeout" else TRACEBACK_PATIENCE)
+            culprit = self._outcome_of(int(error.task_id), 0 if error.code == "timeout" else TRACEBACK_WAIT)
             raise with_traceback(error, culprit) from None
         # The verdict does not wait for a task that runs elsewhere, so its result may yet be lost.
         members = members_of(self._tracker.status())

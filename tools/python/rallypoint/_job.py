@@ -18,7 +18,7 @@ _OURS_TO_SET = (
 
 POLL_INTERVAL = 0.02
 # After a failure, how long the culprit has to hand in its traceback.
-TRACEBACK_PATIENCE = 5.0
+TRACEBACK_WAIT = 5.0
 
 
 class Outcome(NamedTuple):

@@ -41,7 +41,7 @@ def launch(command: Sequence[str], environment: Mapping[str, str], settings: Map
         )
         try:
             theirs.close()
-            told = _converse(ours, request)
+            told = _exchange(ours, request)
             return _verdict_of(told, launcher.wait())
         except KeyboardInterrupt:
             # A terminal has signalled the launcher too, and a second signal would cut the workers' clean-up short.
@@ -63,12 +63,12 @@ def _encode(settings: Mapping[str, object]) -> bytes:
     return b"".join(os.fsencode(word) + b"\0" for word in words)
 
 
-def _converse(line: socket.socket, request: bytes) -> dict[str, list[str]]:
+def _exchange(connection: socket.socket, request: bytes) -> dict[str, list[str]]:
     """Passes the log on as it comes, and returns the other messages by kind."""
     told: dict[str, list[str]] = {}
-    with contextlib.suppress(ConnectionError), line.makefile("rb") as messages:
-        line.sendall(request, socket.MSG_NOSIGNAL)
-        line.shutdown(socket.SHUT_WR)
+    with contextlib.suppress(ConnectionError), connection.makefile("rb") as messages:
+        connection.sendall(request, socket.MSG_NOSIGNAL)
+        connection.shutdown(socket.SHUT_WR)
         for kind, text in _read(messages):
             if kind in _LEVELS:
                 _logs.emit(_LEVELS[kind], text)

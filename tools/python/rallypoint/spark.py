@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import pyspark
 
 from rallypoint._error import Error, error_from_status, invalid
-from rallypoint._job import POLL_INTERVAL, TRACEBACK_PATIENCE, count_workers, run_rank, split_settings
+from rallypoint._job import POLL_INTERVAL, TRACEBACK_WAIT, count_workers, run_rank, split_settings
 from rallypoint._pickles import to_pickle
 from rallypoint._tracker import Tracker
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 # Spark limits the retries, so the tracker need not.
 _ANY_ATTEMPT = 2**31 - 1
-_EXECUTOR_PATIENCE = 300.0
+_EXECUTOR_WAIT = 300.0
 # A standalone cluster starts all its executors at once, and they may be fewer than `spark.cores.max` allows.
 _STANDALONE_STAGGER = 10.0
 
@@ -56,7 +56,7 @@ def run(
         own = [()] * count if per_rank is None else [(value,) for value in per_rank]
         inputs = context.parallelize(list(map(to_pickle, own)), count)
 
-    defaults = {"rejoin_timeout": _EXECUTOR_PATIENCE, **_driver_address(context, for_tracker)}
+    defaults = {"rejoin_timeout": _EXECUTOR_WAIT, **_driver_address(context, for_tracker)}
     with Tracker(count, max_attempts=_ANY_ATTEMPT, **(defaults | for_tracker)) as tracker:
         task = functools.partial(_run_task, fn, tuple(args), {**for_workers, **tracker.worker_args()})
         # Spark retries a barrier stage only if it is not the job's last, hence the shuffle.
@@ -76,7 +76,7 @@ def _run_task(
         return [(index, run_rank(fn, (*own, *args), {**settings, "task_id": str(index), "attempt": attempt}))]
     except Error as error:
         if error.task_id not in (None, str(index)):
-            time.sleep(TRACEBACK_PATIENCE)  # Spark reports the first task to fail, which should be the culprit.
+            time.sleep(TRACEBACK_WAIT)  # Spark reports the first task to fail, which should be the culprit.
         raise
 
 
@@ -98,7 +98,7 @@ def _collect(context: Any, stage: Any, tracker: Tracker) -> list[tuple[int, byte
             tracker.wait(0)
     except Error as error:
         # If only a rank's goodbye was lost, every task returns its result.
-        if error.code != "peer_lost" or not concurrent.futures.wait([collected], TRACEBACK_PATIENCE).done:
+        if error.code != "peer_lost" or not concurrent.futures.wait([collected], TRACEBACK_WAIT).done:
             raise
     finally:
         if not collected.done():
@@ -128,7 +128,7 @@ def _await_slots(context: Any, wanted: int | None) -> int:
     """The number of ranks, once that many tasks can run at once. Spark itself would ask again for ten minutes."""
     promised = _promised_slots(context)
     hoped_for = wanted or max(1, promised)
-    deadline = time.monotonic() + (_EXECUTOR_PATIENCE if hoped_for <= promised else 0)
+    deadline = time.monotonic() + (_EXECUTOR_WAIT if hoped_for <= promised else 0)
     before = 0
     while (slots := _slots(context)) < hoped_for and time.monotonic() < deadline:
         if slots > before and context.master.startswith("spark:"):
