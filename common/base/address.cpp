@@ -1,27 +1,20 @@
 #include "common/base/address.hpp"
 
 #include <fmt/format.h>
-#include <rallypoint/error.hpp>
 
 #include <algorithm>
-#include <charconv>
 
+#include "common/base/failure.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
 [[noreturn]] void reject(std::string_view setting, std::string_view text, std::string_view expected) {
-  throw Error(ErrorCode::invalid_argument, fmt::format("{} is {}; expected {}", setting, in_quotes(text), expected));
+  reject_argument(fmt::format("{} is {}; expected {}", setting, in_quotes(text), expected));
 }
 
-std::optional<int> to_port(std::string_view text) {
-  text = trim(text);
-  int port = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (error != std::errc{} || end != text.data() + text.size() || port < 0 || port > 65535) return {};
-  return port;
-}
+std::optional<int> to_port(std::string_view text) { return parse_number<std::uint16_t>(trim(text)); }
 
 std::optional<PortRange> to_range(std::string_view text) {
   const std::size_t dash = text.find('-');

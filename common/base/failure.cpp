@@ -30,6 +30,8 @@ Error to_error(const Failure& failure) {
 
 void raise(const Failure& failure) { throw to_error(failure); }
 
+void reject_argument(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
+
 void raise_system(std::string_view what, int error_number) {
   throw Error(ErrorCode::system, fmt::format("{}: {}", what, system_message(error_number)));
 }

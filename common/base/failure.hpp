@@ -41,6 +41,8 @@ Failure blame(ErrorCode code, const WorkerId& culprit, std::string_view what, st
 Failure to_failure(const Error& error);
 Error to_error(const Failure& failure);
 [[noreturn]] void raise(const Failure& failure);
+/// Throws `invalid_argument`.
+[[noreturn]] void reject_argument(const std::string& message);
 /// Throws `system` with "`what`: " and the text of `error_number`.
 [[noreturn]] void raise_system(std::string_view what, int error_number);
 

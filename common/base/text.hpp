@@ -2,7 +2,8 @@
 
 #include <rallypoint/log.hpp>
 
-#include <cstddef>
+#include <charconv>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,14 @@
 namespace rallypoint::detail {
 
 std::string_view trim(std::string_view text);
+
+/// Nothing, unless all of `text` is such a number.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
 
 /// `printable` for text of several lines. Later lines are indented, so that none can pass for a message of ours.
 std::string printable_lines(std::string_view text);

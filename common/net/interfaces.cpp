@@ -85,11 +85,11 @@ std::string choose_address(const std::string& host) {
   }
   const std::string problem = fmt::format(
       "host is {}, which is no address, interface or CIDR of this machine (it has {})", in_quotes(host), known);
-  if (host.find('/') != std::string::npos) throw Error(ErrorCode::invalid_argument, problem);
+  if (host.find('/') != std::string::npos) reject_argument(problem);
   try {
     return look_up(host).front();
   } catch (const Error& error) {
-    throw Error(ErrorCode::invalid_argument, fmt::format("{}, and {}", problem, error.what()));
+    reject_argument(fmt::format("{}, and {}", problem, error.what()));
   }
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 #include "common/base/text.hpp"
 
 namespace rallypoint::detail {
@@ -12,9 +10,8 @@ constexpr int most_workers_named = 8;
 
 void Attendance::add(const WorkerId& who, bool is_present) {
   const std::string id = by_ == By::rank ? std::to_string(*who.rank) : who.task_id;
-  const char* const end = id.data() + id.size();
-  std::size_t number = came_.size();
-  if (std::from_chars(id.data(), end, number).ptr != end || number >= came_.size() || came_[number]) {
+  const std::size_t number = parse_number<std::size_t>(id).value_or(came_.size());
+  if (number >= came_.size() || came_[number]) {
     is_numbered_ = false;
   } else {
     came_[number] = is_present;

@@ -36,30 +36,30 @@ void expect_known(const SettingsTable& table, std::string_view key) {
   }
   const std::string advice = 2 * least < wanted.size() ? fmt::format("the nearest is {}", nearest)
                                                        : "a tracker and a worker each have settings of their own";
-  reject_setting(fmt::format("there is no setting {}; {}", in_quotes(shortened(key, 80)), advice));
+  reject_argument(fmt::format("there is no setting {}; {}", in_quotes(shortened(key, 80)), advice));
 }
 
 Json parse_object(const SettingsTable& table, std::string_view text) {
   std::set<std::string> seen;
   // A parsed object would have kept only the last of two equal keys.
   const auto inspect = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > limits::json_nesting) reject_setting("the settings are nested too deeply; give a flat JSON object");
+    if (depth > limits::json_nesting) reject_argument("the settings are nested too deeply; give a flat JSON object");
     if (event != Json::parse_event_t::key || depth != 1) return true;
     const auto& key = parsed.get_ref<const std::string&>();
     expect_known(table, key);
-    if (!seen.insert(plain_key(key)).second) reject_setting(fmt::format("{} is given twice; keep one", trim(key)));
+    if (!seen.insert(plain_key(key)).second) reject_argument(fmt::format("{} is given twice; keep one", trim(key)));
     return true;
   };
   // The parser's own messages quote the input, which may hold the token.
   try {
     Json object = Json::parse(text, inspect);
     if (object.is_object()) return object;
-    reject_setting(fmt::format("the settings are a JSON {}; expected an object", object.type_name()));
+    reject_argument(fmt::format("the settings are a JSON {}; expected an object", object.type_name()));
   } catch (const Json::parse_error& error) {
-    reject_setting(
+    reject_argument(
         fmt::format(R"(the settings are not valid JSON at byte {}; expected UTF-8 such as {{"name": 1}})", error.byte));
   } catch (const Json::out_of_range&) {
-    reject_setting("the settings hold a number that is too large");
+    reject_argument("the settings hold a number that is too large");
   }
 }
 
@@ -70,8 +70,8 @@ void store(Setting& row, const std::string& key, const Json& value) {
   const bool takes_text = list != nullptr || std::holds_alternative<std::optional<std::string>*>(row.member);
   if (value.is_number() || (value.is_boolean() && !takes_text)) return row.assign(value.dump(), Origin::given, key);
   if (list == nullptr || !value.is_array() || !std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string))) {
-    reject_setting(fmt::format("{} is a JSON {}; expected {}", key, value.type_name(),
-                               list != nullptr ? "a list of strings" : "a string or a number"));
+    reject_argument(fmt::format("{} is a JSON {}; expected {}", key, value.type_name(),
+                                list != nullptr ? "a list of strings" : "a string or a number"));
   }
   **list = value.get<std::vector<std::string>>();
 }

@@ -1,11 +1,9 @@
 #include "common/settings/setting.hpp"
 
 #include <fmt/format.h>
-#include <rallypoint/error.hpp>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <utility>
@@ -22,10 +20,8 @@ constexpr std::array<std::string_view, 5> log_level_names{"debug", "info", "warn
 
 std::optional<double> to_number(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size() || std::isnan(number)) return {};
-  return number;
+  const std::optional<double> number = parse_number<double>(text);
+  return number && !std::isnan(*number) ? number : std::nullopt;
 }
 
 bool is_choice(std::string_view text, std::string_view choice) {
@@ -41,7 +37,7 @@ struct Parser {
 
   [[noreturn]] void expected(std::string_view what) const {
     const std::string value = setting.secret ? "not valid" : in_quotes(shortened(text, 80));
-    reject_setting(fmt::format("{} is {}; expected {}", setting.source, value, what));
+    reject_argument(fmt::format("{} is {}; expected {}", setting.source, value, what));
   }
 
   void operator()(std::optional<std::string>* member) const {
@@ -136,8 +132,6 @@ void SettingsTable::complete() {
 const Setting& SettingsTable::of(Setting::Field member) const {
   return *std::ranges::find(rows, member, &Setting::member);
 }
-
-void reject_setting(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
 
 std::string environment_text(std::string_view variable) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): only against a concurrent setenv, which this library never calls.

@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/failure.hpp"
+
 namespace rallypoint::detail {
 
 /// Where a value came from, strongest first.
@@ -60,9 +62,6 @@ struct SettingsTable {
   /// The row that is tied to `member`.
   [[nodiscard]] const Setting& of(Setting::Field member) const;
 };
-
-/// Throws `invalid_argument`.
-[[noreturn]] void reject_setting(const std::string& message);
 
 /// A variable's trimmed value; empty if it is unset.
 std::string environment_text(std::string_view variable);

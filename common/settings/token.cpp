@@ -22,7 +22,7 @@ std::string read_start(const Setting& file) {
   const std::string& path = text_of(file);
   const auto unreadable = [&] {
     const std::string cause = system_message(errno);
-    reject_setting(fmt::format("{} is {}, which cannot be read: {}", file.source, in_quotes(path), cause));
+    reject_argument(fmt::format("{} is {}, which cannot be read: {}", file.source, in_quotes(path), cause));
   };
   // Opening must not block, but reading may: the file can be a pipe from a secret store.
   const Descriptor input = Descriptor::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
@@ -47,7 +47,7 @@ std::string read_token(const Setting& token, const Setting& token_file) {
   if (token.origin < token_file.origin) return text_of(token);
   if (!token_file.is_set()) return {};
   if (token.origin == token_file.origin) {
-    reject_setting(fmt::format("both {} and {} are set; keep one", token.source, token_file.source));
+    reject_argument(fmt::format("both {} and {} are set; keep one", token.source, token_file.source));
   }
   // Some editors start a file with a byte order mark, which would make a token that looks right and is refused.
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -57,7 +57,7 @@ std::string read_token(const Setting& token, const Setting& token_file) {
   const std::string place = fmt::format("the token in {}", in_quotes(text_of(token_file)));
   std::optional<std::string> value;
   token_setting(value).assign(text, token_file.origin, place);
-  if (!value) reject_setting(fmt::format("{} is empty; write the job's token there", place));
+  if (!value) reject_argument(fmt::format("{} is empty; write the job's token there", place));
   return *value;
 }
 

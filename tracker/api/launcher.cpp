@@ -20,8 +20,8 @@ namespace {
 
 std::string checked_task_id(std::string_view task_id) {
   if (task_id.empty() || task_id.size() > limits::task_id_bytes) {
-    throw Error(ErrorCode::invalid_argument, fmt::format("a task id has from 1 to {} bytes, but this one has {}",
-                                                         limits::task_id_bytes, task_id.size()));
+    reject_argument(
+        fmt::format("a task id has from 1 to {} bytes, but this one has {}", limits::task_id_bytes, task_id.size()));
   }
   return std::string(task_id);
 }
@@ -86,8 +86,7 @@ class Launcher::State {
 
   void expect_own_process() const {
     if (!fork_guard.inherited()) return;
-    throw Error(ErrorCode::invalid_argument,
-                "this Launcher belongs to the parent process; a forked child cannot use it");
+    reject_argument("this Launcher belongs to the parent process; a forked child cannot use it");
   }
 
   void update(const std::function<void()>& change) {

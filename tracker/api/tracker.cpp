@@ -48,10 +48,9 @@ class Tracker::State {
   }
 
   static State& of(const std::unique_ptr<State>& state) {
-    if (!state) throw Error(ErrorCode::invalid_argument, "this Tracker has been moved from");
+    if (!state) reject_argument("this Tracker has been moved from");
     if (state->fork_guard.inherited()) {
-      throw Error(ErrorCode::invalid_argument,
-                  "this Tracker belongs to the parent process; a forked child cannot use it");
+      reject_argument("this Tracker belongs to the parent process; a forked child cannot use it");
     }
     return *state;
   }

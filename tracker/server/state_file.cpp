@@ -21,7 +21,7 @@ constexpr const char* state_version_key = "rallypoint_state";
 constexpr int state_version = 1;
 
 [[noreturn]] void reject_state_file(const std::string& path, std::string_view what) {
-  throw Error(ErrorCode::invalid_argument, fmt::format("state_file {} {}", in_quotes(path), what));
+  reject_argument(fmt::format("state_file {} {}", in_quotes(path), what));
 }
 
 json_fields::Json parse_state_file(const std::string& path) {

@@ -29,7 +29,7 @@ class TrackerResolver {
   }
 
   TrackerConfig config() {
-    if (!settings_.workers) reject_setting("workers is not set; give the number of workers in the whole job");
+    if (!settings_.workers) reject_argument("workers is not set; give the number of workers in the whole job");
     TrackerConfig config{.workers = *settings_.workers,
                          .host = settings_.host.value_or(""),
                          .port = *settings_.port,
@@ -49,11 +49,11 @@ class TrackerResolver {
                          .protocol = to_protocol(*settings_.protocol),
                          .end_workers = *settings_.end_workers};
     if (config.min_workers > config.workers) {
-      reject_setting(
+      reject_argument(
           fmt::format("min_workers is {}; expected at most workers, {}", config.min_workers, config.workers));
     }
     if (config.job_name.size() > limits::label_bytes) {
-      reject_setting(
+      reject_argument(
           fmt::format("job_name has {} bytes; expected at most {}", config.job_name.size(), limits::label_bytes));
     }
     expect_settings_of_protocol(config);
@@ -71,8 +71,8 @@ class TrackerResolver {
     if (!settings_.advertise) return {};
     Advertised result = parse_advertised(*settings_.advertise, "advertise");
     if (result.ports.first != result.ports.last) {
-      reject_setting(fmt::format("advertise is {}; expected host or host:port, since a tracker has one port",
-                                 in_quotes(*settings_.advertise)));
+      reject_argument(fmt::format("advertise is {}; expected host or host:port, since a tracker has one port",
+                                  in_quotes(*settings_.advertise)));
     }
     return result;
   }
@@ -81,8 +81,8 @@ class TrackerResolver {
   void expect_settings_of_protocol(const TrackerConfig& config) {
     const auto only_under = [&](std::string_view protocol, Setting::Field member, bool is_used = true) {
       if (!is_used || !is_given(member) || settings_.protocol == protocol) return;
-      reject_setting(fmt::format("{} applies only to protocol {}, but protocol is {}; remove it, or change protocol",
-                                 table_.of(member).name, protocol, *settings_.protocol));
+      reject_argument(fmt::format("{} applies only to protocol {}, but protocol is {}; remove it, or change protocol",
+                                  table_.of(member).name, protocol, *settings_.protocol));
     };
     only_under("native", &settings_.token);
     only_under("native", &settings_.token_file);
@@ -105,17 +105,17 @@ class TrackerResolver {
   std::string token() {
     if (*settings_.no_token) {
       if (!is_given(&settings_.token) && !is_given(&settings_.token_file)) return {};
-      reject_setting("both a token and no_token are set; keep one");
+      reject_argument("both a token and no_token are set; keep one");
     }
     std::string token = given_token();
     if (token.empty() && *settings_.resume) {
-      reject_setting(
+      reject_argument(
           "resume needs the job's token; give the one that the first tracker had, or no_token if it had none");
     }
     if (token.empty()) return random_id();
     if (token.size() < least_token_bytes) {
-      reject_setting(fmt::format("the token is too short; give {} characters or more, as `openssl rand -hex 16` does",
-                                 least_token_bytes));
+      reject_argument(fmt::format("the token is too short; give {} characters or more, as `openssl rand -hex 16` does",
+                                  least_token_bytes));
     }
     return token;
   }
@@ -124,9 +124,9 @@ class TrackerResolver {
     const bool plaintext = *settings_.plaintext;
     const auto path = [&](std::optional<std::string>& member) {
       const std::string_view name = table_.of(&member).name;
-      if (plaintext && member) reject_setting(fmt::format("both {} and plaintext are set; keep one", name));
+      if (plaintext && member) reject_argument(fmt::format("both {} and plaintext are set; keep one", name));
       if (!plaintext && !member) {
-        reject_setting(
+        reject_argument(
             fmt::format("protocol federated needs {}; set it, or ask for plaintext to do without TLS", name));
       }
       return member.value_or("");
@@ -138,10 +138,10 @@ class TrackerResolver {
                                  .rank_names = settings_.rank_names.value_or(std::vector<std::string>{}),
                                  .status_port = settings_.status_port};
     if (config.rank_names.empty()) return config;
-    if (plaintext) reject_setting("rank_names ties ranks to certificates, and plaintext has none; keep one");
+    if (plaintext) reject_argument("rank_names ties ranks to certificates, and plaintext has none; keep one");
     if (std::ssize(config.rank_names) != *settings_.workers || std::ranges::count(config.rank_names, "") != 0) {
-      reject_setting(fmt::format("rank_names has {} entries; expected {}, one for each rank, and none of them empty",
-                                 config.rank_names.size(), *settings_.workers));
+      reject_argument(fmt::format("rank_names has {} entries; expected {}, one for each rank, and none of them empty",
+                                  config.rank_names.size(), *settings_.workers));
     }
     return config;
   }

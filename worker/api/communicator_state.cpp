@@ -179,8 +179,6 @@ std::string detail::current_exception_text() {
   return "an exception that is no std::exception";
 }
 
-void detail::reject_argument(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
-
 void detail::expect_memory(const void* data, std::size_t size, std::string_view name) {
   if (data == nullptr && size != 0) reject_argument(fmt::format("{} is null; expected {} bytes there", name, size));
   if (size > std::numeric_limits<std::ptrdiff_t>::max()) {

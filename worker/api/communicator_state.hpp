@@ -23,8 +23,6 @@ struct InUse : Error {
 
 /// The text of the exception that is being handled.
 std::string current_exception_text();
-/// Throws `invalid_argument`.
-[[noreturn]] void reject_argument(const std::string& message);
 /// Checks that `size` bytes may be read at `data`, as far as that can be known.
 void expect_memory(const void* data, std::size_t size, std::string_view name);
 

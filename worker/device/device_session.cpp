@@ -80,7 +80,7 @@ void DeviceSession::check_list(std::span<const Buffer> buffers, const Cuda& wher
   const Gpu::Current current(gpu);
   for (std::size_t index = 0; index < buffers.size(); ++index) {
     if (const std::optional<std::string> fault = gpu.find_fault(device_bytes_of(buffers[index]))) {
-      throw Error(ErrorCode::invalid_argument, fmt::format("buffer {} of the list {}", index, *fault));
+      reject_argument(fmt::format("buffer {} of the list {}", index, *fault));
     }
   }
   gpu.check_stream(where.stream);
@@ -88,9 +88,9 @@ void DeviceSession::check_list(std::span<const Buffer> buffers, const Cuda& wher
 
 void DeviceSession::check_lending(int device) {
   if (!uses_nccl() && caller_.backend.membership().world_size > 1) {
-    throw Error(ErrorCode::invalid_argument,
-                "device calls are staged through the host here, so there is no NCCL communicator; use the backend "
-                "tracker or in-memory-nccl, with device_transport=nccl");
+    reject_argument(
+        "device calls are staged through the host here, so there is no NCCL communicator; use the backend "
+        "tracker or in-memory-nccl, with device_transport=nccl");
   }
   open(device);
 }

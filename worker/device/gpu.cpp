@@ -1,11 +1,11 @@
 #include "worker/device/gpu.hpp"
 
 #include <fmt/format.h>
-#include <rallypoint/error.hpp>
 
 #include <array>
 #include <cstdint>
 
+#include "common/base/failure.hpp"
 #include "common/base/secrets.hpp"
 
 namespace rallypoint::detail {
@@ -40,10 +40,10 @@ Gpu::Current::~Current() {
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   const CudaDriver& cuda = cuda_driver();
   if (const int count = cuda.count_devices(); ordinal < 0 || ordinal >= count) {
-    throw Error(ErrorCode::invalid_argument,
-                fmt::format("there is no GPU {}, as this process sees {}; check the device's ordinal and "
-                            "CUDA_VISIBLE_DEVICES",
-                            ordinal, count));
+    reject_argument(
+        fmt::format("there is no GPU {}, as this process sees {}; check the device's ordinal and "
+                    "CUDA_VISIBLE_DEVICES",
+                    ordinal, count));
   }
   cuda.check(cuda.device(&device_, ordinal), "find the GPU");
   cuda.check(cuda.retain_primary_context(&context_, device_), "open the GPU");
@@ -91,20 +91,20 @@ void Gpu::check_stream(void* stream) const {
   int capturing = 0;
   cuda_driver().check(cuda_driver().is_capturing(stream, &capturing), "look up the stream");
   if (capturing != 0) {
-    throw Error(ErrorCode::invalid_argument,
-                "the stream is being captured, and a graph's replays could not be checked; make this call outside it");
+    reject_argument(
+        "the stream is being captured, and a graph's replays could not be checked; make this call outside it");
   }
   void* context = nullptr;
   cuda_driver().check(cuda_driver().stream_context(stream, &context), "look up the stream");
   if (context == context_) return;
   const int owner = device_of_context(context);
-  throw Error(ErrorCode::invalid_argument,
-              owner == device_
-                  ? fmt::format("the stream is of another context than the primary one of GPU {}; create it with the "
-                                "CUDA runtime, or with the context from cuDevicePrimaryCtxRetain current",
-                                ordinal_)
-                  : fmt::format("the stream is on GPU {}, but the call names GPU {}; pass a stream of that GPU", owner,
-                                ordinal_));
+  reject_argument(
+      owner == device_
+          ? fmt::format("the stream is of another context than the primary one of GPU {}; create it with the "
+                        "CUDA runtime, or with the context from cuDevicePrimaryCtxRetain current",
+                        ordinal_)
+          : fmt::format("the stream is on GPU {}, but the call names GPU {}; pass a stream of that GPU", owner,
+                        ordinal_));
 }
 
 bool is_per_thread(void* stream) { return reinterpret_cast<std::uintptr_t>(stream) == CudaDriver::per_thread_stream; }

@@ -34,7 +34,7 @@ std::optional<int> job_size(const Scheduler& scheduler) { return to_whole_number
 // Otherwise each of N processes would compute its share alone, and report success.
 void expect_no_larger_job(const Setting& task_id) {
   const auto reject = [](std::string_view sign) {
-    reject_setting(
+    reject_argument(
         fmt::format("{}, but no tracker is named; start the job under `rallypoint run` or `rallypoint tracker`, pass "
                     "RALLYPOINT_TRACKER on to it, or set backend=solo to run alone",
                     sign));
@@ -99,7 +99,7 @@ class WorkerResolver {
 
   template <class Value>
   const Value& required(std::optional<Value>& member, std::string_view remedy = "set it") const {
-    if (!member) reject_setting(fmt::format("backend {} needs {}; {}", *settings_.backend, source(member), remedy));
+    if (!member) reject_argument(fmt::format("backend {} needs {}; {}", *settings_.backend, source(member), remedy));
     return *member;
   }
 
@@ -122,7 +122,7 @@ class WorkerResolver {
     const Setting& first = *signs[0].first;
     const Setting& second = *signs[1].first;
     if (first.is_set() && first.origin == second.origin) {
-      reject_setting(fmt::format("both {} and {} are set; keep one, or set backend", first.source, second.source));
+      reject_argument(fmt::format("both {} and {} are set; keep one, or set backend", first.source, second.source));
     }
     if (first.is_set()) return signs[0].second;
     // Half of another backend's settings must not pass for a wish to run alone.
@@ -130,7 +130,7 @@ class WorkerResolver {
     if (dmlc_tracker_from_environment()) return "tracker";
     if (settings_.federated_world_size || settings_.federated_rank) return "federated";
     if (const std::string typo = misspelt_variable_for(table_.of(&settings_.tracker), table_); !typo.empty()) {
-      reject_setting(fmt::format("{} is set, but no tracker is named; spell it RALLYPOINT_TRACKER", printable(typo)));
+      reject_argument(fmt::format("{} is set, but no tracker is named; spell it RALLYPOINT_TRACKER", printable(typo)));
     }
     expect_no_larger_job(table_.of(&settings_.task_id));
     return "solo";
@@ -171,9 +171,9 @@ class WorkerResolver {
     Advertised result = parse_advertised(*settings_.advertise, source(settings_.advertise));
     const int width = result.ports.last - result.ports.first;
     if (width != 0 && width != listened.last - listened.first) {
-      reject_setting(fmt::format("{} is {}, but {} is {}; a range of ports must map onto one of the same length",
-                                 source(settings_.advertise), in_quotes(*settings_.advertise), source(settings_.ports),
-                                 in_quotes(*settings_.ports)));
+      reject_argument(fmt::format("{} is {}, but {} is {}; a range of ports must map onto one of the same length",
+                                  source(settings_.advertise), in_quotes(*settings_.advertise), source(settings_.ports),
+                                  in_quotes(*settings_.ports)));
     }
     return result;
   }
@@ -181,7 +181,7 @@ class WorkerResolver {
   int rank_within(std::optional<int>& rank, int world_size) const {
     if (world_size == 1 && !rank) return 0;
     if (required(rank) >= world_size) {
-      reject_setting(fmt::format("{} is {}; expected a rank from 0 to {}", source(rank), *rank, world_size - 1));
+      reject_argument(fmt::format("{} is {}; expected a rank from 0 to {}", source(rank), *rank, world_size - 1));
     }
     return *rank;
   }
@@ -206,7 +206,7 @@ class WorkerResolver {
 
     const auto path = [&](std::optional<std::string>& member) -> std::string {
       if (!config.plaintext) return required(member, "set it, or ask for federated_plaintext to do without TLS");
-      if (member) reject_setting(fmt::format("both {} and federated_plaintext are set; keep one", source(member)));
+      if (member) reject_argument(fmt::format("both {} and federated_plaintext are set; keep one", source(member)));
       return {};
     };
     config.server_cert_path = path(settings_.federated_server_cert_path);

@@ -28,13 +28,13 @@ struct DmlcTracker {
   [[nodiscard]] std::optional<std::string> address() const {
     if (!host && !port) return {};
     if (!host || !port) {
-      reject_setting(
+      reject_argument(
           fmt::format("DMLC_TRACKER_{} is set without DMLC_TRACKER_{}; set both, or backend=solo to run alone",
                       host ? "URI" : "PORT", host ? "PORT" : "URI"));
     }
     const Advertised parts = parse_advertised(*host, "DMLC_TRACKER_URI");
     if (parts.ports != PortRange{} && parts.ports != PortRange{*port, *port}) {
-      reject_setting("DMLC_TRACKER_URI names another port than DMLC_TRACKER_PORT; give it only the host");
+      reject_argument("DMLC_TRACKER_URI names another port than DMLC_TRACKER_PORT; give it only the host");
     }
     return to_string(Address{parts.host, *port});
   }
