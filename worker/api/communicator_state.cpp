@@ -108,17 +108,7 @@ void Communicator::State::abort(std::string_view message) noexcept {
   const std::shared_lock keep_alive(lifetime_mutex_);
   if (has_left) return;
   const std::string text = printable_lines(shortened(message, limits::message_bytes));
-  std::unique_lock lock(who_mutex_);
-  const WorkerId who = who_;
-  lock.unlock();
-  backend->fail(blame(ErrorCode::aborted, who, text.empty() ? "aborted" : "aborted: " + text));
-}
-
-void Communicator::State::rejoin() {
-  devices.reset();
-  in_backend("rejoin", [this] { backend->rejoin(); });
-  const std::lock_guard lock(who_mutex_);
-  who_ = membership().who();
+  backend->fail(blame(ErrorCode::aborted, backend->who(), text.empty() ? "aborted" : "aborted: " + text));
 }
 
 void Communicator::State::leave() {

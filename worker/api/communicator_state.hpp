@@ -90,7 +90,6 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   std::byte* staging(std::size_t size);
 
   void abort(std::string_view message) noexcept;
-  void rejoin();
   void leave();
   /// What the destructor does.
   void end() noexcept;
@@ -114,9 +113,6 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   // Shared by the calls that any thread may make. The call that an `abort` ends can return, and its thread destroy the
   // communicator, before that `abort` has returned.
   mutable std::shared_mutex lifetime_mutex_;
-  // `rejoin` rewrites the membership, which `abort` on another thread therefore must not read.
-  std::mutex who_mutex_;
-  WorkerId who_ = membership().who();
   const Request blank_request_{.timeout = config.timeout};
   Request request_;
   Bytes staging_;

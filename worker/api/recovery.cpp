@@ -28,7 +28,8 @@ void Communicator::rejoin() {
   const State::CallGuard self(state());
   self->expect_unfinished("rejoin");
   if (!self->backend->failure()) reject_argument("this group has not failed; call rejoin only after peer_lost");
-  self->rejoin();
+  self->devices.reset();
+  self->in_backend("rejoin", [&] { self->backend->rejoin(); });
 }
 
 void Communicator::checkpoint(const void* state, std::size_t size) {

@@ -35,10 +35,12 @@ struct Membership {
 /// Calls throw Error, and after the group has failed they throw its first cause until `rejoin`.
 class Backend {
  public:
+  /// `config` must outlive it.
+  Backend(const WorkerConfig& config, Membership membership) : config_(config), membership_(std::move(membership)) {}
   virtual ~Backend() = default;
 
-  [[nodiscard]] virtual const Membership& membership() const = 0;
-  /// Also valid while joining.
+  [[nodiscard]] const Membership& membership() const { return membership_; }
+  /// Safe from any thread, and also while joining.
   [[nodiscard]] virtual WorkerId who() { return membership().who(); }
   [[nodiscard]] virtual Activity activity() const = 0;
   CallLog& calls() { return calls_; }
@@ -73,6 +75,8 @@ class Backend {
   virtual void set_stalled(bool /*stalled*/) {}
 
  protected:
+  const WorkerConfig& config_;
+  Membership membership_;
   CallLog calls_;
 };
 

@@ -38,11 +38,13 @@ std::span<Byte> overlap(std::span<Byte> buffer, std::size_t offset, std::size_t 
 
 class FederatedBackend final : public Backend {
  public:
-  explicit FederatedBackend(const WorkerConfig& config) : config_(config), membership_(make_membership(config)) {
+  explicit FederatedBackend(const WorkerConfig& config)
+      : Backend(config, {.rank = config.federated.rank,
+                         .world_size = config.federated.world_size,
+                         .task_id = std::to_string(config.federated.rank),
+                         .host = host_name()}) {
     client_.join();
   }
-
-  [[nodiscard]] const Membership& membership() const override { return membership_; }
 
   [[nodiscard]] Activity activity() const override {
     Activity activity = calls_.activity();
@@ -67,13 +69,6 @@ class FederatedBackend final : public Backend {
   [[nodiscard]] std::optional<Failure> failure() const override { return client_.failure(); }
 
  private:
-  static Membership make_membership(const WorkerConfig& config) {
-    return {.rank = config.federated.rank,
-            .world_size = config.federated.world_size,
-            .task_id = std::to_string(config.federated.rank),
-            .host = host_name()};
-  }
-
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(membership_.rank); }
   [[nodiscard]] std::size_t world_size() const { return static_cast<std::size_t>(membership_.world_size); }
 
@@ -206,8 +201,6 @@ class FederatedBackend final : public Backend {
                      "received a result of the wrong size; check that the server and all parties run one release")));
   }
 
-  WorkerConfig config_;
-  Membership membership_;
   FederatedClient client_{{*this, config_}};
   std::uint64_t rounds_ = 0;
   std::uint64_t bytes_sent_ = 0;

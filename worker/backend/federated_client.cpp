@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
-#include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/federated/loader.hpp"
 #include "worker/backend/federated_dial_problems.hpp"
+#include "worker/core/back_off.hpp"
 
 namespace rallypoint::detail::federated {
 namespace {
@@ -30,12 +30,6 @@ rpc::Options rpc_options(const FederatedConfig& config) {
                               {"federated_client_key_path", config.client_key_path},
                               {"federated_server_cert_path", config.server_cert_path}};
   return options;
-}
-
-/// Doubles up to a limit. The rank spreads the parties out.
-Duration back_off(int attempt, int rank) {
-  const Duration ceiling = std::min<Duration>(50ms * (1 << std::min(attempt, 6)), 2s);
-  return ceiling * (50 + (mix(getpid() + rank, attempt) % 50)) / 100;
 }
 
 }  // namespace
@@ -79,7 +73,7 @@ ServerReply FederatedClient::get_admitted(Countdown& joining) {
     }
     if (!is_last) {
       config_.log.debug(fmt::format("no answer from {} ({}); trying again", address_, answer.reason));
-      pause(back_off(attempt, config_.federated.rank), joining);
+      pause(back_off(attempt + 2, 2s, mix(getpid(), config_.federated.rank)), joining);
     }
     if (is_last || joining.has_run_out()) {
       throw Error(joining.has_run_out() ? ErrorCode::timeout : ErrorCode::tracker_lost,

@@ -14,8 +14,13 @@ constexpr std::chrono::milliseconds majority_wait{500};
 
 class InMemoryBackend final : public Backend {
  public:
-  explicit InMemoryBackend(const WorkerConfig& config)
-      : config_(config), membership_(make_membership(config.in_memory)) {
+  InMemoryBackend(const WorkerConfig& config, int rank, int size)
+      : Backend(config, {.rank = rank,
+                         .world_size = size,
+                         .local_rank = rank,
+                         .local_world_size = size,
+                         .task_id = std::to_string(rank),
+                         .host = host_name()}) {
     member_ = {membership_.who(), &calls_};
     group_ = InMemoryGroup::enter(config.in_memory, member_, [this] { check_progress(); });
   }
@@ -27,8 +32,6 @@ class InMemoryBackend final : public Backend {
     for (Countdown joining(limit); !caller_.wait(joining, has_formed);) group_->time_out_forming(limit);
     run([this] { member_.engine->start(); });
   }
-
-  [[nodiscard]] const Membership& membership() const override { return membership_; }
 
   [[nodiscard]] Activity activity() const override {
     Activity activity = calls_.activity();
@@ -60,15 +63,6 @@ class InMemoryBackend final : public Backend {
   [[nodiscard]] std::optional<Failure> failure() const override { return group_->failure(); }
 
  private:
-  static Membership make_membership(const InMemoryConfig& config) {
-    return {.rank = config.rank,
-            .world_size = config.world_size,
-            .local_rank = config.rank,
-            .local_world_size = config.world_size,
-            .task_id = std::to_string(config.rank),
-            .host = host_name()};
-  }
-
   template <class Action>
   void run(const Action& action) {
     try {
@@ -96,9 +90,7 @@ class InMemoryBackend final : public Backend {
     member_.engine->close(failure());
   }
 
-  WorkerConfig config_;
   CallingThread caller_{*this, config_};
-  Membership membership_;
   InMemoryGroup::Rank member_;
   std::shared_ptr<InMemoryGroup> group_;
   Countdown countdown_{forever};
@@ -108,12 +100,12 @@ class InMemoryBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> join_in_memory(const WorkerConfig& config) {
-  auto backend = std::make_unique<InMemoryBackend>(config);
+  auto backend = std::make_unique<InMemoryBackend>(config, config.in_memory.rank, config.in_memory.world_size);
   try {
     backend->wait_for_group();
   } catch (...) {
     // The `interrupted` callback may throw anything, and the others must not wait for a rank that has gone.
-    backend->fail(blame(ErrorCode::aborted, backend->membership().who(), "gave up joining"));
+    backend->fail(blame(ErrorCode::aborted, backend->who(), "gave up joining"));
     throw;
   }
   return backend;

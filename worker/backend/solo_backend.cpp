@@ -9,14 +9,12 @@ namespace rallypoint::detail {
 namespace {
 
 /// Rank 0 of 1. Every reduction of one contribution, the mean included, is that contribution.
-class Solo final : public Backend {
+class SoloBackend final : public Backend {
  public:
-  explicit Solo(const WorkerConfig& config) : log_(config.log) {
-    membership_.host = host_name();
-    membership_.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id;
-  }
+  explicit SoloBackend(const WorkerConfig& config)
+      : Backend(config,
+                {.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id, .host = host_name()}) {}
 
-  [[nodiscard]] const Membership& membership() const override { return membership_; }
   [[nodiscard]] Activity activity() const override { return calls_.activity(); }
 
   void perform(Request& request) override {
@@ -26,7 +24,7 @@ class Solo final : public Backend {
     calls_.complete();
   }
 
-  void print(std::string_view text) override { log_.print(text); }
+  void print(std::string_view text) override { config_.log.print(text); }
   void leave() override {}
 
   Failure fail(const Failure& failure) noexcept override {
@@ -64,8 +62,6 @@ class Solo final : public Backend {
     throw Error(ErrorCode::unsupported, "the solo backend was given an unknown kind of call");
   }
 
-  Logger log_;
-  Membership membership_;
   std::mutex mutex_;
   /// Once it is set, `failure_` no longer changes.
   std::atomic<bool> has_failed_ = false;
@@ -74,6 +70,6 @@ class Solo final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> join_solo(const WorkerConfig& config) { return std::make_unique<Solo>(config); }
+std::unique_ptr<Backend> join_solo(const WorkerConfig& config) { return std::make_unique<SoloBackend>(config); }
 
 }  // namespace rallypoint::detail

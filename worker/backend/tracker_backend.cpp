@@ -17,13 +17,12 @@ using SymptomKind = wire::Symptom::Kind;
 /// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the TrackerClient.
 class TrackerBackend final : public Backend {
  public:
-  explicit TrackerBackend(WorkerConfig config)
-      : config_(std::move(config)), client_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
+  explicit TrackerBackend(const WorkerConfig& config)
+      : Backend(config, {}), client_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
     clock_.will_look_within(wait_slice);
     enter_generation();
   }
 
-  const Membership& membership() const override { return membership_; }
   std::optional<Failure> failure() const override { return client_.failure(); }
   bool can_rejoin() const override { return client_.await(&Session::can_rejoin, {}); }
 
@@ -235,9 +234,7 @@ class TrackerBackend final : public Backend {
     if (engine_) engine_->interrupt();
   }
 
-  WorkerConfig config_;
   CallingThread caller_{*this, config_};
-  Membership membership_;
   /// Only the calling thread changes the engine, so it reads without the lock.
   mutable std::mutex engine_mutex_;
   std::unique_ptr<Engine> engine_;

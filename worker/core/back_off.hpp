@@ -5,7 +5,6 @@
 
 #include "common/base/hash.hpp"
 #include "common/base/time.hpp"
-#include "common/protocol/call.hpp"
 
 namespace rallypoint::detail {
 
