@@ -8,9 +8,7 @@
 #include "common/base/text.hpp"
 #include "tests/api/helpers.hpp"
 #include "tracker/settings/tracker_config.hpp"
-#include "tracker/settings/tracker_table.hpp"
 #include "worker/settings/worker_config.hpp"
-#include "worker/settings/worker_table.hpp"
 
 using namespace rallypoint;
 using namespace rallypoint::detail;

@@ -8,7 +8,6 @@
 #include "common/base/secrets.hpp"
 #include "common/base/text.hpp"
 #include "common/settings/token.hpp"
-#include "tracker/settings/tracker_table.hpp"
 
 namespace rallypoint::detail {
 namespace {

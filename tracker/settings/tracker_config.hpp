@@ -9,6 +9,7 @@
 #include "common/base/address.hpp"
 #include "common/base/logger.hpp"
 #include "common/base/time.hpp"
+#include "common/settings/setting.hpp"
 
 namespace rallypoint::detail {
 
@@ -54,6 +55,8 @@ struct TrackerConfig {
   [[nodiscard]] bool recovers() const { return max_restarts > 0 || min_workers < workers; }
 };
 
+/// Every tracker setting, tied to the members of `settings`.
+SettingsTable tracker_table(TrackerSettings& settings);
 TrackerConfig resolve(const TrackerSettings& settings);
 
 /// The token from `token`, `token_file` or the environment; empty if none is given.

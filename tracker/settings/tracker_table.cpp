@@ -1,4 +1,4 @@
-#include "tracker/settings/tracker_table.hpp"
+#include "tracker/settings/tracker_config.hpp"
 
 #include <fmt/ranges.h>
 

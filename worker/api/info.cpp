@@ -8,7 +8,7 @@
 #include "common/net/interfaces.hpp"
 #include "worker/device/cuda_driver.hpp"
 #include "worker/device/nccl_library.hpp"
-#include "worker/settings/worker_table.hpp"
+#include "worker/settings/worker_config.hpp"
 
 namespace rallypoint {
 

@@ -9,7 +9,6 @@
 #include "common/base/text.hpp"
 #include "common/settings/spelling.hpp"
 #include "common/settings/token.hpp"
-#include "worker/settings/worker_table.hpp"
 
 namespace rallypoint::detail {
 namespace {

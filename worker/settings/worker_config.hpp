@@ -10,6 +10,7 @@
 #include "common/base/address.hpp"
 #include "common/base/logger.hpp"
 #include "common/base/time.hpp"
+#include "common/settings/setting.hpp"
 
 namespace rallypoint::detail {
 
@@ -70,6 +71,11 @@ struct WorkerConfig {
   std::function<bool()> interrupted{};
 };
 
+/// Every worker setting, tied to the members of `settings`.
+SettingsTable worker_table(WorkerSettings& settings);
 WorkerConfig resolve(const WorkerSettings& settings);
+
+/// `host:port` from DMLC_TRACKER_URI and DMLC_TRACKER_PORT, if they are set. Only one of them is an error.
+std::optional<std::string> dmlc_tracker_from_environment();
 
 }  // namespace rallypoint::detail

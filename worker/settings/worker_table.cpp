@@ -1,4 +1,4 @@
-#include "worker/settings/worker_table.hpp"
+#include "worker/settings/worker_config.hpp"
 
 #include <fmt/format.h>
 
