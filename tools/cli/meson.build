@@ -1,10 +1,16 @@
 cli11 = dependency('CLI11')
 
-command = executable('rallypoint',
+# The Python package links these again, with the static library.
+command_parts = static_library('command',
   'bench.cpp', 'bench_memory.cpp', 'children.cpp', 'command_line.cpp', 'console.cpp', 'environment.cpp', 'tracker_handle.cpp',
-  'job_file.cpp', 'json.cpp', 'last_lines.cpp', 'main.cpp', 'node_zero.cpp', 'python_parent.cpp', 'node_layout.cpp', 'posix.cpp',
+  'job_file.cpp', 'json.cpp', 'last_lines.cpp', 'node_zero.cpp', 'python_parent.cpp', 'node_layout.cpp', 'posix.cpp',
   'output_relay.cpp', 'run.cpp', 'schedulers.cpp', 'serve_tracker.cpp', 'status_and_info.cpp', 'shutdown.cpp', 'slurm.cpp',
   'standard_input.cpp', 'supervisor.cpp', 'workers.cpp',
-  dependencies: [rallypoint, cli11, dl, fmt, json, threads],
+  include_directories: public_includes,
+  dependencies: [cli11, dl, fmt, json, threads])
+command_main = declare_dependency(sources: 'main.cpp', link_with: command_parts, dependencies: fmt)
+
+command = executable('rallypoint',
+  dependencies: [command_main, rallypoint],
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'))

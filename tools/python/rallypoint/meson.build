@@ -57,9 +57,7 @@ package += python.extension_module('_core', binding_sources,
   install_tag: 'python-runtime',
   install: true)
 package += executable('rallypoint',
-  objects: command.extract_all_objects(recursive: false),
-  dependencies: rallypoint_static,
-  link_language: 'cpp',
+  dependencies: [command_main, rallypoint_static],
   install: true,
   install_dir: package_dir,
   install_tag: 'python-runtime')
