@@ -26,7 +26,7 @@ void accept_or_explain(const Read& read) {
   } catch (const rallypoint::Error& error) {
     using enum rallypoint::ErrorCode;
     fuzz::require(error.code() == invalid_argument || error.code() == unsupported, "bad settings are the caller's");
-    fuzz::require(rallypoint::detail::printable(error.what()) == error.what(), "the message is safe on a terminal");
+    fuzz::require(rallypoint::printable(error.what()) == error.what(), "the message is safe on a terminal");
   }
 }
 
