@@ -143,13 +143,13 @@ def test_a_log_that_cannot_be_written_is_a_failure(processes, tmp_path):
     with_quota = ["sh", "-c", 'trap "" XFSZ; ulimit -f 1024; exec "$@"', "sh"]
     job = processes.run(*with_quota, *RUN, "-n", 1, "--log-dir", tmp_path, WORKER, status=1)
     assert "--log-dir: File too large" in job.stderr
+    assert "rank 0 of 1" in job.stdout
 
 
 def test_a_log_does_not_follow_a_link_that_another_user_may_have_made(processes, tmp_path):
     (tmp_path / "0.log").symlink_to(tmp_path / "precious")
     assert "0.log" in processes.run(*RUN, "-n", 1, "--log-dir", tmp_path, WORKER, status=1).stderr
     assert not (tmp_path / "precious").exists()
-    assert "rank 0 of 1" in job.stdout
 
 
 def test_a_failed_job_ends_with_the_culprits_last_lines_and_the_cause(processes):

@@ -7,8 +7,6 @@ import random
 import numpy as np
 import pytest
 
-import rallypoint as rp
-
 EDGES = [0, 1, -1, 2**53, 2**53 + 1, 2**62, 2**63 - 1, -(2**63), (2**63 - 1) // 21, (2**63 - 1) // 21 + 1]
 
 

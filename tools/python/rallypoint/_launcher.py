@@ -1,4 +1,4 @@
-"""Drives `rallypoint run`, which hosts the tracker and supervises the workers. See python_parent.hpp for the messages."""
+"""Drives `rallypoint run`, which hosts the tracker and supervises the workers. python_parent.hpp has the messages."""
 
 import contextlib
 import json
