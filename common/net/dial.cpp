@@ -1,10 +1,10 @@
 #include "common/net/dial.hpp"
 
 #include <cerrno>
-#include <thread>
 #include <utility>
 
 #include "common/base/failure.hpp"
+#include "common/base/threads.hpp"
 
 namespace rallypoint::detail {
 
@@ -21,7 +21,7 @@ Dial::Dial(EventLoop& loop, const Address& address, Duration limit, Done done)
 void Dial::resolve_in_background(const std::string& name) {
   self_ = std::make_shared<Dial*>(this);
   timer_.after(limit_, [this] { finish({}, "looking up the name took too long"); });
-  std::thread([name, post = loop_.mailbox(), weak = std::weak_ptr(self_)] {
+  start_thread([name, post = loop_.mailbox(), weak = std::weak_ptr(self_)] {
     std::vector<std::string> hosts;
     std::string problem;
     try {

@@ -7,6 +7,7 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
+#include "common/base/threads.hpp"
 #include "common/federated/loader.hpp"
 #include "worker/backend/federated_dial_problems.hpp"
 #include "worker/core/back_off.hpp"
@@ -51,7 +52,7 @@ void FederatedClient::join() {
   heartbeat_timeout_ = welcome.heartbeat_timeout;
   formed_ = welcome.formed;
   admitted_ = true;
-  heartbeats_ = std::thread([this] { send_heartbeats(); });
+  heartbeats_ = start_thread([this] { send_heartbeats(); });
   const auto has_formed = [this] {
     std::unique_lock lock(mutex_);
     return changed_.wait_for(lock, wait_slice, [this] { return formed_ || cause_; }) && formed_;

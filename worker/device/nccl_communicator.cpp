@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/threads.hpp"
+
 namespace rallypoint::detail {
 namespace {
 
@@ -27,9 +29,9 @@ NcclCommunicator::NcclCommunicator(const CallingThread& caller, const NcclLibrar
       gpu_(gpu),
       monitor_(std::make_shared<CompletionMonitor>(gpu)),
       nccl_thread_(std::make_shared<NcclThread>(caller.backend, nccl, gpu, monitor_)),
-      monitor_runner_([monitor = monitor_] { monitor->run(); }) {
+      monitor_runner_(start_thread([monitor = monitor_] { monitor->run(); })) {
   try {
-    nccl_runner_ = std::thread([nccl_thread = nccl_thread_] { nccl_thread->run(); });
+    nccl_runner_ = start_thread([nccl_thread = nccl_thread_] { nccl_thread->run(); });
   } catch (...) {
     monitor_->stop();
     monitor_runner_.join();
