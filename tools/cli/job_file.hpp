@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "json.hpp"
+#include "job_json.hpp"
 #include "posix.hpp"
 
 namespace rallypoint::cli {

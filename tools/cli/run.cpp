@@ -2,7 +2,7 @@
 
 #include "console.hpp"
 #include "job_file.hpp"
-#include "json.hpp"
+#include "job_json.hpp"
 #include "node_layout.hpp"
 #include "node_zero.hpp"
 #include "python_parent.hpp"

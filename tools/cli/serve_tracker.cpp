@@ -4,7 +4,7 @@
 #include "children.hpp"
 #include "console.hpp"
 #include "job_file.hpp"
-#include "json.hpp"
+#include "job_json.hpp"
 #include "shutdown.hpp"
 #include "tracker_handle.hpp"
 

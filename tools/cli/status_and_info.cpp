@@ -8,7 +8,7 @@
 
 #include "console.hpp"
 #include "job_file.hpp"
-#include "json.hpp"
+#include "job_json.hpp"
 
 namespace rallypoint::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "console.hpp"
-#include "json.hpp"
+#include "job_json.hpp"
 
 namespace rallypoint::cli {
 

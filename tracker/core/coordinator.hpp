@@ -19,8 +19,7 @@
 namespace rallypoint::detail {
 
 /// The tracker's decisions, without I/O: events and the time go in, and actions come out.
-/// coordinator.cpp follows the job's course, arrivals.cpp admits workers, departures.cpp learns how they end, and
-/// recovery.cpp recovers.
+/// coordinator.cpp follows the job's course. Each later group of private functions has a coordinator_*.cpp of its own.
 class Coordinator {
  public:
   /// `earlier` is what the tracker that this one replaces had stored.

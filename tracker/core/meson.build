@@ -1,2 +1,2 @@
-library_sources += files('admission.cpp', 'arrivals.cpp', 'coordinator.cpp', 'departures.cpp', 'generation.cpp',
-  'inquiry.cpp', 'launchers.cpp', 'recovery.cpp', 'resumption.cpp', 'roster.cpp')
+library_sources += files('admission.cpp', 'coordinator_arrivals.cpp', 'coordinator.cpp', 'coordinator_departures.cpp', 'generation.cpp',
+  'inquiry.cpp', 'launchers.cpp', 'coordinator_recovery.cpp', 'resumption.cpp', 'roster.cpp')

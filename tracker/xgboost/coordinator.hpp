@@ -125,7 +125,7 @@ class Coordinator {
   void interrupt_members(const Failure& cause);
   void dismiss(ConnectionId caller);
 
-  // In departures.cpp.
+  // In coordinator_departures.cpp.
   void on_attach(ConnectionId caller, const wire::Attach& attach, Instant now);
   /// Whether a process that has ended under this id was one that we refused.
   [[nodiscard]] bool claim_refusal(std::string_view task_id);

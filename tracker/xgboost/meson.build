@@ -1,1 +1,1 @@
-library_sources += files('departures.cpp', 'coordinator.cpp', 'launchers.cpp', 'service.cpp', 'wire.cpp')
+library_sources += files('coordinator_departures.cpp', 'coordinator.cpp', 'launchers.cpp', 'service.cpp', 'wire.cpp')

@@ -8,7 +8,7 @@
 #include "common/base/data_type.hpp"
 #include "common/base/hash.hpp"
 #include "worker/api/communicator_state.hpp"
-#include "worker/api/layouts.hpp"
+#include "worker/api/data_layout.hpp"
 #include "worker/backend/allgatherv_sizes.hpp"
 
 namespace rallypoint {

@@ -13,7 +13,7 @@ from rallypoint import _core
 from rallypoint._communicator import Communicator
 from rallypoint._error import Error
 from rallypoint._joining import current, finalize, init, join
-from rallypoint._local import run
+from rallypoint._run import run
 from rallypoint._tracker import Tracker
 
 __all__ = ["Communicator", "Error", "Stats", "Tracker", "current", "finalize", "info", "init", "join", "run"]

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from rallypoint import _core, _endings, _logs, _numbers, _objects
+from rallypoint import _core, _endings, _logs, _objects, _scalars
+from rallypoint._allgatherv import Rows
 from rallypoint._arrays import PLAIN_CLASSES
 from rallypoint._error import Error, describe, encodable, invalid, is_clean_exit
 from rallypoint._operands import ArraysInFlight, Operand
-from rallypoint._rows import Rows
 
 if TYPE_CHECKING:
     from rallypoint._stats import Stats
@@ -89,7 +89,7 @@ class Communicator:
         kind = type(data)
         if kind in PLAIN_CLASSES and self._native.try_allreduce(data, PLAIN_CLASSES[kind], op, label, timeout):
             return data
-        if _numbers.is_number(data):
+        if _scalars.is_number(data):
             return cast(T, self._allreduce_number(data, op, label, timeout))
         if isinstance(data, list | tuple):
             self._allreduce_list(data, op, label, timeout)
@@ -118,7 +118,7 @@ class Communicator:
             self._native.allreduce(view, how, name, timeout)
             return values
 
-        return _numbers.allreduce(number, op, self._native.world_size, reduce)
+        return _scalars.allreduce(number, op, self._native.world_size, reduce)
 
     def _allreduce_list(self, arrays: Sequence[object], op: Op, label: str, timeout: float | None) -> None:
         operands = [Operand(item, written=True, op=op) for item in arrays]
@@ -140,7 +140,7 @@ class Communicator:
         kind = type(data)
         if kind in PLAIN_CLASSES and self._native.try_broadcast(data, PLAIN_CLASSES[kind], root, label, timeout):
             return data
-        if _numbers.is_number(data):
+        if _scalars.is_number(data):
             return cast(T, self.broadcast_object(self._portable(data), root, label=label, timeout=timeout))
         receives = root != self.rank
         operand = Operand(data, written=receives)
@@ -157,7 +157,7 @@ class Communicator:
 
         For a number, a list of the ranks' numbers.
         """
-        if _numbers.is_number(data):
+        if _scalars.is_number(data):
             return self.allgather_object(self._portable(data), label=label, timeout=timeout)
         mine = Operand(data)
         shape = mine.framework.shape(data)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from rallypoint import _logs, _pools, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
+from rallypoint import _logs, _pool_exceptions, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
 from rallypoint._error import Error, describe, is_clean_exit
 
 
@@ -46,7 +46,7 @@ def note_join(comm: _Member) -> None:
             return
         _watcher = _watcher or _uncaught.Watcher(_abort_for)
         _watcher.watch()
-        _pools.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
+        _pool_exceptions.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
         if _uncaught.in_multiprocessing_child() and not _ends_with_child:
             from multiprocessing.util import Finalize
 

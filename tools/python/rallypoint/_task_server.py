@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Sequence
 
-from rallypoint import _packing
+from rallypoint import _script_packing
 from rallypoint._channel import Channel, Order
 from rallypoint._error import Error, describe
 from rallypoint._job import Outcome
@@ -77,7 +77,7 @@ class TaskServer:
             if kind == "order":
                 self._serve_task(channel, *details)
                 return
-            channel.send(_packing.pack_name(*details))
+            channel.send(_script_packing.pack_name(*details))
         except (OSError, EOFError, pickle.UnpicklingError):
             pass  # The worker has died, which the launcher reports.
         except MemoryError as error:

@@ -1,4 +1,4 @@
-#include "json.hpp"
+#include "job_json.hpp"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>

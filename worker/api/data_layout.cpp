@@ -1,4 +1,4 @@
-#include "worker/api/layouts.hpp"
+#include "worker/api/data_layout.hpp"
 
 #include <fmt/format.h>
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 # A worker imports as this process does, also where a notebook has added to the path. What it has imported by then is
 # never garbage, and not searching it shortens both its start and its exit.
 _BOOTSTRAP = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from rallypoint._process import main; "
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from rallypoint._worker_main import main; "
     "gc.freeze(); gc.enable(); sys.exit(main())"
 )
 
@@ -37,14 +37,14 @@ def run(
         Error: The job's first cause, with the failing rank's traceback. All the workers have been ended.
     """
     # Every worker imports this module, and would start later for these.
-    from rallypoint import _channel, _launcher, _packing, _task_server
+    from rallypoint import _channel, _launcher, _script_packing, _task_server
 
     count = count_workers(workers, per_rank)
     if count is None:
         raise invalid("say how many processes to start, with workers or per_rank")
     for_tracker, for_workers = split_settings(settings, 0 if per_rank is None else count)
     shares = [()] * count if per_rank is None else [(value,) for value in per_rank]
-    orders = _packing.make_orders(fn, args, shares, for_workers)
+    orders = _script_packing.make_orders(fn, args, shares, for_workers)
 
     with contextlib.closing(_task_server.TaskServer(orders)) as server:
         # With one seed, equal sets have the same order on all ranks, and so the same pickle.
