@@ -30,7 +30,7 @@ struct NodeLayout {
   [[nodiscard]] int local_workers() const;
 };
 
-/// Takes what the flags leave open from Slurm, Kubeflow or an Indexed TrackerHandle, and checks the result.
+/// Takes what the flags leave open from Slurm, Kubeflow or an Indexed Job, and checks the result.
 NodeLayout place(const RunOptions& options, std::optional<int> workers);
 
 /// What the scheduler calls this job. It is the same on all its nodes, and after a requeue.

@@ -95,7 +95,7 @@ std::optional<SchedulerDefaults> from_xgboost_runtime() {
 }
 
 /// The kubelet puts POD.SUBDOMAIN.NAMESPACE.svc.CLUSTER into the pod's /etc/hosts. In a JobSet, the subdomain is not
-/// the TrackerHandle's name.
+/// the Job's name.
 std::optional<std::string> subdomain_of(const std::string& pod) {
   addrinfo hints{};
   hints.ai_flags = AI_CANONNAME;
