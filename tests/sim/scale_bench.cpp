@@ -182,11 +182,11 @@ void hold_clients(int workers) {
 int main(int argc, char** argv) try {
   const std::string_view mode = argc > 1 ? argv[1] : "";
   if (mode == "clients") {
-    rallypoint::hold_clients(argc > 2 ? std::stoi(argv[2]) : 16000);
+    rallypoint::detail::hold_clients(argc > 2 ? std::stoi(argv[2]) : 16000);
   } else if (mode == "simulated") {
     fmt::print(
         "| Simulated workers | Messages each | Bytes each | Bytes ÷ (N log₂ N) | Seconds |\n|--:|--:|--:|--:|--:|\n");
-    for (const int workers : {128, 1024, 16384, 131072}) rallypoint::form_in_memory(workers);
+    for (const int workers : {128, 1024, 16384, 131072}) rallypoint::detail::form_in_memory(workers);
   } else {
     throw std::runtime_error("usage: scale_bench simulated | clients [N]");
   }

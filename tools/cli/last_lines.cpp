@@ -29,7 +29,9 @@ std::string_view LastLines::chosen() const {
   const std::string_view text = last_bytes(has_errors ? errors_.text : output_.text);
   std::size_t start = text.size() - (text.ends_with('\n') ? 1 : 0);
   for (int lines = 0; lines < most_last_lines; ++lines) {
-    if (start == 0 || (start = text.rfind('\n', start - 1)) == std::string_view::npos) return text;
+    if (start == 0) return text;
+    start = text.rfind('\n', start - 1);
+    if (start == std::string_view::npos) return text;
   }
   return text.substr(start + 1);
 }

@@ -26,7 +26,8 @@ bool LongWaitLog::is_due(const JobStatus& status) {
   if (!is_forming || status.generation != generation_ || status.attempt != attempt_) looks_ = 0;
   generation_ = status.generation;
   attempt_ = status.attempt;
-  if (is_forming) return ++looks_ > 1 && std::has_single_bit(static_cast<unsigned>(looks_));
+  const bool is_first_look = looks_ == 0;
+  if (is_forming) return std::has_single_bit(++looks_) && !is_first_look;
 
   const auto waits_long = [this](const WorkerStatus& worker) { return worker.in_call_for >= long_call_; };
   if (status.phase != Phase::running || std::ranges::none_of(status.workers, waits_long)) return false;

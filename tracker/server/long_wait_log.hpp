@@ -24,7 +24,7 @@ class LongWaitLog {
   int generation_ = 0;
   int attempt_ = 0;
   /// In a row, at which the group was still forming.
-  int looks_ = 0;
+  unsigned looks_ = 0;
   /// It is never reset, so a job whose ranks wait for an evaluation in every epoch is reminded once.
   Duration long_call_ = std::chrono::seconds(30);
   Timer timer_;
