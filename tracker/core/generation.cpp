@@ -144,7 +144,6 @@ void Generation::on_left_unseen(Member& member, Instant now) {
 void Generation::on_tick(Instant now) {
   look_for_silent_links(now);
   compare_device_calls(now);
-  log_long_wait(now);
   conclude_if_ready(now);
 }
 
@@ -241,21 +240,6 @@ void Generation::look_for_silent_links(Instant now) {
     }
   }
   undelivered_ = std::move(undelivered);
-}
-
-void Generation::log_long_wait(Instant now) {
-  if (last_wait_logged_ == newest_call_.number) return;
-  const bool is_long = std::ranges::any_of(group_, [&](const Member* member) {
-    return member->stalled && member->activity.calls_entered() == newest_call_.number &&
-           now - member->call_start >= heartbeat_timeout_;
-  });
-  const std::vector<int> ranks = is_long ? awaited() : std::vector<int>{};
-  if (ranks.empty()) return;
-  last_wait_logged_ = newest_call_.number;
-  out_.log(LogLevel::warning,
-           fmt::format("call {}, {}, has been waiting {} for {}{}", newest_call_.number, describe(newest_call_),
-                       describe(heartbeat_timeout_), describe(at(ranks.front()).who()),
-                       ranks.size() == 1 ? "" : fmt::format(" and others (ranks {})", describe_numbers(ranks))));
 }
 
 std::vector<int> Generation::awaited() const {

@@ -71,7 +71,6 @@ class Generation {
   void note_closed(int rank);
   void compare_device_calls(Instant now);
   void look_for_silent_links(Instant now);
-  void log_long_wait(Instant now);
 
   int number_;
   std::vector<Member*> group_;
@@ -93,7 +92,6 @@ class Generation {
   std::map<int, DeviceOffer> offers_;
   wire::NcclId last_relayed_;
   Instant next_device_check_{};
-  std::uint64_t last_wait_logged_ = 0;
   /// By (receiver, sender).
   std::map<std::pair<int, int>, UndeliveredBytes> undelivered_;
 

@@ -10,8 +10,13 @@
 
 namespace rallypoint::detail {
 
-LongWaitLog::LongWaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url)
-    : log_(log), status_(std::move(status)), status_url_(std::move(status_url)), timer_(loop) {
+LongWaitLog::LongWaitLog(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
+                         std::string status_url)
+    : log_(config.log),
+      status_(std::move(status)),
+      status_url_(std::move(status_url)),
+      long_call_(std::min<Duration>(config.heartbeat_timeout, std::chrono::seconds(30))),
+      timer_(loop) {
   if (log_.threshold <= LogLevel::warning) timer_.every(std::chrono::seconds(5), [this] { look(); });
 }
 

@@ -6,13 +6,14 @@
 #include "common/base/logger.hpp"
 #include "common/net/event_loop.hpp"
 #include "tracker/core/job_status.hpp"
+#include "tracker/settings/tracker_config.hpp"
 
 namespace rallypoint::detail {
 
 /// Logs whom a job has long been waiting for, and how to look at it. The pauses between reminders double.
 class LongWaitLog {
  public:
-  LongWaitLog(EventLoop& loop, Logger log, std::function<JobStatus()> status, std::string status_url);
+  LongWaitLog(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status, std::string status_url);
 
  private:
   void look();
@@ -26,7 +27,7 @@ class LongWaitLog {
   /// In a row, at which the group was still forming.
   unsigned looks_ = 0;
   /// It is never reset, so a job whose ranks wait for an evaluation in every epoch is reminded once.
-  Duration long_call_ = std::chrono::seconds(30);
+  Duration long_call_;
   Timer timer_;
 };
 

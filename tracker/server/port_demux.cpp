@@ -19,7 +19,7 @@ PortDemux::PortDemux(EventLoop& loop, const TrackerConfig& config, std::function
       connections_(loop, listeners_, limits::pending_handshakes + static_cast<std::size_t>(config.workers), config.log,
                    {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
                     [this](ConnectionId id, const std::string& reason) { on_close(id, reason); }}),
-      long_wait_log_(loop, config.log, status_, status_page_url(address_, viewing_key_)) {}
+      long_wait_log_(loop, config, status_, status_page_url(address_, viewing_key_)) {}
 
 void PortDemux::on_data(ConnectionId id, std::string_view bytes) {
   // An HTTP method is in capitals. Our frames start with a zero byte, and XGBoost's greeting with 0x99.
