@@ -10,8 +10,8 @@ struct CallingThread {
   Backend& backend;
   const WorkerConfig& config;
 
-  /// `is_done` waits for one slice. False if the time ran out; throws on the other two.
-  [[nodiscard]] bool wait(Countdown& countdown, const auto& is_done) const {
+  /// `is_done` waits for one slice. False if `countdown.has_run_out()`; throws on the other two.
+  [[nodiscard]] bool wait(auto& countdown, const auto& is_done) const {
     while (!is_done()) {
       if (!may_wait_longer(countdown)) return false;
     }
@@ -19,7 +19,7 @@ struct CallingThread {
   }
 
   /// For a wait whose slices are made elsewhere.
-  [[nodiscard]] bool may_wait_longer(Countdown& countdown) const {
+  [[nodiscard]] bool may_wait_longer(auto& countdown) const {
     backend.raise_if_failed();
     raise_if_interrupted();
     return !countdown.has_run_out();

@@ -170,7 +170,7 @@ class FederatedBackend final : public Backend {
       }
       receive_piece(whole, piece * piece_bytes, *in_flight.front());
       in_flight.pop_front();
-      if (!in_flight.empty()) client_.watch(countdown_);
+      if (!in_flight.empty()) client_.check_progress(countdown_);
     }
   }
 

@@ -136,7 +136,7 @@ std::unique_ptr<rpc::PendingCall> FederatedClient::start(rpc::Method method, con
 
 std::shared_ptr<const std::string> FederatedClient::await(rpc::PendingCall& call, Countdown& countdown) {
   std::optional<rpc::Answer> answer;
-  while (!(answer = call.wait(wait_slice))) watch(countdown);
+  while (!(answer = call.wait(wait_slice))) check_progress(countdown);
   if (answer->status == Status::ok) return answer->payload;
   if (answer->details.empty()) {
     // A server that has stopped may have told the other thread why.
@@ -147,7 +147,7 @@ std::shared_ptr<const std::string> FederatedClient::await(rpc::PendingCall& call
   raise(answer->details.empty() ? fail({.failure = cause}, cause) : settle(cause));
 }
 
-void FederatedClient::watch(Countdown& countdown) {
+void FederatedClient::check_progress(Countdown& countdown) {
   if (!caller_.may_wait_longer(countdown)) time_out(countdown.limit());
 }
 

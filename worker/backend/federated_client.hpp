@@ -26,7 +26,7 @@ class FederatedClient {
   /// The call's payload, which is never null. Throws the job's first cause.
   std::shared_ptr<const std::string> await(rpc::PendingCall& call, Countdown& countdown);
   /// Throws if the job has failed, the time is up or the user has interrupted.
-  void watch(Countdown& countdown);
+  void check_progress(Countdown& countdown);
   void print(std::string_view text);
   void leave();
 

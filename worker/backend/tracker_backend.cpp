@@ -99,6 +99,17 @@ class TrackerBackend final : public Backend {
     raise_if_failed();
   }
 
+  /// The countdown of the current call, which also tells the tracker when that stalls.
+  bool has_run_out() {
+    const Instant now = clock_.now();
+    if (!progress_) progress_.emplace(timeout_, now - wait_slice);
+    const Activity traffic = activity();
+    progress_->look(now, traffic.bytes_sent + traffic.bytes_received);
+    if (progress_->has_timed_out()) return true;
+    if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
+    return false;
+  }
+
  private:
   template <class Body>
   void as_call(Request& request, const Body& body) {
@@ -141,23 +152,14 @@ class TrackerBackend final : public Backend {
   }
 
   void await_answer(const TrackerClient::Query& answered) {
-    while (!client_.await([&](const Session& session) { return answered(session) || session.failure(); }, wait_slice))
-      watch();
+    const auto has_ended = [&](const Session& session) { return answered(session) || session.failure(); };
+    if (!caller_.wait(*this, [&] { return client_.await(has_ended, wait_slice); })) time_out();
     if (!client_.await(answered, {})) raise(*failure());
   }
 
-  void watch() {
-    raise_if_failed();
-    const Instant now = clock_.now();
-    if (!progress_) progress_.emplace(timeout_, now - wait_slice);
-    const Activity traffic = activity();
-    progress_->look(now, traffic.bytes_sent + traffic.bytes_received);
-    if (progress_->has_timed_out()) {
-      report({.kind = SymptomKind::call_timeout, .limit = timeout_});
-      raise(*failure());
-    }
-    if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
-    caller_.raise_if_interrupted();
+  [[noreturn]] void time_out() {
+    report({.kind = SymptomKind::call_timeout, .limit = timeout_});
+    raise(*failure());
   }
 
   void end_wait() {
@@ -208,7 +210,10 @@ class TrackerBackend final : public Backend {
                      session.recovers()};
     });
     if (cause) raise(*cause);
-    std::unique_ptr<Engine> engine = make_socket_engine(placement, std::move(links), [this] { watch(); }, config_.log);
+    const auto check_progress = [this] {
+      if (!caller_.may_wait_longer(*this)) time_out();
+    };
+    std::unique_ptr<Engine> engine = make_socket_engine(placement, std::move(links), check_progress, config_.log);
     {
       const std::lock_guard lock(engine_mutex_);
       engine_ = std::move(engine);
