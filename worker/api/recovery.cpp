@@ -24,6 +24,10 @@ bool Communicator::can_rejoin() const {
   return self.backend->failure() && self.backend->can_rejoin();
 }
 
+bool Communicator::can_recover_from(ErrorCode caught) const {
+  return can_rejoin() && caught == state().backend->failure()->code;
+}
+
 void Communicator::rejoin() {
   const State::CallGuard self(state());
   self->expect_unfinished("rejoin");
@@ -113,8 +117,7 @@ void Communicator::recover(const std::function<void(const std::optional<Bytes>&)
       body(restore());
       return finish();
     } catch (const Error& error) {
-      // The body may use other groups too, and their losses are not ours to recover from.
-      if (!can_rejoin() || error.code() != state().backend->failure()->code) {
+      if (!can_recover_from(error.code())) {
         abort(error.what());
         throw;
       }

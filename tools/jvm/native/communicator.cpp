@@ -144,6 +144,12 @@ void Java_org_rallypoint_Native_barrier(JNIEnv* env, jclass, jlong comm, jobject
   guarded(env, [&] { comm_at(comm).barrier(Options(env, options).get()); });
 }
 
+jboolean Java_org_rallypoint_Native_canRecoverFrom(JNIEnv* env, jclass, jlong comm, jint code) {
+  return guarded(env, [&] {
+    return static_cast<jboolean>(comm_at(comm).can_recover_from(static_cast<rallypoint::ErrorCode>(code)));
+  });
+}
+
 jboolean Java_org_rallypoint_Native_canRejoin(JNIEnv* env, jclass, jlong comm) {
   return guarded(env, [&] { return static_cast<jboolean>(comm_at(comm).can_rejoin()); });
 }

@@ -69,6 +69,14 @@ rallypoint::Buffer numbers_of(const View& view, Op op) {
 
 nb::bytes to_python(const Bytes& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
+bool can_recover_from(const Communicator& self, std::string_view code_name) {
+  for (int number = 1; number <= static_cast<int>(rallypoint::ErrorCode::system); ++number) {
+    const auto code = static_cast<rallypoint::ErrorCode>(number);
+    if (to_string(code) == code_name) return self.can_recover_from(code);
+  }
+  return false;
+}
+
 void join(Communicator* place, std::string_view json, unsigned long main_thread) {
   auto settings = rallypoint::WorkerSettings::from_json(json);
   const auto member = std::make_shared<Communicator*>();
@@ -281,6 +289,7 @@ void bind_communicator(nb::module_& module) {
       .def("checkpoint", [](Communicator& self,
                             const View& state) { without_gil([&] { self.checkpoint(state.data(), state.size()); }); })
       .def("can_rejoin", &Communicator::can_rejoin)
+      .def("can_recover_from", can_recover_from)
       .def("rejoin", [](Communicator& self) { without_gil([&] { self.rejoin(); }); })
       .def("print", [](Communicator& self, std::string_view text) { without_gil([&] { self.print(text); }); })
       .def("abort", [](Communicator& self, std::string_view text) { without_gil([&] { self.abort(text); }); })

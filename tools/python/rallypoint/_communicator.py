@@ -292,8 +292,7 @@ class Communicator:
                 self.finish()
                 return result
             except BaseException as exception:
-                # The body may use other groups too, and their losses are not ours to recover from.
-                if not (isinstance(exception, Error) and exception.code == "peer_lost" and self.can_rejoin()):
+                if not (isinstance(exception, Error) and self._native.can_recover_from(exception.code)):
                     if has_begun and not is_clean_exit(exception):
                         self.abort(describe(exception))
                     raise

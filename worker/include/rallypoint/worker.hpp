@@ -235,6 +235,8 @@ class RP_API Communicator {
 
   /// Whether the group has failed in a way that `rejoin` can mend.
   bool can_rejoin() const;
+  /// The same, and `caught` is the code of that failure. An error of another group is not ours to recover from.
+  bool can_recover_from(ErrorCode caught) const;
   /// After `peer_lost`, waits for the next generation. The rank and the world size may change.
   void rejoin();
   /// Keeps a copy of `state`, which must be the same on all ranks. In a job that can recover, ranks whose n-th

@@ -342,6 +342,12 @@ public final class Communicator implements AutoCloseable {
     }
   }
 
+  private boolean canRecoverFrom(RallypointException error) {
+    boolean[] answer = {false};
+    handle.runIfOpen(comm -> answer[0] = Native.canRecoverFrom(comm, error.code().ordinal() + 1));
+    return answer[0];
+  }
+
   /** Returns false after a loss. */
   private <E extends Exception> boolean attempt(Body<E> body) throws E {
     try {
@@ -349,9 +355,7 @@ public final class Communicator implements AutoCloseable {
       finish();
       return true;
     } catch (Throwable error) {
-      // The body may use other groups too, and their losses are not ours to recover from.
-      if (error instanceof RallypointException && ((RallypointException) error).code() == ErrorCode.PEER_LOST
-          && canRejoin()) {
+      if (error instanceof RallypointException && canRecoverFrom((RallypointException) error)) {
         return false;
       }
       abortWith(error);

@@ -125,6 +125,8 @@ final class Native {
 
   static native boolean canRejoin(long comm);
 
+  static native boolean canRecoverFrom(long comm, int code);
+
   static native void rejoin(long comm);
 
   static native void checkpoint(long comm, Region state);
