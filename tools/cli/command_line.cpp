@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <CLI/CLI.hpp>
 #include <rallypoint/tracker_settings.hpp>
 
@@ -19,10 +20,12 @@ void add_setting(CLI::App& app, const SettingInfo& setting, SettingTexts& texts)
   std::string flag = (name == "workers" ? "-n,--" : "--") + name;
   std::ranges::replace(flag, '_', '-');
   const auto store = [&texts, name](const std::string& text) { texts[name] = text; };
-  CLI::Option* const option =
-      setting.value.empty() ? app.add_flag_callback(
-                                  flag, [store] { store("true"); }, setting.help)
-                            : app.add_option_function<std::string>(flag, store, setting.help)->type_name(setting.value);
+  const std::string help =
+      setting.help + (setting.default_value.empty() ? "" : fmt::format(" (default: {})", setting.default_value));
+  CLI::Option* const option = setting.value.empty()
+                                  ? app.add_flag_callback(
+                                        flag, [store] { store("true"); }, setting.help)
+                                  : app.add_option_function<std::string>(flag, store, help)->type_name(setting.value);
   option->group(std::string(setting.section));
 }
 

@@ -2,10 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "console.hpp"
 #include "job_json.hpp"
 
 namespace rallypoint::cli {
+namespace {
+
+Seconds default_of(std::string_view name) {
+  const std::vector<SettingInfo> settings = TrackerSettings::describe();
+  return Seconds(std::stoi(std::string(std::ranges::find(settings, name, &SettingInfo::name)->default_value)));
+}
+
+}  // namespace
 
 using namespace std::chrono_literals;
 
@@ -69,11 +79,13 @@ void TrackerHandle::await_verdict(Seconds join_timeout) try {
 
 std::string describe_failure(const Error& cause) { return "the job failed: " + printable_lines(cause.what()); }
 
-Seconds join_timeout_of(const TrackerSettings& settings) { return settings.join_timeout.value_or(1800s); }
+Seconds join_timeout_of(const TrackerSettings& settings) {
+  return settings.join_timeout.value_or(default_of("join_timeout"));
+}
 
 Seconds silence_limit_of(const TrackerSettings& settings) {
   const Seconds limit = settings.heartbeat_timeout.value_or(0s);
-  return limit > 0s ? limit : 30s;
+  return limit > 0s ? limit : default_of("heartbeat_timeout");
 }
 
 }  // namespace rallypoint::cli

@@ -11,7 +11,7 @@ SettingsTable tracker_table(TrackerSettings& settings) {
   TrackerSettings& s = settings;
   constexpr std::string_view tracker = "Tracker", recovery = "Recovery", protocols = "Other protocols";
   Setting log_level = log_level_setting(s.log_level);
-  log_level.flag = {tracker, "", "What to log"};
+  log_level.flag = {tracker, "", "What to log; info for the tracker command, and otherwise the default"};
   // clang-format off
   SettingsTable table{{
       {.name = "workers", .member = &s.workers, .least = 1, .most = limits::workers,
@@ -87,10 +87,9 @@ std::vector<SettingInfo> TrackerSettings::describe() {
   std::vector<SettingInfo> all;
   for (const detail::Setting& row : detail::tracker_table(settings).rows) {
     SettingInfo& info = all.emplace_back(
-        SettingInfo{row.name, row.flag.section, std::string(row.flag.value), std::string(row.flag.help)});
+        SettingInfo{row.name, row.flag.section, std::string(row.flag.value), std::string(row.flag.help), row.fallback});
     if (std::holds_alternative<std::optional<Seconds>*>(row.member)) info.value = "SECONDS";
     if (!row.choices.empty()) info.value = fmt::to_string(fmt::join(row.choices, "|"));
-    if (!info.value.empty() && !row.fallback.empty()) info.help += fmt::format(" (default: {})", row.fallback);
   }
   return all;
 }

@@ -18,6 +18,8 @@ struct SettingInfo {
   /// What to call its value, such as "SECONDS". Empty for a switch.
   std::string value;
   std::string help;
+  /// As a user would write it; empty if there is none.
+  std::string_view default_value;
 };
 
 /// Only `workers` is required. docs/settings.md describes each one.
