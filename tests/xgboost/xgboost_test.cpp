@@ -84,7 +84,7 @@ class Scene {
     for (const Reply& reply : all<Reply>()) bytes += reply.caller == caller ? reply.bytes : "";
     return bytes;
   }
-  bool was_dismissed(ConnectionId caller) { return std::ranges::count(all<Dismiss>(), caller, &Dismiss::caller) == 1; }
+  bool was_dismissed(ConnectionId caller) { return std::ranges::count(all<Dismiss>(), caller, &Dismiss::id) == 1; }
   std::set<ConnectionId> signalled(std::string_view signal) {
     std::set<ConnectionId> workers;
     for (const ReleaseErrorPort& unwatch : all<ReleaseErrorPort>()) {

@@ -79,7 +79,7 @@ void show(std::string_view text) {
   if (!write_all(STDOUT_FILENO, text)) throw_errno("cannot write to standard output");
 }
 
-std::string printable_lines(const std::string& text) {
+std::string printable_keeping_newlines(const std::string& text) {
   std::istringstream lines(text);
   std::string result;
   for (std::string line; std::getline(lines, line);) result += (result.empty() ? "" : "\n") + printable(line);

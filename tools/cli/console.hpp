@@ -42,7 +42,7 @@ void say(std::string_view message);
 void show(std::string_view text);
 
 /// `printable`, but it keeps the line breaks.
-std::string printable_lines(const std::string& text);
+std::string printable_keeping_newlines(const std::string& text);
 /// Such as "8 B" or "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
 

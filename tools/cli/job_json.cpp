@@ -38,7 +38,9 @@ WorkerView parse_worker(const Json& worker) {
           .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>()};
 }
 
-std::string message_of(const Json& failure) { return printable_lines(failure.at("message").get<std::string>()); }
+std::string message_of(const Json& failure) {
+  return printable_keeping_newlines(failure.at("message").get<std::string>());
+}
 
 std::string on_one_line(const Json& value) {
   if (value.is_string()) return value.get<std::string>();

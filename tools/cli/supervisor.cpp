@@ -35,7 +35,7 @@ Supervisor::Outcome Supervisor::run() {
   for (start_due_tasks(); !finished(); start_due_tasks()) {
     if (const auto signal = events_.wait(next_deadline())) shutdown_.on_signal(*signal);
     collect_exits();
-    for (const TrackerEvent& event : job_.take_events()) on_news(event);
+    for (const TrackerEvent& event : job_.take_events()) on_tracker_event(event);
     if (has_passed(give_up_at_)) shutdown_.begin();
     shutdown_.advance();
     if (has_passed(reminder_)) remind();
@@ -98,7 +98,7 @@ void Supervisor::report(Task& task, bool can_restart) {
   task.awaits_answer = true;
 }
 
-void Supervisor::on_news(const TrackerEvent& event) {
+void Supervisor::on_tracker_event(const TrackerEvent& event) {
   using enum TrackerEvent::Kind;
   if (event.kind == succeeded || event.kind == failed) return on_verdict(event);
   if (event.kind == tracker_lost || event.kind == tracker_back) return on_silence(event.cause);

@@ -79,7 +79,7 @@ class Supervisor {
   void collect_exits();
   void on_exit(Task& task, const Exit& exit);
   void report(Task& task, bool can_restart);
-  void on_news(const TrackerEvent& event);
+  void on_tracker_event(const TrackerEvent& event);
   /// Without a cause, the silence has ended.
   void on_silence(const std::optional<Error>& cause);
   void on_verdict(const TrackerEvent& verdict);

@@ -77,7 +77,9 @@ void TrackerHandle::await_verdict(Seconds join_timeout) try {
   post({.kind = TrackerEvent::Kind::failed, .cause = cause});
 }
 
-std::string describe_failure(const Error& cause) { return "the job failed: " + printable_lines(cause.what()); }
+std::string describe_failure(const Error& cause) {
+  return "the job failed: " + printable_keeping_newlines(cause.what());
+}
 
 Seconds join_timeout_of(const TrackerSettings& settings) {
   return settings.join_timeout.value_or(default_of("join_timeout"));

@@ -53,7 +53,7 @@ class Outbox {
   }
   void log(LogLevel level, std::string text) { add(Log{level, std::move(text)}); }
   /// Gives 1 the first time that the topic comes up.
-  std::uint64_t tally(Topic topic) { return ++tallies_[topic]; }
+  std::uint64_t count(Topic topic) { return ++counts_[topic]; }
   std::vector<OfTracker> take() { return std::exchange(actions_, {}); }
 
   /// Probes are numbered through the whole job, so that an answer shows which it has followed.
@@ -70,7 +70,7 @@ class Outbox {
  private:
   std::vector<OfTracker> actions_;
   std::vector<Send> held_;
-  std::map<Topic, std::uint64_t> tallies_;
+  std::map<Topic, std::uint64_t> counts_;
   std::uint64_t probes_ = 0;
 };
 

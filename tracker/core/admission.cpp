@@ -70,7 +70,7 @@ Duration Admission::heartbeat_period() const {
 void Admission::refuse(ConnectionId id, const std::string& reason) {
   // Anyone can make us refuse, and must not be able to fill the log that way.
   constexpr std::uint64_t most_logged = 20;
-  if (const std::uint64_t refusals = out_.tally(action::Outbox::Topic::refusal); refusals <= most_logged) {
+  if (const std::uint64_t refusals = out_.count(action::Outbox::Topic::refusal); refusals <= most_logged) {
     const bool last = refusals == most_logged;
     out_.log(LogLevel::warning, "refused a worker: " + reason + (last ? " (further refusals are not logged)" : ""));
   }

@@ -291,7 +291,7 @@ void Coordinator::log_last_calls(const Member& member) {
   std::string text = describe(member.who()) + " last reported";
   for (const Call& call : member.activity.recent) text += fmt::format(" #{} {}", call.number, describe(call));
   if (member.activity.in_call) text += ", unfinished";
-  out_.log(out_.tally(action::Outbox::Topic::last_calls) <= most_as_warnings ? LogLevel::warning : LogLevel::info,
+  out_.log(out_.count(action::Outbox::Topic::last_calls) <= most_as_warnings ? LogLevel::warning : LogLevel::info,
            text);
 }
 

@@ -112,7 +112,7 @@ void Coordinator::await_exit(Member& member, Instant now) {
                "had left, but its launcher was lost before it could say how the process ended; check that host"),
          now);
   } else if (generation_->all_have_left() && now - member.last_heard >= silence_limit() &&
-             out_.tally(action::Outbox::Topic::lingering) == 1) {
+             out_.count(action::Outbox::Topic::lingering) == 1) {
     // It may be saving its results, for which there is no limit.
     out_.log(LogLevel::warning, fmt::format("every rank has left; waiting for the process of {} (pid {}) to end",
                                             describe(member.who()), member.join.pid));

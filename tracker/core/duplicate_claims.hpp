@@ -19,31 +19,31 @@ class DuplicateClaims {
   }
 
   [[nodiscard]] bool contains(ConnectionId connection) const {
-    return std::ranges::any_of(waiting_, [&](const Waiter& each) { return each.applicant.connection == connection; });
+    return std::ranges::any_of(waiting_, [&](const Claim& each) { return each.applicant.connection == connection; });
   }
 
   void note_answer(const std::string& holders_task_id, std::uint64_t probe) {
-    for (Waiter& each : waiting_) {
+    for (Claim& each : waiting_) {
       if (each.applicant.join.task_id == holders_task_id && each.probe <= probe) each.holder_lives = true;
     }
   }
 
   std::vector<Applicant> take(ConnectionId connection) {
-    return take_if([&](const Waiter& each) { return each.applicant.connection == connection; });
+    return take_if([&](const Claim& each) { return each.applicant.connection == connection; });
   }
   std::vector<Applicant> take(const std::string& task_id) {
-    return take_if([&](const Waiter& each) { return each.applicant.join.task_id == task_id; });
+    return take_if([&](const Claim& each) { return each.applicant.join.task_id == task_id; });
   }
   /// Those that came by `time`, and whose holder has answered since.
   std::vector<Applicant> take_contested(Instant time) {
-    return take_if([&](const Waiter& each) { return each.holder_lives && each.since <= time; });
+    return take_if([&](const Claim& each) { return each.holder_lives && each.since <= time; });
   }
   std::vector<Applicant> take_all() {
-    return take_if([](const Waiter& /*each*/) { return true; });
+    return take_if([](const Claim& /*each*/) { return true; });
   }
 
  private:
-  struct Waiter {
+  struct Claim {
     Applicant applicant;
     std::uint64_t probe;
     Instant since;
@@ -53,14 +53,14 @@ class DuplicateClaims {
   template <class Condition>
   std::vector<Applicant> take_if(const Condition& condition) {
     std::vector<Applicant> taken;
-    for (const Waiter& each : waiting_) {
+    for (const Claim& each : waiting_) {
       if (condition(each)) taken.push_back(each.applicant);
     }
     std::erase_if(waiting_, condition);
     return taken;
   }
 
-  std::vector<Waiter> waiting_;
+  std::vector<Claim> waiting_;
 };
 
 }  // namespace rallypoint::detail

@@ -3,7 +3,7 @@
 namespace rallypoint::detail {
 
 void Launchers::attach(const std::string& name, ConnectionId connection, Instant now) {
-  Launcher& launcher = by_name_[name];
+  Entry& launcher = by_name_[name];
   if (names_.erase(launcher.connection) > 0) out_.add(action::Dismiss{launcher.connection});
   launcher.connection = connection;
   launcher.last_heard = now;
@@ -44,7 +44,7 @@ bool Launchers::repeat_answer(const std::string& name, const wire::Exited& repor
 }
 
 void Launchers::note_answer(const std::string& name, const wire::Exited& report, bool may_restart) {
-  Launcher& launcher = by_name_.at(name);
+  Entry& launcher = by_name_.at(name);
   launcher.refused_tasks.erase(report.task_id);
   launcher.answers[report.task_id] = {report.number, may_restart};
 }

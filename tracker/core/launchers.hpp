@@ -17,7 +17,7 @@ class Launchers {
 
   void attach(const std::string& name, ConnectionId connection, Instant now);
   /// One that was attached to the tracker which this one replaces.
-  void expect(const std::string& name, Instant now) { by_name_.try_emplace(name, Launcher{.last_heard = now}); }
+  void expect(const std::string& name, Instant now) { by_name_.try_emplace(name, Entry{.last_heard = now}); }
   /// The name of the launcher on that connection, if it is one, which counts as heard.
   std::optional<std::string> hear(ConnectionId connection, Instant now);
   void on_closed(ConnectionId connection);
@@ -48,7 +48,7 @@ class Launchers {
     std::uint64_t number;
     bool granted;
   };
-  struct Launcher {
+  struct Entry {
     ConnectionId connection = 0;
     Instant last_heard{};
     std::set<std::string> refused_tasks{};
@@ -57,7 +57,7 @@ class Launchers {
   };
 
   action::Outbox& out_;
-  std::map<std::string, Launcher> by_name_;
+  std::map<std::string, Entry> by_name_;
   std::unordered_map<ConnectionId, std::string> names_;
 };
 

@@ -74,9 +74,9 @@ Group Resumption::survey() const {
   const int size = static_cast<int>(group.members.size());
   // A later generation has none of those whom we have heard, so it is made of the others and of replacements. It never
   // follows a group that fell silent as a whole (see SplitBrainGuard), or one that has committed.
-  const int largest_rival = size - group.heard + std::max(0, config_.max_restarts - group.restarts);
-  group.is_surely_newest =
-      group.heard > 0 && (is_current || group.heard == size || group.committed || largest_rival < config_.min_workers);
+  const int largest_other_group = size - group.heard + std::max(0, config_.max_restarts - group.restarts);
+  group.is_surely_newest = group.heard > 0 && (is_current || group.heard == size || group.committed ||
+                                               largest_other_group < config_.min_workers);
   return group;
 }
 

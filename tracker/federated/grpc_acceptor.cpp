@@ -61,7 +61,7 @@ bool GrpcAcceptor::hand_over(Descriptor socket) {
   if (for_grpc < 0) return false;
   evict_oldest_pending(limits::pending_handshakes);
   std::unique_lock lock(mutex_);
-  links_.push_back({{bare_host(peer.host), peer.port}, std::move(socket)});
+  accepted_.push_back({{bare_host(peer.host), peer.port}, std::move(socket)});
   lock.unlock();
   server_.adopt(for_grpc);
   return true;
@@ -69,47 +69,48 @@ bool GrpcAcceptor::hand_over(Descriptor socket) {
 
 void GrpcAcceptor::evict_oldest_pending(std::size_t if_at_least) {
   const std::lock_guard lock(mutex_);
-  if (std::cmp_less(std::ranges::count(links_, false, &Link::is_kept), if_at_least)) return;
-  const auto oldest = std::ranges::find(links_, false, &Link::is_kept);
+  if (std::cmp_less(std::ranges::count(accepted_, false, &Accepted::is_kept), if_at_least)) return;
+  const auto oldest = std::ranges::find(accepted_, false, &Accepted::is_kept);
   shutdown(oldest->socket.get(), SHUT_RDWR);
-  links_.erase(oldest);
+  accepted_.erase(oldest);
 }
 
 void GrpcAcceptor::begin_request(std::string_view peer) {
   const std::lock_guard lock(mutex_);
-  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
-  if (link != links_.end()) ++link->requests_arriving;
+  const auto each = std::ranges::find(accepted_, parse_peer(peer), &Accepted::peer);
+  if (each != accepted_.end()) ++each->requests_arriving;
 }
 
 std::optional<Address> GrpcAcceptor::end_request(std::string_view peer) {
   const std::lock_guard lock(mutex_);
-  const auto link = std::ranges::find(links_, parse_peer(peer), &Link::peer);
-  if (link == links_.end()) return {};
-  --link->requests_arriving;
-  return link->peer;
+  const auto each = std::ranges::find(accepted_, parse_peer(peer), &Accepted::peer);
+  if (each == accepted_.end()) return {};
+  --each->requests_arriving;
+  return each->peer;
 }
 
 void GrpcAcceptor::keep(const Address& connection) {
   const std::lock_guard lock(mutex_);
-  if (const auto link = std::ranges::find(links_, connection, &Link::peer); link != links_.end()) link->is_kept = true;
+  if (const auto each = std::ranges::find(accepted_, connection, &Accepted::peer); each != accepted_.end())
+    each->is_kept = true;
 }
 
 GrpcAcceptor::Changes GrpcAcceptor::look() {
   Changes changes;
   const std::lock_guard lock(mutex_);
-  for (Link& link : links_) {
-    pollfd hang_up{link.socket.get(), POLLRDHUP, 0};
-    if (link.requests_arriving <= 0 && poll(&hang_up, 1, 0) > 0) {
-      changes.closed.push_back(link.peer);
-      link.socket = {};
-    } else if (link.is_kept) {
-      const std::uint64_t received = bytes_received(link.socket);
+  for (Accepted& each : accepted_) {
+    pollfd hang_up{each.socket.get(), POLLRDHUP, 0};
+    if (each.requests_arriving <= 0 && poll(&hang_up, 1, 0) > 0) {
+      changes.closed.push_back(each.peer);
+      each.socket = {};
+    } else if (each.is_kept) {
+      const std::uint64_t received = bytes_received(each.socket);
       // It has made a call, so a count of 0 is no count.
-      if (received == 0) changes.unobserved.push_back(link.peer);
-      if (std::exchange(link.bytes_received, received) != received) changes.heard.push_back(link.peer);
+      if (received == 0) changes.unobserved.push_back(each.peer);
+      if (std::exchange(each.bytes_received, received) != received) changes.heard.push_back(each.peer);
     }
   }
-  std::erase_if(links_, [](const Link& link) { return !link.socket; });
+  std::erase_if(accepted_, [](const Accepted& each) { return !each.socket; });
   return changes;
 }
 

@@ -40,7 +40,7 @@ class GrpcAcceptor {
   Changes look();
 
  private:
-  struct Link {
+  struct Accepted {
     Address peer;
     Descriptor socket;
     bool is_kept = false;
@@ -59,7 +59,7 @@ class GrpcAcceptor {
   Acceptor acceptor_;
   std::mutex mutex_;
   /// Oldest first.
-  std::vector<Link> links_;
+  std::vector<Accepted> accepted_;
 };
 
 }  // namespace rallypoint::detail::federated

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "common/base/connection_id.hpp"
 #include "common/protocol/attendance.hpp"
+#include "tracker/core/actions.hpp"
 #include "tracker/core/job_status.hpp"
 #include "tracker/settings/tracker_config.hpp"
 #include "tracker/xgboost/launchers.hpp"
@@ -22,10 +22,9 @@ struct Reply {
   ConnectionId caller = 0;
   std::string bytes{};
 };
-/// Closes a connection. A worker that is waiting for its rank raises an error.
-struct Dismiss {
-  ConnectionId caller = 0;
-};
+/// A worker that is waiting for its rank then raises an error.
+using action::Dismiss;
+using action::Verdict;
 /// Connects to a worker's error port and holds the connection in silence. XGBoost has no heartbeats, so the end of
 /// that connection is the only sign of its death. It must stay open until the worker has finalized, or that fails.
 struct WatchErrorPort {
@@ -40,10 +39,6 @@ struct ReleaseErrorPort {
 /// A worker's line for the log.
 struct Print {
   std::string text{};
-};
-/// Comes once, with nothing if the job has succeeded.
-struct Verdict {
-  std::optional<Failure> failure{};
 };
 using Action = std::variant<Reply, Dismiss, WatchErrorPort, ReleaseErrorPort, Print, Verdict>;
 

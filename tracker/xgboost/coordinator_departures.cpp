@@ -36,7 +36,7 @@ void Coordinator::on_exit_reported(std::string_view task_id, std::string_view ho
 }
 
 void Coordinator::on_launcher_message(ConnectionId caller, const wire::Message& message, Instant now) {
-  Launchers::Launcher* launcher = launchers_.find(caller);
+  Launchers::Entry* launcher = launchers_.find(caller);
   if (const auto* attach = std::get_if<wire::Attach>(&message); attach != nullptr && launcher == nullptr) {
     return on_attach(caller, *attach, now);
   }
@@ -165,7 +165,7 @@ void Coordinator::judge_silence(Instant now) {
   if (limit == forever) return;
   for (const ConnectionId caller : launchers_.forget_silent(now - limit)) dismiss(caller);
   if (!has_group()) return;
-  const Launchers::Launcher* launcher = launchers_.awaited();
+  const Launchers::Entry* launcher = launchers_.awaited();
   const auto is_watched = [](const Worker& member) { return member.watch_problem.empty(); };
   const auto member = std::ranges::find_if(members_, &Worker::is_active);
   // While the watch shows that the workers are there, a silent launcher may yet come back.

@@ -9,14 +9,14 @@ ConnectionId Launchers::attach(ConnectionId caller, std::string host, const wire
   // The protocol has no token, so anyone can attach. There is room for each worker's launcher, and for spares.
   constexpr std::size_t spares = 64;
   if (!by_name_.contains(attach.launcher) && by_name_.size() >= workers_ + spares) return caller;
-  Launcher& launcher = by_name_[attach.launcher];
+  Entry& launcher = by_name_[attach.launcher];
   launcher.host = std::move(host);
   launcher.workers = std::min(static_cast<std::size_t>(std::max(attach.workers, 0)), workers_);
   launcher.last_heard = now;
   return std::exchange(launcher.caller, caller);
 }
 
-Launchers::Launcher* Launchers::find(ConnectionId caller) {
+Launchers::Entry* Launchers::find(ConnectionId caller) {
   const auto found = std::ranges::find(by_name_, caller, [](const auto& entry) { return entry.second.caller; });
   return found == by_name_.end() ? nullptr : &found->second;
 }
@@ -24,7 +24,7 @@ Launchers::Launcher* Launchers::find(ConnectionId caller) {
 std::set<ConnectionId> Launchers::forget_silent(Instant limit) {
   std::set<ConnectionId> callers;
   std::erase_if(by_name_, [&](const auto& entry) {
-    const Launcher& launcher = entry.second;
+    const Entry& launcher = entry.second;
     if (launcher.last_heard > limit) return false;
     // One that predates the group may have given up before it started anything, and have come again under a new name.
     if (launcher.runs_members() && members_run() < workers_ + launcher.workers) return false;
@@ -53,8 +53,8 @@ std::set<ConnectionId> Launchers::callers() const {
   return callers;
 }
 
-const Launchers::Launcher* Launchers::awaited() const {
-  const Launcher* quietest = nullptr;
+const Launchers::Entry* Launchers::awaited() const {
+  const Entry* quietest = nullptr;
   for (const auto& [name, launcher] : by_name_) {
     if (!launcher.runs_members() || launcher.is_done()) continue;
     if (quietest == nullptr || launcher.last_heard < quietest->last_heard) quietest = &launcher;

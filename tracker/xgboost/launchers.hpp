@@ -13,7 +13,7 @@ namespace rallypoint::detail::xgboost {
 /// The launchers that have attached. Stock workers name none, so each is known only by how many it runs.
 class Launchers {
  public:
-  struct Launcher {
+  struct Entry {
     /// Its newest connection, which may have ended.
     ConnectionId caller = 0;
     std::string host{};
@@ -34,7 +34,7 @@ class Launchers {
   /// The connection that is now of no use: this launcher's earlier one, `caller` itself if there is no room, or 0.
   ConnectionId attach(ConnectionId caller, std::string host, const wire::Attach& attach, Instant now);
   /// Null unless it is a launcher's connection.
-  Launcher* find(ConnectionId caller);
+  Entry* find(ConnectionId caller);
   /// Forgets those that were last heard before `limit`, unless the verdict needs them. Returns their connections.
   std::set<ConnectionId> forget_silent(Instant limit);
   /// At the end of an attempt. Returns their connections.
@@ -46,13 +46,13 @@ class Launchers {
   /// Whether every member's exit will be reported.
   [[nodiscard]] bool run_whole_group() const { return members_run() >= workers_; }
   /// Of those that have yet to report a member's exit, the one that has been silent for longest.
-  [[nodiscard]] const Launcher* awaited() const;
+  [[nodiscard]] const Entry* awaited() const;
 
  private:
   [[nodiscard]] std::size_t members_run() const;
 
   std::size_t workers_;
-  std::map<std::string, Launcher> by_name_;
+  std::map<std::string, Entry> by_name_;
 };
 
 }  // namespace rallypoint::detail::xgboost

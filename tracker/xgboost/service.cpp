@@ -194,10 +194,10 @@ class XgboostService final : public PortService {
   }
   void perform(const Dismiss& dismiss) {
     // Closing would make the worker's print fail in the middle of a long message.
-    const auto input = inputs_.find(dismiss.caller);
-    if (input != inputs_.end() && input->second.is_cut) return port_.connections().dismiss(dismiss.caller);
-    inputs_.erase(dismiss.caller);
-    port_.close(dismiss.caller);
+    const auto input = inputs_.find(dismiss.id);
+    if (input != inputs_.end() && input->second.is_cut) return port_.connections().dismiss(dismiss.id);
+    inputs_.erase(dismiss.id);
+    port_.close(dismiss.id);
   }
 
   std::size_t workers_;

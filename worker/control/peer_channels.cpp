@@ -6,7 +6,7 @@ namespace rallypoint::detail {
 namespace {
 
 /// Beyond the peers themselves. Each takes one of the program's descriptors.
-constexpr std::size_t most_strangers_mid_job = 16;
+constexpr std::size_t most_pending_mid_job = 16;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ PeerChannels::PeerChannels(EventLoop& loop, const Descriptor& listener, const st
                                .from = group.assignment.placement.rank,
                                .is_control = true}),
       on_message_(std::move(on_message)),
-      connections_(loop, {&listener, 1}, group.assignment.peers.size() + most_strangers_mid_job, log,
+      connections_(loop, {&listener, 1}, group.assignment.peers.size() + most_pending_mid_job, log,
                    {[this](ConnectionId id, std::string_view bytes) { on_incoming_data(id, bytes); },
                     [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}) {
   for (const wire::Peer& peer : group.assignment.peers) addresses_[peer.who.rank.value_or(0)] = peer.address;
@@ -34,13 +34,13 @@ void PeerChannels::send(int rank, const wire::Message& message) {
   }
   if (was_sent && !outgoing_.contains(rank)) return;
   const auto [entry, is_new] = outgoing_.try_emplace(rank, loop_, fresh_handshake_);
-  Outgoing& channel = entry->second;
+  Channel& channel = entry->second;
   if (channel.stream.handshake.proven_peer()) return channel.connection->send(frame);
   channel.unsent = std::move(frame);
   if (is_new) dial(rank, channel);
 }
 
-void PeerChannels::dial(int rank, Outgoing& channel) {
+void PeerChannels::dial(int rank, Channel& channel) {
   try {
     channel.dial.emplace(
         loop_, parse_address(addresses_[rank], "its address"), limits::handshake_time,
@@ -52,7 +52,7 @@ void PeerChannels::dial(int rank, Outgoing& channel) {
 
 void PeerChannels::on_dialled(int rank, Descriptor socket) {
   if (!socket) return static_cast<void>(outgoing_.erase(rank));
-  Outgoing& channel = outgoing_.at(rank);
+  Channel& channel = outgoing_.at(rank);
   channel.connection.emplace(
       loop_, std::move(socket),
       Connection::Handlers{[this, rank](std::string_view bytes) { on_outgoing_data(rank, bytes); },
@@ -62,7 +62,7 @@ void PeerChannels::on_dialled(int rank, Descriptor socket) {
 }
 
 void PeerChannels::on_outgoing_data(int rank, std::string_view bytes) {
-  Outgoing& channel = outgoing_.at(rank);
+  Channel& channel = outgoing_.at(rank);
   if (!deliver(channel.stream, bytes, *channel.connection)) return static_cast<void>(outgoing_.erase(rank));
   if (!channel.stream.handshake.proven_peer() || channel.unsent.empty()) return;
   channel.timer.cancel();

@@ -26,8 +26,8 @@ class PeerChannels {
   void send(int rank, const wire::Message& message);
 
  private:
-  struct Outgoing {
-    Outgoing(EventLoop& loop, const wire::PeerHandshake& handshake) : stream{handshake}, timer(loop) {}
+  struct Channel {
+    Channel(EventLoop& loop, const wire::PeerHandshake& handshake) : stream{handshake}, timer(loop) {}
     PeerStream stream;
     Timer timer;
     std::optional<Dial> dial;
@@ -35,7 +35,7 @@ class PeerChannels {
     std::string unsent;
   };
 
-  void dial(int rank, Outgoing& channel);
+  void dial(int rank, Channel& channel);
   void on_dialled(int rank, Descriptor socket);
   void on_outgoing_data(int rank, std::string_view bytes);
   void on_incoming_data(ConnectionId id, std::string_view bytes);
@@ -46,7 +46,7 @@ class PeerChannels {
   wire::PeerHandshake fresh_handshake_;
   OnMessage on_message_;
   std::map<int, std::string> addresses_;
-  std::map<int, Outgoing> outgoing_;
+  std::map<int, Channel> outgoing_;
   std::map<ConnectionId, PeerStream> incoming_;
   ConnectionTable connections_;
 };

@@ -5,7 +5,7 @@
 namespace rallypoint::detail {
 namespace {
 
-constexpr std::size_t most_strangers_at_a_worker = 256;
+constexpr std::size_t most_pending_at_a_worker = 256;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ PeerConnector::PeerConnector(EventLoop& loop, const Descriptor& listener, const 
       attempts_(welcome.heartbeat_timeout, clock_.now()),
       handlers_(std::move(handlers)),
       missing_(assignment.peers.size()),
-      connections_(loop, {&listener, 1}, most_strangers_at_a_worker, log,
+      connections_(loop, {&listener, 1}, most_pending_at_a_worker, log,
                    {[this](ConnectionId id, std::string_view bytes) { on_incoming(id, bytes); },
                     [this](ConnectionId id, const std::string& /*reason*/) { incoming_.erase(id); }}),
       accept_timer_(loop) {

@@ -22,7 +22,7 @@ void Session::on_disconnected(ConnectionId id, const std::string& reason, Instan
 
 void Session::on_message(ConnectionId id, const wire::Message& message, Instant now) {
   const TrackerConnection::Event event = tracker_.on_message(id, message, now);
-  if (event == TrackerConnection::Event::message) obey(message);
+  if (event == TrackerConnection::Event::message) on_command(message);
   on_event(event, now);
 }
 
@@ -73,7 +73,7 @@ void Session::on_refusal() {
   }
 }
 
-void Session::obey(const wire::Message& message) {
+void Session::on_command(const wire::Message& message) {
   std::visit(Overloaded{
                  [&](const wire::Assignment& assignment) { on_assignment(assignment); },
                  [&](const wire::Start& start) {

@@ -72,7 +72,7 @@ class Session {
   void on_welcome(Instant now);
   void on_connection_lost(Instant now);
   void on_refusal();
-  void obey(const wire::Message& message);
+  void on_command(const wire::Message& message);
   void send_heartbeat();
   void print_unconfirmed();
   void close_connection();

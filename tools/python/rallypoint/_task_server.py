@@ -32,7 +32,7 @@ class TaskServer:
         self._newest: dict[int, _Process] = {}
         self._served: dict[Channel, threading.Thread] = {}
         self._is_closing = False
-        self._trouble: Exception | None = None
+        self._error_in_serving: Exception | None = None
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.setblocking(True)
         self._listener.bind("\0" + self.address)
@@ -52,8 +52,8 @@ class TaskServer:
 
     def outcomes(self) -> dict[str, Outcome]:
         """After `close`: by task id, that of each task's newest process."""
-        if self._trouble is not None:
-            raise Error("system", f"cannot serve {len(self._orders)} workers: {describe(self._trouble)}")
+        if self._error_in_serving is not None:
+            raise Error("system", f"cannot serve {len(self._orders)} workers: {describe(self._error_in_serving)}")
         return {str(task): process.outcome for task, process in self._newest.items() if process.outcome}
 
     def _accept(self) -> None:
@@ -66,7 +66,7 @@ class TaskServer:
                 except PermissionError:
                     continue
                 except (OSError, RuntimeError) as error:
-                    self._trouble = None if self._is_closing else error
+                    self._error_in_serving = None if self._is_closing else error
                     return
                 self._served = {each: server for each, server in self._served.items() if each.socket.fileno() >= 0}
                 self._served[channel] = thread
@@ -81,7 +81,7 @@ class TaskServer:
         except (OSError, EOFError, pickle.UnpicklingError):
             pass  # The worker has died, which the launcher reports.
         except MemoryError as error:
-            self._trouble = error
+            self._error_in_serving = error
         channel.socket.close()
 
     def _serve_task(self, channel: Channel, task: int) -> None:
