@@ -113,6 +113,19 @@ TEST_CASE("a resumed tracker that no survivor comes to gives up, after the newco
   CHECK(resumption.give_up_without_survivors(62s, Instant(62s)).value().code == ErrorCode::state_lost);
 }
 
+TEST_CASE("answers that are held follow what is added before their release") {
+  action::Outbox out;
+  out.hold(7, wire::Goodbye{});
+  out.add(action::Save{});
+  CHECK(out.holds_answers());
+  out.release();
+  const std::vector<action::OfTracker> actions = out.take();
+  REQUIRE(actions.size() == 2);
+  CHECK(std::holds_alternative<action::Save>(actions[0]));
+  CHECK(std::get<action::Send>(actions[1]).to == 7);
+  CHECK_FALSE(out.holds_answers());
+}
+
 TEST_CASE("the absent are named only if the workers are numbered") {
   Attendance attendance(4, Attendance::By::task);
   attendance.add({{}, "0", "a"});

@@ -127,6 +127,14 @@ def test_version_1_of_the_state_file_is_read(new_job, tmp_path):
     job.tracker.expect("rank 1 .*did not come back.*had been committed")
 
 
+def test_a_resumed_tracker_that_a_new_attempt_overtakes_stores_its_verdict(new_job, tmp_path):
+    (tmp_path / "state").write_text(json.dumps(VERSION_1))
+    job = new_job(2, token=TOKEN, resume=True, state_file=tmp_path / "state", max_attempts=2)
+    kill(job.form(attempt=1)[1])
+    job.fails(begin(job.all_but(1), "barrier"), "peer_lost", rank=1)
+    assert json.loads((tmp_path / "state").read_text())["failure"]["rank"] == 1
+
+
 def test_the_state_file_is_written_as_version_1_for_its_owner_alone(new_job, tmp_path):
     job = new_job(2, state_file=tmp_path / "state")
     job.form()
