@@ -7,7 +7,6 @@
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
 #include "common/settings/setting.hpp"
-#include "common/settings/spelling.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -71,6 +71,11 @@ std::optional<int> to_whole_number(std::string_view text);
 
 std::string upper_case(std::string_view text);
 
+// In spelling.cpp.
+std::size_t edit_distance(std::string_view left, std::string_view right);
+/// A variable whose name is nearly that of a setting which is unset; empty if there is none.
+std::string misspelt_variable_for(const Setting& setting, const SettingsTable& table);
+
 Setting log_level_setting(std::optional<std::string>& member);
 LogLevel to_log_level(std::string_view choice);
 

@@ -1,4 +1,4 @@
-#include "common/settings/spelling.hpp"
+#include "common/settings/setting.hpp"
 
 #include <unistd.h>
 

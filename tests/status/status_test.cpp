@@ -5,7 +5,6 @@
 #include "tests/status/sample_jobs.hpp"
 #include "tracker/status/http_request.hpp"
 #include "tracker/status/pages.hpp"
-#include "tracker/status/summary.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -10,14 +10,14 @@
 namespace rallypoint::cli {
 namespace {
 
+using namespace std::chrono_literals;
+
 Seconds default_of(std::string_view name) {
   const std::vector<SettingInfo> settings = TrackerSettings::describe();
   return Seconds(std::stoi(std::string(std::ranges::find(settings, name, &SettingInfo::name)->default_value)));
 }
 
 }  // namespace
-
-using namespace std::chrono_literals;
 
 TrackerHandle::TrackerHandle(Tracker& tracker, const TrackerSettings& settings, int workers, Events& events)
     : events_(events), own_tracker_(&tracker) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/base/text.hpp"
 #include "common/device/device_mismatch.hpp"
 
 namespace rallypoint::detail {

@@ -6,7 +6,7 @@
 #include <bit>
 #include <utility>
 
-#include "tracker/status/summary.hpp"
+#include "tracker/status/pages.hpp"
 
 namespace rallypoint::detail {
 

@@ -4,7 +4,6 @@
 
 #include "common/base/text.hpp"
 #include "tracker/status/pages.hpp"
-#include "tracker/status/summary.hpp"
 
 // This format is public, so it is spelled out here and not derived from the structs. Workers' text is made printable,
 // because readers such as `jq -r` pass it straight to a terminal.

@@ -7,7 +7,6 @@
 
 #include "common/base/text.hpp"
 #include "tracker/status/pages.hpp"
-#include "tracker/status/summary.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -13,6 +13,12 @@ namespace rallypoint::detail {
 /// `key` is empty for a job without a token.
 std::string status_page_url(const Address& address, std::string_view key);
 
+// The enumerator's name. These words are part of the public JSON and metrics.
+std::string_view to_string(Phase phase);
+std::string_view to_string(WorkerState state);
+
+/// Answers "who is everyone waiting for?" in one sentence, or says how the job ended.
+std::string summarize(const JobStatus& status);
 /// The body of `/status`.
 std::string to_json_text(const JobStatus& status);
 /// The body of `/metrics`, in Prometheus's text format.

@@ -1,4 +1,4 @@
-#include "tracker/status/summary.hpp"
+#include "tracker/status/pages.hpp"
 
 #include <fmt/format.h>
 

@@ -7,7 +7,6 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
-#include "common/settings/spelling.hpp"
 #include "common/settings/token.hpp"
 
 namespace rallypoint::detail {
