@@ -333,7 +333,8 @@ def test_ctrl_c_in_a_tracker_cancels_its_workers(job_on_each_transport):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 def test_a_launcher_that_ends_leaves_no_worker_behind(processes, how):
-    launcher = processes.start(COMMAND, "run", "-n", 3, "--", *script("join", {"do": "loop", "pause": 0.01}))
+    worker = script("join", {"do": "loop", "pause": 0.01})
+    launcher = processes.start(COMMAND, "run", "-n", 3, "--grace", SHORT, "--", *worker)
     pids = [announcement(launcher, "reply 1", count)["pid"] for count in (1, 2, 3)]
     assert all(map(is_alive, pids))
     launcher.signal(how)
