@@ -137,6 +137,7 @@ def test_a_second_interrupt_does_not_wait(processes):
     job.expect("ready")
     job.signal(signal.SIGINT)
     job.expect("no")
+    job.expect("a second signal ends the wait")
     job.signal(signal.SIGINT)
     assert job.wait() == 130
 

@@ -37,6 +37,37 @@ def test_a_signal_reaches_the_process_that_joined_and_spares_its_helpers(process
     wait_until(lambda: not any(map(is_alive, helpers)), "the helpers' end")
 
 
+def test_a_signal_that_comes_twice_at_once_leaves_time_to_save(processes, tmp_path):
+    job, _ = saving_job(processes, tmp_path, 'exec "$@"')
+    # Two of one kind that are pending together would be merged.
+    job.signal(signal.SIGSTOP)
+    job.signal(signal.SIGTERM)
+    job.signal(signal.SIGINT)
+    job.signal(signal.SIGCONT)
+    job.expect("got signal", count=2)
+    (tmp_path / "gate").unlink()
+    assert job.wait() == 0
+    assert job.stdout.count("saved, and the helper lives") == 2
+
+
+@pytest.mark.parametrize("command", [RUN, [COMMAND, "tracker", "--host", "127.0.0.1"]], ids=["run", "tracker"])
+@pytest.mark.parametrize("saves", [True, False])
+def test_a_worker_that_the_launcher_does_not_know_outlives_its_wrapper(processes, tmp_path, command, saves):
+    (tmp_path / "gate").touch()
+    save = "echo saving; while [ -e gate ]; do sleep 0.05; done; echo saved; exit"
+    worker = f"trap '{save}' TERM; echo wrapper $PPID; while :; do sleep 0.05; done"
+    wrapped = ["sh", "-c", 'sh -c "$0"; exit', worker]
+    job = processes.start(*command, "-n", 1, "--grace", 600 if saves else 2, *wrapped, cwd=tmp_path)
+    wrapper = job.expect(r"wrapper (\d+)")[1]
+    job.signal(signal.SIGTERM)
+    job.expect("saving")
+    wait_until(lambda: not Path(f"/proc/{wrapper}").exists())
+    if saves:
+        (tmp_path / "gate").unlink()
+    assert job.wait() == 143
+    assert ("saved" in job.stdout, "--grace (2 s) ran out" in job.stderr) == (saves, not saves)
+
+
 def test_a_wrapper_does_not_go_on_for_long_after_its_worker(processes, tmp_path):
     job, helpers = saving_job(processes, tmp_path, '"$@"; sleep 600', "--grace", 600)
     (tmp_path / "gate").unlink()

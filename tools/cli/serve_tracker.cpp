@@ -93,13 +93,14 @@ int serve_command(Tracker& tracker, TrackerHandle& job, const TrackerOptions& op
                      .name_running = [&] { return printable(options.command.front()); },
                      .remark = [&](std::string line) { remarks.push_back(std::move(line)); }});
   std::vector<std::pair<pid_t, Exit>> ended;
-  for (; ended.empty(); ended = children.reap()) {
+  while (ended.empty() || shutdown.has_helpers_to_end()) {
     if (const auto signal = events.wait(shutdown.next_step())) {
       shutdown.on_signal(*signal, /*have_it_already=*/signal->from_terminal && !own_group);
     }
     for (const TrackerEvent& verdict : job.take_events()) {
       if (verdict.cause) shutdown.begin();
     }
+    for (const auto& each : children.reap([&](pid_t child) { return shutdown.spares(child); })) ended.push_back(each);
     shutdown.advance();
   }
 

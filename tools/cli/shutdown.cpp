@@ -11,6 +11,9 @@ using namespace std::chrono_literals;
 
 /// For a wrapper to pass its worker's status on, or a `tee` to write the last lines.
 constexpr Seconds time_after_worker = 1s;
+/// One request to end may come twice: `timeout` signals its child and then its process group, and `uv run` passes on
+/// what we get too.
+constexpr Seconds time_for_echoes = 500ms;
 /// Nothing tells us when a wrapper's child exits.
 constexpr Seconds time_between_checks = 50ms;
 
@@ -26,8 +29,15 @@ void Shutdown::on_signal(Events::Signal signal, bool have_it_already) {
   if (signal.number == SIGCHLD) return;
   if (signal.number == SIGTSTP) return children_.suspend();
   if (!signal.asks_to_end()) return notify(signal.number);
-  if (interruption_) return kill_all(fmt::format("a second signal cut {} short", describe_grace()));
+  const bool is_ctrl_c = signal.number == SIGINT && signal.from_terminal;
+  if (interruption_) {
+    const bool is_deliberate = has_passed(end_of_echoes_) || (is_ctrl_c && was_ctrl_c_);
+    if (is_deliberate) kill_all(fmt::format("a second signal cut {} short", describe_grace()));
+    return;
+  }
   interruption_ = signal.number;
+  was_ctrl_c_ = is_ctrl_c;
+  end_of_echoes_ = after(time_for_echoes);
   if (!have_it_already) ask_to_end(signal.number);
   if (forced()) return;
   start_grace_period();
@@ -63,7 +73,9 @@ Deadline Shutdown::next_step() const {
 
 bool Shutdown::awaits_worker_of(pid_t child) const {
   const auto group = spared_.find(child);
-  return group != spared_.end() && std::ranges::any_of(group->second.workers, is_running);
+  if (group == spared_.end()) return false;
+  return group->second.is_signalled ? children_.has_group(child)
+                                    : std::ranges::any_of(group->second.workers, is_running);
 }
 
 bool Shutdown::any_runs() const {
@@ -92,6 +104,9 @@ void Shutdown::ask_to_end(int number) {
     std::erase_if(workers, [number](pid_t worker) { return kill(worker, number) != 0 || kill(worker, SIGCONT) != 0; });
     if (workers.empty()) {
       children_.signal(child, number);
+      // A wrapper may die of it before a worker that we do not know has saved. A shell outlives the keyboard's signals
+      // until its foreground job has ended, and its background jobs ignore them.
+      if (number != SIGINT && number != SIGQUIT) spared_[child] = {.is_signalled = true};
     } else {
       spared_[child] = {std::move(workers)};
     }
@@ -108,6 +123,7 @@ bool Shutdown::end_helpers(pid_t child, Spared& group) const {
   std::erase_if(group.workers, [](pid_t worker) { return !is_running(worker); });
   if (!group.workers.empty()) return false;
   if (!children_.has_group(child)) return true;
+  if (group.is_signalled) return false;
   if (!group.due) group.due = after(time_after_worker);
   if (!has_passed(group.due)) return false;
   // A wrapper that traps SIGTERM has the rest of the grace period.

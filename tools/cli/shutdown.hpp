@@ -40,7 +40,7 @@ class Shutdown {
   [[nodiscard]] bool begun() const { return step_ != Step::none; }
   /// Whether children have been signalled, after which their deaths say nothing about the cause.
   [[nodiscard]] bool forced() const { return step_ >= Step::asked; }
-  /// Whether a process that joined under this child has been asked to end, and is still running.
+  /// Whether a worker under this child has been asked to end, and is still running.
   [[nodiscard]] bool awaits_worker_of(pid_t child) const;
   [[nodiscard]] bool spares(pid_t child) const { return spared_.contains(child); }
   [[nodiscard]] bool has_helpers_to_end() const { return !spared_.empty(); }
@@ -53,9 +53,11 @@ class Shutdown {
  private:
   enum class Step { none, waiting, asked, killed };
 
-  /// A process group that has been spared the signal that its workers got.
+  /// A process group that may outlive its first process, while its workers save.
   struct Spared {
-    std::vector<pid_t> workers;
+    std::vector<pid_t> workers{};
+    /// No worker is known, so the whole group has had the signal, and has all of the grace period.
+    bool is_signalled = false;
     /// Set once they have exited.
     Deadline due{};
     int signal = SIGTERM;
@@ -79,6 +81,8 @@ class Shutdown {
   Deadline reminder_;
   std::map<pid_t, Spared> spared_;
   std::optional<int> interruption_;
+  bool was_ctrl_c_ = false;
+  Deadline end_of_echoes_;
   std::string reason_for_kill_;
 };
 

@@ -81,7 +81,7 @@ void Supervisor::on_exit(Task& task, const Exit& exit) {
   task.last_exit = exit;
   if (task.dismissed) return;
   if (exit.status == 128 + SIGKILL && !shutdown_.reason_for_kill().empty()) {
-    task.last_exit.how = fmt::format("was killed by its launcher when {}", shutdown_.reason_for_kill());
+    task.last_exit.how = fmt::format("was killed by its launcher ({})", shutdown_.reason_for_kill());
   }
   if (exit.status == 0 && !reminder_) reminder_ = after(reminder_pause_);
   if (exit.status != 0 && !shutdown_.forced()) deaths_.push_back({task.number, exit});
