@@ -105,3 +105,8 @@ def test_max_restarts_names_the_flag_for_a_program_that_does_not_recover(process
 
 def test_a_program_that_has_recovered_gets_no_such_advice(processes):
     assert "--max-attempts" not in processes.run(*RUN, "-n", 2, "--max-restarts", 1, WORKER, "exit", 1, status=7).stderr
+
+
+def test_a_program_that_cannot_be_started_is_tried_once(processes):
+    job = processes.run(*RUN, "-n", 2, "--max-attempts", 3, "pyhton", status=127)
+    assert "could not be started" in job.stderr and "again" not in job.stderr

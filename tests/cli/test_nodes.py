@@ -85,7 +85,7 @@ def test_a_node_of_another_job_is_told_what_differs(launch):
     assert wrong_size.wait() == 2
     assert "4 here and 2 on node 0" in wrong_size.stderr
     assert wrong_token.wait() == 1
-    assert "token" in wrong_token.stderr
+    assert "has another token than this node" in wrong_token.stderr
 
 
 def test_a_node_left_over_from_an_earlier_job_stays_out(launch):
@@ -249,3 +249,7 @@ def test_a_slow_name_server_keeps_no_node_out(processes, isolated, tmp_path):
     env = {"RALLYPOINT_TOKEN": TOKEN}
     launchers = [processes.start(*common, rank, WORKER, env=env, on=isolated) for rank in range(2)]
     assert [launcher.wait() for launcher in launchers] == [0, 0]
+
+
+def test_a_port_that_the_other_nodes_do_not_dial_is_pointed_out(launch):
+    launch(0, "-n", 2, "--port", 7001, WORKER).expect(r"--port is 7001, but the other nodes dial \S+:7000")

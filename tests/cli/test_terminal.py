@@ -148,7 +148,9 @@ def test_a_log_that_cannot_be_written_is_a_failure(processes, tmp_path):
 
 def test_a_log_does_not_follow_a_link_that_another_user_may_have_made(processes, tmp_path):
     (tmp_path / "0.log").symlink_to(tmp_path / "precious")
-    assert "0.log" in processes.run(*RUN, "-n", 1, "--log-dir", tmp_path, WORKER, status=1).stderr
+    assert (
+        "0.log: it is a symbolic link" in processes.run(*RUN, "-n", 1, "--log-dir", tmp_path, WORKER, status=1).stderr
+    )
     assert not (tmp_path / "precious").exists()
 
 

@@ -38,6 +38,11 @@ void choose_where_to_listen(TrackerSettings& settings, const NodeLayout& layout)
   if (layout.tracker) {
     if (!settings.host) settings.host = address_to_bind(layout.tracker->host);
     if (!settings.port) settings.port = layout.tracker->port;
+    if (settings.port != layout.tracker->port) {
+      say(fmt::format(
+          "--port is {}, but the other nodes dial {}; unless something forwards that port, leave --port out",
+          *settings.port, printable(layout.tracker->text())));
+    }
     if (!settings.advertise) settings.advertise = layout.tracker->text();
   } else if (!settings.host) {
     settings.host = "127.0.0.1";
@@ -52,6 +57,17 @@ void set_address(Environment& environment, const HostAndPort& address) {
   environment["RALLYPOINT_TRACKER"] = address.text();
   environment["DMLC_TRACKER_URI"] = address.host;
   environment["DMLC_TRACKER_PORT"] = std::to_string(address.port);
+}
+
+JobView status_of_node_zero(const RemoteTracker& tracker, const HostAndPort& address) try {
+  return parse_status(tracker.status(2s));
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::refused) throw;
+  throw Error(
+      ErrorCode::refused,
+      fmt::format(
+          "node 0 at {} has another token than this node; give all nodes the same --token-file or RALLYPOINT_TOKEN",
+          printable(address.text())));
 }
 
 /// Whether the job failed without any survivor having gone on into a new group.
@@ -130,7 +146,7 @@ class Node {
   /// Returns false while node 0 is still ending an attempt that has failed.
   bool attach(const HostAndPort& address) {
     const RemoteTracker tracker(address.text(), settings_);
-    const JobView job = parse_status(tracker.status(2s));
+    const JobView job = status_of_node_zero(tracker, address);
     check_same_job(job);
     if (job.failed() && job.attempt + 1 < max_attempts_) return false;
     if (job.failed()) throw std::runtime_error("the job failed: " + job.failure);
@@ -180,7 +196,7 @@ class Node {
   [[nodiscard]] bool may_retry(const Outcome& outcome) const {
     if (outcome.status == exit_success || outcome.interruption || attempt_ + 1 >= max_attempts_) return false;
     // Alone, a node could only get in the way of a job that goes on, or wait for nodes that have gone home.
-    return layout_.nodes == 1 || outcome.ends_every_node;
+    return layout_.nodes == 1 ? !outcome.could_not_start : outcome.ends_every_node;
   }
 
   void prepare_next_attempt(const Outcome& failure) {

@@ -57,6 +57,7 @@ void Supervisor::start_due_tasks() {
     } catch (const std::system_error& error) {
       // Another try would fare no better, and neither would the other tasks.
       task.last_exit = exit_of_failed_start(error);
+      could_not_start_ = true;
       deaths_.push_back({task.number, task.last_exit});
       report(task, /*can_restart=*/false);
       if (task.streak == 0) shutdown_.begin();
@@ -229,7 +230,8 @@ Supervisor::Outcome Supervisor::outcome() const {
     return {.interruption = shutdown_.interruption()};
   }
 
-  Outcome result{.status = exit_job_failed, .interruption = shutdown_.interruption()};
+  Outcome result{
+      .status = exit_job_failed, .interruption = shutdown_.interruption(), .could_not_start = could_not_start_};
   const bool is_cut_off = silence_ || std::ranges::any_of(tasks_, &Task::awaits_answer);
   result.ends_every_node = verdict_ ? failed : plan_.hosts_tracker || is_cut_off;
   if (failed) {

@@ -48,6 +48,7 @@ class Supervisor {
     std::optional<int> culprit{};
     /// Whether the other nodes take the job for failed too.
     bool ends_every_node = false;
+    bool could_not_start = false;
   };
 
   Supervisor(Plan plan, TrackerHandle& job, Children& children, Events& events);
@@ -102,6 +103,7 @@ class Supervisor {
   Shutdown shutdown_;
   std::vector<Task> tasks_;
   int restarts_ = 0;
+  bool could_not_start_ = false;
   /// While node 0 does not answer.
   std::optional<Error> silence_;
   Deadline give_up_at_;

@@ -64,6 +64,7 @@ void Workers::open_logs(const std::string& directory) {
   for (int task = layout_.first_task(); task < layout_.first_task() + layout_.local_workers(); ++task) {
     const std::string path = fmt::format("{}/{}.log", directory, task);
     const std::string failure = "cannot write " + printable(path);
+    if (std::filesystem::is_symlink(path, error)) throw std::runtime_error(failure + ": it is a symbolic link");
     logs_[task] = File(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666), failure);
   }
 }
