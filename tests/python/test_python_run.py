@@ -87,7 +87,9 @@ def test_a_result_that_cannot_travel_fails_the_job():
         ({"per_rank": [1, 2], "min_workers": 1}, "per_rank cannot go with min_workers"),
         ({"workers": 1, "heartbeat_timeout": "soon"}, "heartbeat_timeout"),
         ({"workers": 1, "job_name": "a\0port"}, "zero byte"),
-        ({"workers": 1, "timout": 5}, "timeout"),
+        ({"workers": 1, "timout": 5}, '^there is no setting "timout"; the nearest is timeout$'),
+        ({"workers": 1, "max_restart": 1}, '^there is no setting "max_restart"; the nearest is max_restarts$'),
+        ({"workers": 1, "timeout": "soon"}, '^timeout is "soon"'),
     ],
 )
 def test_wrong_arguments_are_explained(arguments, message):

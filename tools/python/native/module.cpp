@@ -119,6 +119,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   binding::bind_lingering(module);
   binding::bind_log_queue(module);
   binding::bind_system_exit(module);
+  module.def("check_worker_settings", [](std::string_view json) { rallypoint::WorkerSettings::from_json(json); });
   module.def("version", rallypoint::version);
   module.def("info", [] { return binding::to_text(rallypoint::info()); });
 }

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
-from rallypoint import _core
+from rallypoint import _core, _settings
 from rallypoint._error import Error, describe, invalid
 from rallypoint._joining import join
 from rallypoint._pickles import to_pickle
@@ -60,7 +60,22 @@ def split_settings(settings: Mapping[str, object], shards: int) -> tuple[dict[st
         )
     for_tracker = {name: given[name] for name in _core.tracker_settings() if name in given}
     for_workers = {name: given[name] for name in given if name not in for_tracker or name in _FOR_BOTH}
+    for name, value in for_workers.items():
+        _check_worker_setting(name, value)
     return for_tracker, {"backend": "tracker"} | for_workers
+
+
+def _check_worker_setting(name: str, value: object) -> None:
+    """Here, where the error is the caller's own, and before any process starts."""
+    try:
+        _core.check_worker_settings(_settings.to_json({name: value}))
+    except Error:
+        import difflib  # Every worker imports this module.
+
+        nearest = difflib.get_close_matches(name, _core.tracker_settings(), n=1, cutoff=0.85)
+        if nearest and nearest != [name]:
+            raise invalid(f'there is no setting "{name}"; the nearest is {nearest[0]}') from None
+        raise
 
 
 def members_of(status: Mapping[str, Any]) -> list[tuple[int, str]]:
