@@ -6,7 +6,8 @@ project('rallypoint', 'cpp', 'c',
 
 cpp = meson.get_compiler('cpp')
 if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
-  add_project_arguments('-Wno-maybe-uninitialized', language: 'cpp')  # It takes empty optionals for uninitialised values.
+  # It takes empty optionals for uninitialised values, and sees an overflow in fmt 9's header where there is none.
+  add_project_arguments('-Wno-maybe-uninitialized', '-Wno-stringop-overflow', language: 'cpp')
 endif
 
 # Debian's Asio has no pkg-config file, and a plain dependency() would go for the download.
