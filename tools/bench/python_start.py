@@ -19,8 +19,18 @@ def trivial(_argument: object) -> int:
 
 
 def with_pool() -> list[int]:
+    """The first process that is ready may take all the tasks. The others are then killed while they start."""
     with multiprocessing.get_context("spawn").Pool(PROCESSES) as pool:
         return pool.map(trivial, range(PROCESSES))
+
+
+def with_joined_pool() -> list[int]:
+    """Every process starts and exits, as every rank does."""
+    with multiprocessing.get_context("spawn").Pool(PROCESSES) as pool:
+        results = pool.map(trivial, range(PROCESSES))
+        pool.close()
+        pool.join()
+        return results
 
 
 def with_rallypoint() -> list[int]:
@@ -36,7 +46,7 @@ def main() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.execv(sys.executable, [sys.executable, *sys.argv])
 
-    contenders = [with_pool, with_rallypoint]
+    contenders = [with_pool, with_rallypoint, with_joined_pool]
     for index in range(-1, int(sys.argv[1])):  # The first round only warms up, and writes the bytecode.
         for contender in contenders[:: 1 if index % 2 else -1]:
             start = time.perf_counter()

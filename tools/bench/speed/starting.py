@@ -85,10 +85,12 @@ def python_start(plan: Plan) -> Section:
         script = [PYTHON, str(HERE.parent / "python_start.py"), str(plan.rounds)]
         with job([Launch(script, {"PYTHONPATH": str(build.directory / "tools/python")})]) as output:
             figures = read_figures(output)
-        pool, ours = figures["with_pool"], figures["with_rallypoint"]
+        pool, joined, ours = figures["with_pool"], figures["with_joined_pool"], figures["with_rallypoint"]
         rows += [
             ["A `multiprocessing` spawn pool", number(median(pool) * 1e3)],
+            ["The same pool, closed and joined", number(median(joined) * 1e3)],
             ["`rp.run`" + (f", {build.name}" if plan.baseline else ""), number(median(ours) * 1e3)],
-            ["**Lead**", Spread.of(ratios(pool, ours)).as_lead()],
+            ["**Lead over the pool**", Spread.of(ratios(pool, ours)).as_lead()],
+            ["**Lead over the joined pool**", Spread.of(ratios(joined, ours)).as_lead()],
         ]
     return Section(table(["A trivial function on 4 processes", "Milliseconds"], rows))
