@@ -7,6 +7,8 @@ import random
 import numpy as np
 import pytest
 
+from rallypoint import _core
+
 EDGES = [0, 1, -1, 2**53, 2**53 + 1, 2**62, 2**63 - 1, -(2**63), (2**63 - 1) // 21, (2**63 - 1) // 21 + 1]
 
 
@@ -65,3 +67,26 @@ def test_a_large_integer_beside_an_array_is_an_error_on_every_rank(group, op, ar
     returned = []
     errors = group(lambda comm: returned.append(comm.allreduce(2**63 - 1 if comm.rank else array, op)), catch=True)
     assert not returned and all(error.code == "mismatch" and "large Python integer" in str(error) for error in errors)
+
+
+def allreduce_as_c_does(comm, values, op, shape):
+    """The call that `rp_allreduce` makes, which states no element type."""
+    view = _core.View(values)
+    view.type, view.shape = "", shape
+    comm._native.allreduce(view, op, "", None)
+    return values[0]
+
+
+@pytest.mark.parametrize("shape", ["", "(1,)"])
+@pytest.mark.parametrize(("op", "dtype", "result"), [("sum", np.int64, 15), ("mean", np.float64, 5)])
+def test_an_untyped_rank_gets_the_right_number_or_an_error(group, op, dtype, result, shape):
+    returned = []
+
+    def work(comm):
+        for number in (5, 2**62):
+            mine = np.array([5], dtype)
+            returned.append(comm.allreduce(number, op) if comm.rank else allreduce_as_c_does(comm, mine, op, shape))
+
+    errors = group(work, catch=True)
+    assert returned == [result] * 3
+    assert all(error.code == "mismatch" and "large Python integer" in str(error) for error in errors)

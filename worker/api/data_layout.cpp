@@ -65,7 +65,11 @@ std::size_t row_size_of(const Layout& layout) {
 
 }  // namespace
 
-void state_layout(Call& call, const Layout& layout) {
+void state_layout(Call& call, Layout layout) {
+  // A large Python integer sends an alarm as one int64 or float64, which a rank with no type would take for data.
+  const bool may_meet_alarm = call.count == 1 && (call.type == DataType::int64 || call.type == DataType::float64);
+  if (layout.type.empty() && call.kind == CallKind::allreduce && may_meet_alarm) layout.type = to_string(call.type);
+  if (layout.type == "*") layout.type = {};
   if (layout.type.empty() && layout.shape.empty()) return;
   if (!layout.type.empty()) call.claims.type = hash_name(layout.type);
   if (!layout.shape.empty()) call.claims.shape = hash_axes(layout.shape);

@@ -13,8 +13,8 @@
 /// Turns what a rank knows of its data into the claims of a call, and into the text that a mismatch shows.
 namespace rallypoint::detail {
 
-/// `call` has its kind and type.
-void state_layout(Call& call, const Layout& layout);
+/// `call` has its kind, type and count.
+void state_layout(Call& call, Layout layout);
 
 /// The layouts of a list of buffers, in order. Their counts and `DataType`s belong to the signature, so a list whose
 /// items state nothing matches any other with those.

@@ -13,7 +13,7 @@ from typing import Any
 
 from rallypoint._error import invalid
 
-# `reduce(array, op, stated_type=None, label=...)`, which returns the array. None states its own type, and "" none.
+# `reduce(array, op, stated_type=None, label=...)`, which returns the array. None states its own type.
 Reduce = Callable[..., Any]
 
 _INT64 = range(-(2**63), 2**63)
@@ -22,8 +22,9 @@ _EXACT_IN_FLOAT = 2**53
 _HALF = 2**32
 # Not a NaN or an infinity, which a diverging loss gives every day.
 _FLOAT_ALARM = 1.234567e300
-# The element type that a rank states with its alarm. A rank that knows its own type then gets an error, not the alarm.
+# The element type that a rank states with its alarm. Only a rank that states _ANY accepts it, and others get an error.
 _LARGE = "a large Python integer"
+_ANY = "*"
 
 
 def is_number(data: object) -> bool:
@@ -52,13 +53,14 @@ def _sum(mine: int, ranks: int, reduce: Reduce) -> int:
     alarm = _INT64[-1] // ranks
     small = alarm // (2 * ranks + 1)
     is_large = abs(mine) > small
-    total: int = reduce(array.array("q", [alarm if is_large else mine]), "sum", _LARGE if is_large else "")[0]
+    total: int = reduce(array.array("q", [alarm if is_large else mine]), "sum", _LARGE if is_large else _ANY)[0]
     return total if total <= ranks * small else _sum_by_halves(mine, reduce)[0]
 
 
 def _mean(mine: float, ranks: int, reduce: Reduce) -> float:
     is_large = isinstance(mine, int) and abs(mine) > _EXACT_IN_FLOAT // ranks
-    mean: float = reduce(array.array("d", [_FLOAT_ALARM if is_large else mine]), "mean", _LARGE if is_large else "")[0]
+    sent, stated_type = (_FLOAT_ALARM, _LARGE) if is_large else (mine, _ANY)
+    mean: float = reduce(array.array("d", [sent]), "mean", stated_type)[0]
     if not math.isfinite(mean) or mean < _FLOAT_ALARM / (2 * ranks):
         return mean
     integers, floats = _sum_by_halves(mine, reduce)

@@ -28,7 +28,7 @@ struct Cuda {
 
 /// What a rank knows of its data. Two ranks that both state a thing, and differ, get `mismatch`. Empty is unknown.
 struct Layout {
-  /// The element type. Numbers go by the names of `DataType`, such as "float32".
+  /// The element type. Numbers go by the names of `DataType`, such as "float32". Outside lists, "*" matches any.
   std::string_view type{};
   /// The lengths of the axes, such as "(2, 3)"; those of length 1 do not count. Where ranks give different amounts, as
   /// in `allgatherv`, it holds only the axes after the first.
