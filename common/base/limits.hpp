@@ -25,6 +25,8 @@ inline constexpr std::size_t queued_output_bytes = 8U << 20U;
 inline constexpr std::size_t queued_log_bytes = 8U << 20U;
 /// A worker's `print` waits while this much of its text has yet to be written.
 inline constexpr std::size_t unwritten_print_bytes = 64U << 10U;
+/// Of the stalled groups, messages and links that one heartbeat tells of, each.
+inline constexpr std::size_t reported_waits = 8;
 inline constexpr int workers = 1 << 20;
 
 }  // namespace rallypoint::detail::limits

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "common/base/field_list.hpp"
@@ -13,6 +14,7 @@ namespace rallypoint::detail {
 
 /// One TCP link's counters in this generation, headers included, as one end sees them.
 struct LinkTraffic {
+  /// A world rank.
   int peer = 0;
   /// Handed to the kernel.
   std::uint64_t sent = 0;
@@ -23,8 +25,9 @@ struct LinkTraffic {
   bool blocked = false;
   /// The other end has closed or reset it.
   bool closed = false;
+  GroupId group = whole_group;
 
-  RP_FIELDS(peer, sent, received, awaited, blocked, closed)
+  RP_FIELDS(peer, sent, received, awaited, blocked, closed, group)
 
   /// Whether this end owes more to the other, which has `arrived` bytes. Where only the acknowledgements are lost, all
   /// that was sent has arrived, and yet the sender can send no more.
@@ -33,14 +36,67 @@ struct LinkTraffic {
   }
 };
 
-/// What a worker is doing, as it tells the tracker.
+/// Asks a worker to tell of a group that it would not mention by itself, and of that group's link to `peer`.
+struct Question {
+  GroupId group = whole_group;
+  std::optional<int> peer{};
+
+  RP_FIELDS(group, peer)
+  bool operator==(const Question&) const = default;
+};
+
+/// One rank's part in a subgroup.
+struct GroupActivity {
+  GroupIdentity group{};
+  /// The newest call that it has entered there.
+  std::optional<Call> call{};
+  bool in_call = false;
+  /// That call has stopped moving.
+  bool stalled = false;
+  /// See `Activity::in_background`.
+  bool in_background = false;
+  bool has_left = false;
+  DeviceProgress device{};
+
+  RP_FIELDS(group, call, in_call, stalled, in_background, has_left, device)
+};
+
+/// A send or a receive that has stopped moving.
+struct MessageWait {
+  GroupIdentity group{};
+  Call call{};
+  /// See `Activity::in_background`.
+  bool in_background = false;
+
+  RP_FIELDS(group, call, in_background)
+};
+
+/// What a worker is doing, as it tells the tracker. Its size does not grow with the worker's groups or peers: each list
+/// holds what was asked for, and at most `limits::reported_waits` entries more.
 struct Activity {
-  /// The last few calls entered in this generation, oldest first.
+  /// The last few calls entered on the whole group in this generation, oldest first.
   std::vector<Call> recent{};
   /// Whether the last of them has yet to return.
   bool in_call = false;
+  /// That call has stopped moving.
+  bool stalled = false;
+  /// It is a request that no thread waits for, so it keeps this rank from nothing.
+  bool in_background = false;
+  /// Those that the generation began with, then those that a stalled call waits on, and those that were asked for.
   std::vector<LinkTraffic> links{};
   DeviceProgress device{};
+  /// The subgroups in which a host or device call has stalled, and those that were asked for, unless it never made them
+  /// or left them long ago.
+  std::vector<GroupActivity> groups{};
+  /// If it does not know a group that was asked for: those that it made last, newest first.
+  std::vector<GroupIdentity> made_instead{};
+  /// Those that a thread waits for come first.
+  std::vector<MessageWait> messages{};
+  /// Messages sent less messages received, in this generation.
+  std::int64_t message_balance = 0;
+  /// It is in `leave` and will start nothing more. Like those of a rank that has left, all its messages have reached
+  /// their receivers' mailboxes, so a report that is made later shows no wait for one of them.
+  bool is_leaving = false;
   // These are totals since `join`.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
@@ -48,13 +104,14 @@ struct Activity {
   std::uint64_t device_calls_enqueued = 0;
   std::uint64_t device_calls_completed = 0;
 
-  RP_FIELDS(recent, in_call, links, device, bytes_sent, bytes_received, time_waiting, device_calls_enqueued,
-            device_calls_completed)
+  RP_FIELDS(recent, in_call, stalled, in_background, links, device, groups, made_instead, messages, message_balance,
+            is_leaving, bytes_sent, bytes_received, time_waiting, device_calls_enqueued, device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
   /// Null if there is none.
-  [[nodiscard]] const LinkTraffic* link_to(int peer) const {
-    const auto link = std::ranges::find(links, peer, &LinkTraffic::peer);
+  [[nodiscard]] const LinkTraffic* link_to(int peer, GroupId group = whole_group) const {
+    const auto link =
+        std::ranges::find_if(links, [&](const LinkTraffic& each) { return each.peer == peer && each.group == group; });
     return link == links.end() ? nullptr : &*link;
   }
   [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }

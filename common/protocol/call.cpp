@@ -33,6 +33,27 @@ std::string describe_arguments(const Call& call) {
       return "device set-up";
     case CallKind::finish:
       return "finish";
+    case CallKind::reduce:
+      return fmt::format("reduce({}, root {})", reduction, call.root);
+    case CallKind::gather:
+      return fmt::format("gather({}, root {})", elements, call.root);
+    case CallKind::gatherv:
+      return fmt::format("gatherv(root {})", call.root);
+    case CallKind::scatter:
+      return fmt::format("scatter({} each, root {})", elements, call.root);
+    case CallKind::scatterv:
+      return fmt::format("scatterv(root {})", call.root);
+    case CallKind::alltoall:
+      return fmt::format("alltoall({} each)", elements);
+    case CallKind::alltoallv:
+      return "alltoallv";
+    case CallKind::split:
+      return "split";
+    case CallKind::send:
+      return fmt::format("send({}, to rank {}, tag {})", elements, call.root, call.tag);
+    case CallKind::recv:
+      return fmt::format("recv({}, from {}, tag {})", call.count == any_size ? "any size" : elements,
+                         call.root == any_rank ? "any rank" : fmt::format("rank {}", call.root), call.tag);
   }
   return "an unknown call";
 }
@@ -43,7 +64,7 @@ std::uint64_t signature(const Call& call) {
   const std::uint64_t small_fields = static_cast<std::uint64_t>(call.root) << 24U |
                                      static_cast<std::uint64_t>(call.kind) << 16U |
                                      static_cast<std::uint64_t>(call.type) << 8U | static_cast<std::uint64_t>(call.op);
-  std::uint64_t hash = mix(mix(mix(1, call.number), call.count), small_fields);
+  std::uint64_t hash = mix(mix(mix(1 + call.group, call.number), call.count), small_fields);
   if (call.shape != 0 || call.device_history != 0) hash = mix(mix(hash, call.shape), call.device_history);
   for (const char character : call.label) hash = mix(hash, 0x100U | static_cast<unsigned char>(character));
   return hash;

@@ -7,6 +7,7 @@
 
 #include "common/base/field_list.hpp"
 #include "common/protocol/claims.hpp"
+#include "common/protocol/group_identity.hpp"
 
 namespace rallypoint::detail {
 
@@ -22,18 +23,37 @@ enum class CallKind {
   synchronize = 7,
   device_setup = 8,
   finish = 9,
+  reduce = 10,
+  gather = 11,
+  gatherv = 12,
+  scatter = 13,
+  scatterv = 14,
+  alltoall = 15,
+  alltoallv = 16,
+  split = 17,
+  send = 18,
+  recv = 19,
 };
 
-/// Everything about a collective that all ranks must agree on. What a kind does not use keeps its default.
+/// In the place of a message's peer.
+inline constexpr int any_rank = -1;
+/// In the place of the count of a receive that takes whatever comes.
+inline constexpr std::uint64_t any_size = UINT64_MAX;
+
+/// Everything about a collective that all its ranks must agree on, or about one end of a message. What a kind does not
+/// use keeps its default.
 struct Call {
-  /// From 1 in each generation.
+  GroupId group = whole_group;
+  /// From 1 in each group and generation. Messages have none.
   std::uint64_t number = 0;
   CallKind kind = CallKind::barrier;
-  /// Elements of `type`: of one rank's part in an allgather, and of the whole input in a reduce_scatter.
+  /// Elements of `type`: of one rank's block where all have one, and of the whole input in a reduce_scatter.
   std::uint64_t count = 0;
   DataType type = DataType::uint8;
   Op op = Op::sum;
+  /// A rank of the group. For a message it is the other end, as a world rank.
   int root = 0;
+  int tag = 0;
   std::string label{};
   /// A hash of the per-rank counts, or of the counts and types of a list of buffers.
   std::uint64_t shape = 0;
@@ -44,7 +64,7 @@ struct Call {
   /// The type and shape behind the claims, shortened, for errors to show. Empty where `type` says it all.
   std::string layout{};
 
-  RP_FIELDS(number, kind, count, type, op, root, label, shape, device_history, claims, layout)
+  RP_FIELDS(group, number, kind, count, type, op, root, tag, label, shape, device_history, claims, layout)
   bool operator==(const Call&) const = default;
 };
 

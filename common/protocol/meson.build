@@ -1,1 +1,2 @@
-library_sources += files('attendance.cpp', 'call.cpp', 'diagnosis.cpp', 'frames.cpp', 'handshake.cpp')
+library_sources += files('group_identity.cpp', 'rank_list.cpp',
+  'attendance.cpp', 'call.cpp', 'diagnosis.cpp', 'frames.cpp', 'handshake.cpp')

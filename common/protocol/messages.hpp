@@ -157,7 +157,11 @@ struct Symptom {
   std::string detail{};
   Duration limit{};
   Activity activity{};
-  RP_FIELDS(generation, kind, peer, detail, limit, activity)
+  /// Whose link or call it is: a group's, or with `mailbox_links` a message's.
+  GroupId group = whole_group;
+  /// The message that has timed out, or one that was sent on the link and may not have arrived.
+  std::optional<MessageWait> message{};
+  RP_FIELDS(generation, kind, peer, detail, limit, activity, group, message)
 };
 
 /// A cause that the worker knows for itself.
@@ -235,6 +239,17 @@ struct Peer {
   WorkerId who{};
   std::string address{};
   RP_FIELDS(who, address)
+};
+
+/// How to reach a member, and where it runs.
+struct Contact {
+  WorkerId who{};
+  std::string address{};
+  std::string host_id{};
+  int cpus = 1;
+  int first_cpu = 0;
+  bool shared_memory = true;
+  RP_FIELDS(who, address, host_id, cpus, first_cpu, shared_memory)
 };
 
 struct Assignment {

@@ -28,14 +28,14 @@ struct Amount {
 
 constexpr Amount kib(std::size_t count) { return {.fixed = count * kibibyte}; }
 constexpr Amount kib_each(std::size_t count) { return {.per_member = count * kibibyte}; }
-constexpr Amount any_size{.fixed = SIZE_MAX};
+constexpr Amount no_limit{.fixed = SIZE_MAX};
 
 struct Rule {
   Pattern pattern;
   Condition fits;
   Amount up_to;
   Algorithm algorithm;
-  Amount block = any_size;
+  Amount block = no_limit;
 };
 
 // The first rule that fits wins. Trees send the fewest messages, which is what counts when members share CPUs;
@@ -44,36 +44,36 @@ struct Rule {
 // 256 KiB a member, what one step has reduced is still in the cache when the next sends it.
 // clang-format off
 constexpr std::array rules{
-    Rule{Pattern::allreduce,           tree_only_team,      any_size,      tree_allreduce,             kib(256)},
+    Rule{Pattern::allreduce,           tree_only_team,      no_limit,      tree_allreduce,             kib(256)},
     Rule{Pattern::allreduce,           oversubscribed_team, kib(128),      tree_allreduce},
     Rule{Pattern::allreduce,           any_team,            kib(64),       doubling_allreduce},
-    Rule{Pattern::allreduce,           oversubscribed_cube, any_size,      halving_doubling_allreduce, kib_each(256)},
+    Rule{Pattern::allreduce,           oversubscribed_cube, no_limit,      halving_doubling_allreduce, kib_each(256)},
     Rule{Pattern::allreduce,           cube_team,           kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,           any_team,            kib_each(32),  halving_doubling_allreduce},
-    Rule{Pattern::allreduce,           any_team,            any_size,      ring_allreduce,             kib_each(256)},
+    Rule{Pattern::allreduce,           any_team,            no_limit,      ring_allreduce,             kib_each(256)},
 
-    Rule{Pattern::reduce,              any_team,            any_size,      tree_reduce,                kib(256)},
+    Rule{Pattern::reduce,              any_team,            no_limit,      tree_reduce,                kib(256)},
 
-    Rule{Pattern::broadcast,           oversubscribed_team, any_size,      tree_broadcast},
-    Rule{Pattern::broadcast,           any_team,            any_size,      doubling_broadcast},
+    Rule{Pattern::broadcast,           oversubscribed_team, no_limit,      tree_broadcast},
+    Rule{Pattern::broadcast,           any_team,            no_limit,      doubling_broadcast},
 
-    Rule{Pattern::unchecked_broadcast, tree_only_team,      any_size,      unchecked_tree_broadcast,   kib(256)},
+    Rule{Pattern::unchecked_broadcast, tree_only_team,      no_limit,      unchecked_tree_broadcast,   kib(256)},
     Rule{Pattern::unchecked_broadcast, any_team,            kib_each(64),  unchecked_tree_broadcast,   kib(256)},
-    Rule{Pattern::unchecked_broadcast, oversubscribed_team, any_size,      unchecked_chain_broadcast,  kib(1024)},
-    Rule{Pattern::unchecked_broadcast, any_team,            any_size,      unchecked_chain_broadcast,  kib(256)},
+    Rule{Pattern::unchecked_broadcast, oversubscribed_team, no_limit,      unchecked_chain_broadcast,  kib(1024)},
+    Rule{Pattern::unchecked_broadcast, any_team,            no_limit,      unchecked_chain_broadcast,  kib(256)},
 
-    Rule{Pattern::allgather,           tree_only_team,      any_size,      tree_allgather},
+    Rule{Pattern::allgather,           tree_only_team,      no_limit,      tree_allgather},
     Rule{Pattern::allgather,           oversubscribed_team, kib(64),       tree_allgather},
     Rule{Pattern::allgather,           cube_team,           kib_each(128), doubling_allgather},
     Rule{Pattern::allgather,           any_team,            kib_each(8),   tree_allgather},
-    Rule{Pattern::allgather,           any_team,            any_size,      ring_allgather},
+    Rule{Pattern::allgather,           any_team,            no_limit,      ring_allgather},
 
-    Rule{Pattern::reduce_scatter,      tree_only_team,      any_size,      tree_allreduce},
+    Rule{Pattern::reduce_scatter,      tree_only_team,      no_limit,      tree_allreduce},
     Rule{Pattern::reduce_scatter,      oversubscribed_team, kib(64),       tree_allreduce},
     Rule{Pattern::reduce_scatter,      cube_team,           kib_each(128), halving_reduce_scatter},
     Rule{Pattern::reduce_scatter,      any_team,            kib(64),       doubling_allreduce},
     Rule{Pattern::reduce_scatter,      any_team,            kib_each(8),   tree_allreduce},
-    Rule{Pattern::reduce_scatter,      any_team,            any_size,      ring_reduce_scatter},
+    Rule{Pattern::reduce_scatter,      any_team,            no_limit,      ring_reduce_scatter},
 };
 // clang-format on
 
