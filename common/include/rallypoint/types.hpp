@@ -51,7 +51,7 @@ struct DataTypeOf<T, std::enable_if_t<std::is_integral_v<T> && !std::is_same_v<T
 };
 
 /// Reductions. The bitwise ones take integers, and mean takes floats. The numbers are fixed.
-enum class Op { max = 0, min = 1, sum = 2, bit_and = 3, bit_or = 4, bit_xor = 5, mean = 6 };
+enum class Op { max = 0, min = 1, sum = 2, bit_and = 3, bit_or = 4, bit_xor = 5, mean = 6, product = 7 };
 
 /// Any std::chrono duration converts to this. As a limit, zero means none.
 using Seconds = std::chrono::duration<double>;

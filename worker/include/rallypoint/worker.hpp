@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rallypoint/calls.hpp>
 #include <rallypoint/error.hpp>
 #include <rallypoint/log.hpp>
 #include <rallypoint/types.hpp>
@@ -13,42 +14,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
 namespace rallypoint {
 inline namespace RP_RELEASE_NAMESPACE {
 
-/// A CUDA device by its ordinal, and the `cudaStream_t` that orders the call; null is the default stream.
-struct Cuda {
-  int device = 0;
-  void* stream = nullptr;
-};
-
-/// What a rank knows of its data. Two ranks that both state a thing, and differ, get `mismatch`. Empty is unknown.
-struct Layout {
-  /// The element type. Numbers go by the names of `DataType`, such as "float32". Outside lists, "*" matches any.
-  std::string_view type{};
-  /// The lengths of the axes, such as "(2, 3)"; those of length 1 do not count. Where ranks give different amounts, as
-  /// in `allgatherv`, it holds only the axes after the first.
-  std::string_view shape{};
-  /// For `allgatherv`: the bytes of one element or row. Every rank's part must be a whole number of them.
-  std::size_t row_size = 0;
-};
-
-struct CallOptions {
-  /// Compared across ranks, and shown in errors and in the status.
-  std::string_view label{};
-  /// Replaces the `timeout` setting for this call.
-  std::optional<Seconds> timeout{};
-  /// Where the buffers live, if not on the host.
-  std::optional<Cuda> cuda{};
-  /// The calls on typed ranges and pointers fill in the type by themselves.
-  Layout layout{};
-};
-
-/// Totals since `join`.
+/// Totals since `join`, over all groups; but the device calls are one group's.
 struct Stats {
   std::uint64_t calls = 0;
   std::uint64_t bytes_sent = 0;
@@ -58,70 +29,26 @@ struct Stats {
   std::uint64_t device_calls_completed = 0;
 };
 
-/// One of the arrays in an allreduce of several.
-struct Buffer {
-  void* data = nullptr;
-  std::size_t count = 0;
-  DataType type = DataType::float32;
-  /// If any buffer in the list has a shape, those that have none count as flat.
-  Layout layout{};
-};
-
-/// Every rank's elements in rank order, and how many each rank gave.
-template <class T>
-struct Gathered {
-  std::vector<T> data;
-  std::vector<std::size_t> sizes;
-};
-
-}  // namespace RP_RELEASE_NAMESPACE
-
-namespace detail {
-
-/// The element type of a contiguous range; for anything else, a substitution failure.
-template <class Range>
-using Element = std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>>;
-template <class T>
-using IfNumber = decltype(DataTypeOf<T>::value);
-template <class T>
-using IfPlain = std::enable_if_t<std::is_trivially_copyable_v<T>>;
-template <class T, class = void>
-inline constexpr bool is_number = false;
-template <class T>
-inline constexpr bool is_number<T, std::void_t<IfNumber<T>>> = true;
-
-template <class T>
-CallOptions for_reducing(CallOptions options) {
-  if (options.layout.type.empty()) options.layout.type = to_string(DataTypeOf<T>::value);
-  return options;
-}
-
-/// One-byte elements and structs are how programs hold any data, so they say nothing of its type.
-template <class T>
-CallOptions for_moving(CallOptions options) {
-  if (options.layout.row_size == 0) options.layout.row_size = sizeof(T);
-  if constexpr (is_number<T> && sizeof(T) > 1) return for_reducing<T>(options);
-  return options;
-}
-
-}  // namespace detail
-
-inline namespace RP_RELEASE_NAMESPACE {
-
-/// One rank's membership of a group. One thread uses it at a time; `abort` is safe from any thread.
-/// A bad argument is refused before anything is sent, and leaves the group as it was. Any other error sticks.
-class RP_API Communicator {
+/// One rank's membership of a group: the whole one that `join` gives, or a subgroup. `Calls` has its collectives and
+/// messages. Any thread may start a call, and a group runs its collectives in the order in which they were started.
+/// A bad argument is refused before anything is sent, and leaves the group as it was. Any other error is the whole
+/// job's, and sticks.
+class RP_API Communicator : public Calls<Mode::blocking> {
  public:
   /// Returns once the whole group has formed.
   static Communicator join(const WorkerSettings& settings = {});
 
   Communicator(Communicator&&) noexcept;
   Communicator& operator=(Communicator&&) noexcept;
-  /// Leaves, or aborts the job while an exception unwinds.
+  /// Leaves. While an exception unwinds, the whole group's aborts the job, as does a subgroup's with open requests.
   ~Communicator();
 
+  /// These two count within this group.
   int rank() const;
   int world_size() const;
+  /// What `rank` of this group is in the whole group.
+  int world_rank(int rank) const;
+  /// These two count the whole group's ranks on this host.
   int local_rank() const;
   int local_world_size() const;
   int generation() const;
@@ -130,59 +57,22 @@ class RP_API Communicator {
   std::string processor_name() const;
   Stats stats() const;
 
-  // Collectives on untyped memory. A `size` is in bytes, and a `count` in elements of `type`.
+  /// The same calls, each giving a `Request`. It must not outlive this communicator, but the requests may.
+  Calls<Mode::async> async() const { return Calls<Mode::async>(handle_); }
 
-  void allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options = {});
-  /// Reduces all of `buffers` in one call, or in one for each type among them. Their counts are compared too.
-  void allreduce(const std::vector<Buffer>& buffers, Op op = Op::sum, const CallOptions& options = {});
-  void broadcast(void* data, std::size_t size, int root, const CallOptions& options = {});
-  /// `all` holds world_size × `size` bytes, and `mine` may be this rank's part of it.
-  void allgather(const void* mine, std::size_t size, void* all, const CallOptions& options = {});
-  /// Finds every rank's size, asks `allocate` for room for their total, and returns the sizes in rank order.
-  std::vector<std::size_t> allgatherv(const void* mine, std::size_t size,
-                                      const std::function<void*(std::size_t total)>& allocate,
-                                      const CallOptions& options = {});
-  /// The same for a rank that shapes its result by the others' data. If it states neither a type nor a shape, `layout`
-  /// holds those that others stated, until `allocate` returns; and where one stated a type, its `row_size` is ignored.
-  std::vector<std::size_t> allgatherv(const void* mine, std::size_t size,
-                                      const std::function<void*(std::size_t total, const Layout& layout)>& allocate,
-                                      const CallOptions& options = {});
-  /// `input` holds world_size blocks of `count` elements; rank r receives the reduction of every block r.
-  void reduce_scatter(const void* input, void* output, std::size_t count, DataType type, Op op,
-                      const CallOptions& options = {});
-  /// The same with `counts[r]` elements in block r.
-  void reduce_scatter(const void* input, void* output, const std::vector<std::size_t>& counts, DataType type, Op op,
-                      const CallOptions& options = {});
+  /// A collective: the ranks of each color form a group, in the order of their keys and then of their ranks. A rank
+  /// with no color gets none. The options' label is the groups' name.
+  std::optional<Communicator> split(std::optional<int> color, std::optional<int> key = {},
+                                    const CallOptions& options = {});
+  /// The group of these ranks, in this order. Only they call it, and it does not wait for them.
+  Communicator subgroup(const std::vector<int>& ranks, std::string_view name = {});
+
   /// Replaces `value` with the merge of all ranks' values.
   void allreducev(Bytes& value, const Merge& merge, const CallOptions& options = {});
-  void barrier(const CallOptions& options = {});
 
-  // The same on any contiguous range, or on a typed pointer and a count of its elements.
+  // These return the elements that they receive, in rank order, on the host.
 
-  template <class T, class = detail::IfNumber<T>>
-  void allreduce(T* data, std::size_t count, Op op = Op::sum, const CallOptions& options = {}) {
-    allreduce(data, count, DataTypeOf<T>::value, op, detail::for_reducing<T>(options));
-  }
-  template <class Range, class = detail::IfNumber<detail::Element<Range>>>
-  void allreduce(Range&& values, Op op = Op::sum, const CallOptions& options = {}) {
-    allreduce(std::data(values), std::size(values), op, options);
-  }
-
-  template <class T, class = detail::IfPlain<T>>
-  void broadcast(T* data, std::size_t count, int root, const CallOptions& options = {}) {
-    broadcast(static_cast<void*>(data), size_in_bytes(count, sizeof(T)), root, detail::for_moving<T>(options));
-  }
-  template <class Range, class = detail::IfPlain<detail::Element<Range>>>
-  void broadcast(Range&& values, int root, const CallOptions& options = {}) {
-    broadcast(std::data(values), std::size(values), root, options);
-  }
-
-  template <class T, class = detail::IfPlain<T>>
-  void allgather(const T* mine, std::size_t count, T* all, const CallOptions& options = {}) {
-    allgather(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), static_cast<void*>(all),
-              detail::for_moving<T>(options));
-  }
-  /// Returns every rank's elements in rank order, on the host.
+  using Calls::allgather;
   template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
   std::vector<T> allgather(const Range& mine, const CallOptions& options = {}) {
     expect_host(options);
@@ -191,39 +81,52 @@ class RP_API Communicator {
     return all;
   }
 
+  using Calls::allgatherv;
   template <class T, class = detail::IfPlain<T>>
   Gathered<T> allgatherv(const T* mine, std::size_t count, const CallOptions& options = {}) {
-    expect_host(options);
-    Gathered<T> all;
-    const auto allocate = [&all](std::size_t total) -> void* {
-      all.data.resize(total / sizeof(T));
-      return all.data.data();
-    };
-    const CallOptions typed = detail::for_moving<T>(options);
-    expect_whole_elements(typed.layout.row_size, sizeof(T));
-    all.sizes = allgatherv(static_cast<const void*>(mine), size_in_bytes(count, sizeof(T)), allocate, typed);
-    for (std::size_t& size : all.sizes) size /= sizeof(T);
-    return all;
+    return gathered<T>(options, [&](const Allocator& allocate, const CallOptions& typed) {
+      return allgatherv(untyped(mine), size_in_bytes(count, sizeof(T)), allocate, typed);
+    });
   }
   template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
   Gathered<T> allgatherv(const Range& mine, const CallOptions& options = {}) {
     return allgatherv(std::data(mine), std::size(mine), options);
   }
 
-  /// `input` holds world_size blocks of the size of `output`.
-  template <class Input, class Output, class T = detail::Element<Output>, class = detail::IfNumber<T>>
-  void reduce_scatter(const Input& input, Output&& output, Op op = Op::sum, const CallOptions& options = {}) {
-    const T* const elements = std::data(input);
-    expect_blocks(std::size(input), std::size(output), nullptr);
-    reduce_scatter(elements, std::data(output), std::size(output), DataTypeOf<T>::value, op,
-                   detail::for_reducing<T>(options));
+  using Calls::gather;
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  std::vector<T> gather(const Range& mine, int root = 0, const CallOptions& options = {}) {
+    expect_host(options);
+    std::vector<T> all(is_root(root) ? std::size(mine) * static_cast<std::size_t>(world_size()) : 0);
+    gather(std::data(mine), std::size(mine), all.data(), root, options);
+    return all;
   }
-  template <class Input, class Output, class T = detail::Element<Output>, class = detail::IfNumber<T>>
-  void reduce_scatter(const Input& input, Output&& output, const std::vector<std::size_t>& counts, Op op = Op::sum,
-                      const CallOptions& options = {}) {
-    const T* const elements = std::data(input);
-    expect_blocks(std::size(input), std::size(output), &counts);
-    reduce_scatter(elements, std::data(output), counts, DataTypeOf<T>::value, op, detail::for_reducing<T>(options));
+
+  using Calls::gatherv;
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  Gathered<T> gatherv(const Range& mine, int root = 0, const CallOptions& options = {}) {
+    return gathered<T>(options, [&](const Allocator& allocate, const CallOptions& typed) {
+      return gatherv(untyped(std::data(mine)), std::size(mine) * sizeof(T), allocate, root, typed);
+    });
+  }
+
+  using Calls::scatterv;
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  std::vector<T> scatterv(const Range& all, const Sizes& counts, int root = 0, const CallOptions& options = {}) {
+    const Sizes sizes = is_root(root) ? sizes_in_bytes(counts, sizeof(T), std::size(all), "the input") : Sizes{};
+    const auto call = [&](const Allocator& allocate, const CallOptions& typed) {
+      return scatterv(untyped(std::data(all)), sizes, allocate, root, typed);
+    };
+    return gathered<T>(options, call).data;
+  }
+
+  using Calls::alltoallv;
+  template <class Range, class T = detail::Element<const Range>, class = detail::IfPlain<T>>
+  Gathered<T> alltoallv(const Range& input, const Sizes& counts, const CallOptions& options = {}) {
+    const Sizes sizes = sizes_in_bytes(counts, sizeof(T), std::size(input), "the input");
+    return gathered<T>(options, [&](const Allocator& allocate, const CallOptions& typed) {
+      return alltoallv(untyped(std::data(input)), sizes, allocate, typed);
+    });
   }
 
   /// Checks that all ranks enqueued the same device calls, and waits for them. Only then is their output valid.
@@ -232,6 +135,8 @@ class RP_API Communicator {
   void* nccl_communicator(int device, const CallOptions& options = {});
   /// A fresh `ncclUniqueId`, the same on all ranks. A collective call.
   Bytes nccl_unique_id(const CallOptions& options = {});
+
+  // Recovery belongs to the whole group.
 
   /// Whether the group has failed in a way that `rejoin` can mend.
   bool can_rejoin() const;
@@ -257,22 +162,31 @@ class RP_API Communicator {
   /// Ends the job: every rank gets `aborted` with this text, and a call that is waiting here returns with it. Any
   /// thread may call it for as long as this object exists. After `leave`, or in a forked child, it does nothing.
   void abort(std::string_view message) noexcept;
-  /// Ends this rank's part without waiting for the others. Leaving twice does nothing. During another call, such as
-  /// `recover`, it is refused.
+  /// Ends this rank's part in a subgroup; or in the whole group, and with that in all. It waits for the open requests,
+  /// but not for the others to leave. Leaving twice does nothing. During a blocking call, or `recover`, it is refused.
   void leave();
 
  private:
-  class State;
-  explicit Communicator(std::unique_ptr<State> state);
-  State& state() const;
+  explicit Communicator(std::unique_ptr<detail::GroupHandle> handle) noexcept;
 
-  // The templates' checks, which throw.
-  static std::size_t size_in_bytes(std::size_t count, std::size_t element_size);
   static void expect_host(const CallOptions& options);
-  void expect_blocks(std::size_t input_count, std::size_t output_count, const std::vector<std::size_t>* counts) const;
   static void expect_whole_elements(std::size_t row_size, std::size_t element_size);
 
-  std::unique_ptr<State> state_;
+  /// `call(allocate, options)` makes a call that finds its sizes.
+  template <class T, class Call>
+  static Gathered<T> gathered(const CallOptions& options, const Call& call) {
+    expect_host(options);
+    Gathered<T> all;
+    const Allocator allocate = [&all](std::size_t total) -> void* {
+      all.data.resize(total / sizeof(T));
+      return all.data.data();
+    };
+    const CallOptions typed = detail::for_moving<T>(options);
+    expect_whole_elements(typed.layout.row_size, sizeof(T));
+    all.sizes = call(allocate, typed);
+    for (std::size_t& size : all.sizes) size /= sizeof(T);
+    return all;
+  }
 };
 
 }  // namespace RP_RELEASE_NAMESPACE
