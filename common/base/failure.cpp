@@ -1,6 +1,7 @@
 #include "common/base/failure.hpp"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <cerrno>
 #include <system_error>
@@ -37,8 +38,10 @@ void raise_system(std::string_view what, int error_number) {
 }
 
 std::string system_message(int error_number) {
-  const std::string text = std::generic_category().message(error_number);
-  return error_number == EMFILE ? text + "; this process is out of file descriptors: raise `ulimit -n`" : text;
+  std::string text = std::generic_category().message(error_number);
+  rlimit limit{};
+  if (error_number != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) != 0) return text;
+  return fmt::format("{}; this process is out of file descriptors: raise `ulimit -n`, which is {}", text, limit.rlim_cur);
 }
 
 }  // namespace rallypoint::detail

@@ -19,9 +19,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Does what a backend without a tracker does: passes on the first cause that it hears of, or makes one.
-std::optional<Failure> try_to_perform(Engine& engine, const Request& request) {
+std::optional<Failure> try_to_perform(Engine& engine, const Operation& operation) {
   try {
-    engine.perform(request);
+    engine.perform(operation);
     return {};
   } catch (const PeerFault& fault) {
     const ErrorCode code = fault.kind == PeerFault::Kind::disagreed ? ErrorCode::mismatch : ErrorCode::peer_lost;
@@ -154,7 +154,7 @@ TEST_CASE("a host falls back to its links at whichever step of sharing the descr
   set_log_sink([&](LogLevel /*level*/, std::string_view /*text*/) { ++warnings; });
   rlimit normal{};
   REQUIRE(getrlimit(RLIMIT_NOFILE, &normal) == 0);
-  // The memory, the listener, two requests and one accepted request need five.
+  // The memory, the listener, two requests and one accepted operation need five.
   for (int spare = 1; spare < 5; ++spare) {
     CAPTURE(spare);
     warnings = 0;

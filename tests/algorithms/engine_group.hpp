@@ -80,7 +80,7 @@ class EngineGroup {
   std::vector<std::unique_ptr<Engine>> engines_;
 };
 
-inline Request sum_of(std::vector<std::uint32_t>& values) {
+inline Operation sum_of(std::vector<std::uint32_t>& values) {
   return {.call = {.kind = CallKind::allreduce, .count = values.size(), .type = DataType::uint32},
           .output = std::as_writable_bytes(std::span(values))};
 }

@@ -37,9 +37,9 @@ struct Player {
   int world_size;
   Claims claims{};
 
-  void perform(Request request) const {
-    request.call.claims = claims;
-    engine.perform(request);
+  void perform(Operation operation) const {
+    operation.call.claims = claims;
+    engine.perform(operation);
   }
 
   [[nodiscard]] bool allreduce(std::size_t count) const {

@@ -11,7 +11,7 @@
 #include "common/base/data_type.hpp"
 #include "common/base/failure.hpp"
 #include "worker/algorithms/wide_block.hpp"
-#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/algorithms/allgatherv_sizes.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -44,8 +44,13 @@ struct Slice {
 
 }  // namespace
 
-Hierarchy::Hierarchy(Placement placement, std::vector<Level> levels)
-    : placement_(std::move(placement)), levels_(std::move(levels)) {}
+Hierarchy::Hierarchy(Placement placement, std::vector<Level> levels, std::unique_ptr<Shuffler> shuffler)
+    : placement_(std::move(placement)),
+      levels_(std::move(levels)),
+      block_calls_(placement_.rank, placement_.world_size, std::move(shuffler),
+                   [this](std::span<std::uint64_t> words, Op op) {
+                     allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, op));
+                   }) {}
 
 void Hierarchy::climb(const auto& up, const auto& across, const auto& down) {
   std::size_t height = 0;
@@ -215,13 +220,13 @@ void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
   });
 }
 
-void Hierarchy::allgatherv(const Request& request) {
+void Hierarchy::allgatherv(const Operation& operation) {
   const ByteSpan all =
-      exchange_sizes(request, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
+      exchange_sizes(operation, placement_.rank, placement_.world_size, [&](std::span<std::uint64_t> words) {
         allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, Op::sum));
       });
-  set_rank_offsets([&](int rank) { return (*request.sizes)[rank]; });
-  allgather(request.input, all);
+  set_rank_offsets([&](int rank) { return (*operation.sizes)[rank]; });
+  allgather(operation.input, all);
 }
 
 void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size,
@@ -239,14 +244,14 @@ void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, st
   });
 }
 
-void Hierarchy::reduce_as(const Request& request, const auto& reduce) {
-  const Call& call = request.call;
+void Hierarchy::reduce_as(const Operation& operation, const auto& reduce) {
+  const Call& call = operation.call;
   const int world_size = placement_.world_size;
   Reduction reduction = reduction_of(call.type, call.op);
   if (world_size == 1 || !ShortFloatSum::covers(call.type, call.op)) {
     reduce(reduction);
     if (call.op != Op::mean) return;
-    return divide(request.output.data(), request.output.size() / reduction.element_size, call.type, world_size);
+    return divide(operation.output.data(), operation.output.size() / reduction.element_size, call.type, world_size);
   }
   const ShortFloatSum sum(call.type, call.op, world_size);
   if (levels_.front().team->terms_at_once() < world_size) return reduce(sum);
@@ -255,8 +260,8 @@ void Hierarchy::reduce_as(const Request& request, const auto& reduce) {
   reduce(reduction);
 }
 
-void Hierarchy::perform(const Request& request) {
-  const Call& call = request.call;
+void Hierarchy::perform(const Operation& operation) {
+  const Call& call = operation.call;
   switch (call.kind) {
     case CallKind::barrier:
     case CallKind::synchronize:
@@ -264,24 +269,41 @@ void Hierarchy::perform(const Request& request) {
     case CallKind::finish:
       return allreduce({}, Reduction{});
     case CallKind::allreduce:
-      return reduce_as(request, [&](const auto& reduction) { allreduce(request.output, reduction); });
+      return reduce_as(operation, [&](const auto& reduction) { allreduce(operation.output, reduction); });
     case CallKind::broadcast:
-      return broadcast(request.output, call.root);
+      return broadcast(operation.output, call.root);
     case CallKind::allgather:
-      set_rank_offsets([&](int /*rank*/) { return request.input.size(); });
-      return allgather(request.input, request.output);
+    case CallKind::split:
+      set_rank_offsets([&](int /*rank*/) { return operation.input.size(); });
+      return allgather(operation.input, operation.output);
     case CallKind::allgatherv:
-      return allgatherv(request);
+      return allgatherv(operation);
     case CallKind::reduce_scatter:
-      return reduce_as(request, [&](const auto& reduction) {
+      return reduce_as(operation, [&](const auto& reduction) {
         const std::size_t element_size = size_of(call.type);
         set_rank_offsets([&](int rank) {
-          return request.counts.empty() ? request.output.size() : request.counts[rank] * element_size;
+          return operation.counts.empty() ? operation.output.size() : operation.counts[rank] * element_size;
         });
-        reduce_scatter(request.input, request.output, element_size, reduction);
+        reduce_scatter(operation.input, operation.output, element_size, reduction);
       });
     case CallKind::allreducev:
-      return allreducev(*request.value, *request.merge);
+      return allreducev(*operation.value, *operation.merge);
+    case CallKind::reduce:
+      return reduce_as(operation, [&](const auto& reduction) {
+        set_rank_offsets([&](int rank) { return rank == call.root ? operation.input.size() : 0; });
+        reduce_scatter(operation.input, operation.output, size_of(call.type), reduction);
+      });
+    case CallKind::gather:
+    case CallKind::scatter:
+    case CallKind::alltoall:
+      return block_calls_.perform_even(operation);
+    case CallKind::gatherv:
+    case CallKind::scatterv:
+    case CallKind::alltoallv:
+      return block_calls_.perform_uneven(operation);
+    case CallKind::send:
+    case CallKind::recv:
+      break;
   }
   raise({.code = ErrorCode::invalid_argument,
          .message = fmt::format("there is no collective of kind {}", static_cast<int>(call.kind))});

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "common/topology/topology.hpp"
+#include "worker/algorithms/block_calls.hpp"
 #include "worker/algorithms/team.hpp"
-#include "worker/backend/request.hpp"
+#include "worker/group/operation.hpp"
 
 namespace rallypoint::detail {
 
@@ -24,9 +25,16 @@ struct Level {
 class Hierarchy {
  public:
   /// `levels` runs upwards, as far as this rank goes, and leaves out teams of one.
-  Hierarchy(Placement placement, std::vector<Level> levels);
+  Hierarchy(Placement placement, std::vector<Level> levels, std::unique_ptr<Shuffler> shuffler = {});
+  Hierarchy(const Hierarchy&) = delete;
+  Hierarchy& operator=(const Hierarchy&) = delete;
 
-  void perform(const Request& request);
+  void perform(const Operation& operation);
+  /// By rank. The first time, it is a step of the current call.
+  std::span<const int> positions() {
+    learn_positions();
+    return positions_;
+  }
 
  private:
   void climb(const auto& up, const auto& across, const auto& down);
@@ -35,12 +43,12 @@ class Hierarchy {
   void learn_positions();
 
   /// Gives `reduce` the way to reduce that suits the call: a Reduction or a ShortFloatSum.
-  void reduce_as(const Request& request, const auto& reduce);
+  void reduce_as(const Operation& operation, const auto& reduce);
   void allreduce(ByteSpan data, Reduction reduction);
   void allreduce(ByteSpan data, const ShortFloatSum& sum);
   void broadcast(ByteSpan data, int root);
   void allreducev(Bytes& value, const Merge& merge);
-  void allgatherv(const Request& request);
+  void allgatherv(const Operation& operation);
   // These two take each rank's share of the buffer from `rank_offsets_`.
   void allgather(std::span<const std::byte> mine, ByteSpan all);
   void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction);
@@ -54,6 +62,7 @@ class Hierarchy {
 
   Placement placement_;
   std::vector<Level> levels_;
+  BlockCalls block_calls_;
   /// By rank. Empty until a collective needs it.
   std::vector<int> positions_;
 

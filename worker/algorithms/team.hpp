@@ -61,7 +61,8 @@ class Team {
 };
 
 /// What lies of `data` within `size` bytes from `offset`, which may be nothing.
-inline ByteSpan clip(ByteSpan data, std::size_t offset, std::size_t size) {
+template <class Byte>
+std::span<Byte> clip(std::span<Byte> data, std::size_t offset, std::size_t size) {
   offset = std::min(offset, data.size());
   return data.subspan(offset, std::min(size, data.size() - offset));
 }

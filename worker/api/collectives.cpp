@@ -9,7 +9,7 @@
 #include "common/base/hash.hpp"
 #include "worker/api/communicator_state.hpp"
 #include "worker/api/data_layout.hpp"
-#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/algorithms/allgatherv_sizes.hpp"
 
 namespace rallypoint {
 namespace {
@@ -67,11 +67,11 @@ bool overlap(std::span<const std::byte> one, std::span<const std::byte> other) {
          before(other.data(), one.data() + one.size());
 }
 
-void describe_allreduce(Request& request, const Buffer& buffer, Op op) {
-  request.output = bytes_of(buffer);
-  request.call.count = buffer.count;
-  request.call.type = buffer.type;
-  request.call.op = op;
+void describe_allreduce(Operation& operation, const Buffer& buffer, Op op) {
+  operation.output = bytes_of(buffer);
+  operation.call.count = buffer.count;
+  operation.call.type = buffer.type;
+  operation.call.op = op;
 }
 
 /// Checks the list, and hashes it.
@@ -123,9 +123,9 @@ void expect_one_count_per_rank(Counts counts, std::size_t ranks) {
 void Communicator::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options) {
   const State::CallGuard self(state());
   expect_reduction(type, op);
-  Request& request = self->start(CallKind::allreduce, options);
-  describe_allreduce(request, {data, count, type}, op);
-  state_layout(request.call, options.layout);
+  Operation& operation = self->start(CallKind::allreduce, options);
+  describe_allreduce(operation, {data, count, type}, op);
+  state_layout(operation.call, options.layout);
   self->perform(options.cuda);
 }
 
@@ -135,20 +135,20 @@ void Communicator::allreduce(const std::vector<Buffer>& buffers, Op op, const Ca
   const ListLayout layout(buffers, options.layout);
   const auto reduce = [&](const Buffer& buffer) {
     expect_reduction(buffer.type, op);
-    Request& request = self->start(CallKind::allreduce, options);
-    describe_allreduce(request, buffer, op);
-    request.call.shape = shape;
-    layout.state_in(request.call);
+    Operation& operation = self->start(CallKind::allreduce, options);
+    describe_allreduce(operation, buffer, op);
+    operation.call.shape = shape;
+    layout.state_in(operation.call);
     self->perform(options.cuda);
   };
   if (buffers.empty()) return reduce({.type = is_bitwise(op) ? DataType::uint8 : DataType::float32});
   if (options.cuda) {
     expect_disjoint(buffers);
-    Request& request = self->start(CallKind::allreduce, options);
-    request.call.op = op;
-    request.call.shape = shape;
-    layout.state_in(request.call);
-    return self->devices.allreduce_list(request, buffers, *options.cuda);
+    Operation& operation = self->start(CallKind::allreduce, options);
+    operation.call.op = op;
+    operation.call.shape = shape;
+    layout.state_in(operation.call);
+    return self->devices.allreduce_list(operation, buffers, *options.cuda);
   }
   if (buffers.size() == 1) return reduce(buffers.front());
 
@@ -170,25 +170,25 @@ void Communicator::broadcast(void* data, std::size_t size, int root, const CallO
   if (root < 0 || root > last_rank) {
     reject_argument(fmt::format("root is {}; expected a rank from 0 to {}", root, last_rank));
   }
-  Request& request = self->start(CallKind::broadcast, options);
-  request.output = writable(data, size, "the buffer");
-  request.call.count = size;
-  request.call.root = root;
-  state_layout(request.call, options.layout);
+  Operation& operation = self->start(CallKind::broadcast, options);
+  operation.output = writable(data, size, "the buffer");
+  operation.call.count = size;
+  operation.call.root = root;
+  state_layout(operation.call, options.layout);
   self->perform(options.cuda);
 }
 
 void Communicator::allgather(const void* mine, std::size_t size, void* all, const CallOptions& options) {
   const State::CallGuard self(state());
-  Request& request = self->start(CallKind::allgather, options);
-  request.input = readable(mine, size, "the input");
-  request.output = writable(all, checked_product(size, self->ranks()), "the output");
-  if (overlap(request.input, request.output) && mine != request.output.data() + self->rank() * size) {
+  Operation& operation = self->start(CallKind::allgather, options);
+  operation.input = readable(mine, size, "the input");
+  operation.output = writable(all, checked_product(size, self->ranks()), "the output");
+  if (overlap(operation.input, operation.output) && mine != operation.output.data() + self->rank() * size) {
     reject_argument(
         "the input overlaps the output; expected separate memory, or exactly this rank's part of the output");
   }
-  request.call.count = size;
-  state_layout(request.call, options.layout);
+  operation.call.count = size;
+  state_layout(operation.call, options.layout);
   self->perform(options.cuda);
 }
 
@@ -212,13 +212,13 @@ std::vector<std::size_t> Communicator::State::allgatherv(std::span<const std::by
     if (room == nullptr && total != 0) throw Error(ErrorCode::system, fmt::format("no memory for {} bytes", total));
     return room;
   };
-  Request& request = start(CallKind::allgatherv, options);
-  request.input = mine;
-  request.allocate = &checked_allocate;
-  request.sizes = &sizes;
-  request.layout = &options.layout;
-  request.others_layout = others_layout;
-  state_layout(request.call, options.layout);
+  Operation& operation = start(CallKind::allgatherv, options);
+  operation.input = mine;
+  operation.allocate = &checked_allocate;
+  operation.sizes = &sizes;
+  operation.layout = &options.layout;
+  operation.others_layout = others_layout;
+  state_layout(operation.call, options.layout);
   perform(options.cuda);
   return sizes;
 }
@@ -247,27 +247,27 @@ std::vector<std::size_t> Communicator::allgatherv(const void* mine, std::size_t 
 void Communicator::State::reduce_scatter(const void* input, const Buffer& output, Counts counts, Op op,
                                          const CallOptions& options) {
   expect_reduction(output.type, op);
-  Request& request = start(CallKind::reduce_scatter, options);
-  request.call.count = counts.empty() ? checked_product(output.count, ranks()) : checked_sum(counts);
-  request.call.type = output.type;
-  request.call.op = op;
-  for (const std::size_t count : counts) request.call.shape = mix(request.call.shape + 1, count);
-  state_layout(request.call, options.layout);
-  request.counts = counts;
-  request.input = readable(input, checked_product(request.call.count, size_of(output.type)), "the input");
+  Operation& operation = start(CallKind::reduce_scatter, options);
+  operation.call.count = counts.empty() ? checked_product(output.count, ranks()) : checked_sum(counts);
+  operation.call.type = output.type;
+  operation.call.op = op;
+  for (const std::size_t count : counts) operation.call.shape = mix(operation.call.shape + 1, count);
+  state_layout(operation.call, options.layout);
+  operation.counts = counts;
+  operation.input = readable(input, checked_product(operation.call.count, size_of(output.type)), "the input");
   const std::span<std::byte> result = writable(output.data, output.count * size_of(output.type), "the output");
-  request.output = result;
-  if (!overlap(request.input, result)) return perform(options.cuda);
+  operation.output = result;
+  if (!overlap(operation.input, result)) return perform(options.cuda);
 
   if (options.cuda) {
     const std::size_t before = counts.empty() ? rank() * output.count : checked_sum(counts.first(rank()));
-    if (result.data() == request.input.data() + before * size_of(output.type)) return perform(options.cuda);
+    if (result.data() == operation.input.data() + before * size_of(output.type)) return perform(options.cuda);
     reject_argument("the output overlaps the input; on a device it must be separate, or exactly this rank's block");
   }
   // The result would overwrite input that has yet to be sent.
-  request.output = {staging(result.size()), result.size()};
+  operation.output = {staging(result.size()), result.size()};
   perform();
-  std::ranges::copy(request.output, result.begin());
+  std::ranges::copy(operation.output, result.begin());
 }
 
 void Communicator::reduce_scatter(const void* input, void* output, std::size_t count, DataType type, Op op,
@@ -289,10 +289,10 @@ void Communicator::allreducev(Bytes& value, const Merge& merge, const CallOption
   const State::CallGuard self(state());
   expect_host(options);
   if (!merge) reject_argument("merge is empty; expected a function that folds one value into another");
-  Request& request = self->start(CallKind::allreducev, options);
-  request.value = &value;
-  request.merge = &merge;
-  state_layout(request.call, options.layout);
+  Operation& operation = self->start(CallKind::allreducev, options);
+  operation.value = &value;
+  operation.merge = &merge;
+  state_layout(operation.call, options.layout);
   self->perform();
 }
 

@@ -31,14 +31,14 @@ std::unique_ptr<Backend> join_backend(const WorkerConfig& config) {
 Communicator::State::State(const WorkerSettings& settings)
     : config(resolve(settings)), backend(join_backend(config)), devices(*backend, config) {}
 
-Request& Communicator::State::start(CallKind kind, const CallOptions& options) {
+Operation& Communicator::State::start(CallKind kind, const CallOptions& options) {
   if (options.label.size() > limits::label_bytes) {
     reject_argument(fmt::format("label has {} bytes; expected at most {}", options.label.size(), limits::label_bytes));
   }
   if (options.timeout && !(options.timeout->count() >= 0)) {
     reject_argument(fmt::format("timeout is {}; expected seconds, or 0 for no limit", options.timeout->count()));
   }
-  // A copy keeps the label's storage, and is quicker than building a fresh request.
+  // A copy keeps the label's storage, and is quicker than building a fresh operation.
   request_ = blank_request_;
   request_.call.kind = kind;
   if (!options.label.empty()) request_.call.label = options.label;

@@ -56,12 +56,12 @@ class [[gnu::visibility("hidden")]] Communicator::State {
 
   explicit State(const WorkerSettings& settings);
 
-  /// Checks `options` and returns the one request, emptied, for the caller to fill in.
-  Request& start(CallKind kind, const CallOptions& options);
-  /// Performs the request, on the host unless `cuda` is given.
+  /// Checks `options` and returns the one operation, emptied, for the caller to fill in.
+  Operation& start(CallKind kind, const CallOptions& options);
+  /// Performs the operation, on the host unless `cuda` is given.
   void perform(const std::optional<Cuda>& cuda = {});
   /// Runs `body`, which uses the backend. What one rank abandons halfway can never complete on the others, so any
-  /// exception fails the group. `name` is empty for the current request.
+  /// exception fails the group. `name` is empty for the current operation.
   void in_backend(std::string_view name, const auto& body) {
     try {
       body();
@@ -113,8 +113,8 @@ class [[gnu::visibility("hidden")]] Communicator::State {
   // Shared by the calls that any thread may make. The call that an `abort` ends can return, and its thread destroy the
   // communicator, before that `abort` has returned.
   mutable std::shared_mutex lifetime_mutex_;
-  const Request blank_request_{.timeout = config.timeout};
-  Request request_;
+  const Operation blank_request_{.timeout = config.timeout};
+  Operation request_;
   Bytes staging_;
   const std::thread::id joining_thread_ = std::this_thread::get_id();
   const int exceptions_at_join_ = std::uncaught_exceptions();

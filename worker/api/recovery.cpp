@@ -61,7 +61,7 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   const CheckpointSummary mine{own.version(), own.state().size(), own.digest(),
                                self->membership().checkpointed ? 1U : 0U};
   std::vector<CheckpointSummary> all(self->ranks());
-  Request& survey = self->start(CallKind::allgather, labelled);
+  Operation& survey = self->start(CallKind::allgather, labelled);
   survey.input = std::as_bytes(std::span(&mine, 1));
   survey.output = std::as_writable_bytes(std::span(all));
   survey.call.count = sizeof mine;
@@ -77,7 +77,7 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   const bool is_behind = own.version() != newest->version;
   Bytes state = is_behind ? Bytes(newest->size) : Bytes(own.state().begin(), own.state().end());
   if (std::ranges::min(all, {}, &CheckpointSummary::version).version != newest->version) {
-    Request& transfer = self->start(CallKind::broadcast, labelled);
+    Operation& transfer = self->start(CallKind::broadcast, labelled);
     transfer.output = state;
     transfer.call.count = state.size();
     transfer.call.root = static_cast<int>(newest - all.begin());
@@ -96,9 +96,9 @@ void Communicator::finish(const CallOptions& options) {
     self->devices.synchronize(self->start(CallKind::synchronize, options), options.cuda);
   }
   if (self->has_finished) return;
-  Request& request = self->start(CallKind::finish, options);
-  request.call.device_history = self->devices.history();
-  self->in_backend({}, [&] { self->backend->finish(request); });
+  Operation& operation = self->start(CallKind::finish, options);
+  operation.call.device_history = self->devices.history();
+  self->in_backend({}, [&] { self->backend->finish(operation); });
   self->has_finished = true;
   self->checkpoint = {};
 }

@@ -8,8 +8,8 @@
 #include "common/base/failure.hpp"
 #include "common/device/device_offer.hpp"
 #include "common/protocol/activity.hpp"
-#include "worker/backend/call_log.hpp"
-#include "worker/backend/request.hpp"
+#include "worker/group/call_log.hpp"
+#include "worker/group/operation.hpp"
 #include "worker/settings/worker_config.hpp"
 
 namespace rallypoint::detail {
@@ -46,7 +46,7 @@ class Backend {
   CallLog& calls() { return calls_; }
 
   /// An exception from a user's function passes through. After any exception, here or below, the caller calls `fail`.
-  virtual void perform(Request& request) = 0;
+  virtual void perform(Operation& operation) = 0;
   virtual void print(std::string_view text) = 0;
   virtual void leave() = 0;
 
@@ -61,9 +61,9 @@ class Backend {
 
   /// A collective: compares the ranks' offers and returns rank 0's NCCL id. Gives nothing, at once, where there is no
   /// tracker to relay it.
-  virtual std::optional<std::string> relay_nccl_id(Request& /*request*/, const DeviceOffer& /*offer*/) { return {}; }
-  /// `request` has the kind `finish`.
-  virtual void finish(Request& request) { perform(request); }
+  virtual std::optional<std::string> relay_nccl_id(Operation& /*request*/, const DeviceOffer& /*offer*/) { return {}; }
+  /// `operation` has the kind `finish`.
+  virtual void finish(Operation& operation) { perform(operation); }
   /// Only a tracker can form a new generation; elsewhere a failure is final.
   virtual void rejoin() { raise_if_failed(); }
   /// Whether `rejoin` can follow the present failure.

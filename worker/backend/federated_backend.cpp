@@ -10,7 +10,7 @@
 
 #include "common/base/data_type.hpp"
 #include "common/net/interfaces.hpp"
-#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/algorithms/allgatherv_sizes.hpp"
 #include "worker/backend/federated_client.hpp"
 
 namespace rallypoint::detail {
@@ -54,12 +54,12 @@ class FederatedBackend final : public Backend {
     return activity;
   }
 
-  void perform(Request& request) override {
+  void perform(Operation& operation) override {
     raise_if_failed();
-    calls_.enter(request.call);
-    details_ = to_text(RequestDetails{.call = request.call});
-    countdown_ = Countdown(request.timeout);
-    dispatch(request);
+    calls_.enter(operation.call);
+    details_ = to_text(RequestDetails{.call = operation.call});
+    countdown_ = Countdown(operation.timeout);
+    dispatch(operation);
     calls_.complete();
   }
 
@@ -72,20 +72,20 @@ class FederatedBackend final : public Backend {
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(membership_.rank); }
   [[nodiscard]] std::size_t world_size() const { return static_cast<std::size_t>(membership_.world_size); }
 
-  void dispatch(const Request& request) {
-    switch (request.call.kind) {
+  void dispatch(const Operation& operation) {
+    switch (operation.call.kind) {
       case CallKind::allreduce:
-        return reduce(request.call, request.output, request.output, 0);
+        return reduce(operation.call, operation.output, operation.output, 0);
       case CallKind::reduce_scatter:
-        return reduce(request.call, request.input, request.output, own_block(request));
+        return reduce(operation.call, operation.input, operation.output, own_block(operation));
       case CallKind::broadcast:
-        return broadcast(request.output, request.call.root);
+        return broadcast(operation.output, operation.call.root);
       case CallKind::allgather:
-        return gather(request.input, rank() * request.input.size(), request.output);
+        return gather(operation.input, rank() * operation.input.size(), operation.output);
       case CallKind::allgatherv:
-        return gather_uneven(request);
+        return gather_uneven(operation);
       case CallKind::allreducev:
-        return merge(*request.value, *request.merge);
+        return merge(*operation.value, *operation.merge);
       case CallKind::barrier:
       case CallKind::synchronize:
       case CallKind::device_setup:
@@ -95,10 +95,10 @@ class FederatedBackend final : public Backend {
     throw Error(ErrorCode::unsupported, "the federated backend was given an unknown kind of call");
   }
 
-  [[nodiscard]] std::size_t own_block(const Request& request) const {
-    if (request.counts.empty()) return rank() * request.output.size();
-    const auto earlier = request.counts.first(rank());
-    return std::reduce(earlier.begin(), earlier.end()) * size_of(request.call.type);
+  [[nodiscard]] std::size_t own_block(const Operation& operation) const {
+    if (operation.counts.empty()) return rank() * operation.output.size();
+    const auto earlier = operation.counts.first(rank());
+    return std::reduce(earlier.begin(), earlier.end()) * size_of(operation.call.type);
   }
 
   void reduce(const Call& call, std::span<const std::byte> input, std::span<std::byte> output, std::size_t output_at) {
@@ -118,19 +118,19 @@ class FederatedBackend final : public Backend {
     transfer({{.method = rpc::Method::allgather_v}, all.size(), mine, offset, all});
   }
 
-  void gather_uneven(const Request& request) {
+  void gather_uneven(const Operation& operation) {
     const auto sum = [this](std::span<std::uint64_t> words) {
       const std::span bytes = std::as_writable_bytes(words);
       reduce({.type = DataType::uint64, .op = Op::sum}, bytes, bytes, 0);
     };
     const std::function<void*(std::size_t)> allocate = [&](std::size_t total) {
-      require_room_for(total, *request.sizes);
-      return (*request.allocate)(total);
+      require_room_for(total, *operation.sizes);
+      return (*operation.allocate)(total);
     };
-    Request checked = request;
+    Operation checked = operation;
     checked.allocate = &allocate;
     const std::span<std::byte> all = exchange_sizes(checked, membership_.rank, membership_.world_size, sum);
-    gather(request.input, std::reduce(request.sizes->begin(), request.sizes->begin() + membership_.rank), all);
+    gather(operation.input, std::reduce(operation.sizes->begin(), operation.sizes->begin() + membership_.rank), all);
   }
 
   /// Otherwise the party that fails to allocate would be blamed for another's claim.

@@ -39,11 +39,11 @@ class InMemoryBackend final : public Backend {
     return activity;
   }
 
-  void perform(Request& request) override {
+  void perform(Operation& operation) override {
     raise_if_failed();
-    calls_.enter(request.call);
-    countdown_ = Countdown(request.timeout);
-    run([&] { member_.engine->perform(request); });
+    calls_.enter(operation.call);
+    countdown_ = Countdown(operation.timeout);
+    run([&] { member_.engine->perform(operation); });
     calls_.complete();
   }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/protocol/diagnosis.hpp"
-#include "worker/backend/call_log.hpp"
+#include "worker/group/call_log.hpp"
 #include "worker/settings/worker_config.hpp"
 #include "worker/transport/engine.hpp"
 

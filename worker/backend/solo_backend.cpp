@@ -17,10 +17,10 @@ class SoloBackend final : public Backend {
 
   [[nodiscard]] Activity activity() const override { return calls_.activity(); }
 
-  void perform(Request& request) override {
+  void perform(Operation& operation) override {
     if (has_failed_) raise(failure_);
-    calls_.enter(request.call);
-    dispatch(request);
+    calls_.enter(operation.call);
+    dispatch(operation);
     calls_.complete();
   }
 
@@ -39,17 +39,17 @@ class SoloBackend final : public Backend {
   }
 
  private:
-  static void dispatch(const Request& request) {
+  static void dispatch(const Operation& operation) {
     const auto copy_input_to = [&](void* output) {
-      copy_bytes(static_cast<std::byte*>(output), request.input.data(), request.input.size());
+      copy_bytes(static_cast<std::byte*>(output), operation.input.data(), operation.input.size());
     };
-    switch (request.call.kind) {
+    switch (operation.call.kind) {
       case CallKind::allgather:
       case CallKind::reduce_scatter:
-        return copy_input_to(request.output.data());
+        return copy_input_to(operation.output.data());
       case CallKind::allgatherv:
-        *request.sizes = {request.input.size()};
-        return copy_input_to((*request.allocate)(request.input.size()));
+        *operation.sizes = {operation.input.size()};
+        return copy_input_to((*operation.allocate)(operation.input.size()));
       case CallKind::allreduce:
       case CallKind::allreducev:
       case CallKind::broadcast:

@@ -42,21 +42,21 @@ class TrackerBackend final : public Backend {
     return activity;
   }
 
-  void perform(Request& request) override {
-    as_call(request, [&] { engine_->perform(request); });
+  void perform(Operation& operation) override {
+    as_call(operation, [&] { engine_->perform(operation); });
   }
 
-  std::optional<std::string> relay_nccl_id(Request& request, const DeviceOffer& offer) override {
+  std::optional<std::string> relay_nccl_id(Operation& operation, const DeviceOffer& offer) override {
     std::optional<std::string> id;
-    as_call(request, [&] {
+    as_call(operation, [&] {
       client_.tell([&](Session& session, Instant now) { session.offer(offer, now); });
       await_answer([&](const Session& session) { return (id = session.nccl_id()).has_value(); });
     });
     return id;
   }
 
-  void finish(Request& request) override {
-    as_call(request, [&] {
+  void finish(Operation& operation) override {
+    as_call(operation, [&] {
       client_.tell([](Session& session, Instant now) { session.finish(now); });
       await_answer(&Session::has_finished);
     });
@@ -112,10 +112,10 @@ class TrackerBackend final : public Backend {
 
  private:
   template <class Body>
-  void as_call(Request& request, const Body& body) {
+  void as_call(Operation& operation, const Body& body) {
     if (failure()) raise_verdict();
-    calls_.enter(request.call);
-    timeout_ = request.timeout;
+    calls_.enter(operation.call);
+    timeout_ = operation.timeout;
     guarded(body);
     calls_.complete();
     end_wait();

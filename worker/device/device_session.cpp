@@ -9,7 +9,7 @@
 #include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
-#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/algorithms/allgatherv_sizes.hpp"
 #include "worker/device/nccl_bootstrap.hpp"
 #include "worker/device/nccl_calls.hpp"
 #include "worker/device/staging.hpp"
@@ -46,10 +46,10 @@ std::span<std::byte> device_bytes_of(const Buffer& buffer) {
 
 }  // namespace
 
-void DeviceSession::begin_call(const Request& request) {
-  timeout_ = request.timeout;
-  checkpoint_ = {.checkpoint_version = request.call.claims.checkpoint_version,
-                 .checkpoint_digest = request.call.claims.checkpoint_digest};
+void DeviceSession::begin_call(const Operation& operation) {
+  timeout_ = operation.timeout;
+  checkpoint_ = {.checkpoint_version = operation.call.claims.checkpoint_version,
+                 .checkpoint_digest = operation.call.claims.checkpoint_digest};
   if (communicator_) communicator_->reclaim();
 }
 
@@ -57,7 +57,7 @@ void DeviceSession::end_call() {
   if (communicator_ && communicator_->was_lent()) communicator_->lend(timeout_);
 }
 
-Request DeviceSession::last_request() const {
+Operation DeviceSession::last_operation() const {
   return {.call = {.claims = checkpoint_}, .timeout = caller_.config.timeout};
 }
 
@@ -67,11 +67,11 @@ void DeviceSession::check_stream(const Cuda& where) {
   gpu.check_stream(where.stream);
 }
 
-void DeviceSession::check_buffers(const Request& request, const Cuda& where) {
+void DeviceSession::check_buffers(const Operation& operation, const Cuda& where) {
   const Gpu& gpu = open(where.device);
   const Gpu::Current current(gpu);
-  check_buffer(gpu, request.input, ErrorCode::invalid_argument, request.call);
-  check_buffer(gpu, request.output, ErrorCode::invalid_argument, request.call);
+  check_buffer(gpu, operation.input, ErrorCode::invalid_argument, operation.call);
+  check_buffer(gpu, operation.output, ErrorCode::invalid_argument, operation.call);
   gpu.check_stream(where.stream);
 }
 
@@ -95,18 +95,18 @@ void DeviceSession::check_lending(int device) {
   open(device);
 }
 
-void DeviceSession::perform(const Request& request, const Cuda& where) {
+void DeviceSession::perform(const Operation& operation, const Cuda& where) {
   const Gpu& gpu = open(where.device);
   const Gpu::Current current(gpu);
-  const bool by_nccl = uses_nccl() && nccl_offers(request.call);
+  const bool by_nccl = uses_nccl() && nccl_offers(operation.call);
   prepare(gpu, by_nccl);
-  enter(gpu, resolve_sizes(request, gpu, where.stream), by_nccl);
+  enter(gpu, resolve_sizes(operation, gpu, where.stream), by_nccl);
 }
 
-void DeviceSession::allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where) {
-  DeviceCall group{request.call, request.timeout, where.stream};
+void DeviceSession::allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where) {
+  DeviceCall group{operation.call, operation.timeout, where.stream};
   group.list.reserve(buffers.size());
-  Request single = request;
+  Operation single = operation;
   for (const Buffer& buffer : buffers) {
     single.call.count = buffer.count;
     single.call.type = buffer.type;
@@ -202,13 +202,13 @@ const NcclLibrary& DeviceSession::nccl() {
   return *nccl_;
 }
 
-Request DeviceSession::host_call(CallKind kind, std::string label) const {
+Operation DeviceSession::host_call(CallKind kind, std::string label) const {
   return {.call = {.kind = kind, .label = std::move(label), .device_history = history_, .claims = checkpoint_},
           .timeout = timeout_};
 }
 
 void DeviceSession::host_barrier(CallKind kind, std::string label) const {
-  Request barrier = host_call(kind, std::move(label));
+  Operation barrier = host_call(kind, std::move(label));
   caller_.backend.perform(barrier);
 }
 
@@ -240,12 +240,12 @@ void DeviceSession::drain_all_ranks(std::optional<void*> stream) {
 
 /// A collective. Throws `mismatch` on all ranks for the first call whose claims differ.
 void DeviceSession::compare_claims() {
-  const Request check = host_call(CallKind::synchronize, "check of the device calls");
+  const Operation check = host_call(CallKind::synchronize, "check of the device calls");
   std::vector<ClaimRanges> ranges;
   ranges.reserve(unchecked_calls_.size());
   for (const Call& call : unchecked_calls_)
     ranges.push_back({ClaimRange(call.claims.type), ClaimRange(call.claims.shape)});
-  Request reduction = check;
+  Operation reduction = check;
   reduction.output = std::as_writable_bytes(std::span(ranges));
   reduction.call.kind = CallKind::allreduce;
   reduction.call.count = reduction.output.size() / sizeof(std::uint64_t);
@@ -257,7 +257,7 @@ void DeviceSession::compare_claims() {
     if (ranges[index].type.is_unanimous() && ranges[index].shape.is_unanimous()) continue;
     // All ranks have found the same call. A host call with its claims fails, and shows what each of them gave.
     const Call& call = unchecked_calls_[index];
-    Request dispute = check;
+    Operation dispute = check;
     dispute.call.label = shortened(fmt::format("device call {}, {}", call.number, describe(call)), limits::label_bytes);
     dispute.call.type = call.type;
     dispute.call.claims = call.claims;
@@ -267,35 +267,35 @@ void DeviceSession::compare_claims() {
   unchecked_calls_.clear();
 }
 
-/// Finds the sizes that `request` leaves open, which for an allgatherv takes host collectives.
-DeviceCall DeviceSession::resolve_sizes(const Request& request, const Gpu& gpu, void* stream) const {
-  DeviceCall work{request.call, request.timeout, stream, request.input, request.output};
-  for (const std::size_t count : request.counts) work.block_sizes.push_back(count * size_of(request.call.type));
-  if (request.call.kind != CallKind::allgatherv) return work;
+/// Finds the sizes that `operation` leaves open, which for an allgatherv takes host collectives.
+DeviceCall DeviceSession::resolve_sizes(const Operation& operation, const Gpu& gpu, void* stream) const {
+  DeviceCall work{operation.call, operation.timeout, stream, operation.input, operation.output};
+  for (const std::size_t count : operation.counts) work.block_sizes.push_back(count * size_of(operation.call.type));
+  if (operation.call.kind != CallKind::allgatherv) return work;
 
   const auto sum = [&](std::span<std::uint64_t> words) {
-    Request step = host_call(CallKind::allreduce, "sizes for an allgatherv");
+    Operation step = host_call(CallKind::allreduce, "sizes for an allgatherv");
     step.call.count = words.size();
     step.call.type = DataType::uint64;
-    step.call.claims = request.call.claims;
-    step.call.layout = request.call.layout;
+    step.call.claims = operation.call.claims;
+    step.call.layout = operation.call.layout;
     step.output = std::as_writable_bytes(words);
     caller_.backend.perform(step);
   };
-  const std::function<void*(std::size_t)> room = [&](std::size_t size) { return allocate(request, size); };
-  Request survey = request;
+  const std::function<void*(std::size_t)> room = [&](std::size_t size) { return allocate(operation, size); };
+  Operation survey = operation;
   survey.allocate = &room;
   const Membership& self = caller_.backend.membership();
   work.output = exchange_sizes(survey, self.rank, self.world_size, sum);
-  work.block_sizes = *request.sizes;
-  check_buffer(gpu, work.output, ErrorCode::device, request.call);
+  work.block_sizes = *operation.sizes;
+  check_buffer(gpu, work.output, ErrorCode::device, operation.call);
   return work;
 }
 
 /// The other ranks have entered the call by now, so an exception from the user's function ends the job.
-std::byte* DeviceSession::allocate(const Request& request, std::size_t size) const {
+std::byte* DeviceSession::allocate(const Operation& operation, std::size_t size) const {
   try {
-    return static_cast<std::byte*>((*request.allocate)(size));
+    return static_cast<std::byte*>((*operation.allocate)(size));
   } catch (...) {
     caller_.backend.fail(blame(ErrorCode::aborted, caller_.backend.membership().who(),
                                fmt::format("could not allocate {} bytes on its GPU for an allgatherv", size)));

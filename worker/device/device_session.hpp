@@ -18,18 +18,18 @@ class DeviceSession {
   explicit DeviceSession(const CallingThread& caller) : caller_(caller) {}
 
   /// These two go round each of the user's calls.
-  void begin_call(const Request& request);
+  void begin_call(const Operation& operation);
   void end_call();
 
   // These throw `invalid_argument` for what the calls below cannot work with, and change nothing.
   void check_stream(const Cuda& where);
-  void check_buffers(const Request& request, const Cuda& where);
+  void check_buffers(const Operation& operation, const Cuda& where);
   void check_list(std::span<const Buffer> buffers, const Cuda& where);
   void check_lending(int device);
 
-  void perform(const Request& request, const Cuda& where);
-  /// `request` has all but the count and the type.
-  void allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where);
+  void perform(const Operation& operation, const Cuda& where);
+  /// `operation` has all but the count and the type.
+  void allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where);
   void synchronize(const std::string& label, const std::optional<Cuda>& where);
   void* lend_communicator(int device);
   Bytes unique_id(const std::string& label);
@@ -39,14 +39,14 @@ class DeviceSession {
   /// A hash of the calls so far.
   [[nodiscard]] std::uint64_t history() const { return history_; }
   [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
-  /// A request for the `synchronize` that `leave` makes by itself.
-  [[nodiscard]] Request last_request() const;
+  /// An operation for the `synchronize` that `leave` makes by itself.
+  [[nodiscard]] Operation last_operation() const;
 
  private:
   [[nodiscard]] bool uses_nccl() const;
   const Gpu& open(int device);
   const NcclLibrary& nccl();
-  [[nodiscard]] Request host_call(CallKind kind, std::string label) const;
+  [[nodiscard]] Operation host_call(CallKind kind, std::string label) const;
   void host_barrier(CallKind kind, std::string label) const;
   void agree_on_path();
   void connect(const Gpu& gpu);
@@ -54,8 +54,8 @@ class DeviceSession {
   void compare_claims();
   void prepare(const Gpu& gpu, bool by_nccl);
   void enter(const Gpu& gpu, DeviceCall work, bool by_nccl);
-  DeviceCall resolve_sizes(const Request& request, const Gpu& gpu, void* stream) const;
-  [[nodiscard]] std::byte* allocate(const Request& request, std::size_t size) const;
+  DeviceCall resolve_sizes(const Operation& operation, const Gpu& gpu, void* stream) const;
+  [[nodiscard]] std::byte* allocate(const Operation& operation, std::size_t size) const;
 
   CallingThread caller_;
   // Of the user's current call.

@@ -10,13 +10,13 @@ Devices::Devices(Backend& backend, const WorkerConfig& config) : backend_(backen
 
 Devices::~Devices() = default;
 
-void Devices::in_session(const Request& request, const auto& check, const auto& act) {
+void Devices::in_session(const Operation& operation, const auto& check, const auto& act) {
   const CallingThread caller{backend_, config_};
   std::exception_ptr refusal;
   try {
     backend_.raise_if_failed();
     if (!session_) session_ = std::make_unique<DeviceSession>(caller);
-    session_->begin_call(request);
+    session_->begin_call(operation);
     try {
       check();
     } catch (const Error& error) {
@@ -48,32 +48,32 @@ void Devices::abandon(const char* reason) {
   reset();
 }
 
-void Devices::perform(const Request& request, const Cuda& where) {
-  in_session(request, [&] { session_->check_buffers(request, where); }, [&] { session_->perform(request, where); });
+void Devices::perform(const Operation& operation, const Cuda& where) {
+  in_session(operation, [&] { session_->check_buffers(operation, where); }, [&] { session_->perform(operation, where); });
 }
 
-void Devices::allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where) {
+void Devices::allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where) {
   in_session(
-      request, [&] { session_->check_list(buffers, where); },
-      [&] { session_->allreduce_list(request, buffers, where); });
+      operation, [&] { session_->check_list(buffers, where); },
+      [&] { session_->allreduce_list(operation, buffers, where); });
 }
 
-void Devices::synchronize(const Request& request, const std::optional<Cuda>& where) {
+void Devices::synchronize(const Operation& operation, const std::optional<Cuda>& where) {
   const auto check = [&] {
     if (where) session_->check_stream(*where);
   };
-  in_session(request, check, [&] { session_->synchronize(request.call.label, where); });
+  in_session(operation, check, [&] { session_->synchronize(operation.call.label, where); });
 }
 
-void* Devices::nccl_communicator(const Request& request, int device) {
+void* Devices::nccl_communicator(const Operation& operation, int device) {
   void* handle = nullptr;
-  in_session(request, [&] { session_->check_lending(device); }, [&] { handle = session_->lend_communicator(device); });
+  in_session(operation, [&] { session_->check_lending(device); }, [&] { handle = session_->lend_communicator(device); });
   return handle;
 }
 
-Bytes Devices::nccl_unique_id(const Request& request) {
+Bytes Devices::nccl_unique_id(const Operation& operation) {
   Bytes id;
-  in_session(request, [] {}, [&] { id = session_->unique_id(request.call.label); });
+  in_session(operation, [] {}, [&] { id = session_->unique_id(operation.call.label); });
   return id;
 }
 
@@ -85,9 +85,9 @@ void Devices::reset() noexcept { session_.reset(); }
 
 void Devices::leave() {
   if (!session_) return;
-  const Request request = session_->last_request();
-  if (session_->unsynchronized()) synchronize(request, {});
-  session_->begin_call(request);
+  const Operation operation = session_->last_operation();
+  if (session_->unsynchronized()) synchronize(operation, {});
+  session_->begin_call(operation);
   if (!backend_.failure()) session_->disconnect();
   reset();
 }

@@ -24,14 +24,14 @@ class Devices {
   ~Devices();
 
   /// Enqueues an allreduce, broadcast, allgather, allgatherv or reduce_scatter whose buffers are on a device.
-  void perform(const Request& request, const Cuda& where);
-  /// Enqueues the allreduce of all `buffers`, as one launch where NCCL can. `request` lacks the count and the type.
-  void allreduce_list(const Request& request, std::span<const Buffer> buffers, const Cuda& where);
-  // These are collectives that read only the label, the checkpoint and the timeout of `request`.
+  void perform(const Operation& operation, const Cuda& where);
+  /// Enqueues the allreduce of all `buffers`, as one launch where NCCL can. `operation` lacks the count and the type.
+  void allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where);
+  // These are collectives that read only the label, the checkpoint and the timeout of `operation`.
   /// Also waits for the stream in `where`, if one is given.
-  void synchronize(const Request& request, const std::optional<Cuda>& where);
-  void* nccl_communicator(const Request& request, int device);
-  Bytes nccl_unique_id(const Request& request);
+  void synchronize(const Operation& operation, const std::optional<Cuda>& where);
+  void* nccl_communicator(const Operation& operation, int device);
+  Bytes nccl_unique_id(const Operation& operation);
 
   /// What every host call carries in Call::device_history.
   [[nodiscard]] std::uint64_t history() const { return session_ ? session_history() : 0; }
@@ -46,7 +46,7 @@ class Devices {
 
  private:
   /// Only `check` can refuse a call. Any exception from `act` fails the group, whose other ranks are in the call too.
-  void in_session(const Request& request, const auto& check, const auto& act);
+  void in_session(const Operation& operation, const auto& check, const auto& act);
   void abandon(const char* reason);
   [[nodiscard]] std::uint64_t session_history() const;
 

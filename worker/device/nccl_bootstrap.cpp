@@ -31,13 +31,13 @@ struct RankOffer {
 };
 
 /// Does the tracker's part on every rank, where there is no tracker.
-std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Request& bootstrap_call) {
+std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Operation& bootstrap_call) {
   const std::string mine = json_fields::write(RankOffer{backend.membership().who(), own})
                                .dump(-1, ' ', false, json_fields::Json::error_handler_t::replace);
   std::string all;
   std::vector<std::size_t> sizes;
   const std::function<void*(std::size_t)> allocate = [&](std::size_t total) { return all.assign(total, '\0').data(); };
-  Request gather = bootstrap_call;
+  Operation gather = bootstrap_call;
   gather.call.kind = CallKind::allgatherv;
   gather.input = std::as_bytes(std::span(mine));
   gather.allocate = &allocate;
@@ -98,10 +98,10 @@ void check_nccl_environment(const Logger& log) {
 }
 
 NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
-                                      const Request& bootstrap_call) {
+                                      const Operation& bootstrap_call) {
   DeviceOffer offer{.nccl_version = nccl.version, .gpu = gpu};
   if (backend.membership().rank == 0) offer.nccl_id = to_hex(nccl.make_unique_id().bytes);
-  Request relay = bootstrap_call;
+  Operation relay = bootstrap_call;
   const std::optional<std::string> relayed = backend.relay_nccl_id(relay, offer);
   return parse_unique_id(relayed ? *relayed : exchange_offers(backend, offer, bootstrap_call));
 }

@@ -20,6 +20,6 @@ void check_nccl_environment(const Logger& log);
 /// A collective, numbered like `bootstrap_call`: rank 0 makes an id, and all get it unless their versions or GPUs
 /// conflict.
 NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
-                                      const Request& bootstrap_call);
+                                      const Operation& bootstrap_call);
 
 }  // namespace rallypoint::detail

@@ -126,29 +126,29 @@ class StagedCall {
 
   void exchange(std::size_t chunk) {
     const PinnedBuffer::Slot& slot = space_.slot_for(chunk);
-    Request request{.call = work_.call, .timeout = work_.timeout};
-    if (!in_place()) request.input = {slot.input, packed_size(sources_, chunk)};
-    request.output = {slot.output, in_place() ? piece(work_.output, chunk).size() : packed_size(targets_, chunk)};
+    Operation operation{.call = work_.call, .timeout = work_.timeout};
+    if (!in_place()) operation.input = {slot.input, packed_size(sources_, chunk)};
+    operation.output = {slot.output, in_place() ? piece(work_.output, chunk).size() : packed_size(targets_, chunk)};
 
     const std::size_t width = size_of(work_.call.type);
     std::vector<std::size_t> counts;
     const std::function<void*(std::size_t)> allocate = [&](std::size_t) { return slot.output; };
     if (work_.call.kind == CallKind::allgatherv) {
-      request.allocate = &allocate;
-      request.sizes = &counts;
+      operation.allocate = &allocate;
+      operation.sizes = &counts;
     } else {
-      request.call.count = (in_place() ? request.output.size() : request.input.size()) / width;
+      operation.call.count = (in_place() ? operation.output.size() : operation.input.size()) / width;
       if (!work_.block_sizes.empty()) {
         for (const std::span<const std::byte> block : sources_) counts.push_back(piece(block, chunk).size() / width);
-        request.counts = counts;
+        operation.counts = counts;
       }
     }
     // Calls of different sizes would otherwise agree until the shorter one ran out.
     if (chunks_ > 1) {
-      request.call.shape = signature(work_.call);
-      request.call.label = shortened("part of " + describe(work_.call), limits::label_bytes);
+      operation.call.shape = signature(work_.call);
+      operation.call.label = shortened("part of " + describe(work_.call), limits::label_bytes);
     }
-    caller_.backend.perform(request);
+    caller_.backend.perform(operation);
   }
 
   const CudaDriver& cuda_ = cuda_driver();

@@ -12,7 +12,7 @@
 #include "common/base/logger.hpp"
 #include "common/protocol/activity.hpp"
 #include "common/topology/topology.hpp"
-#include "worker/backend/request.hpp"
+#include "worker/group/operation.hpp"
 
 namespace rallypoint::detail {
 
@@ -40,23 +40,27 @@ struct PeerFault : std::exception {
   std::optional<Failure> cause;
 };
 
-/// The data plane of one rank in one generation. After any exception it is only fit for `close`.
+/// The data plane of one rank in one group, which counts ranks as that group does. After any exception it is only fit for `close`.
 class Engine {
  public:
   virtual ~Engine() = default;
 
   /// A collective, before all others: finds the ranks that it can share memory with.
-  virtual void start() = 0;
-  /// Returns only when every rank is known to have entered a call with the same `signature(request.call)`, and
+  virtual void start() {}
+  /// Returns only when every rank is known to have entered a call with the same `signature(operation.call)`, and
   /// with claims that agree.
-  virtual void perform(const Request& request) = 0;
+  virtual void perform(const Operation& operation) = 0;
+  /// Between calls: throws if a peer has closed its link without a goodbye.
+  virtual void check_links() {}
   /// Tells the peers, as far as that needs no waiting, that we left cleanly or why we failed, and closes the links.
-  virtual void close(const std::optional<Failure>& cause) noexcept = 0;
+  virtual void close(const std::optional<Failure>& /*cause*/) noexcept {}
 
-  // These two are safe from any thread.
-  virtual void interrupt() noexcept = 0;
-  /// Sets the links, and adds to the bytes and the time spent waiting. Not during or after `close`.
-  virtual void add_traffic(Activity& activity) const = 0;
+  // These are safe from any thread, but not during or after `close`.
+  virtual void interrupt() noexcept {}
+  /// Adds to the bytes and the time spent waiting.
+  virtual void add_traffic(Activity& /*activity*/) const {}
+  /// In the order in which they were made.
+  [[nodiscard]] virtual std::vector<LinkTraffic> links() const { return {}; }
 };
 
 /// A connected, authenticated, non-blocking socket with TCP_NODELAY.
@@ -65,9 +69,15 @@ struct PeerSocket {
   Descriptor socket{};
 };
 
+/// Waits for new links to these ranks, each of which asks for one too.
+using MakeLinks = std::function<std::vector<PeerSocket>(std::span<const int> ranks)>;
+
 /// `sockets` has one entry for each of `Topology::peers`.
 std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
-                                           ProgressCheck check_progress, Logger log);
+                                           MakeLinks make_links, ProgressCheck check_progress, Logger log);
+
+/// For a group of one.
+std::unique_ptr<Engine> make_solo_engine();
 
 /// What the threads of one in-memory group share.
 struct InMemoryTransport;

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <deque>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -14,6 +14,7 @@
 #include "worker/transport/engine.hpp"
 #include "worker/transport/shm/host_memory.hpp"
 #include "worker/transport/shm/shm_team.hpp"
+#include "worker/transport/tcp/tcp_shuffler.hpp"
 #include "worker/transport/tcp/tcp_team.hpp"
 
 namespace rallypoint::detail {
@@ -24,13 +25,12 @@ constexpr std::chrono::seconds goodbye_time{1};
 
 class SocketEngine final : public Engine {
  public:
-  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, ProgressCheck check_progress, Logger log)
+  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, MakeLinks make_links, ProgressCheck check_progress, Logger log)
       : placement_(placement),
+        make_links_(std::move(make_links)),
         check_progress_(std::move(check_progress)),
         log_(log),
-        context_{.rank = placement.rank, .waiter = Waiter([this] { check_progress_and_links(); })},
-        wake_fd_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
-    if (!wake_fd_) raise_system("cannot create an eventfd", errno);
+        context_{.rank = placement.rank, .waiter = Waiter([this] { check_progress_and_links(); })} {
     for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));
   }
 
@@ -40,12 +40,27 @@ class SocketEngine final : public Engine {
     if (placement_.hosts.shape.size > 1 && placement_.local.member == 0) {
       levels.push_back({.team = tcp_team(placement_.hosts), .is_top = true});
     }
-    hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels));
+    std::unique_ptr<Shuffler> shuffler = shm_teams_ ? shm_teams_->take_shuffler() : nullptr;
+    if (!shuffler) {
+      ShuffleSupport support{[this](std::span<const int> ranks) { return links_to(ranks); },
+                             [this] { return hierarchy_->positions(); }};
+      shuffler = make_tcp_shuffler(placement_, std::move(support), context_, bell_);
+    }
+    hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels), std::move(shuffler));
   }
 
-  void perform(const Request& request) override {
-    context_.begin_call(request.call);
-    hierarchy_->perform(request);
+  void perform(const Operation& operation) override {
+    context_.begin_call(operation.call, operation.may_spin);
+    hierarchy_->perform(operation);
+  }
+
+  void check_links() override {
+    hang_ups_.clear();
+    for (const Link& link : links_) hang_ups_.push_back({link.has_said_goodbye() ? -1 : link.socket(), POLLRDHUP, 0});
+    if (poll(hang_ups_.data(), hang_ups_.size(), 0) <= 0) return;
+    for (std::size_t i = 0; i < links_.size(); ++i) {
+      if (hang_ups_[i].revents != 0) links_[i].check_departure();
+    }
   }
 
   void close(const std::optional<Failure>& cause) noexcept override {
@@ -65,21 +80,40 @@ class SocketEngine final : public Engine {
 
   void interrupt() noexcept override {
     context_.waiter.interrupt();
-    eventfd_write(wake_fd_.get(), 1);
+    bell_.ring();
     if (is_sharing_) shm_teams_->wake_all();
   }
 
   void add_traffic(Activity& activity) const override {
     context_.add_traffic(activity);
-    activity.links.clear();
-    for (const Link& link : links_) {
-      const LinkTraffic& traffic = activity.links.emplace_back(link.traffic());
-      activity.bytes_sent += traffic.sent;
-      activity.bytes_received += traffic.received;
-    }
+    const std::lock_guard lock(links_mutex_);
+    for (const Link& link : links_) link.add_bytes(activity);
+  }
+
+  [[nodiscard]] std::vector<LinkTraffic> links() const override {
+    const std::lock_guard lock(links_mutex_);
+    std::vector<LinkTraffic> traffic;
+    traffic.reserve(links_.size());
+    for (const Link& link : links_) traffic.push_back(link.traffic());
+    return traffic;
   }
 
  private:
+  std::vector<Link*> links_to(std::span<const int> ranks) {
+    std::map<int, Link*> by_rank;
+    for (Link& link : links_) by_rank[link.rank()] = &link;
+    std::vector<int> missing;
+    std::ranges::copy_if(ranks, std::back_inserter(missing), [&](int rank) { return !by_rank.contains(rank); });
+    for (PeerSocket& socket : missing.empty() ? std::vector<PeerSocket>{} : make_links_(missing)) {
+      const std::lock_guard lock(links_mutex_);
+      Link& link = links_.emplace_back(std::move(socket));
+      by_rank[link.rank()] = &link;
+    }
+    std::vector<Link*> links;
+    for (const int rank : ranks) links.push_back(by_rank.at(rank));
+    return links;
+  }
+
   std::unique_ptr<Team> tcp_team(const TeamSlot& slot) {
     std::vector<Link*> links;
     for (const int rank : slot.neighbour_ranks) {
@@ -87,7 +121,7 @@ class SocketEngine final : public Engine {
       if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
       links.push_back(&*link);
     }
-    return make_tcp_team(slot, std::move(links), context_, wake_fd_.get());
+    return make_tcp_team(slot, std::move(links), context_, bell_);
   }
 
   std::vector<Level> local_levels() {
@@ -113,19 +147,17 @@ class SocketEngine final : public Engine {
   // The tracker may be dead, and then only the links can tell of a failure, also those that this call does not use.
   void check_progress_and_links() {
     check_progress_();
-    hang_ups_.clear();
-    for (const Link& link : links_) hang_ups_.push_back({link.has_said_goodbye() ? -1 : link.socket(), POLLRDHUP, 0});
-    if (poll(hang_ups_.data(), hang_ups_.size(), 0) <= 0) return;
-    for (std::size_t i = 0; i < links_.size(); ++i) {
-      if (hang_ups_[i].revents != 0) links_[i].check_departure();
-    }
+    check_links();
   }
 
   Placement placement_;
+  MakeLinks make_links_;
   ProgressCheck check_progress_;
   Logger log_;
   CallContext context_;
-  Descriptor wake_fd_;
+  Bell bell_;
+  /// Only the thread that is in a call adds links, so it reads without the lock.
+  mutable std::mutex links_mutex_;
   std::deque<Link> links_;
   std::vector<pollfd> hang_ups_;
   Mapping memory_;
@@ -139,8 +171,8 @@ class SocketEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
-                                           ProgressCheck check_progress, Logger log) {
-  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(check_progress), log);
+MakeLinks make_links, ProgressCheck check_progress, Logger log) {
+  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(make_links), std::move(check_progress), log);
 }
 
 }  // namespace rallypoint::detail

@@ -17,7 +17,7 @@ void Waiter::start_clock() {
 void Waiter::begin_wait() {
   start_clock();
   check_if_due();
-  yields_left_ = policy_.yields(now_);
+  yields_left_ = may_spin_ ? policy_.yields(now_) : 0;
 }
 
 bool Waiter::try_yield() {

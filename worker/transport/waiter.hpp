@@ -25,13 +25,16 @@ class Waiter {
  public:
   explicit Waiter(ProgressCheck check_progress);
 
-  void begin_call() {
+  /// Unless it `may_spin`, it does not yield either, but sleeps at once.
+  void begin_call(bool may_spin = true) {
+    may_spin_ = may_spin;
     next_check_ = {};
     bytes_unchecked_ = 0;
   }
 
   /// Asks `ready`, which must be cheap, for a few microseconds at most.
   bool spin_until(const auto& ready) {
+    if (!may_spin_) return false;
     for (int left = policy_.spins(); !ready(); --left) {
       if (left == 0) {
         policy_.spin_failed();
@@ -91,6 +94,7 @@ class Waiter {
   Instant now_{};
   /// Zero until this call has read the clock.
   Instant next_check_{};
+  bool may_spin_ = true;
   int yields_left_ = 0;
   std::size_t bytes_unchecked_ = 0;
   std::atomic<bool> interrupted_{};
@@ -109,10 +113,15 @@ struct CallContext {
   RelaxedCounter bytes_sent{};
   RelaxedCounter bytes_received{};
 
-  void begin_call(const Call& call) {
+  void begin_call(const Call& call, bool may_spin = true) {
     signature = rallypoint::detail::signature(call);
     claims = call.claims;
-    waiter.begin_call();
+    waiter.begin_call(may_spin);
+  }
+  void count(std::size_t sent, std::size_t received) {
+    bytes_sent.add(sent);
+    bytes_received.add(received);
+    waiter.note_progress(sent + received);
   }
   void add_traffic(Activity& activity) const {
     activity.bytes_sent += bytes_sent.total();

@@ -32,18 +32,6 @@ Mapping map_memory(std::size_t size, int flags, int descriptor) {
   return mapping;
 }
 
-Descriptor create_memory(std::size_t size) {
-  // Growing past the limit would end the process with SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
-    raise({.message = fmt::format("it needs {} bytes, which is more than `ulimit -f` allows", size)});
-  }
-  Descriptor file = Descriptor::open([] { return memfd_create("rallypoint", MFD_CLOEXEC); });
-  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || ftruncate(file.get(), static_cast<off_t>(size)) != 0) {
-    raise_system("cannot create it", errno);
-  }
-  return file;
-}
-
 /// One rank's part in `share_host_memory`. It waits only in the host's collectives, which notice a lost rank.
 class HostMemorySetup {
  public:
@@ -70,7 +58,7 @@ class HostMemorySetup {
   static constexpr std::uint8_t mapped = 2;
 
   void create() {
-    file_ = create_memory(size_);
+    file_ = create_shared_memory(size_);
     map(file_);
     ticket_ = sender_.emplace().ticket();
   }
@@ -87,7 +75,7 @@ class HostMemorySetup {
   }
 
   void map(const Descriptor& file) {
-    mapping_ = map_memory(size_, MAP_SHARED, file.get());
+    mapping_ = map_shared_memory(file, size_);
     progress_ = mapped;
   }
 
@@ -123,6 +111,20 @@ void Unmap::operator()(std::byte* memory) const noexcept { munmap(memory, size);
 Mapping map_private_memory(std::size_t size) {
   return size == 0 ? Mapping{} : map_memory(size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
+
+Descriptor create_shared_memory(std::size_t size) {
+  // Growing past the limit would end the process with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+    raise({.message = fmt::format("it needs {} bytes, which is more than `ulimit -f` allows", size)});
+  }
+  Descriptor file = Descriptor::open([] { return memfd_create("rallypoint", MFD_CLOEXEC); });
+  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || ftruncate(file.get(), static_cast<off_t>(size)) != 0) {
+    raise_system("cannot create it", errno);
+  }
+  return file;
+}
+
+Mapping map_shared_memory(const Descriptor& file, std::size_t size) { return map_memory(size, MAP_SHARED, file.get()); }
 
 Mapping share_host_memory(Team& host, bool is_leader, std::size_t size, const Logger& log) {
   return HostMemorySetup(host, size, log).run(is_leader);

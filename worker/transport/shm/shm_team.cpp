@@ -7,6 +7,7 @@
 
 #include "common/base/byte_units.hpp"
 #include "worker/algorithms/schedule.hpp"
+#include "worker/transport/shm/shm_shuffler.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -37,13 +38,8 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
 
 class ShmTeam final : public Team {
  public:
-  // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
-  ShmTeam(ShmExchange& exchange, int size, int self, bool is_oversubscribed, CallContext& context)
-      : exchange_(exchange),
-        size_(size),
-        self_(self),
-        slot_bytes_(is_oversubscribed ? ShmExchange::slot_bytes : ShmExchange::slot_bytes / 4),
-        context_(context) {}
+  ShmTeam(ShmExchange& exchange, int size, int self, std::size_t slot_bytes, CallContext& context)
+      : exchange_(exchange), size_(size), self_(self), slot_bytes_(slot_bytes), context_(context) {}
 
   [[nodiscard]] int terms_at_once() const override { return size_; }
 
@@ -67,7 +63,7 @@ class ShmTeam final : public Team {
       if (self_ == root) copy_bytes(shared, block.data(), block.size());
       exchange_.barrier();
       if (self_ != root) copy_bytes(block.data(), shared, block.size());
-      count(self_ == root ? block.size() : 0, self_ == root ? 0 : block.size());
+      context_.count(self_ == root ? block.size() : 0, self_ == root ? 0 : block.size());
     });
   }
 
@@ -95,12 +91,6 @@ class ShmTeam final : public Team {
   }
 
  private:
-  void count(std::size_t sent, std::size_t received) {
-    context_.bytes_sent.add(sent);
-    context_.bytes_received.add(received);
-    context_.waiter.note_progress(sent + received);
-  }
-
   /// Offers `mine` to all, and fills `wanted(member)` from that member's offer. No offer is longer than `longest`.
   void swap_parts(ByteSpan mine, std::size_t longest, const auto& wanted) {
     std::size_t offset = 0;
@@ -109,11 +99,11 @@ class ShmTeam final : public Team {
       const ByteSpan offered = clip(mine, offset, slot_bytes_);
       copy_bytes(slots[self_], offered.data(), offered.size());
       exchange_.barrier();
-      count(offered.size(), 0);
+      context_.count(offered.size(), 0);
       for (int member = 0; member < size_; ++member) {
         const ByteSpan target = clip(wanted(member), offset, slot_bytes_);
         copy_bytes(target.data(), slots[member], target.size());
-        count(0, target.size());
+        context_.count(0, target.size());
       }
       offset += slot_bytes_;
     } while (offset < longest);
@@ -162,7 +152,7 @@ class ShmTeam final : public Team {
     copy_bytes(slots[self_], data.data(), data.size());
     exchange_.barrier();
     reduce_slots(data.data(), slots, wanted, reduction);
-    count(data.size(), wanted.size());
+    context_.count(data.size(), wanted.size());
   }
 
   // Each member reduces one segment, and publishes it in its own slot.
@@ -178,7 +168,7 @@ class ShmTeam final : public Team {
     for (int member = 0; member < size_; ++member) {
       if (member != self_) copy_extent(data.data(), slots[member], segment(data, reduction, member).within(wanted));
     }
-    count(data.size(), wanted.size());
+    context_.count(data.size(), wanted.size());
   }
 
   // There is one shared accumulator, and in each round every member adds to another segment of it. This takes the most
@@ -204,7 +194,7 @@ class ShmTeam final : public Team {
     }
     exchange_.barrier();
     for (int turn = 0; turn < size_ - 1; ++turn) copy_extent(block.data(), total, segment_in(turn).within(wanted));
-    count(block.size(), wanted.size());
+    context_.count(block.size(), wanted.size());
   }
 
   ShmExchange& exchange_;
@@ -241,16 +231,19 @@ std::size_t ShmTeams::bytes_for(int local_world_size) {
 
 ShmTeams::ShmTeams(std::byte* memory, const Placement& placement, CallContext& context) {
   const int local_member = placement.local.member;
+  // Small slots stay in the cache. Large ones take fewer rounds, which are dear where each needs a change of process.
+  const std::size_t slot_bytes = ShmExchange::slot_bytes / (placement.local.shape.oversubscribed() ? 1 : 4);
   lay_out_exchanges(placement.local_world_size, [&](std::size_t offset, const std::vector<int>& starts) {
     const int size = static_cast<int>(starts.size()) - 1;
     const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
     if (self >= size) return;
     ShmExchange& exchange = exchanges_.emplace_back(memory + offset, size, self, context);
     Level& level = levels_.emplace_back(
-        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, placement.local.shape.oversubscribed(), context),
+        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, slot_bytes, context),
               .starts = starts,
               .is_top = starts.back() - starts.front() == placement.world_size});
     for (int& start : level.starts) start += placement.position - local_member;
+    if (size == placement.world_size) shuffler_ = std::make_unique<ShmShuffler>(exchange, size, self, slot_bytes, context);
   });
 }
 

@@ -20,6 +20,8 @@ class ShmTeams {
 
   /// From the lowest upwards. They must not outlive this object.
   std::vector<Level> take_levels() { return std::move(levels_); }
+  /// Null unless one exchange holds the whole group.
+  std::unique_ptr<Shuffler> take_shuffler() { return std::move(shuffler_); }
   void leave(const std::optional<Failure>& cause);
   /// Safe from any thread.
   void wake_all() const;
@@ -27,6 +29,7 @@ class ShmTeams {
  private:
   std::deque<ShmExchange> exchanges_;
   std::vector<Level> levels_;
+  std::unique_ptr<Shuffler> shuffler_;
 };
 
 }  // namespace rallypoint::detail

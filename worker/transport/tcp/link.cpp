@@ -5,16 +5,15 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 
-#include "common/base/byte_units.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
+#include "worker/transport/tcp/pieces.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -24,58 +23,9 @@ static_assert(header_bytes == 64 && std::endian::native == std::endian::little);
 
 constexpr const char* left_early = "it left before this call";
 
-/// What is left of a header, and a part of the body.
-struct Pieces {
-  ByteSpan head;
-  ByteSpan body;
-
-  [[nodiscard]] std::size_t size() const { return head.size() + body.size(); }
-  [[nodiscard]] std::array<iovec, 2> vectors() const {
-    return {{{head.data(), head.size()}, {body.data(), body.size()}}};
-  }
-};
-
 Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const std::byte> body) {
-  return {bytes_of(header).last(header_left), {const_cast<std::byte*>(body.data()), body.size()}};
+  return Pieces::to_send(bytes_of(header).last(header_left), body);
 }
-
-/// Up to this size, joining the pieces here costs less than the kernel takes to read a list of them.
-using Joined = std::array<std::byte, 4 * kibibyte>;
-
-msghdr message_of(std::array<iovec, 2>& vectors) {
-  msghdr message{};
-  message.msg_iov = vectors.data();
-  message.msg_iovlen = vectors.size();
-  return message;
-}
-
-ssize_t send_pieces(int socket, const Pieces& pieces) {
-  constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
-  if (pieces.size() > sizeof(Joined)) {
-    auto vectors = pieces.vectors();
-    const msghdr message = message_of(vectors);
-    return sendmsg(socket, &message, flags);
-  }
-  Joined joined;
-  std::ranges::copy(pieces.body, std::ranges::copy(pieces.head, joined.begin()).out);
-  return send(socket, joined.data(), pieces.size(), flags);
-}
-
-ssize_t receive_pieces(int socket, const Pieces& pieces) {
-  if (pieces.size() > sizeof(Joined)) {
-    auto vectors = pieces.vectors();
-    msghdr message = message_of(vectors);
-    return recvmsg(socket, &message, MSG_DONTWAIT);
-  }
-  Joined joined;
-  const ssize_t result = recv(socket, joined.data(), pieces.size(), MSG_DONTWAIT);
-  const ByteSpan arrived = ByteSpan(joined).first(std::max<ssize_t>(result, 0));
-  std::ranges::copy(clip(arrived, 0, pieces.head.size()), pieces.head.begin());
-  std::ranges::copy(clip(arrived, pieces.head.size(), pieces.body.size()), pieces.body.begin());
-  return result;
-}
-
-bool would_block(int error_number) { return error_number == EAGAIN || error_number == EINTR; }
 
 }  // namespace
 
@@ -110,7 +60,7 @@ bool Link::send_some() {
 void Link::begin_receive(const MessageHeader& expected) {
   expected_ = expected;
   header_missing_ = header_bytes;
-  body_missing_ = expected.length;
+  body_missing_ = expected.length == any_length ? 0 : expected.length;
 }
 
 bool Link::receive_some(std::span<std::byte>& room) {
@@ -123,7 +73,10 @@ bool Link::receive_some(std::span<std::byte>& room) {
   received_.add(read);
   awaited_.store(false, std::memory_order_relaxed);
   header_missing_ -= of_header;
-  if (of_header != 0 && header_missing_ == 0 && !incoming_.agrees_with(expected_)) reject_header(room.first(of_body));
+  if (of_header != 0 && header_missing_ == 0) {
+    if (expected_.length == any_length) body_missing_ = expected_.length = incoming_.length;
+    if (!incoming_.agrees_with(expected_)) reject_header(room.first(of_body));
+  }
   body_missing_ -= of_body;
   room = room.subspan(of_body);
   return true;
@@ -169,8 +122,7 @@ void Link::reject_header(std::span<const std::byte> body_so_far) const {
 
 void Link::report_broken(int error_number) const {
   if (find_goodbye_ahead()) throw PeerFault(PeerFault::Kind::broken, rank_, left_early);
-  throw PeerFault(PeerFault::Kind::broken, rank_,
-                  error_number == 0 ? "the connection was closed" : system_message(error_number));
+  throw PeerFault(PeerFault::Kind::broken, rank_, describe_break(error_number));
 }
 
 void Link::check_departure() {

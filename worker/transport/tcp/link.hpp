@@ -42,6 +42,9 @@ struct MessageHeader {
 /// Messages to and from one peer. Nothing here waits but `say_goodbye`. A fault is thrown as a PeerFault.
 class Link {
  public:
+  /// For a message whose header is received first, into no room, and tells how much its body needs.
+  static constexpr std::uint64_t any_length = UINT64_MAX;
+
   explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
 
   [[nodiscard]] int rank() const { return rank_; }
@@ -59,6 +62,10 @@ class Link {
   /// Moves what has come of the body to the front of `room`, and drops that from `room`, which must not be larger than
   /// the rest of the body. Returns whether anything moved.
   bool receive_some(std::span<std::byte>& room);
+  /// Once the header has come.
+  [[nodiscard]] std::optional<std::size_t> length_arriving() const {
+    return header_missing_ == 0 ? std::optional(incoming_.length) : std::nullopt;
+  }
   /// Of the message that was received last.
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
   void mark_awaited() { awaited_.store(true, std::memory_order_relaxed); }
@@ -70,6 +77,11 @@ class Link {
   void say_goodbye(Instant deadline);
   void pass_on(std::string_view encoded_cause);
   void close() { socket_ = {}; }
+
+  void add_bytes(Activity& activity) const {
+    activity.bytes_sent += sent_.total();
+    activity.bytes_received += received_.total();
+  }
 
   /// Asks the socket, since the caller's thread may be held up anywhere. Safe from any thread, until `close`.
   [[nodiscard]] LinkTraffic traffic() const;

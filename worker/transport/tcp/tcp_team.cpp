@@ -1,11 +1,8 @@
 #include "worker/transport/tcp/tcp_team.hpp"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
-#include <array>
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <utility>
@@ -17,13 +14,13 @@ namespace {
 
 class TcpTeam final : public Team {
  public:
-  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, int wake_fd)
+  TcpTeam(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, const Bell& bell)
       : shape_(slot.shape),
         self_(slot.member),
         neighbours_(shape_.neighbours(self_)),
         links_(std::move(links)),
         context_(context),
-        wake_fd_(wake_fd) {}
+        bell_(bell) {}
 
   [[nodiscard]] int terms_at_once() const override { return 2; }
 
@@ -71,13 +68,13 @@ class TcpTeam final : public Team {
     return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
   }
 
-  void sleep(const Link* out, Link* in, Duration limit) const {
-    std::array<pollfd, 3> watched{{{wake_fd_, POLLIN, 0},
-                                   {out != nullptr ? out->socket() : -1, POLLOUT, 0},
-                                   {in != nullptr ? in->socket() : -1, POLLIN, 0}}};
-    if (in != nullptr) in->mark_awaited();
-    poll(watched.data(), watched.size(), static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
-    if (eventfd_t wakeups = 0; watched[0].revents != 0) eventfd_read(wake_fd_, &wakeups);
+  void sleep(const Link* out, Link* in, Duration limit) {
+    if (out != nullptr) watched_.push_back({out->socket(), POLLOUT, 0});
+    if (in != nullptr) {
+      in->mark_awaited();
+      watched_.push_back({in->socket(), POLLIN, 0});
+    }
+    bell_.sleep(watched_, limit);
   }
 
   /// Waits until something has been sent to `out` or received from `in`. Either may be null.
@@ -147,15 +144,16 @@ class TcpTeam final : public Team {
   std::vector<int> neighbours_;
   std::vector<Link*> links_;
   CallContext& context_;
-  int wake_fd_;
+  const Bell& bell_;
   std::map<std::pair<Algorithm, int>, Schedule> schedules_;
   Bytes chunk_;
+  std::vector<pollfd> watched_;
 };
 
 }  // namespace
 
-std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, int wake_fd) {
-  return std::make_unique<TcpTeam>(slot, std::move(links), context, wake_fd);
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, const Bell& bell) {
+  return std::make_unique<TcpTeam>(slot, std::move(links), context, bell);
 }
 
 }  // namespace rallypoint::detail

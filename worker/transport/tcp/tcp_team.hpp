@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "worker/algorithms/team.hpp"
+#include "worker/transport/bell.hpp"
 #include "worker/transport/tcp/link.hpp"
 #include "worker/transport/waiter.hpp"
 
 namespace rallypoint::detail {
 
 /// The executor: runs schedules over TCP links, on the caller's thread. `links` matches `slot.neighbour_ranks`.
-/// `wake_fd` is an eventfd that ends a sleep.
-std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, int wake_fd);
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, const Bell& bell);
 
 }  // namespace rallypoint::detail

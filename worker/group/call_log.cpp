@@ -1,4 +1,4 @@
-#include "worker/backend/call_log.hpp"
+#include "worker/group/call_log.hpp"
 
 #include <algorithm>
 #include <mutex>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rallypoint/worker.hpp>
+#include <rallypoint/arguments.hpp>
 
 #include <cstddef>
 #include <functional>
@@ -25,10 +25,14 @@ struct StatedLayout {
 ///   allgather              `input`, which may be this rank's part of `output`, to `output`
 ///   allgatherv             `input` to what `allocate` returns; see allgatherv_sizes.hpp
 ///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
+///   reduce                 `input` to `output`, which is `input` on the root and empty elsewhere
+///   gather, scatter, alltoall   `input` to `output`, in blocks of `call.count`; empty where a rank has none
+///   their v forms          `input`, with `counts[r]` bytes for rank r unless it is a gather, to what `allocate` returns
+///   split                  an allgather
 ///   allreducev             in place on `value`, by `merge`
 ///   the other kinds        a barrier
-struct Request {
-  /// The backend sets the number.
+struct Operation {
+  /// The group sets its id and the number.
   Call call{};
   Duration timeout = forever;
   std::span<const std::byte> input{};
@@ -36,11 +40,13 @@ struct Request {
   std::span<const std::size_t> counts{};
   const std::function<void*(std::size_t)>* allocate = nullptr;
   std::vector<std::size_t>* sizes = nullptr;
-  /// What this rank states in an allgatherv, and where to put what the others state if it asks for that.
+  /// What this rank states in a v call, and where to put what the others state if it asks for that.
   const Layout* layout = nullptr;
   StatedLayout* others_layout = nullptr;
   Bytes* value = nullptr;
   const Merge* merge = nullptr;
+  /// A pooled thread does not, since its CPU is the program's.
+  bool may_spin = true;
 };
 
 }  // namespace rallypoint::detail

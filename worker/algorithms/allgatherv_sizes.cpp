@@ -1,9 +1,11 @@
-#include "worker/backend/allgatherv_sizes.hpp"
+#include "worker/algorithms/allgatherv_sizes.hpp"
 
 #include <algorithm>
 #include <array>
 #include <string_view>
 #include <vector>
+
+#include "common/base/failure.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -16,8 +18,7 @@ constexpr std::uint64_t asks_for_layout = std::uint64_t{1} << 63U;
   throw Error(ErrorCode::mismatch, "the sizes in an allgatherv are impossible; check that all ranks run one release");
 }
 
-/// Takes the type from the lowest rank that states one, and the shape likewise.
-StatedLayout share_layout(const Layout& own, std::size_t rank, std::size_t ranks, const SumWords& sum) {
+StatedLayout first_stated(const Layout& own, std::size_t rank, std::size_t ranks, const SumWords& sum) {
   const std::array<std::string_view, 2> texts{own.type, own.shape};
   std::vector<std::uint64_t> all_lengths(texts.size() * ranks);
   for (std::size_t text = 0; text < texts.size(); ++text) all_lengths[text * ranks + rank] = texts[text].size();
@@ -45,11 +46,16 @@ StatedLayout share_layout(const Layout& own, std::size_t rank, std::size_t ranks
 
 }  // namespace
 
-std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_size, const SumWords& sum) {
+void share_layout(const Operation& operation, int rank, int world_size, const SumWords& sum) {
+  StatedLayout stated = first_stated(operation.layout != nullptr ? *operation.layout : Layout{}, rank, world_size, sum);
+  if (operation.others_layout != nullptr) *operation.others_layout = std::move(stated);
+}
+
+std::span<std::byte> exchange_sizes(const Operation& operation, int rank, int world_size, const SumWords& sum) {
   const auto own = static_cast<std::size_t>(rank);
-  std::vector<std::size_t>& sizes = *request.sizes;
+  std::vector<std::size_t>& sizes = *operation.sizes;
   sizes.assign(static_cast<std::size_t>(world_size), 0);
-  sizes[own] = request.input.size() | (request.others_layout != nullptr ? asks_for_layout : 0);
+  sizes[own] = operation.input.size() | (operation.others_layout != nullptr ? asks_for_layout : 0);
   sum(sizes);
 
   bool is_asked_for = false;
@@ -60,12 +66,9 @@ std::span<std::byte> exchange_sizes(const Request& request, int rank, int world_
     total += size;
     if (total >= asks_for_layout) reject_sizes();
   }
-  if (sizes[own] != request.input.size()) reject_sizes();
-  if (is_asked_for) {
-    StatedLayout stated = share_layout(request.layout != nullptr ? *request.layout : Layout{}, own, sizes.size(), sum);
-    if (request.others_layout != nullptr) *request.others_layout = std::move(stated);
-  }
-  return {static_cast<std::byte*>((*request.allocate)(total)), total};
+  if (sizes[own] != operation.input.size()) reject_sizes();
+  if (is_asked_for) share_layout(operation, rank, world_size, sum);
+  return {static_cast<std::byte*>((*operation.allocate)(total)), total};
 }
 
 }  // namespace rallypoint::detail

@@ -1,0 +1,285 @@
+#include "worker/messages/channel.hpp"
+
+#include <utility>
+
+#include "worker/messages/message_fault.hpp"
+#include "worker/transport/engine.hpp"
+
+namespace rallypoint::detail {
+namespace {
+
+using Kind = Envelope::Kind;
+
+/// Of one `move_some`, in each direction, so that the other direction and the other channels get their turn.
+constexpr std::size_t turn_bytes = 64 * kibibyte;
+
+bool fits(const Call& receive, const Arrival& arrival) {
+  const Envelope& envelope = arrival.envelope;
+  const std::string_view label = std::string_view(arrival.text).substr(0, envelope.label_size);
+  return (receive.count == envelope.size || receive.count == any_size) &&
+         receive.claims.agrees_with({.type = envelope.type, .shape = envelope.shape}) &&
+         (label.empty() || receive.label.empty() || label == receive.label);
+}
+
+}  // namespace
+
+void Channel::attach(std::unique_ptr<Pipe> pipe) {
+  if (pipe_ || has_heard_goodbye_) return;
+  pipe_ = std::move(pipe);
+  writer_.attach(pipe_.get());
+}
+
+void Channel::start_send(Transfer& send) {
+  const Call& call = send.call;
+  if (has_heard_goodbye_) throw MessageFault(MessageFault::Kind::unanswered, peer_, call);
+  Envelope& envelope = last_sent_.emplace(Envelope{
+      .tag = call.tag, .group = call.group, .size = call.count, .type = call.claims.type, .shape = call.claims.shape});
+  const bool is_short = call.count <= most_eager_bytes;
+  if (is_short && unreceived_ < unreceived_window_bytes) {
+    unreceived_ += charge_for(call.count);
+    envelope.number = std::exchange(credit_owed_, 0);
+    writer_.write(envelope, send.buffer, call.label, call.layout);
+    return open_.end(send);
+  }
+  envelope.kind = Kind::offer;
+  envelope.number = send.offer = ++offers_made_;
+  offered_[send.offer] = &send;
+  if (is_short) short_offers_[send.offer] = &send;
+  writer_.write(envelope, {}, call.label, call.layout);
+}
+
+void Channel::on_credit(std::size_t bytes) {
+  unreceived_ -= bytes;
+  while (!short_offers_.empty() && unreceived_ < unreceived_window_bytes) {
+    Transfer& send = *short_offers_.extract(short_offers_.begin()).mapped();
+    offered_.erase(send.offer);
+    unreceived_ += charge_for(send.buffer.size());
+    writer_.write({.kind = Kind::late_body, .number = send.offer, .size = send.buffer.size()}, send.buffer);
+    open_.end(send);
+  }
+}
+
+void Channel::on_accept() {
+  const auto offer = offered_.extract(incoming_.envelope.number);
+  if (!offer) return;  // Its late body crossed the answer.
+  short_offers_.erase(offer.key());
+  offer.mapped()->is_matched = true;
+  writer_.write_in_parts(*offer.mapped());
+}
+
+void Channel::await_message(Transfer& receive) {
+  if (is_peer_leaving_) throw MessageFault(MessageFault::Kind::unanswered, peer_, receive.call);
+  ++awaited_;
+}
+
+void Channel::match(Transfer& receive, const Arrival& arrival) {
+  if (!fits(receive.call, arrival)) {
+    throw MessageFault(MessageFault::Kind::differs, peer_, receive.call, arrival.call(rank_));
+  }
+  if (receive.call.count == any_size) {
+    receive.owned.resize(arrival.envelope.size);
+    receive.buffer = receive.owned;
+  }
+  receive.call.root = peer_;
+  receive.is_matched = true;
+}
+
+void Channel::deliver(Transfer& receive, const Arrival& arrival) {
+  match(receive, arrival);
+  if (arrival.envelope.kind == Kind::offer) return accept(receive, arrival.envelope.number);
+  copy_bytes(receive.buffer.data(), arrival.body.data(), arrival.body.size());
+  complete_eager(receive);
+}
+
+void Channel::accept(Transfer& receive, std::uint32_t offer) {
+  short_offers_kept_.erase(offer);
+  accepted_[offer] = &receive;
+  writer_.write({.kind = Kind::accept, .number = offer});
+}
+
+void Channel::complete_eager(Transfer& receive) {
+  credit_owed_ += charge_for(receive.buffer.size());
+  return_credit_if_due();
+  open_.end(receive);
+}
+
+// Credit mostly rides on messages that go the other way. A sender that lacks it says so by a short offer.
+void Channel::return_credit_if_due() {
+  const std::size_t due = short_offers_kept_.empty() ? unreceived_window_bytes / 2 : 1;
+  if (credit_owed_ < due || has_said_goodbye_) return;
+  const auto credit = static_cast<std::uint32_t>(std::exchange(credit_owed_, 0));
+  writer_.write({.kind = Kind::credit, .number = credit});
+}
+
+Transfer* Channel::take_receive() {
+  Transfer* const receive = matcher_.take_receive(peer_, incoming_.envelope);
+  if (receive != nullptr && receive->peer() != any_rank) --awaited_;
+  return receive;
+}
+
+void Channel::on_offer() {
+  if (Transfer* receive = take_receive()) return deliver(*receive, incoming_);
+  Arrival& kept = matcher_.keep({peer_, incoming_.envelope, incoming_.text});
+  if (kept.envelope.size > most_eager_bytes) return;
+  short_offers_kept_[kept.envelope.number] = &kept;
+  return_credit_if_due();
+}
+
+void Channel::on_late_body() {
+  const std::uint32_t offer = incoming_.envelope.number;
+  if (const auto accepted = accepted_.extract(offer)) {
+    Transfer& receive = *accepted.mapped();
+    if (receive.buffer.size() != incoming_.body.size()) reject_frame();
+    copy_bytes(receive.buffer.data(), incoming_.body.data(), incoming_.body.size());
+    return complete_eager(receive);
+  }
+  const auto kept = short_offers_kept_.extract(offer);
+  if (!kept || kept.mapped()->envelope.size != incoming_.body.size()) reject_frame();
+  kept.mapped()->envelope.kind = Kind::message;
+  kept.mapped()->body = std::exchange(incoming_.body, {});
+}
+
+void Channel::on_peer_leaving() {
+  is_peer_leaving_ = true;
+  for (const Transfer* open = open_.oldest(); open != nullptr; open = open->newer) {
+    if (open->peer() == peer_ && (!open->is_send() || has_heard_goodbye_)) {
+      throw MessageFault(MessageFault::Kind::unanswered, peer_, open->call);
+    }
+  }
+  if (has_heard_goodbye_) return say_goodbye();
+  if (!has_said_goodbye_) writer_.write({.kind = Kind::closing_seen});
+}
+
+void Channel::say_closing() {
+  if (has_said_goodbye_ || std::exchange(has_said_closing_, true)) return;
+  writer_.write({.kind = Kind::closing});
+}
+
+void Channel::say_goodbye() {
+  if (!std::exchange(has_said_goodbye_, true)) writer_.write({.kind = Kind::goodbye});
+}
+
+/// Finds the room for the body.
+void Channel::on_head() {
+  const Envelope& envelope = incoming_.envelope;
+  target_ = nullptr;
+  if (envelope.kind == Kind::part) {
+    const auto accepted = accepted_.find(envelope.number);
+    if (accepted == accepted_.end()) reject_frame();
+    target_ = accepted->second;
+    room_ = clip(target_->buffer, target_->bytes_moved, envelope.size);
+    if (room_.size() != envelope.size) reject_frame();
+    return;
+  }
+  if (envelope.kind != Kind::message && envelope.kind != Kind::late_body) return;
+  if (envelope.size > most_eager_bytes) reject_frame();
+  if (envelope.kind == Kind::message) target_ = take_receive();
+  if (target_ != nullptr) {
+    match(*target_, incoming_);
+    room_ = target_->buffer;
+  } else {
+    incoming_.body.resize(envelope.size);
+    room_ = incoming_.body;
+  }
+}
+
+void Channel::on_body() {
+  const Envelope& envelope = incoming_.envelope;
+  switch (envelope.kind) {
+    case Kind::message:
+      on_credit(envelope.number);
+      if (target_ != nullptr) return complete_eager(*target_);
+      // A receive may have been posted while the body was coming.
+      if (Transfer* receive = take_receive()) return deliver(*receive, incoming_);
+      matcher_.keep({peer_, envelope, incoming_.text, std::exchange(incoming_.body, {})});
+      return;
+    case Kind::offer:
+      return on_offer();
+    case Kind::accept:
+      return on_accept();
+    case Kind::part:
+      target_->bytes_moved += envelope.size;
+      if (target_->bytes_moved != target_->buffer.size()) return;
+      accepted_.erase(envelope.number);
+      return open_.end(*target_);
+    case Kind::late_body:
+      return on_late_body();
+    case Kind::credit:
+      return on_credit(envelope.number);
+    case Kind::closing:
+      return on_peer_leaving();
+    case Kind::closing_seen:
+      is_closing_seen_ = true;
+      return;
+    case Kind::goodbye:
+      has_heard_goodbye_ = true;
+      return on_peer_leaving();
+  }
+  reject_frame();
+}
+
+void Channel::on_room_filled() {
+  const Envelope& envelope = incoming_.envelope;
+  if (reading_ == Reading::envelope) {
+    reading_ = Reading::text;
+    const std::size_t size = envelope.label_size + envelope.layout_size + envelope.padding;
+    if (size != incoming_.text.size()) incoming_.text.resize(size);
+    room_ = std::as_writable_bytes(std::span(incoming_.text));
+  }
+  if (reading_ == Reading::text && room_.empty()) {
+    reading_ = Reading::body;
+    on_head();
+  }
+  if (reading_ == Reading::body && room_.empty()) {
+    reading_ = Reading::envelope;
+    room_ = bytes_of(incoming_.envelope);
+    on_body();
+  }
+}
+
+// It stops after a frame, unless the next is at hand: asking for more would delay the caller whose message has come.
+std::size_t Channel::read_some() {
+  std::size_t total = 0;
+  while (!has_heard_goodbye_) {
+    const std::size_t size = pipe_->read(room_);
+    if (size == 0) break;
+    total += size;
+    room_ = room_.subspan(size);
+    if (room_.empty()) on_room_filled();
+    if ((reading_ == Reading::envelope || total >= turn_bytes) && !pipe_->has_input_at_hand()) break;
+  }
+  bytes_read_ += total;
+  return total;
+}
+
+std::size_t Channel::move_some() {
+  if (!pipe_) return 0;
+  const std::size_t read = read_some();
+  std::size_t written = 0;
+  while (has_output() && written < turn_bytes) {
+    Transfer* completed = nullptr;
+    const std::size_t size = writer_.write_some(completed);
+    if (size == 0) break;
+    written += size;
+    if (completed != nullptr) open_.end(*completed);
+  }
+  if (has_heard_goodbye_ && !has_output()) {
+    writer_.attach(nullptr);
+    pipe_.reset();
+  }
+  return read + written;
+}
+
+LinkTraffic Channel::traffic() const {
+  return {.peer = peer_, .sent = writer_.total(), .received = bytes_read_, .blocked = has_output(), .group = mailbox_links};
+}
+
+std::optional<Call> Channel::last_send() const {
+  return last_sent_ ? std::optional(Arrival{.envelope = *last_sent_}.call(peer_)) : std::nullopt;
+}
+
+void Channel::reject_frame() const {
+  throw PeerFault(PeerFault::Kind::broken, peer_, "it sent a message that cannot be read");
+}
+
+}  // namespace rallypoint::detail

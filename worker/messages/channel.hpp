@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "worker/algorithms/team.hpp"
+#include "worker/messages/frame_writer.hpp"
+#include "worker/messages/matcher.hpp"
+#include "worker/messages/open_transfers.hpp"
+
+namespace rallypoint::detail {
+
+/// The messages to and from one peer: offers, the window, and the goodbye. It never waits, and always reads what comes,
+/// so that no message holds up another. It throws a MessageFault or a PeerFault, and is then of no more use.
+class Channel {
+ public:
+  Channel(int rank, int peer, Matcher& matcher, OpenTransfers& open)
+      : rank_(rank), peer_(peer), matcher_(matcher), open_(open) {}
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+
+  [[nodiscard]] int peer() const { return peer_; }
+  /// Null before it has come, and after the goodbyes.
+  [[nodiscard]] Pipe* pipe() const { return pipe_.get(); }
+  void attach(std::unique_ptr<Pipe> pipe);
+
+  void start_send(Transfer& send);
+  /// `receive` has been posted, and waits for a message from this peer.
+  void await_message(Transfer& receive);
+  /// `receive` has met `arrival`, which came from this peer.
+  void deliver(Transfer& receive, const Arrival& arrival);
+  /// Returns how many bytes moved.
+  std::size_t move_some();
+
+  /// Whether something of ours is waiting on it.
+  [[nodiscard]] bool is_busy() const {
+    return awaited_ != 0 || !offered_.empty() || !accepted_.empty() || has_output() || is_ending();
+  }
+  [[nodiscard]] bool has_output() const { return !writer_.is_empty(); }
+  [[nodiscard]] LinkTraffic traffic() const;
+  /// The newest send, without its label.
+  [[nodiscard]] std::optional<Call> last_send() const;
+
+  // Leaving, once all sends have ended. Each is said once, however often it is called.
+  void say_closing();
+  [[nodiscard]] bool has_seen_closing() const { return is_closing_seen_ || has_heard_goodbye_; }
+  void say_goodbye();
+  [[nodiscard]] bool has_ended() const { return has_heard_goodbye_ && !pipe_; }
+
+  /// For the mailbox: whether it is in the list of busy channels.
+  bool is_listed = false;
+
+ private:
+  enum class Reading { envelope, text, body };
+
+  [[nodiscard]] bool is_ending() const { return (has_said_closing_ && !has_seen_closing()) || (has_said_goodbye_ && pipe_); }
+  std::size_t read_some();
+  void on_room_filled();
+  void on_head();
+  void on_body();
+  void on_offer();
+  void on_accept();
+  void on_late_body();
+  void on_credit(std::size_t bytes);
+  void on_peer_leaving();
+
+  Transfer* take_receive();
+  void match(Transfer& receive, const Arrival& arrival);
+  void accept(Transfer& receive, std::uint32_t offer);
+  void complete_eager(Transfer& receive);
+  void return_credit_if_due();
+  [[noreturn]] void reject_frame() const;
+
+  const int rank_;
+  const int peer_;
+  Matcher& matcher_;
+  OpenTransfers& open_;
+  std::unique_ptr<Pipe> pipe_;
+  std::uint64_t bytes_read_ = 0;
+
+  FrameWriter writer_;
+  std::optional<Envelope> last_sent_;
+  /// What the peer holds of ours, as far as we have heard.
+  std::size_t unreceived_ = 0;
+  std::uint32_t offers_made_ = 0;
+  /// By their offers: the sends that await an answer, and those of them that only lack room in the window.
+  std::unordered_map<std::uint32_t, Transfer*> offered_;
+  std::map<std::uint32_t, Transfer*> short_offers_;
+
+  /// Receives that name this peer and are not matched.
+  std::size_t awaited_ = 0;
+  /// By their offers: the receives that await a body, and the short offers that await a receive or a body.
+  std::unordered_map<std::uint32_t, Transfer*> accepted_;
+  std::unordered_map<std::uint32_t, Arrival*> short_offers_kept_;
+  std::size_t credit_owed_ = 0;
+
+  // The frame that is coming in. Its body goes to the buffer of `target_`, or without one to `incoming_`.
+  Arrival incoming_{.source = peer_};
+  Transfer* target_ = nullptr;
+  Reading reading_ = Reading::envelope;
+  ByteSpan room_ = bytes_of(incoming_.envelope);
+
+  bool has_said_closing_ = false;
+  bool is_closing_seen_ = false;
+  bool has_said_goodbye_ = false;
+  bool is_peer_leaving_ = false;
+  bool has_heard_goodbye_ = false;
+};
+
+}  // namespace rallypoint::detail

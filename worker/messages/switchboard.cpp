@@ -1,0 +1,214 @@
+#include "worker/messages/switchboard.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/limits.hpp"
+
+namespace rallypoint::detail {
+namespace {
+
+pollfd watch_for(const Channel& channel) {
+  const Pipe* const pipe = channel.pipe();
+  if (pipe == nullptr) return {-1, 0, 0};
+  return {pipe->socket(), static_cast<short>(channel.has_output() && !pipe->is_in_memory() ? POLLIN | POLLOUT : POLLIN), 0};
+}
+
+}  // namespace
+
+void Switchboard::attempt(const auto& step) {
+  if (fault_) return;
+  try {
+    step();
+    if (is_leaving_) expect_none_unreceived();
+  } catch (const MessageFault& fault) {
+    fault_ = fault;
+  } catch (const PeerFault& broken) {
+    note_break(broken);
+  } catch (const std::exception& error) {
+    fault_.emplace(MessageFault::Kind::system, rank_, std::nullopt, std::nullopt, error.what());
+  }
+}
+
+void Switchboard::note_break(const PeerFault& broken) {
+  const Transfer* open = open_.oldest();
+  while (open != nullptr && open->peer() != broken.peer) open = open->newer;
+  fault_.emplace(MessageFault::Kind::broken, broken.peer,
+                 open != nullptr ? open->call : by_peer_[broken.peer]->last_send(), std::nullopt, broken.detail);
+}
+
+Channel& Switchboard::channel_to(int peer, bool& is_new) {
+  if (std::cmp_greater_equal(peer, by_peer_.size())) by_peer_.resize(peer + 1);
+  Channel*& channel = by_peer_[peer];
+  if (channel != nullptr) return *channel;
+  channel = &channels_.emplace_back(rank_, peer, matcher_, open_);
+  is_new = peer != rank_;
+  if (!is_new) channel->attach(make_loopback_pipe(rank_));
+  return *channel;
+}
+
+void Switchboard::list_if_busy(Channel& channel) {
+  if (channel.is_listed || !channel.is_busy()) return;
+  channel.is_listed = true;
+  busy_.push_back(&channel);
+}
+
+bool Switchboard::start(Transfer& transfer) {
+  open_.add(transfer);
+  bool is_new = false;
+  attempt([&] {
+    Channel* channel = transfer.peer() == any_rank ? nullptr : &channel_to(transfer.peer(), is_new);
+    if (transfer.is_send()) {
+      channel->start_send(transfer);
+    } else if (const std::optional<Arrival> arrival = matcher_.post(transfer)) {
+      channel = by_peer_[arrival->source];
+      channel->deliver(transfer, *arrival);
+    } else if (channel != nullptr) {
+      channel->await_message(transfer);
+    }
+    if (channel != nullptr) list_if_busy(*channel);
+  });
+  return is_new;
+}
+
+void Switchboard::attach(int peer, std::unique_ptr<Pipe> pipe) {
+  bool is_new = false;
+  attempt([&] { channel_to(peer, is_new).attach(std::move(pipe)); });
+}
+
+std::size_t Switchboard::move_busy() {
+  if (matcher_.awaits_any_rank()) return move(false);
+  std::size_t moved = 0;
+  is_in_memory_ = true;
+  attempt([&] {
+    for (std::size_t index = 0; index < busy_.size();) {
+      Channel& channel = *busy_[index];
+      if (channel.is_busy()) {
+        is_in_memory_ = is_in_memory_ && (channel.pipe() == nullptr || channel.pipe()->is_in_memory());
+        moved += channel.move_some();
+        ++index;
+      } else {
+        channel.is_listed = false;
+        busy_[index] = busy_.back();
+        busy_.pop_back();
+      }
+    }
+  });
+  return moved;
+}
+
+std::size_t Switchboard::move(bool with_doorbells) {
+  std::size_t moved = 0;
+  polled_.clear();
+  is_in_memory_ = true;
+  for (const Channel& channel : channels_) {
+    polled_.push_back(watch_for(channel));
+    is_in_memory_ = is_in_memory_ && (channel.pipe() == nullptr || channel.pipe()->is_in_memory());
+  }
+  if (with_doorbells || !is_in_memory_) poll(polled_.data(), polled_.size(), 0);
+  attempt([&] {
+    for (auto state = polled_.begin(); Channel& channel : channels_) {
+      Pipe* const pipe = channel.pipe();
+      const bool has_woken = state++->revents != 0;
+      if (pipe == nullptr) continue;
+      if (has_woken) pipe->on_woken();
+      if (has_woken || pipe->is_in_memory() || pipe->has_input_at_hand()) moved += channel.move_some();
+      list_if_busy(channel);
+    }
+  });
+  return moved;
+}
+
+bool Switchboard::has_output() const {
+  return !fault_ && std::ranges::any_of(busy_, &Channel::has_output);
+}
+
+bool Switchboard::prepare_for_sleep(std::vector<pollfd>& watched) {
+  if (fault_) return true;
+  for (const Channel& channel : channels_) {
+    if (channel.pipe() == nullptr) continue;
+    if (!channel.pipe()->prepare_for_sleep(channel.has_output())) return false;
+    watched.push_back(watch_for(channel));
+  }
+  return true;
+}
+
+void Switchboard::expect_none_unreceived() const {
+  if (const Arrival* orphan = matcher_.any_unreceived()) {
+    throw MessageFault(MessageFault::Kind::unreceived, orphan->source, {}, orphan->call(rank_));
+  }
+}
+
+Switchboard::Leaving Switchboard::continue_leaving() {
+  is_leaving_ = true;
+  const auto tell_all = [this](void (Channel::*say)(), bool (Channel::*is_answered)() const) {
+    attempt([&] {
+      for (Channel& channel : channels_) {
+        (channel.*say)();
+        list_if_busy(channel);
+      }
+    });
+    return !fault_ && std::ranges::all_of(channels_, is_answered);
+  };
+  attempt([] {});
+  if (fault_ || open_.sends() != 0) return Leaving::sending;
+  if (open_.oldest() != nullptr) {
+    return tell_all(&Channel::say_closing, &Channel::has_seen_closing) ? Leaving::receiving : Leaving::closing;
+  }
+  return tell_all(&Channel::say_goodbye, &Channel::has_ended) ? Leaving::done : Leaving::saying_goodbye;
+}
+
+void Switchboard::time_out_leaving(Duration limit) {
+  // An open transfer has a limit of its own.
+  if (fault_ || open_.oldest() != nullptr) return;
+  const auto silent = std::ranges::find_if_not(channels_, &Channel::has_ended);
+  if (silent == channels_.end()) return;
+  fault_.emplace(MessageFault::Kind::broken, silent->peer(), silent->last_send(), std::nullopt,
+                 "no answer to the goodbye within " + describe(limit));
+}
+
+std::vector<Transfer*> Switchboard::find_stalled(Instant now) {
+  std::vector<Transfer*> stalled;
+  for (Transfer* open = open_.oldest(); open != nullptr && !fault_; open = open->newer) {
+    if (!open->progress) open->progress.emplace(open->timeout, now);
+    const LinkTraffic traffic = open->is_matched ? by_peer_[open->peer()]->traffic() : LinkTraffic{};
+    open->progress->look(now, traffic.sent + traffic.received);
+    if (open->progress->is_stalled() || open->progress->has_timed_out()) stalled.push_back(open);
+    if (!open->progress->has_timed_out()) continue;
+    fault_.emplace(MessageFault::Kind::timeout, open->peer(), open->call);
+    fault_->limit = open->timeout;
+  }
+  std::ranges::stable_partition(stalled, [](const Transfer* each) { return each->is_waited_for(); });
+  stalled.resize(std::min(stalled.size(), limits::reported_waits));
+  return stalled;
+}
+
+// If their receiver has left, nothing else would tell until the dialling gave up.
+std::vector<Call> Switchboard::find_unsent(Instant now) {
+  std::vector<Call> unsent;
+  for (const Channel* channel : busy_) {
+    const std::optional<Call> send = channel->pipe() == nullptr && channel->has_output() ? channel->last_send() : std::nullopt;
+    if (!send || unsent.size() == limits::reported_waits) continue;
+    CallProgress& progress = unlinked_.try_emplace(channel->peer(), forever, now).first->second;
+    progress.look(now, 0);
+    if (progress.is_stalled()) unsent.push_back(*send);
+  }
+  return unsent;
+}
+
+bool Switchboard::look(Instant now) {
+  if (fault_) return false;
+  const std::vector<Transfer*> stalled = find_stalled(now);
+  const std::vector<Call> unsent = find_unsent(now);
+  is_stalled_ = !stalled.empty() || !unsent.empty();
+  std::vector<LinkTraffic> links;
+  for (const Channel& channel : channels_) {
+    if (channel.pipe() == nullptr || channel.pipe()->is_in_memory()) continue;
+    LinkTraffic& link = links.emplace_back(channel.traffic());
+    link.awaited = std::ranges::any_of(
+        stalled, [&](const Transfer* each) { return each->peer() == link.peer || each->peer() == any_rank; });
+  }
+  return open_.publish(stalled, unsent, std::move(links));
+}
+
+}  // namespace rallypoint::detail

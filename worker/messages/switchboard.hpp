@@ -1,0 +1,77 @@
+#pragma once
+
+#include <poll.h>
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "worker/messages/channel.hpp"
+#include "worker/messages/message_fault.hpp"
+#include "worker/transport/engine.hpp"
+
+namespace rallypoint::detail {
+
+/// All of one generation's channels, and the matching between them. It has no lock and no thread, and never waits. Its
+/// first fault stops it: nothing moves after that.
+class Switchboard {
+ public:
+  Switchboard(int rank, OpenTransfers& open) : rank_(rank), open_(open) { open.start_generation(); }
+
+  /// Returns true if the transfer's peer is new, and needs a pipe.
+  bool start(Transfer& transfer);
+  void attach(int peer, std::unique_ptr<Pipe> pipe);
+
+  // These two return how many bytes moved.
+  /// Tries the channels that something waits on.
+  std::size_t move_busy();
+  /// Tries all that have input or room.
+  std::size_t move_all() { return move(true); }
+  /// Whether `move_busy` needs no system call, as far as the last one could tell.
+  [[nodiscard]] bool is_in_memory() const { return is_in_memory_; }
+  [[nodiscard]] bool has_output() const;
+
+  /// Adds what to poll. False if something can move already.
+  bool prepare_for_sleep(std::vector<pollfd>& watched);
+
+  /// Looks for timeouts and stalls, about once in each `wait_slice`. Returns whether the reported waits have changed.
+  bool look(Instant now);
+  [[nodiscard]] bool is_stalled() const { return is_stalled_; }
+
+  enum class Leaving { sending, closing, receiving, saying_goodbye, done };
+  /// Takes leaving as far as it can go now. After the first call, no transfer may start.
+  Leaving continue_leaving();
+  /// For leaving that has taken `limit`.
+  void time_out_leaving(Duration limit);
+
+  [[nodiscard]] const std::optional<MessageFault>& fault() const { return fault_; }
+
+ private:
+  Channel& channel_to(int peer, bool& is_new);
+  void list_if_busy(Channel& channel);
+  void attempt(const auto& step);
+  std::size_t move(bool with_doorbells);
+  std::vector<Transfer*> find_stalled(Instant now);
+  std::vector<Call> find_unsent(Instant now);
+  void note_break(const PeerFault& broken);
+  void expect_none_unreceived() const;
+
+  const int rank_;
+  OpenTransfers& open_;
+  Matcher matcher_;
+  std::list<Channel> channels_;
+  /// Null where there is none. It grows to the highest peer.
+  std::vector<Channel*> by_peer_;
+  std::vector<Channel*> busy_;
+  std::vector<pollfd> polled_;
+  bool is_in_memory_ = true;
+  bool is_leaving_ = false;
+  bool is_stalled_ = false;
+  /// The channels whose copies have been waiting for a pipe, and since when.
+  std::unordered_map<int, CallProgress> unlinked_;
+  std::optional<MessageFault> fault_;
+};
+
+}  // namespace rallypoint::detail
