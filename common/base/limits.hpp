@@ -27,6 +27,11 @@ inline constexpr std::size_t queued_log_bytes = 8U << 20U;
 inline constexpr std::size_t unwritten_print_bytes = 64U << 10U;
 /// Of the stalled groups, messages and links that one heartbeat tells of, each.
 inline constexpr std::size_t reported_waits = 8;
+/// Of the questions in one probe.
+inline constexpr std::size_t questions = 64;
+/// A contact is no longer than the handshake that gave it, so this many fit a frame. The workers of a job that is no
+/// larger get all with their ranks.
+inline constexpr std::size_t contacts_in_frame = 32;
 inline constexpr int workers = 1 << 20;
 
 }  // namespace rallypoint::detail::limits

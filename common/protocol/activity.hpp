@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "common/base/field_list.hpp"
@@ -27,7 +28,7 @@ struct LinkTraffic {
   bool closed = false;
   GroupId group = whole_group;
 
-  RP_FIELDS(peer, sent, received, awaited, blocked, closed, group)
+  RP_SPARSE_FIELDS(peer, sent, received, awaited, blocked, closed, group)
 
   /// Whether this end owes more to the other, which has `arrived` bytes. Where only the acknowledgements are lost, all
   /// that was sent has arrived, and yet the sender can send no more.
@@ -55,10 +56,12 @@ struct GroupActivity {
   bool stalled = false;
   /// See `Activity::in_background`.
   bool in_background = false;
+  /// That call is still making the group's links, so no member can have completed it.
+  bool is_linking = false;
   bool has_left = false;
   DeviceProgress device{};
 
-  RP_FIELDS(group, call, in_call, stalled, in_background, has_left, device)
+  RP_SPARSE_FIELDS(group, call, in_call, stalled, in_background, is_linking, has_left, device)
 };
 
 /// A send or a receive that has stopped moving.
@@ -88,6 +91,8 @@ struct Activity {
   /// The subgroups in which a host or device call has stalled, and those that were asked for, unless it never made them
   /// or left them long ago.
   std::vector<GroupActivity> groups{};
+  /// Those that were asked for and are not in `groups`. Without this, silence on a group says nothing.
+  std::vector<GroupId> unknown_groups{};
   /// If it does not know a group that was asked for: those that it made last, newest first.
   std::vector<GroupIdentity> made_instead{};
   /// Those that a thread waits for come first.
@@ -104,8 +109,9 @@ struct Activity {
   std::uint64_t device_calls_enqueued = 0;
   std::uint64_t device_calls_completed = 0;
 
-  RP_FIELDS(recent, in_call, stalled, in_background, links, device, groups, made_instead, messages, message_balance,
-            is_leaving, bytes_sent, bytes_received, time_waiting, device_calls_enqueued, device_calls_completed)
+  RP_SPARSE_FIELDS(recent, in_call, stalled, in_background, links, device, groups, unknown_groups, made_instead,
+                   messages, message_balance, is_leaving, bytes_sent, bytes_received, time_waiting,
+                   device_calls_enqueued, device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
   /// Null if there is none.
@@ -113,6 +119,19 @@ struct Activity {
     const auto link =
         std::ranges::find_if(links, [&](const LinkTraffic& each) { return each.peer == peer && each.group == group; });
     return link == links.end() ? nullptr : &*link;
+  }
+  /// Null if there is none.
+  [[nodiscard]] const GroupActivity* part_in(GroupId group) const {
+    const auto part = std::ranges::find(groups, group, [](const GroupActivity& each) { return each.group.id; });
+    return part == groups.end() ? nullptr : &*part;
+  }
+  /// Fills in `unknown_groups`, once `groups` answers the questions.
+  void note_unknown_groups(std::span<const Question> questions) {
+    for (const Question& question : questions) {
+      const GroupId group = question.group;
+      if (group == whole_group || group == mailbox_links || part_in(group) != nullptr) continue;
+      if (std::ranges::count(unknown_groups, group) == 0) unknown_groups.push_back(group);
+    }
   }
   [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }
 };

@@ -64,7 +64,7 @@ struct Call {
   /// The type and shape behind the claims, shortened, for errors to show. Empty where `type` says it all.
   std::string layout{};
 
-  RP_FIELDS(group, number, kind, count, type, op, root, tag, label, shape, device_history, claims, layout)
+  RP_SPARSE_FIELDS(group, number, kind, count, type, op, root, tag, label, shape, device_history, claims, layout)
   bool operator==(const Call&) const = default;
 };
 

@@ -130,11 +130,42 @@ std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks) {
   return {};
 }
 
+std::vector<Question> questions_for(std::span<const RankSnapshot> ranks) {
+  std::set<GroupId> groups;
+  for (const RankSnapshot& rank : ranks) {
+    for (const GroupActivity& part : rank.activity.groups) {
+      if (part.stalled || part.device.is_waiting()) groups.insert(part.group.id);
+    }
+  }
+  std::vector<Question> questions;
+  for (const GroupId group : groups) questions.push_back({group});
+  return questions;
+}
+
+bool is_worth_waiting_for_more(std::span<const RankSnapshot> ranks) {
+  const auto is_present = [&](int rank) { return !ranks[static_cast<std::size_t>(rank)].has_left; };
+  return std::ranges::any_of(find_stragglers(ranks), is_present);
+}
+
+std::optional<Failure> find_missing_sender(std::span<const RankSnapshot> ranks) {
+  for (const RankSnapshot& rank : ranks) {
+    for (const MessageWait& wait : rank.activity.messages) {
+      const int source = wait.call.root;
+      if (wait.call.kind != CallKind::recv || source < 0 || source >= std::ssize(ranks)) continue;
+      const RankSnapshot& sender = ranks[static_cast<std::size_t>(source)];
+      if (&sender == &rank || (!sender.has_left && !sender.activity.is_leaving)) continue;
+      return blame(ErrorCode::mismatch, sender.who, "left without sending to " + describe(wait.call), rank.who.rank);
+    }
+  }
+  return {};
+}
+
 std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks) {
   return ranks_before_call(ranks, calls_entered(furthest(ranks)));
 }
 
-Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, Duration limit) {
+Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, const wire::Symptom& symptom) {
+  const Duration limit = symptom.limit;
   const RankSnapshot& waiting = ranks[static_cast<std::size_t>(waiter)];
   const std::uint64_t number = calls_entered(waiting);
   const std::string call =

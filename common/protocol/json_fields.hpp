@@ -50,8 +50,37 @@ inline std::string_view take_name(std::string_view& names) {
 }
 
 template <class T>
-Json write(const T& value) {
+bool is_default(const T& value, const T& preset) {
   if constexpr (Record<T>) {
+    const auto compare = [&](const auto&... field) {
+      return std::apply([&](const auto&... other) { return (is_default(field, other) && ...); }, preset.fields());
+    };
+    return std::apply(compare, value.fields());
+  } else if constexpr (is_optional<T>) {
+    return !value;
+  } else if constexpr (is_vector<T>) {
+    return value.empty() && preset.empty();
+  } else {
+    return value == preset;
+  }
+}
+
+template <class T>
+Json write(const T& value) {
+  if constexpr (requires { T::is_sparse; }) {
+    Json object = Json::object();
+    std::string_view names = T::field_names;
+    const auto add = [&](const auto& field, const auto& preset) {
+      const std::string_view name = take_name(names);
+      if (!is_default(field, preset)) object.emplace(name, write(field));
+    };
+    const T presets{};
+    const auto add_all = [&](const auto&... field) {
+      std::apply([&](const auto&... preset) { (add(field, preset), ...); }, presets.fields());
+    };
+    std::apply(add_all, value.fields());
+    return object;
+  } else if constexpr (Record<T>) {
     Json object = Json::object();
     std::string_view names = T::field_names;
     const auto add = [&](Json field) {

@@ -139,7 +139,7 @@ struct Heartbeat {
   static constexpr const char* type = "heartbeat";
   int generation = -1;
   Activity activity{};
-  /// The current call has stopped moving.
+  /// Some call or message has stopped moving.
   bool stalled = false;
   /// The newest Probe that it has seen.
   std::uint64_t probe = 0;
@@ -191,6 +191,14 @@ struct Finish {
   int generation = 0;
   Activity activity{};
   RP_FIELDS(generation, activity)
+};
+
+/// Asks how to reach at most `limits::contacts_in_frame` members. It gets Directory.
+struct Lookup {
+  static constexpr const char* type = "lookup";
+  int generation = 0;
+  std::vector<int> ranks{};
+  RP_FIELDS(generation, ranks)
 };
 
 struct Rejoin {
@@ -261,7 +269,16 @@ struct Assignment {
   std::string first_host{};
   int restarts = 0;
   bool checkpointed = false;
-  RP_FIELDS(generation, placement, peers, local_rank, first_host, restarts, checkpointed)
+  /// Of all members, in a job of at most `limits::contacts_in_frame`.
+  std::vector<Contact> contacts{};
+  RP_FIELDS(generation, placement, peers, local_rank, first_host, restarts, checkpointed, contacts)
+};
+
+struct Directory {
+  static constexpr const char* type = "directory";
+  int generation = 0;
+  std::vector<Contact> contacts{};
+  RP_FIELDS(generation, contacts)
 };
 
 /// Every rank has linked.
@@ -275,7 +292,9 @@ struct Start {
 struct Probe {
   static constexpr const char* type = "probe";
   std::uint64_t number = 0;
-  RP_FIELDS(number)
+  /// Each report answers them, until the next number.
+  std::vector<Question> questions{};
+  RP_SPARSE_FIELDS(number, questions)
 };
 
 struct NcclId {
@@ -359,9 +378,9 @@ struct Unknown {
   RP_FIELDS(name)
 };
 
-using Message =
-    std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome, Refusal,
-                 Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Rejoin, Leave, Assignment, Start, Probe,
-                 NcclId, Failed, Committed, Printed, Goodbye, PeerHello, PeerChallenge, PeerProof, PeerStatus>;
+using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome,
+                             Refusal, Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Lookup, Rejoin, Leave,
+                             Assignment, Directory, Start, Probe, NcclId, Failed, Committed, Printed, Goodbye,
+                             PeerHello, PeerChallenge, PeerProof, PeerStatus>;
 
 }  // namespace rallypoint::detail::wire

@@ -22,15 +22,16 @@ TEST_CASE("heartbeats are due once in a period, sooner when hurried, and never w
   CHECK_FALSE(heartbeats.on_tick(Instant(1h)));
 }
 
-TEST_CASE("each tracker's probes are answered once, and a stall is reported when it changes") {
+TEST_CASE("each tracker's probes are answered once, and the newest one's questions stand") {
   Heartbeats heartbeats;
-  CHECK(heartbeats.on_probe(9));
-  CHECK_FALSE((heartbeats.on_probe(9) || heartbeats.on_probe(0)));
+  CHECK(heartbeats.on_probe({9, {{.group = 7}}}));
+  CHECK_FALSE((heartbeats.on_probe({9}) || heartbeats.on_probe({})));
+  CHECK(heartbeats.questions().size() == 1);
   CHECK(heartbeats.probe() == 9);
   heartbeats.start(5s, Instant(0s));
-  CHECK(heartbeats.on_probe(1));
-  CHECK(heartbeats.set_stalled(true));
-  CHECK_FALSE(heartbeats.set_stalled(true));
+  CHECK(heartbeats.questions().empty());
+  CHECK(heartbeats.on_probe({1, std::vector<Question>(1000)}));
+  CHECK(heartbeats.questions().size() == limits::questions);
 }
 
 TEST_CASE("an outage counts from the first loss, until a tracker has taken over") {

@@ -38,7 +38,8 @@ Process& Cluster::start(Program program) {
       .instance = std::to_string(processes.size()), .host = host, .host_id = host, .address = host + ":1"};
   Process& process = processes.emplace_back();
   process.program = std::move(program);
-  process.session.emplace(config, self, [this, &process] { return activity_of(process); }, process.clock);
+  process.session.emplace(
+      config, self, [this, &process](auto /*questions*/) { return activity_of(process); }, process.clock);
   return process;
 }
 

@@ -164,7 +164,8 @@ void Cluster::continue_call(Process& process) {
   if (is_complete && entered == session.assignment().placement.world_size) return complete_call(process);
 
   process.progress->look(process.clock, received);
-  session.set_stalled(process.progress->is_stalled());
+  const bool stalled = process.progress->is_stalled();
+  if (std::exchange(process.activity.stalled, stalled) != stalled) session.note_stalls(stalled);
   if (process.progress->has_timed_out()) {
     session.report({.kind = SymptomKind::call_timeout, .limit = call_timeout}, process.clock);
   }
@@ -199,7 +200,7 @@ void Cluster::complete_call(Process& process) {
     violations.push_back(fmt::format("generation {} is still computing beside a newer one", process.generation));
   }
   process.activity.in_call = false;
-  process.session->set_stalled(false);
+  if (std::exchange(process.activity.stalled, false)) process.session->note_stalls(false);
   if (process.activity.recent.back().kind == CallKind::broadcast) return complete_restore(process);
   ++process.step;
   if (config_.recovers()) process.session->note_checkpoint();

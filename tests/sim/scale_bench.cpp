@@ -33,7 +33,7 @@ Session make_session(int task, Instant now) {
   const std::string host = fmt::format("host{}", task / 8);
   return {{.token = bench_token, .task_ids = {{std::to_string(task), "task_id"}}},
           {.instance = std::to_string(task), .host = host, .host_id = host, .address = host + ":40000", .cpus = 8},
-          [] { return Activity{}; },
+          [](auto /*questions*/) { return Activity{}; },
           now};
 }
 

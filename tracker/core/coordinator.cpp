@@ -56,7 +56,8 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
     return on_join_timeout(member, symptom->limit, now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
-    if (std::holds_alternative<wire::Heartbeat>(message)) return;
+    // These come again, and must not crowd out what does not.
+    if (std::holds_alternative<wire::Heartbeat>(message) || std::holds_alternative<wire::Lookup>(message)) return;
     // Without recovery there is only one generation, so this worker cannot be of an old one.
     const auto* abort = std::get_if<wire::Abort>(&message);
     if (abort != nullptr && !config_.recovers()) return fail(abort->cause, now);
@@ -86,6 +87,7 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                  [&](const wire::Linked& linked) { pass_on(linked); },
                  [&](const wire::Offer& offer) { pass_on(offer); },
                  [&](const wire::Finish& finish) { pass_on(finish); },
+                 [&](const wire::Lookup& lookup) { pass_on(lookup); },
                  [](const auto& /*not for the tracker*/) {},
              },
              message);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/limits.hpp"
 #include "common/device/device_mismatch.hpp"
 
 namespace rallypoint::detail {
@@ -51,6 +52,9 @@ Generation::Generation(int number, std::vector<Member*> group, Duration heartbea
 void Generation::assign(int restarts, bool checkpointed) {
   for (Member* member : group_) member->state = WorkerState::linking;
   common_assignment_ = {.generation = number_, .restarts = restarts, .checkpointed = checkpointed};
+  if (group_.size() <= limits::contacts_in_frame) {
+    for (const Member* member : group_) common_assignment_.contacts.push_back(member->contact());
+  }
   started_ = false;
   for (const Member* member : group_) send_assignment(*member);
 }
@@ -120,6 +124,15 @@ void Generation::on(Member& member, const wire::Finish& finish, Instant now) {
   if (finished_.insert(*member.rank).second && finished_.size() == group_.size() && !failure_) {
     failure_ = find_mismatch(snapshots());
   }
+}
+
+void Generation::on(Member& member, const wire::Lookup& lookup, Instant /*now*/) {
+  wire::Directory directory{.generation = number_};
+  for (const int rank : lookup.ranks) {
+    if (directory.contacts.size() == limits::contacts_in_frame) break;
+    if (rank >= 0 && rank < size()) directory.contacts.push_back(at(rank).contact());
+  }
+  out_.send(member.connection, std::move(directory));
 }
 
 void Generation::on(Member& member, const wire::Leave& leave, Instant now) {

@@ -28,6 +28,7 @@ class Generation {
   void on(Member& member, const wire::Symptom& symptom, Instant now);
   void on(Member& member, const wire::Offer& offer, Instant now);
   void on(Member& member, const wire::Finish& finish, Instant now);
+  void on(Member& member, const wire::Lookup& lookup, Instant now);
   void on(Member& member, const wire::Leave& leave, Instant now);
   /// For a member that is known to have left, but not after which call.
   void on_left_unseen(Member& member, Instant now);

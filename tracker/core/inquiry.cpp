@@ -112,7 +112,7 @@ Inquiry::Finding Inquiry::explain_wait(std::vector<RankSnapshot> ranks) const {
   }
   // What these last reported is out of date, and would make them look absent.
   for (const int rank : unanswered_) ranks[static_cast<std::size_t>(rank)].activity = symptom_.activity;
-  return {explain_timeout(ranks, reporter_, symptom_.limit)};
+  return {explain_timeout(ranks, reporter_, symptom_)};
 }
 
 }  // namespace rallypoint::detail

@@ -63,6 +63,9 @@ struct Member {
   bool stalled = false;
 
   [[nodiscard]] WorkerId who() const { return {rank, join.task_id, join.host}; }
+  [[nodiscard]] wire::Contact contact() const {
+    return {who(), join.address, join.host_id, join.cpus, join.first_cpu, join.shared_memory};
+  }
   [[nodiscard]] bool is_present() const { return state != WorkerState::lost && state != WorkerState::left; }
 };
 

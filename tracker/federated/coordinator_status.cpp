@@ -48,7 +48,7 @@ Failure Coordinator::explain_disagreement(const Round& round) const {
 }
 
 Failure Coordinator::explain_wait(int rank, Duration limit) const {
-  if (std::ssize(parties_) == config_.workers) return explain_timeout(snapshots(), rank, limit);
+  if (std::ssize(parties_) == config_.workers) return explain_timeout(snapshots(), rank, {.limit = limit});
   return attendance().timed_out(limit, "check that those have started and can reach the server, or raise join_timeout");
 }
 

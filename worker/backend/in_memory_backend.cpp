@@ -81,7 +81,7 @@ class InMemoryBackend final : public Backend {
     if (is_late || countdown_.waited() >= majority_wait || std::ranges::all_of(find_stragglers(ranks), is_gone)) {
       if (const std::optional<Failure> mismatch = find_mismatch(ranks)) raise(fail(*mismatch));
     }
-    if (is_late) raise(fail(explain_timeout(ranks, membership_.rank, countdown_.limit())));
+    if (is_late) raise(fail(explain_timeout(ranks, membership_.rank, {.limit = countdown_.limit()})));
   }
 
   void depart() noexcept {

@@ -18,7 +18,8 @@ using SymptomKind = wire::Symptom::Kind;
 class TrackerBackend final : public Backend {
  public:
   explicit TrackerBackend(const WorkerConfig& config)
-      : Backend(config, {}), client_(config_, [this] { return activity(); }, [this] { interrupt(); }) {
+      : Backend(config, {}),
+        client_(config_, [this](auto /*questions*/) { return activity(); }, [this] { interrupt(); }) {
     clock_.will_look_within(wait_slice);
     enter_generation();
   }
@@ -35,6 +36,7 @@ class TrackerBackend final : public Backend {
   Activity activity() const override {
     Activity activity = calls_.activity();
     const std::lock_guard lock(engine_mutex_);
+    activity.stalled = call_is_stalled_;
     activity.bytes_sent = earlier_.bytes_sent;
     activity.bytes_received = earlier_.bytes_received;
     activity.time_waiting = earlier_.time_waiting;
@@ -168,7 +170,7 @@ class TrackerBackend final : public Backend {
 
   void report_stalls() {
     client_.tell(
-        [&](Session& session, Instant /*now*/) { session.set_stalled(call_is_stalled_ || device_is_stalled_); });
+        [&](Session& session, Instant /*now*/) { session.note_stalls(call_is_stalled_ || device_is_stalled_); });
   }
 
   /// Waits for a generation and starts its engine, for as long as losses on the way can be absorbed.

@@ -48,7 +48,7 @@ Address address_for_peers(const WorkerConfig& config, Address listening, const s
 
 }  // namespace
 
-TrackerClient::TrackerClient(const WorkerConfig& config, std::function<Activity()> activity,
+TrackerClient::TrackerClient(const WorkerConfig& config, Session::ActivitySource activity,
                              std::function<void()> interrupt)
     : log_{config.log.threshold, log_queue_.get()},
       config_(config),

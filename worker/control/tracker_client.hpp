@@ -22,7 +22,7 @@ class TrackerClient {
   using Query = std::function<bool(const Session&)>;
 
   /// Both callbacks are called on any thread, and `activity` with the session locked.
-  TrackerClient(const WorkerConfig& config, std::function<Activity()> activity, std::function<void()> interrupt);
+  TrackerClient(const WorkerConfig& config, Session::ActivitySource activity, std::function<void()> interrupt);
   ~TrackerClient();
 
   void tell(const Command& command);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
+#include <span>
+#include <vector>
 
-#include "common/base/time.hpp"
+#include "common/base/limits.hpp"
+#include "common/protocol/messages.hpp"
 
 namespace rallypoint::detail {
 
@@ -16,6 +18,11 @@ class Heartbeats {
     period_ = period;
     next_ = now + period;
     probe_ = 0;
+    questions_.clear();
+  }
+  void on_new_generation() {
+    stalled_ = false;
+    questions_.clear();
   }
   void stop() { next_ = never; }
   /// The answers to heartbeats show whether a tracker that we are waiting for is still at work.
@@ -28,18 +35,26 @@ class Heartbeats {
     next_ = now + period_;
     return true;
   }
-  bool on_probe(std::uint64_t number) { return std::exchange(probe_, std::max(probe_, number)) < number; }
-  bool set_stalled(bool stalled) { return std::exchange(stalled_, stalled) != stalled; }
+  bool on_probe(const wire::Probe& probe) {
+    if (probe.number <= probe_) return false;
+    probe_ = probe.number;
+    questions_ = probe.questions;
+    if (questions_.size() > limits::questions) questions_.resize(limits::questions);
+    return true;
+  }
+  void set_stalled(bool stalled) { stalled_ = stalled; }
 
   [[nodiscard]] bool are_running() const { return next_ != never; }
   [[nodiscard]] Instant next_deadline() const { return next_; }
   [[nodiscard]] std::uint64_t probe() const { return probe_; }
+  [[nodiscard]] std::span<const Question> questions() const { return questions_; }
   [[nodiscard]] bool is_stalled() const { return stalled_; }
 
  private:
   Duration period_{};
   Instant next_ = never;
   std::uint64_t probe_ = 0;
+  std::vector<Question> questions_;
   bool stalled_ = false;
 };
 

@@ -10,7 +10,7 @@ namespace rallypoint::detail {
 
 using namespace std::chrono_literals;
 
-Session::Session(WorkerConfig config, wire::Join self, std::function<Activity()> activity, Instant now)
+Session::Session(WorkerConfig config, wire::Join self, ActivitySource activity, Instant now)
     : config_(std::move(config)),
       activity_(std::move(activity)),
       tracker_(config_, std::move(self), history_, actions_, now),
@@ -66,7 +66,7 @@ void Session::on_refusal() {
   if (!tracker_.welcome()) {
     fail({ErrorCode::refused, fmt::format("cannot join the tracker at {}: {}", to_string(config_.tracker), why)},
          false);
-  } else if (request_ || (stage_ != Stage::running && !departure_)) {
+  } else if (awaits_answer() || (stage_ != Stage::running && !departure_)) {
     fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
   } else {
     actions_.emplace_back(action::Log{LogLevel::info, "going on without a tracker: " + why});
@@ -80,7 +80,11 @@ void Session::on_command(const wire::Message& message) {
                    if (start.generation == assignment_.generation) on_start();
                  },
                  [&](const wire::Probe& probe) {
-                   if (heartbeats_.on_probe(probe.number)) send_heartbeat();
+                   if (heartbeats_.on_probe(probe)) send_heartbeat();
+                 },
+                 [&](const wire::Directory& directory) {
+                   contacts_.on_answer(directory);
+                   send_lookups();
                  },
                  [&](const wire::NcclId& relayed) { on_nccl_id(relayed); },
                  [&](const wire::Printed& printed) { prints_.confirm(printed.lines); },
@@ -98,6 +102,7 @@ void Session::on_command(const wire::Message& message) {
 void Session::on_assignment(const wire::Assignment& assignment) {
   if (stage_ != Stage::joining || assignment.generation <= assignment_.generation) return;
   assignment_ = assignment;
+  contacts_ = ContactBook(assignment);
   history_.assigned = assignment.generation;
   history_.rank = assignment.placement.rank;
   history_.world_size = assignment.placement.world_size;
@@ -121,6 +126,8 @@ void Session::on_linked(int generation) {
 void Session::on_start() {
   // A tracker repeats this to a worker that comes back, and a new one says it once it has taken over.
   if (tracker_.is_up()) outage_.end();
+  contacts_.ask_again();
+  send_lookups();
   if (stage_ != Stage::linking || !request_) return;
   stage_ = Stage::running;
   request_.reset();
@@ -192,7 +199,7 @@ Instant Session::warning_time() const {
 }
 
 Instant Session::tracker_deadline() const {
-  const bool needs_tracker = tracker_.welcome() && !tracker_.is_up() && (request_ || is_forming());
+  const bool needs_tracker = tracker_.welcome() && !tracker_.is_up() && (awaits_answer() || is_forming());
   return needs_tracker ? outage_.deadline(tracker_.welcome()->rejoin_timeout) : never;
 }
 
@@ -212,7 +219,7 @@ void Session::rejoin(Instant now) {
 void Session::ask_to_rejoin() {
   stage_ = Stage::joining;
   failure_.reset();
-  heartbeats_.set_stalled(false);
+  heartbeats_.on_new_generation();
   // Without a tracker, peers may still have to hear the cause from us.
   if (tracker_.is_up()) {
     outage_.end();
@@ -237,16 +244,17 @@ void Session::ask(wire::Message request, Instant now) {
 
 void Session::offer(DeviceOffer offer, Instant now) {
   nccl_id_.reset();
-  ask(wire::Offer{assignment_.generation, std::move(offer), activity_()}, now);
+  ask(wire::Offer{assignment_.generation, std::move(offer), activity()}, now);
 }
 
 void Session::finish(Instant now) {
-  if (!has_finished()) ask(wire::Finish{assignment_.generation, activity_()}, now);
+  if (!has_finished()) ask(wire::Finish{assignment_.generation, activity()}, now);
 }
 
 void Session::leave(Instant now) {
   if (departure_ || stage_ == Stage::left) return;
-  departure_.emplace(wire::Leave{assignment_.generation, activity_()}, now);
+  contacts_.stop_waiting();
+  departure_.emplace(wire::Leave{assignment_.generation, activity()}, now);
   tracker_.send_anyway(departure_->message());
   heartbeats_.hurry(now);
   if (failure_ && !tracker_.is_up()) close_connection();
@@ -268,8 +276,30 @@ void Session::close_connection() {
   request_.reset();
 }
 
-void Session::set_stalled(bool stalled) {
-  if (heartbeats_.set_stalled(stalled)) send_heartbeat();
+void Session::note_stalls(bool any) {
+  heartbeats_.set_stalled(any);
+  send_heartbeat();
+}
+
+void Session::look_up(std::span<const int> ranks, Instant now) {
+  if ((stage_ != Stage::linking && stage_ != Stage::running) || departure_) return;
+  const bool was_waiting = awaits_answer();
+  contacts_.want(ranks);
+  if (!contacts_.is_waiting()) return;
+  if (tracker_.is_closed()) return fail(unreachable_tracker(ErrorCode::tracker_lost, "any more"), false);
+  if (!was_waiting) outage_.note_need(now);
+  send_lookups();
+}
+
+void Session::send_lookups() {
+  if (!tracker_.is_up()) return;
+  while (std::optional<wire::Lookup> lookup = contacts_.next_lookup()) tracker_.send(std::move(*lookup));
+}
+
+Activity Session::activity() const {
+  Activity activity = activity_(heartbeats_.questions());
+  activity.note_unknown_groups(heartbeats_.questions());
+  return activity;
 }
 
 bool Session::print(std::string text) {
@@ -293,7 +323,7 @@ void Session::note_checkpoint() {
 void Session::send_heartbeat() {
   if (!tracker_.is_up()) return;
   tracker_.send(wire::Heartbeat{.generation = assignment_.generation,
-                                .activity = activity_(),
+                                .activity = activity(),
                                 .stalled = heartbeats_.is_stalled(),
                                 .probe = heartbeats_.probe(),
                                 .checkpointed = history_.checkpointed});

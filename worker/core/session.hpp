@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
+#include "worker/core/contact_book.hpp"
 #include "worker/core/departure.hpp"
 #include "worker/core/heartbeats.hpp"
 #include "worker/core/peer_monitor.hpp"
@@ -19,9 +21,10 @@ namespace rallypoint::detail {
 class Session {
  public:
   enum class Stage { joining, linking, running, failed, left };
+  using ActivitySource = std::function<Activity(std::span<const Question>)>;
 
   /// `self` describes this process.
-  Session(WorkerConfig config, wire::Join self, std::function<Activity()> activity, Instant now);
+  Session(WorkerConfig config, wire::Join self, ActivitySource activity, Instant now);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
@@ -41,7 +44,10 @@ class Session {
   /// saw.
   void report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause = {});
   void abort(const Failure& cause, Instant now);
-  void set_stalled(bool stalled);
+  /// Whenever the stalled waits have changed, or whether a thread waits for one, or `Activity::is_leaving`.
+  void note_stalls(bool any);
+  /// Finds the `contact` of each. Without a tracker that fails as `tracker_lost`, unless all are known.
+  void look_up(std::span<const int> ranks, Instant now);
   /// False if there is no tracker to show it. Wait for `can_print` first.
   [[nodiscard]] bool print(std::string text);
   void note_checkpoint();
@@ -65,6 +71,9 @@ class Session {
   /// The answer to the newest `offer`.
   [[nodiscard]] const std::optional<std::string>& nccl_id() const { return nccl_id_; }
   [[nodiscard]] WorkerId who() const;
+  /// Null until it is known. It lasts until the next generation is assigned.
+  [[nodiscard]] const wire::Contact* contact(int rank) const { return contacts_.find(rank); }
+  [[nodiscard]] std::size_t contacts_known() const { return contacts_.size(); }
 
  private:
   // The tracker.
@@ -74,8 +83,11 @@ class Session {
   void on_refusal();
   void on_command(const wire::Message& message);
   void send_heartbeat();
+  void send_lookups();
   void print_unconfirmed();
   void close_connection();
+  [[nodiscard]] Activity activity() const;
+  [[nodiscard]] bool awaits_answer() const { return request_ || contacts_.is_waiting(); }
   [[nodiscard]] Instant warning_time() const;
   [[nodiscard]] Instant tracker_deadline() const;
   [[nodiscard]] Failure unreachable_tracker(ErrorCode code, const std::string& how_long) const;
@@ -103,7 +115,7 @@ class Session {
   [[nodiscard]] Failure local_cause_of(const wire::Symptom& symptom) const;
 
   WorkerConfig config_;
-  std::function<Activity()> activity_;
+  ActivitySource activity_;
   action::WorkerList actions_;
   wire::History history_;
   TrackerConnection tracker_;
@@ -118,6 +130,7 @@ class Session {
   Instant join_deadline_;
   wire::Assignment assignment_{.generation = -1};
   std::optional<std::string> nccl_id_;
+  ContactBook contacts_;
   // These four are sent again on each new connection.
   /// What we are waiting for the tracker to answer.
   std::optional<wire::Message> request_;

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 void Session::report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause) {
   if (stage_ != Stage::linking && stage_ != Stage::running) return;
   symptom.generation = assignment_.generation;
-  symptom.activity = activity_();
+  symptom.activity = activity();
   Failure local_cause = relayed_cause ? *relayed_cause : local_cause_of(symptom);
   await_verdict(std::move(symptom), std::move(local_cause), now);
 }
@@ -20,7 +20,7 @@ void Session::abort(const Failure& cause, Instant now) {
   if (stage_ == Stage::left || (stage_ == Stage::failed && !can_rejoin_)) return;
   if (stage_ == Stage::failed) {
     // We are giving up on a recovery, and the reason is still the loss that began it.
-    tracker_.send(wire::Leave{assignment_.generation, activity_()});
+    tracker_.send(wire::Leave{assignment_.generation, activity()});
     return fail(*failure_, false);
   }
   report_.reset();
@@ -29,7 +29,7 @@ void Session::abort(const Failure& cause, Instant now) {
 
 void Session::on_peer_message(int rank, const wire::Message& message, Instant now) {
   if (!peers_) return;
-  if (const auto* status = std::get_if<wire::PeerStatus>(&message)) peers_->on_status(rank, *status, activity_(), now);
+  if (const auto* status = std::get_if<wire::PeerStatus>(&message)) peers_->on_status(rank, *status, activity(), now);
   const auto* relayed_cause = std::get_if<wire::Abort>(&message);
   if (relayed_cause == nullptr || relayed_cause->generation != assignment_.generation || stage_ != Stage::running)
     return;
@@ -80,6 +80,7 @@ void Session::settle_for_local_cause() {
 void Session::fail(Failure cause, bool can_rejoin) {
   report_.reset();
   request_.reset();
+  contacts_.stop_waiting();
   if (peers_) peers_->fail(cause, outage_.is_on());
   actions_.emplace_back(action::Interrupt{});
   if (can_rejoin && is_forming()) return ask_to_rejoin();
@@ -100,7 +101,7 @@ void Session::monitor_peers(Instant now) {
   if (!peers_) return;
   peers_->set_active(now >= monitoring_time(), now);
   if (now < peers_->next_deadline()) return;
-  const std::optional<Failure> failure = peers_->on_tick(activity_(), now);
+  const std::optional<Failure> failure = peers_->on_tick(activity(), now);
   if (failure && !departure_) await_verdict(wire::Abort{assignment_.generation, *failure}, *failure, now);
 }
 
