@@ -2,6 +2,8 @@ lock_free_sources = []
 
 subdir('settings')
 subdir('backend')
+subdir('group')
+subdir('messages')
 subdir('core')
 subdir('control')
 subdir('algorithms')

@@ -1,11 +1,15 @@
 #include "common/base/descriptor.hpp"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstddef>
 #include <vector>
+
+#include "common/base/failure.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -26,6 +30,13 @@ struct Registry {
   Registry() {
     pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); },
                    [] { instance().close_all_in_child(); });
+  }
+
+  int add(int number) {
+    const auto index = static_cast<std::size_t>(number);
+    if (index >= is_ours.size()) is_ours.resize(index + 1);
+    is_ours[index] = true;
+    return number;
   }
 
   // Plain `close`: `shutdown`, or a change to an epoll set, would reach the parent's connection too.
@@ -53,11 +64,28 @@ Descriptor Descriptor::open(const std::function<int()>& open) {
   const std::lock_guard lock(registry.mutex);
   const int number = open();
   if (number < 0) return descriptor;
-  const auto index = static_cast<std::size_t>(number);
-  if (index >= registry.is_ours.size()) registry.is_ours.resize(index + 1);
-  registry.is_ours[index] = true;
-  descriptor.number_ = number;
+  descriptor.number_ = registry.add(number);
   return descriptor;
+}
+
+std::array<Descriptor, 2> Descriptor::open_pair() {
+  std::array<Descriptor, 2> pair;
+  pair[0] = open([&] {
+    std::array<int, 2> numbers{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, numbers.data()) != 0) return -1;
+    pair[1].number_ = Registry::instance().add(numbers[1]);
+    return numbers[0];
+  });
+  if (!pair[0]) raise_system("cannot open 2 more descriptors", errno);
+  return pair;
+}
+
+bool has_spare_descriptors(std::size_t count) {
+  std::vector<Descriptor> spares;
+  while (spares.size() < count) {
+    if (!spares.emplace_back(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); }))) return false;
+  }
+  return true;
 }
 
 Descriptor::~Descriptor() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -28,6 +29,8 @@ class Descriptor {
   /// Runs `open`, which must not block, where no fork can come between it and the registration. If it returns -1, the
   /// result is empty and errno is as `open` left it.
   static Descriptor open(const std::function<int()>& open);
+  /// Two connected sockets that never block. Throws `system`.
+  static std::array<Descriptor, 2> open_pair();
 
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)), fork_guard_(other.fork_guard_) {}
   Descriptor& operator=(Descriptor other) noexcept {
@@ -44,5 +47,8 @@ class Descriptor {
   int number_ = -1;
   ForkGuard fork_guard_;
 };
+
+/// Whether this process could open that many more.
+bool has_spare_descriptors(std::size_t count);
 
 }  // namespace rallypoint::detail

@@ -32,6 +32,9 @@ inline constexpr std::size_t questions = 64;
 /// A contact is no longer than the handshake that gave it, so this many fit a frame. The workers of a job that is no
 /// larger get all with their ranks.
 inline constexpr std::size_t contacts_in_frame = 32;
+/// Of one worker. A subgroup is in use from its first collective until it is left.
+inline constexpr std::size_t groups_in_use = 4096;
+inline constexpr std::size_t open_requests = 1U << 20U;
 inline constexpr int workers = 1 << 20;
 
 }  // namespace rallypoint::detail::limits

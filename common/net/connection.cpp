@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
@@ -37,7 +38,7 @@ bool Connection::read_now() {
   const std::shared_ptr<Receiver> receiver = receiver_;
   if (!receiver->listening) return false;
   std::array<char, 32U << 10U> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init): recv fills it.
-  const ssize_t size = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  const ssize_t size = ::recv(socket_.get(), buffer.data(), std::min(buffer.size(), read_limit_), 0);
   if (size > 0) receiver->handlers.on_data({buffer.data(), static_cast<std::size_t>(size)});
   if (size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR))) return size > 0;
   receiver->listening = false;

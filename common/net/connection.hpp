@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,6 +33,7 @@ class Connection {
   void finish_sending();
   /// Delivers what has arrived, without waiting for the loop's turn. Returns whether there was any input.
   bool read_now();
+  void limit_reads(std::size_t bytes) { read_limit_ = bytes; }
 
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
   /// Gives the socket up; no handler runs after this.
@@ -50,6 +52,7 @@ class Connection {
   };
   std::shared_ptr<Receiver> receiver_;
   std::string unsent_;
+  std::size_t read_limit_ = SIZE_MAX;
   bool finishing_ = false;
   std::string reason_ = "closed by the other side";
 };

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "common/base/hash.hpp"
 #include "common/base/text.hpp"
 
@@ -13,26 +15,14 @@ std::string describe_arguments(const Call& call) {
       fmt::format("{} {}", call.count, call.type == DataType::uint8 ? "bytes" : to_string(call.type));
   const std::string reduction = fmt::format("{} {}, {}", call.count, to_string(call.type), to_string(call.op));
   switch (call.kind) {
-    case CallKind::barrier:
-      return "barrier";
     case CallKind::allreduce:
       return fmt::format("allreduce({})", reduction);
     case CallKind::broadcast:
       return fmt::format("broadcast({}, root {})", elements, call.root);
     case CallKind::allgather:
       return fmt::format("allgather({})", elements);
-    case CallKind::allgatherv:
-      return "allgatherv";
     case CallKind::reduce_scatter:
       return fmt::format("reduce_scatter({})", reduction);
-    case CallKind::allreducev:
-      return "allreducev";
-    case CallKind::synchronize:
-      return "synchronize";
-    case CallKind::device_setup:
-      return "device set-up";
-    case CallKind::finish:
-      return "finish";
     case CallKind::reduce:
       return fmt::format("reduce({}, root {})", reduction, call.root);
     case CallKind::gather:
@@ -45,20 +35,33 @@ std::string describe_arguments(const Call& call) {
       return fmt::format("scatterv(root {})", call.root);
     case CallKind::alltoall:
       return fmt::format("alltoall({} each)", elements);
-    case CallKind::alltoallv:
-      return "alltoallv";
-    case CallKind::split:
-      return "split";
     case CallKind::send:
       return fmt::format("send({}, to rank {}, tag {})", elements, call.root, call.tag);
     case CallKind::recv:
       return fmt::format("recv({}, from {}, tag {})", call.count == any_size ? "any size" : elements,
                          call.root == any_rank ? "any rank" : fmt::format("rank {}", call.root), call.tag);
+    case CallKind::barrier:
+    case CallKind::allgatherv:
+    case CallKind::alltoallv:
+    case CallKind::allreducev:
+    case CallKind::split:
+    case CallKind::synchronize:
+    case CallKind::device_setup:
+    case CallKind::finish:
+      break;
   }
-  return "an unknown call";
+  return std::string(to_string(call.kind));
 }
 
 }  // namespace
+
+std::string_view to_string(CallKind kind) {
+  constexpr std::array names{"barrier", "allreduce", "broadcast", "allgather", "allgatherv", "reduce_scatter", "allreducev",
+      "synchronize", "device set-up", "finish", "reduce", "gather", "gatherv", "scatter", "scatterv", "alltoall", "alltoallv",
+      "split", "send", "recv"};
+  static_assert(names.size() == static_cast<std::size_t>(CallKind::recv) + 1);
+  return static_cast<std::size_t>(kind) < names.size() ? names[static_cast<std::size_t>(kind)] : "an unknown call";
+}
 
 std::uint64_t signature(const Call& call) {
   const std::uint64_t small_fields = static_cast<std::uint64_t>(call.root) << 24U |

@@ -35,6 +35,9 @@ enum class CallKind {
   recv = 19,
 };
 
+/// The name of the public call.
+std::string_view to_string(CallKind kind);
+
 /// In the place of a message's peer.
 inline constexpr int any_rank = -1;
 /// In the place of the count of a receive that takes whatever comes.

@@ -55,6 +55,12 @@ Message decode(std::string_view text) {
   }
 }
 
+std::size_t length_in(std::string_view frame) {
+  std::size_t length = 0;
+  for (const char byte : frame.substr(0, prefix_size)) length = length << 8U | static_cast<unsigned char>(byte);
+  return length;
+}
+
 }  // namespace
 
 std::string encode(const Message& message) {
@@ -71,6 +77,10 @@ std::string encode(const Message& message) {
   return frame + text;
 }
 
+std::size_t FrameReader::bytes_missing() const {
+  return prefix_size + (partial_.size() < prefix_size ? 0 : length_in(partial_)) - partial_.size();
+}
+
 std::optional<Message> FrameReader::take(std::string_view& input, std::size_t limit) {
   const auto fill_to = [&](std::size_t size) {
     const std::string_view piece = input.substr(0, size - std::min(size, partial_.size()));
@@ -79,10 +89,7 @@ std::optional<Message> FrameReader::take(std::string_view& input, std::size_t li
     return partial_.size() >= size;
   };
   if (!fill_to(prefix_size)) return {};
-  std::size_t length = 0;
-  for (std::size_t index = 0; index < prefix_size; ++index) {
-    length = length << 8U | static_cast<unsigned char>(partial_[index]);
-  }
+  const std::size_t length = length_in(partial_);
   if (length > limit) reject_frame(fmt::format("of {} bytes is over the limit of {}", length, limit));
   if (!fill_to(prefix_size + length)) return {};
   const std::string frame = std::exchange(partial_, {});

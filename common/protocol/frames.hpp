@@ -21,6 +21,8 @@ class FrameReader {
   /// Takes one message, or all there is of one, off the front of `input`. Throws `invalid_argument` for a frame that
   /// is malformed, too deep, or longer than `limit`; the length is judged before any of the frame is stored.
   std::optional<Message> take(std::string_view& input, std::size_t limit);
+  /// How much can be read without reading beyond the frame that is coming in.
+  [[nodiscard]] std::size_t bytes_missing() const;
 
  private:
   std::string partial_;

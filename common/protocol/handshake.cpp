@@ -7,6 +7,11 @@
 #include "common/base/secrets.hpp"
 
 namespace rallypoint::detail::wire {
+namespace {
+
+bool is_first_link(const PeerHello& hello) { return hello.purpose == PeerHello::Purpose::first_link; }
+
+}  // namespace
 
 std::string Nonces::callers_proof(std::string_view token) const { return prove(token, {"caller", caller, tracker}); }
 
@@ -44,7 +49,7 @@ std::optional<Message> PeerHandshake::receive(const Message& message) {
   if (const auto* hello = std::get_if<PeerHello>(&message); hello != nullptr && expected == Expecting::hello) {
     // Only those who have proved the token to the tracker know the job id, so a stranger never gets our proof.
     if (same_secret(hello->job, hello_.job) && hello->generation == hello_.generation && hello->to == hello_.from &&
-        hello->is_control == hello_.is_control) {
+        is_first_link(*hello) == is_first_link(hello_)) {
       hello_ = *hello;
       acceptors_nonce_ = random_id();
       expecting_ = Expecting::proof;
@@ -69,7 +74,7 @@ std::optional<Message> PeerHandshake::receive(const Message& message) {
 
 std::string PeerHandshake::proof(std::string_view role) const {
   const std::string link =
-      fmt::format("{} {} {} {}", hello_.generation, hello_.from, hello_.to, hello_.is_control ? "control" : "data");
+      fmt::format("{} {} {} {} {}", hello_.generation, hello_.from, hello_.to, static_cast<int>(hello_.purpose), hello_.group);
   return prove(token_, {role, hello_.job, link, hello_.nonce, acceptors_nonce_});
 }
 

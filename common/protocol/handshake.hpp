@@ -27,7 +27,8 @@ std::optional<std::string> objection_to(const Challenge& challenge, std::string_
 /// One end of a link between peers, from the first message to the last.
 class PeerHandshake {
  public:
-  /// `self` has the job, the generation, the purpose and our rank as `from`.
+  /// `self` has the job, the generation, the purpose and our rank as `from`. An end that accepts takes first links, or else
+  /// all other purposes.
   PeerHandshake(std::string token, PeerHello self);
 
   /// Makes this the dialling end.
@@ -36,6 +37,9 @@ class PeerHandshake {
   std::optional<Message> receive(const Message& message);
   /// The other end's rank, once it has proved itself.
   [[nodiscard]] std::optional<int> proven_peer() const { return proven_peer_; }
+  [[nodiscard]] bool awaits_proof() const { return expecting_ == Expecting::proof; }
+  /// The dialler's.
+  [[nodiscard]] const PeerHello& hello() const { return hello_; }
 
  private:
   enum class Expecting { hello, challenge, proof, nothing };

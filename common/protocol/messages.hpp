@@ -339,14 +339,25 @@ struct Goodbye {
 
 struct PeerHello {
   static constexpr const char* type = "peer_hello";
+  enum class Purpose {
+    /// One of the links that a generation begins with. The other kinds are made while it runs.
+    first_link = 0,
+    /// For PeerStatus and Abort.
+    control = 1,
+    collectives = 2,
+    messages = 3,
+    messages_in_memory = 4,
+    /// It only asks the other end to dial for messages.
+    knock = 5,
+  };
   std::string job{};
   int generation = 0;
   int from = 0;
   int to = 0;
-  /// The connection is for PeerStatus and Abort, not for the data plane.
-  bool is_control = false;
+  Purpose purpose = Purpose::first_link;
+  GroupId group = whole_group;
   std::string nonce{};
-  RP_FIELDS(job, generation, from, to, is_control, nonce)
+  RP_FIELDS(job, generation, from, to, purpose, group, nonce)
 };
 
 struct PeerChallenge {

@@ -6,7 +6,8 @@
 #include <rallypoint/worker.hpp>
 
 #include "common/api/c_calls.hpp"
-#include "worker/api/communicator_state.hpp"
+#include "worker/api/argument_checks.hpp"
+#include "worker/group/worker.hpp"
 
 using namespace rallypoint;
 using namespace rallypoint::detail;

@@ -3,10 +3,12 @@
 #include <optional>
 #include <utility>
 
-#include "worker/api/communicator_state.hpp"
+#include "worker/group/worker.hpp"
 
 namespace rallypoint {
 namespace {
+
+using namespace detail;
 
 struct ThreadCommunicator {
   ThreadCommunicator(Communicator joined, bool from_init) : communicator(std::move(joined)), from_init(from_init) {}

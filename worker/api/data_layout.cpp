@@ -8,18 +8,12 @@
 #include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
+#include "worker/group/type_names.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
 constexpr std::size_t shown_layout_bytes = limits::label_bytes;
-
-/// FNV-1a, which is the quickest on a few letters. Never 0.
-std::uint64_t hash_name(std::string_view name) {
-  std::uint64_t hash = 0xcbf29ce484222325U;
-  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
-  return std::max<std::uint64_t>(hash, 1);
-}
 
 /// Punctuation and axes of length 1 do not count. Never 0.
 std::uint64_t hash_axes(std::string_view shape) {
@@ -57,10 +51,8 @@ std::string_view type_of(const Buffer& buffer) {
 
 std::size_t row_size_of(const Layout& layout) {
   if (layout.row_size != 0 || layout.type.empty()) return layout.row_size;
-  for (int number = 0; is_valid(DataType{number}); ++number) {
-    if (to_string(DataType{number}) == layout.type) return size_of(DataType{number});
-  }
-  return 0;
+  const std::optional<DataType> number = number_type_hashed_as(hash_name(layout.type));
+  return number ? size_of(*number) : 0;
 }
 
 }  // namespace
@@ -75,6 +67,8 @@ void state_layout(Call& call, Layout layout) {
   if (!layout.shape.empty()) call.claims.shape = hash_axes(layout.shape);
   // The commonest call is the shortest, and copying its text would show in its time.
   if (layout.shape.empty() && call.kind == CallKind::allreduce && layout.type == to_string(call.type)) return;
+  // A message need not carry a name that its receiver can tell from the hash.
+  if (layout.shape.empty() && call.kind >= CallKind::send && number_type_hashed_as(call.claims.type)) return;
   append_layout(call.layout, layout.type, layout.shape);
   cut_for_showing(call.layout);
 }
@@ -111,15 +105,17 @@ void ListLayout::state_in(Call& call) const {
   call.layout = text_;
 }
 
-std::optional<Failure> find_partial_row(std::span<const std::size_t> sizes, const Layout& layout, int own_rank) {
+std::optional<Failure> find_partial_row(CallKind kind, std::span<const std::size_t> sizes, const Layout& layout,
+                                        const Group& group) {
   const std::size_t row_size = row_size_of(layout);
   if (row_size <= 1) return {};
   const auto odd = std::ranges::find_if(sizes, [&](std::size_t size) { return size % row_size != 0; });
   if (odd == sizes.end()) return {};
-  return blame(ErrorCode::mismatch, {static_cast<int>(odd - sizes.begin())},
-               fmt::format("gave allgatherv {} bytes, where rank {} expects elements or rows of {} bytes; every rank "
+  const int own_rank = group.world_rank(group.rank());
+  return blame(ErrorCode::mismatch, {group.world_rank(static_cast<int>(odd - sizes.begin()))},
+               fmt::format("gave {} {} bytes, where rank {} expects elements or rows of {} bytes; every rank "
                            "must give the same type, and the same shape after the first axis",
-                           *odd, own_rank, row_size),
+                           to_string(kind), *odd, own_rank, row_size),
                own_rank);
 }
 

@@ -9,6 +9,7 @@
 
 #include "common/base/failure.hpp"
 #include "common/protocol/call.hpp"
+#include "worker/group/group.hpp"
 
 /// Turns what a rank knows of its data into the claims of a call, and into the text that a mismatch shows.
 namespace rallypoint::detail {
@@ -30,7 +31,8 @@ class ListLayout {
   std::string text_;
 };
 
-/// `mismatch` if one of an allgatherv's `sizes` is no whole number of the rows that `own_rank` expects by its `layout`.
-std::optional<Failure> find_partial_row(std::span<const std::size_t> sizes, const Layout& layout, int own_rank);
+/// `mismatch` if one of the `sizes` that a v call brings is no whole number of the rows that this rank's `layout` has.
+std::optional<Failure> find_partial_row(CallKind kind, std::span<const std::size_t> sizes, const Layout& layout,
+                                        const Group& group);
 
 }  // namespace rallypoint::detail

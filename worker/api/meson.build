@@ -1,2 +1,3 @@
-library_sources += files('c_worker.cpp', 'checkpoint.cpp', 'collectives.cpp', 'communicator.cpp', 'info.cpp',
-  'current_communicator.cpp', 'data_layout.cpp', 'recovery.cpp', 'communicator_state.cpp')
+library_sources += files('argument_checks.cpp', 'c_worker.cpp', 'calls.cpp', 'communicator.cpp',
+  'current_communicator.cpp', 'data_layout.cpp', 'info.cpp', 'packed_lists.cpp', 'recovery.cpp', 'request.cpp',
+  'subgroups.cpp', 'uneven_call.cpp')

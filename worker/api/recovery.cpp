@@ -1,11 +1,14 @@
+#include <fmt/format.h>
 #include <rallypoint/worker.hpp>
 
 #include <algorithm>
 
-#include "worker/api/communicator_state.hpp"
+#include "worker/api/group_handle.hpp"
 
 namespace rallypoint {
 namespace {
+
+using namespace detail;
 
 /// What one rank tells the others of its checkpoint.
 struct CheckpointSummary {
@@ -16,102 +19,148 @@ struct CheckpointSummary {
   std::uint64_t state_is_due = 0;
 };
 
+Group& whole_group_in(GroupHandle* handle, std::string_view call) {
+  Group& group = group_in(handle);
+  if (group.is_whole()) return group;
+  reject_argument(fmt::format("{} was called on {}; call it on the whole group", call, describe(group.identity())));
+}
+
+void expect_unfinished(const Worker& worker, std::string_view call) {
+  if (!worker.has_finished) return;
+  reject_argument(fmt::format(
+      "{} was called after finish, when the work is committed and nothing can be recovered any more; recover ends with "
+      "finish, so do all the work in one recover",
+      call));
+}
+
+/// What they have yet to write would be missing from the state, or from the work that is committed.
+void expect_no_open_requests(const Worker& worker, std::string_view call) {
+  const std::size_t open = worker.open_requests;
+  if (open == 0) return;
+  worker.backend().raise_if_failed();
+  reject_argument(fmt::format("{} was called while {} request{} open; wait for all first", call, open,
+                              open == 1 ? " is" : "s are"));
+}
+
+void expect_checked_device_calls(const Worker& worker) {
+  if (!worker.groups.has_unchecked_device_calls()) return;
+  reject_argument("device calls have not been checked yet, so their output may be wrong; call synchronize first");
+}
+
 }  // namespace
 
 bool Communicator::can_rejoin() const {
-  const State& self = state();
-  if (self.fork_guard.inherited() || self.has_left || self.has_finished) return false;
-  return self.backend->failure() && self.backend->can_rejoin();
+  const Worker& worker = *existing(handle_).worker;
+  if (handle_->fork_guard.inherited() || worker.has_left || worker.has_finished) return false;
+  return worker.failure() && worker.backend().can_rejoin();
 }
 
 bool Communicator::can_recover_from(ErrorCode caught) const {
-  return can_rejoin() && caught == state().backend->failure()->code;
+  return can_rejoin() && caught == handle_->worker->failure()->code;
 }
 
 void Communicator::rejoin() {
-  const State::CallGuard self(state());
-  self->expect_unfinished("rejoin");
-  if (!self->backend->failure()) reject_argument("this group has not failed; call rejoin only after peer_lost");
-  self->devices.reset();
-  self->in_backend("rejoin", [&] { self->backend->rejoin(); });
+  Group& group = whole_group_in(handle_, "rejoin");
+  Worker& worker = group.worker();
+  const Group::Turn turn(group);
+  expect_unfinished(worker, "rejoin");
+  if (!worker.failure()) reject_argument("this group has not failed; call rejoin only after peer_lost");
+  try {
+    worker.rejoin();
+  } catch (...) {
+    worker.fail_after_exception("rejoin");
+    throw;
+  }
 }
 
 void Communicator::checkpoint(const void* state, std::size_t size) {
-  const State::CallGuard self(this->state());
-  self->expect_unfinished("checkpoint");
+  Group& group = whole_group_in(handle_, "checkpoint");
+  Worker& worker = group.worker();
+  expect_no_open_requests(worker, "checkpoint");
+  const Group::Turn turn(group);
+  expect_unfinished(worker, "checkpoint");
   expect_memory(state, size, "the state");
   // What a failed call left in its buffer must never replace good state.
-  self->throw_if_failed();
-  if (self->devices.unsynchronized()) {
-    reject_argument("device calls have not been checked yet, so their output may be wrong; call synchronize first");
-  }
-  self->checkpoint.advance({static_cast<const std::byte*>(state), size}, self->membership().recovers);
-  self->backend->note_checkpoint();
+  group.throw_if_failed();
+  expect_checked_device_calls(worker);
+  worker.checkpoint.advance({static_cast<const std::byte*>(state), size}, worker.backend().membership().recovers);
+  worker.backend().note_checkpoint();
 }
 
 std::optional<Bytes> Communicator::restore(const CallOptions& options) {
-  const State::CallGuard self(state());
-  self->expect_unfinished("restore");
+  Group& group = whole_group_in(handle_, "restore");
+  Backend& backend = group.worker().backend();
+  const Group::Turn turn(group);
+  expect_unfinished(group.worker(), "restore");
   expect_host(options);
   const CallOptions labelled{.label = options.label.empty() ? "restore" : options.label, .timeout = options.timeout};
-  Checkpoint& own = self->checkpoint;
+  Checkpoint& own = group.worker().checkpoint;
 
   // With a digest, the survey fails if two ranks hold different bytes as the newest version.
   own.add_digest();
   const CheckpointSummary mine{own.version(), own.state().size(), own.digest(),
-                               self->membership().checkpointed ? 1U : 0U};
-  std::vector<CheckpointSummary> all(self->ranks());
-  Operation& survey = self->start(CallKind::allgather, labelled);
+                               backend.membership().checkpointed ? 1U : 0U};
+  std::vector<CheckpointSummary> all(group.size());
+  Operation& survey = begin_operation(group, CallKind::allgather, labelled);
   survey.input = std::as_bytes(std::span(&mine, 1));
   survey.output = std::as_writable_bytes(std::span(all));
   survey.call.count = sizeof mine;
-  self->perform();
+  group.run(survey);
 
   const auto newest = std::ranges::max_element(all, {}, &CheckpointSummary::version);
   if (newest->version == 0) {
     if (std::ranges::none_of(all, &CheckpointSummary::state_is_due)) return {};
-    self->fail({ErrorCode::state_lost,
-                "every worker that held a checkpoint is gone; start the job again, from state saved on disk"});
+    raise(backend.fail({ErrorCode::state_lost,
+                "every worker that held a checkpoint is gone; start the job again, from state saved on disk"}));
   }
   // A transfer that fails halfway must leave the older checkpoint whole.
   const bool is_behind = own.version() != newest->version;
   Bytes state = is_behind ? Bytes(newest->size) : Bytes(own.state().begin(), own.state().end());
   if (std::ranges::min(all, {}, &CheckpointSummary::version).version != newest->version) {
-    Operation& transfer = self->start(CallKind::broadcast, labelled);
+    Operation& transfer = begin_operation(group, CallKind::broadcast, labelled);
     transfer.output = state;
     transfer.call.count = state.size();
     transfer.call.root = static_cast<int>(newest - all.begin());
-    self->perform();
+    group.run(transfer);
     if (is_behind) own.adopt(state, newest->version, newest->digest);
   }
   // The tracker may be a replacement that has not heard of it.
-  self->backend->note_checkpoint();
+  backend.note_checkpoint();
   return state;
 }
 
 void Communicator::finish(const CallOptions& options) {
-  const State::CallGuard self(state());
-  self->throw_if_failed();
-  if (self->devices.unsynchronized()) {
-    self->devices.synchronize(self->start(CallKind::synchronize, options), options.cuda);
+  Group& group = whole_group_in(handle_, "finish");
+  Worker& worker = group.worker();
+  expect_no_open_requests(worker, "finish");
+  const Group::Turn turn(group);
+  group.throw_if_failed();
+  if (group.devices.unsynchronized()) {
+    Operation& check = begin_operation(group, CallKind::synchronize, options);
+    group.stamp(check);
+    group.devices.synchronize(check, options.cuda);
   }
-  if (self->has_finished) return;
-  Operation& operation = self->start(CallKind::finish, options);
-  operation.call.device_history = self->devices.history();
-  self->in_backend({}, [&] { self->backend->finish(operation); });
-  self->has_finished = true;
-  self->checkpoint = {};
+  if (worker.has_finished) return;
+  expect_checked_device_calls(worker);
+  group.run(begin_operation(group, CallKind::finish, options));
+  worker.has_finished = true;
+  worker.checkpoint = {};
 }
 
 void Communicator::recover(const std::function<void(const std::optional<Bytes>&)>& body) {
   if (!body) reject_argument("body is empty; expected a function that does the work");
-  // A call from a callback, or from a second thread, is refused here, before it could abort the job.
-  State::CallGuard(state())->expect_unfinished("recover");
-  if (state().is_recovering.exchange(true)) {
+  Group& group = whole_group_in(handle_, "recover");
+  Worker& worker = group.worker();
+  {
+    // A call from a callback is refused here, before it could abort the job.
+    const Group::Turn turn(group);
+    expect_unfinished(worker, "recover");
+  }
+  if (worker.is_recovering.exchange(true)) {
     throw InUse("recover was called inside recover, whose work it would commit too soon; do all the work in one");
   }
   const auto clear = [](std::atomic<bool>* flag) { *flag = false; };
-  const std::unique_ptr<std::atomic<bool>, decltype(clear)> until_return(&state().is_recovering);
+  const std::unique_ptr<std::atomic<bool>, decltype(clear)> until_return(&worker.is_recovering);
   while (true) {
     try {
       body(restore());

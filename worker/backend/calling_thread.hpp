@@ -4,6 +4,9 @@
 
 namespace rallypoint::detail {
 
+/// The user's `interrupted` is not asked on these.
+inline thread_local bool is_library_thread = false;
+
 /// The thread that called the communicator, and the three things that end its waits: the group's failure, the user's
 /// interruption and the time limit. It waits in slices of at most `wait_slice`, and looks at them in between.
 struct CallingThread {
@@ -27,7 +30,7 @@ struct CallingThread {
 
   /// This rank gets `cancelled`, and the others `aborted`.
   void raise_if_interrupted() const {
-    if (!config.interrupted || !config.interrupted()) return;
+    if (!config.interrupted || is_library_thread || !config.interrupted()) return;
     backend.fail(blame(ErrorCode::aborted, backend.who(), "was interrupted"));
     raise(blame(ErrorCode::cancelled, backend.who(), "was interrupted"));
   }

@@ -1,27 +1,23 @@
+#include <array>
 #include <atomic>
 #include <mutex>
 
 #include "common/net/interfaces.hpp"
-#include "common/reduce/reduce.hpp"
+#include "common/protocol/diagnosis.hpp"
 #include "worker/backend/backend.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
-/// Rank 0 of 1. Every reduction of one contribution, the mean included, is that contribution.
+/// Rank 0 of 1.
 class SoloBackend final : public Backend {
  public:
-  explicit SoloBackend(const WorkerConfig& config)
-      : Backend(config,
-                {.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id, .host = host_name()}) {}
+  SoloBackend(const WorkerConfig& config, BackendOwner& owner)
+      : Backend(config, {.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id, .host = host_name()}),
+        owner_(owner) {}
 
-  [[nodiscard]] Activity activity() const override { return calls_.activity(); }
-
-  void perform(Operation& operation) override {
-    if (has_failed_) raise(failure_);
-    calls_.enter(operation.call);
-    dispatch(operation);
-    calls_.complete();
+  std::unique_ptr<Engine> make_engine(const GroupIdentity& /*group*/, const ProgressCheck& /*check*/) override {
+    return make_solo_engine();
   }
 
   void print(std::string_view text) override { config_.log.print(text); }
@@ -31,7 +27,13 @@ class SoloBackend final : public Backend {
     const std::lock_guard lock(mutex_);
     if (!has_failed_) failure_ = failure;
     has_failed_ = true;
+    owner_.interrupt();
     return failure_;
+  }
+
+  // All that can go wrong is that a message to itself waits too long.
+  Failure diagnose(const wire::Symptom& symptom, const std::optional<Failure>& /*relayed_cause*/) noexcept override {
+    return fail(explain_timeout(std::array{RankSnapshot{who(), owner_.activity({})}}, 0, symptom));
   }
 
   [[nodiscard]] std::optional<Failure> failure() const override {
@@ -39,29 +41,7 @@ class SoloBackend final : public Backend {
   }
 
  private:
-  static void dispatch(const Operation& operation) {
-    const auto copy_input_to = [&](void* output) {
-      copy_bytes(static_cast<std::byte*>(output), operation.input.data(), operation.input.size());
-    };
-    switch (operation.call.kind) {
-      case CallKind::allgather:
-      case CallKind::reduce_scatter:
-        return copy_input_to(operation.output.data());
-      case CallKind::allgatherv:
-        *operation.sizes = {operation.input.size()};
-        return copy_input_to((*operation.allocate)(operation.input.size()));
-      case CallKind::allreduce:
-      case CallKind::allreducev:
-      case CallKind::broadcast:
-      case CallKind::barrier:
-      case CallKind::synchronize:
-      case CallKind::device_setup:
-      case CallKind::finish:
-        return;
-    }
-    throw Error(ErrorCode::unsupported, "the solo backend was given an unknown kind of call");
-  }
-
+  BackendOwner& owner_;
   std::mutex mutex_;
   /// Once it is set, `failure_` no longer changes.
   std::atomic<bool> has_failed_ = false;
@@ -70,6 +50,8 @@ class SoloBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> join_solo(const WorkerConfig& config) { return std::make_unique<SoloBackend>(config); }
+std::unique_ptr<Backend> join_solo(const WorkerConfig& config, BackendOwner& owner) {
+  return std::make_unique<SoloBackend>(config, owner);
+}
 
 }  // namespace rallypoint::detail

@@ -1,68 +1,96 @@
 #include <fmt/format.h>
 
-#include <atomic>
-#include <mutex>
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "worker/backend/calling_thread.hpp"
 #include "worker/control/tracker_client.hpp"
-#include "worker/core/call_progress.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
 using Stage = Session::Stage;
-using SymptomKind = wire::Symptom::Kind;
 
-/// The caller's side of a worker: runs calls on the engine, and takes what goes wrong to the TrackerClient.
+/// Beside its links, a group opens an eventfd, and for a moment what it takes to share memory.
+constexpr std::size_t descriptors_beside_links = 4;
+
+bool has_verdict(const Session& session) { return session.failure() || session.stage() == Stage::left; }
+
+/// The callers' side of a worker that has a tracker: asks the TrackerClient, and waits for its answers.
 class TrackerBackend final : public Backend {
  public:
-  explicit TrackerBackend(const WorkerConfig& config)
-      : Backend(config, {}),
-        client_(config_, [this](auto /*questions*/) { return activity(); }, [this] { interrupt(); }) {
-    clock_.will_look_within(wait_slice);
-    enter_generation();
-  }
-
-  std::optional<Failure> failure() const override { return client_.failure(); }
-  bool can_rejoin() const override { return client_.await(&Session::can_rejoin, {}); }
+  TrackerBackend(const WorkerConfig& config, BackendOwner& owner)
+      : Backend(config, {}), owner_(owner), client_(config_, owner) {}
 
   WorkerId who() override {
-    WorkerId self;
-    client_.tell([&](Session& session, Instant /*now*/) { self = session.who(); });
-    return self;
+    return client_.read([](const Session& session) { return session.who(); });
   }
 
-  Activity activity() const override {
-    Activity activity = calls_.activity();
-    const std::lock_guard lock(engine_mutex_);
-    activity.stalled = call_is_stalled_;
-    activity.bytes_sent = earlier_.bytes_sent;
-    activity.bytes_received = earlier_.bytes_received;
-    activity.time_waiting = earlier_.time_waiting;
-    if (engine_) engine_->add_traffic(activity);
-    return activity;
-  }
-
-  void perform(Operation& operation) override {
-    as_call(operation, [&] { engine_->perform(operation); });
-  }
-
-  std::optional<std::string> relay_nccl_id(Operation& operation, const DeviceOffer& offer) override {
-    std::optional<std::string> id;
-    as_call(operation, [&] {
-      client_.tell([&](Session& session, Instant now) { session.offer(offer, now); });
-      await_answer([&](const Session& session) { return (id = session.nccl_id()).has_value(); });
-    });
-    return id;
-  }
-
-  void finish(Operation& operation) override {
-    as_call(operation, [&] {
-      client_.tell([](Session& session, Instant now) { session.finish(now); });
-      await_answer(&Session::has_finished);
+  WorkerId identify(int rank) override {
+    return client_.read([&](const Session& session) {
+      const wire::Contact* const contact = session.contact(rank);
+      return contact != nullptr ? contact->who : WorkerId{rank};
     });
   }
+
+  void await_generation() override {
+    const auto has_formed = [](const Session& session) { return session.stage() == Stage::running || session.failure(); };
+    while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) caller_.raise_if_interrupted();
+    std::optional<Failure> cause;
+    client_.tell([&](Session& session, Instant /*now*/) {
+      cause = session.failure();
+      if (cause) return;
+      const wire::Assignment& assignment = session.assignment();
+      placement_ = assignment.placement;
+      first_links_ = client_.take_links();
+      membership_ = {placement_.rank,       placement_.world_size, assignment.local_rank, placement_.local_world_size,
+                     assignment.generation, session.who().task_id, session.who().host,    assignment.checkpointed,
+                     session.recovers()};
+    });
+    if (cause) raise(*cause);
+  }
+
+  void end_generation() override { client_.catch_up(); }
+
+  void ask_to_rejoin() override {
+    client_.tell([](Session& session, Instant now) { session.rejoin(now); });
+  }
+
+  bool can_rejoin() const override { return client_.await(&Session::can_rejoin, {}); }
+
+  void note_checkpoint() override {
+    if (std::exchange(has_noted_checkpoint_, true)) return;
+    client_.tell([](Session& session, Instant /*now*/) { session.note_checkpoint(); });
+  }
+
+  void leave() override {
+    client_.tell([](Session& session, Instant now) { session.leave(now); });
+    client_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
+    client_.flush();
+  }
+
+  std::unique_ptr<Engine> make_engine(const GroupIdentity& group, const ProgressCheck& check_progress) override {
+    const MakeLinks make_links = [this, group, check_progress](std::span<const int> members) {
+      return link_up(group, members, check_progress);
+    };
+    if (group.id == whole_group) {
+      return make_socket_engine(placement_, std::exchange(first_links_, {}), make_links, check_progress, config_.log);
+    }
+    const std::vector<wire::Contact> contacts = look_up(group.members.expanded(), check_progress);
+    std::vector<RankLocation> locations;
+    locations.reserve(contacts.size());
+    for (const wire::Contact& each : contacts) {
+      locations.push_back({each.host_id, each.cpus, each.shared_memory, each.first_cpu});
+    }
+    const Topology topology(locations);
+    const int rank = group.members.index_of(membership_.rank).value();
+    return make_socket_engine(topology.placement(rank), make_links(topology.peers(rank)), make_links, check_progress,
+                              config_.log);
+  }
+
+  void release(GroupId group) override { client_.shelf().drop(group); }
+  void connect(int peer) override { client_.want_links(mailbox_links, {peer}); }
 
   void print(std::string_view text) override {
     while (!client_.await(&Session::can_print, wait_slice)) caller_.raise_if_interrupted();
@@ -73,192 +101,105 @@ class TrackerBackend final : public Backend {
     config_.log.print(fmt::format("[{}] {}", membership_.rank, text));
   }
 
-  void set_stalled(bool stalled) override {
-    if (device_is_stalled_.exchange(stalled) != stalled) report_stalls();
+  bool has_tracker() const override { return true; }
+
+  std::string relay_nccl_id(const DeviceOffer& offer, const ProgressCheck& check_progress) override {
+    std::optional<std::string> id;
+    client_.tell([&](Session& session, Instant now) { session.offer(offer, now); });
+    await_answer([&](const Session& session) { return (id = session.nccl_id()).has_value(); }, check_progress);
+    return id.value();
   }
 
-  void note_checkpoint() override {
-    if (std::exchange(has_noted_checkpoint_, true)) return;
-    client_.tell([](Session& session, Instant /*now*/) { session.note_checkpoint(); });
+  void commit(const ProgressCheck& check_progress) override {
+    client_.tell([](Session& session, Instant now) { session.finish(now); });
+    await_answer(&Session::has_finished, check_progress);
   }
 
   Failure fail(const Failure& cause) noexcept override {
     client_.tell([&](Session& session, Instant now) { session.abort(cause, now); });
-    client_.await([](const Session& session) { return session.failure() || session.stage() == Stage::left; }, forever);
+    client_.await(has_verdict, forever);
     return failure().value_or(cause);
   }
 
-  void rejoin() override {
-    ask_to_rejoin();
-    enter_generation();
+  Failure diagnose(const wire::Symptom& symptom, const std::optional<Failure>& relayed_cause) noexcept override {
+    client_.tell([&](Session& session, Instant now) { session.report(symptom, now, relayed_cause); });
+    client_.await(has_verdict, forever);
+    return failure().value_or(Failure{ErrorCode::cancelled, "this worker has left"});
   }
 
-  void leave() override {
-    client_.tell([](Session& session, Instant now) { session.leave(now); });
-    client_.await([](const Session& session) { return session.stage() == Stage::left; }, forever);
-    close_engine();
-    client_.flush();
-    raise_if_failed();
+  std::optional<Failure> failure() const override { return client_.failure(); }
+
+  void note_stalls() override {
+    client_.tell([this](Session& session, Instant /*now*/) { session.note_stalls(owner_.is_stalled()); });
   }
 
-  /// The countdown of the current call, which also tells the tracker when that stalls.
-  bool has_run_out() {
-    const Instant now = clock_.now();
-    if (!progress_) progress_.emplace(timeout_, now - wait_slice);
-    const Activity traffic = activity();
-    progress_->look(now, traffic.bytes_sent + traffic.bytes_received);
-    if (progress_->has_timed_out()) return true;
-    if (progress_->is_stalled() != call_is_stalled_.exchange(progress_->is_stalled())) report_stalls();
-    return false;
+  // A peer that dials a full process would be told, much later, to check its firewall.
+  void check_listener() override {
+    if (!client_.cannot_accept()) return;
+    fail(blame(ErrorCode::system, who(), "needs 1 more descriptor for a peer's link: " + system_message(EMFILE)));
   }
 
  private:
-  template <class Body>
-  void as_call(Operation& operation, const Body& body) {
-    if (failure()) raise_verdict();
-    calls_.enter(operation.call);
-    timeout_ = operation.timeout;
-    guarded(body);
-    calls_.complete();
-    end_wait();
-  }
-
-  template <class Body>
-  void guarded(const Body& body) {
-    progress_.reset();
-    try {
-      body();
-    } catch (const PeerFault& fault) {
-      const bool disagreed = fault.kind == PeerFault::Kind::disagreed;
-      report({.kind = disagreed ? SymptomKind::disagreement : SymptomKind::link_broken,
-              .peer = fault.peer,
-              .detail = fault.cause ? fault.cause->message : fault.detail},
-             fault.cause);
-      raise_verdict();
-    } catch (const Error&) {
-      if (failure()) close_engine();
-      throw;
-    }
-  }
-
-  /// Returns once there is a verdict, the tracker's or else our own.
-  void report(const wire::Symptom& symptom, const std::optional<Failure>& relayed_cause = {}) {
-    client_.tell([&](Session& session, Instant now) { session.report(symptom, now, relayed_cause); });
-    client_.await([](const Session& session) { return session.failure().has_value(); }, forever);
-  }
-
-  // The links stay open until there is a verdict, or our neighbours would report us as the cause.
-  [[noreturn]] void raise_verdict() {
-    close_engine();
-    raise(*failure());
-  }
-
-  void await_answer(const TrackerClient::Query& answered) {
+  void await_answer(const TrackerClient::Query& answered, const ProgressCheck& check_progress) {
     const auto has_ended = [&](const Session& session) { return answered(session) || session.failure(); };
-    if (!caller_.wait(*this, [&] { return client_.await(has_ended, wait_slice); })) time_out();
+    while (!client_.await(has_ended, wait_slice)) check_progress();
     if (!client_.await(answered, {})) raise(*failure());
   }
 
-  [[noreturn]] void time_out() {
-    report({.kind = SymptomKind::call_timeout, .limit = timeout_});
-    raise(*failure());
-  }
-
-  void end_wait() {
-    if (progress_ && call_is_stalled_.exchange(false)) report_stalls();
-  }
-
-  void report_stalls() {
-    client_.tell(
-        [&](Session& session, Instant /*now*/) { session.note_stalls(call_is_stalled_ || device_is_stalled_); });
-  }
-
-  /// Waits for a generation and starts its engine, for as long as losses on the way can be absorbed.
-  void enter_generation() {
-    while (true) {
-      const auto has_formed = [](const Session& session) {
-        return session.stage() == Stage::running || session.failure();
-      };
-      while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) caller_.raise_if_interrupted();
-      try {
-        return start_engine();
-      } catch (const Error& error) {
-        if (!failure()) fail(to_failure(error));
-        if (!can_rejoin()) throw;
+  std::vector<wire::Contact> look_up(const std::vector<int>& ranks, const ProgressCheck& check_progress) {
+    client_.tell([&](Session& session, Instant now) { session.look_up(ranks, now); });
+    std::vector<wire::Contact> contacts;
+    const auto has_all = [&](const Session& session) {
+      while (contacts.size() < ranks.size()) {
+        const wire::Contact* const contact = session.contact(ranks[contacts.size()]);
+        if (contact == nullptr) return false;
+        contacts.push_back(*contact);
       }
-      ask_to_rejoin();
-    }
-  }
-
-  void ask_to_rejoin() {
-    close_engine();
-    calls_.start_generation();
-    call_is_stalled_ = device_is_stalled_ = false;
-    client_.tell([](Session& session, Instant now) { session.rejoin(now); });
-  }
-
-  void start_engine() {
-    std::optional<Failure> cause;
-    Placement placement;
-    std::vector<PeerSocket> links;
-    client_.tell([&](Session& session, Instant /*now*/) {
-      cause = session.failure();
-      if (cause) return;
-      const wire::Assignment& assignment = session.assignment();
-      placement = assignment.placement;
-      links = client_.take_links();
-      membership_ = {placement.rank,        placement.world_size,  assignment.local_rank, placement.local_world_size,
-                     assignment.generation, session.who().task_id, session.who().host,    assignment.checkpointed,
-                     session.recovers()};
-    });
-    if (cause) raise(*cause);
-    const auto check_progress = [this] {
-      if (!caller_.may_wait_longer(*this)) time_out();
+      return true;
     };
-    std::unique_ptr<Engine> engine = make_socket_engine(placement, std::move(links), check_progress, config_.log);
-    {
-      const std::lock_guard lock(engine_mutex_);
-      engine_ = std::move(engine);
+    await_answer(has_all, check_progress);
+    return contacts;
+  }
+
+  /// `members`, and the links, count ranks as the group does.
+  std::vector<PeerSocket> link_up(const GroupIdentity& group, std::span<const int> members,
+                                  const ProgressCheck& check_progress) {
+    std::set<int> missing;
+    for (const int member : members) missing.insert(group.members.at(member));
+    std::vector<PeerSocket> links;
+    client_.shelf().take(group.id, missing, links, {});
+    // Running out halfway would look like a fault of the network.
+    if (!has_spare_descriptors(missing.size() + descriptors_beside_links)) {
+      client_.shelf().take(group.id, missing, links, {});
+      if (const std::size_t needed = missing.size() + descriptors_beside_links; !has_spare_descriptors(needed)) {
+        raise(fail(blame(ErrorCode::system, who(),
+                         fmt::format("needs {} more descriptors for the links of a call in {}: {}", needed,
+                                     describe(group), system_message(EMFILE)))));
+      }
     }
-    timeout_ = config_.join_timeout;
-    guarded([this] { engine_->start(); });
-    end_wait();
+    client_.want_links(group.id, {missing.begin(), missing.end()});
+    while (!missing.empty()) {
+      const std::size_t before = missing.size();
+      client_.shelf().take(group.id, missing, links, wait_slice);
+      if (missing.size() == before) check_progress();
+    }
+    for (PeerSocket& link : links) link.rank = group.members.index_of(link.rank).value();
+    return links;
   }
 
-  void close_engine() {
-    if (!engine_) return;
-    // Heartbeats look at the engine's sockets, so it goes out of their sight before those close.
-    Activity totals = activity();
-    std::unique_lock lock(engine_mutex_);
-    earlier_ = std::move(totals);
-    const std::unique_ptr<Engine> engine = std::move(engine_);
-    lock.unlock();
-    engine->close(failure());
-  }
-
-  void interrupt() {
-    const std::lock_guard lock(engine_mutex_);
-    if (engine_) engine_->interrupt();
-  }
-
+  BackendOwner& owner_;
   CallingThread caller_{*this, config_};
-  /// Only the calling thread changes the engine, so it reads without the lock.
-  mutable std::mutex engine_mutex_;
-  std::unique_ptr<Engine> engine_;
-  Activity earlier_;
-  Duration timeout_ = forever;
-  AwakeClock clock_;
-  /// Made at the first look at a call, so that a short one reads no clock.
-  std::optional<CallProgress> progress_;
-  std::atomic<bool> call_is_stalled_{};
-  std::atomic<bool> device_is_stalled_{};
+  // Of the whole group, until its engine is made.
+  Placement placement_;
+  std::vector<PeerSocket> first_links_;
   bool has_noted_checkpoint_ = false;
-  /// Last: its thread reads the members above.
   TrackerClient client_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> join_tracker(const WorkerConfig& config) { return std::make_unique<TrackerBackend>(config); }
+std::unique_ptr<Backend> join_tracker(const WorkerConfig& config, BackendOwner& owner) {
+  return std::make_unique<TrackerBackend>(config, owner);
+}
 
 }  // namespace rallypoint::detail

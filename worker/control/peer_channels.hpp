@@ -1,54 +1,50 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "common/net/connection_table.hpp"
-#include "common/net/dial.hpp"
-#include "worker/control/peer_stream.hpp"
+#include "common/protocol/frames.hpp"
+#include "worker/control/peer_dial.hpp"
 #include "worker/core/actions.hpp"
 
 namespace rallypoint::detail {
 
-/// Carries control messages between peers, beside the data plane's links, which belong to the caller's thread. A
+/// Carries control messages between peers, beside the data plane's links, which belong to the callers' threads. A
 /// connection is made only when there is something to send, by either end, since a firewall may allow just one.
 class PeerChannels {
  public:
   /// It must not destroy the PeerChannels.
   using OnMessage = std::function<void(int rank, const wire::Message&)>;
 
-  PeerChannels(EventLoop& loop, const Descriptor& listener, const std::string& token, const action::OpenToPeers& group,
-               Logger log, OnMessage on_message);
+  PeerChannels(EventLoop& loop, const std::string& token, const action::OpenToPeers& group, OnMessage on_message);
 
   /// While a connection is being made, only the newest message is kept.
   void send(int rank, const wire::Message& message);
+  void adopt(int rank, Descriptor socket);
 
  private:
   struct Channel {
-    Channel(EventLoop& loop, const wire::PeerHandshake& handshake) : stream{handshake}, timer(loop) {}
-    PeerStream stream;
-    Timer timer;
-    std::optional<Dial> dial;
-    std::optional<Connection> connection;
+    int rank = 0;
+    wire::FrameReader reader{};
+    std::optional<Connection> connection{};
+  };
+  struct Attempt {
+    std::optional<PeerDial> dial;
     std::string unsent;
   };
 
-  void dial(int rank, Channel& channel);
-  void on_dialled(int rank, Descriptor socket);
-  void on_outgoing_data(int rank, std::string_view bytes);
-  void on_incoming_data(ConnectionId id, std::string_view bytes);
-  /// False if the other end is a stranger.
-  bool deliver(PeerStream& stream, std::string_view bytes, Connection& connection) const;
+  void on_data(std::list<Channel>::iterator channel, std::string_view bytes);
 
   EventLoop& loop_;
   wire::PeerHandshake fresh_handshake_;
+  Duration heartbeat_timeout_;
   OnMessage on_message_;
   std::map<int, std::string> addresses_;
-  std::map<int, Channel> outgoing_;
-  std::map<ConnectionId, PeerStream> incoming_;
-  ConnectionTable connections_;
+  std::map<int, Attempt> attempts_;
+  std::list<Channel> channels_;
 };
 
 }  // namespace rallypoint::detail

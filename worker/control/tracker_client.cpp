@@ -1,11 +1,12 @@
 #include "worker/control/tracker_client.hpp"
 
 #include <fmt/format.h>
-#include <sys/eventfd.h>
+#include <poll.h>
 #include <unistd.h>
 #include <rallypoint/worker.hpp>
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/limits.hpp"
 #include "common/base/overloaded.hpp"
@@ -29,14 +30,6 @@ wire::Join describe_this_process() {
           .first_cpu = first_cpu()};
 }
 
-bool has_spare_descriptors(std::size_t count) {
-  std::vector<Descriptor> spares;
-  while (spares.size() < count) {
-    if (!spares.emplace_back(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); }))) return false;
-  }
-  return true;
-}
-
 Address address_for_peers(const WorkerConfig& config, Address listening, const std::string& routed_host) {
   if (listening.host == "0.0.0.0" || listening.host == "::") listening.host = routed_host;
   if (!config.advertise) return listening;
@@ -48,13 +41,12 @@ Address address_for_peers(const WorkerConfig& config, Address listening, const s
 
 }  // namespace
 
-TrackerClient::TrackerClient(const WorkerConfig& config, Session::ActivitySource activity,
-                             std::function<void()> interrupt)
+TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
     : log_{config.log.threshold, log_queue_.get()},
       config_(config),
-      interrupt_(std::move(interrupt)),
+      owner_(owner),
       loop_(log_),
-      session_(config, describe_this_process(), std::move(activity), clock_.now()),
+      session_(config, describe_this_process(), [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
   if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
@@ -65,13 +57,17 @@ TrackerClient::TrackerClient(const WorkerConfig& config, Session::ActivitySource
 
 TrackerClient::~TrackerClient() {
   // The last actions may be the last words to the tracker.
-  loop_.call([this] { perform_actions(); });
+  catch_up();
   loop_.stop();
   log_queue_->flush(forever);
 }
 
-void TrackerClient::flush() {
+void TrackerClient::catch_up() {
   loop_.call([this] { perform_actions(); });
+}
+
+void TrackerClient::flush() {
+  catch_up();
   log_queue_->flush(forever);
 }
 
@@ -82,7 +78,7 @@ void TrackerClient::apply(const Command& command) {
     const Session::Stage stage =
         session_.stage() == Session::Stage::linking ? Session::Stage::joining : session_.stage();
     return std::tuple(stage, session_.can_rejoin(), session_.has_finished(), session_.nccl_id().has_value(),
-                      session_.can_print());
+                      session_.can_print(), session_.contacts_known());
   };
   const auto before = progress();
   command(session_, clock_.now());
@@ -123,6 +119,7 @@ void TrackerClient::perform_actions() {
   const Instant now = clock_.now();
   const Duration sleep = std::clamp<Duration>(session_.next_deadline() - now, {}, longest_sleep);
   clock_.will_look_within(sleep);
+  const bool has_new_contacts = std::exchange(contacts_known_, session_.contacts_known()) != session_.contacts_known();
   lock.unlock();
 
   if (!next_tick_ || now + sleep < *next_tick_) {
@@ -130,6 +127,7 @@ void TrackerClient::perform_actions() {
     timer_.after(sleep, [this] { tick(); });
   }
   for (const action::OfWorker& each : actions) run(each);
+  if (has_new_contacts && late_links_) late_links_->dial_known();
 }
 
 void TrackerClient::run(const action::OfWorker& each) {
@@ -139,19 +137,19 @@ void TrackerClient::run(const action::OfWorker& each) {
           [&](const action::HangUp& action) { sockets_.erase(action.id); },
           [&](const action::Send& action) { sockets_.at(action.to).connection->send(wire::encode(action.message)); },
           [&](const action::LinkUp& action) { link_up(action); },
-          [&](const action::OpenToPeers& action) {
-            connector_.reset();
-            peers_.emplace(loop_, listener_, config_.token, action, log_,
-                           [this](int rank, const wire::Message& message) {
-                             tell([&](Session& session, Instant now) { session.on_peer_message(rank, message, now); });
-                           });
+          [&](const action::OpenToPeers& action) { open_to_peers(action); },
+          [&](const action::CloseToPeers&) {
+            peer_listener_.reset();
+            late_links_.reset();
+            peers_.reset();
           },
-          [&](const action::CloseToPeers&) { peers_.reset(); },
           [&](const action::SendToPeer& action) { peers_->send(action.rank, action.message); },
           [&](const action::TellLauncher& action) { relay_leave(config_.launcher, config_.token, action.leave); },
           [&](const action::Interrupt&) {
             connector_.reset();
-            interrupt_();
+            late_links_.reset();
+            shelf_.clear();
+            owner_.interrupt();
           },
           [&](const action::Log& log) { log_.write(log.level, log.text); },
           [&](const action::Print& print) { log_.print(print.text); },
@@ -233,9 +231,6 @@ void TrackerClient::link_up(const action::LinkUp& action) {
       if (connector_generation_ == generation) connector_.reset();
     });
   };
-  const auto on_symptom = [this](const wire::Symptom& symptom) {
-    tell([&](Session& session, Instant now) { session.report(symptom, now); });
-  };
   // Running out halfway would look like a fault of the network.
   if (const std::size_t links = action.assignment.peers.size(); !has_spare_descriptors(links)) {
     return tell([&](Session& session, Instant now) {
@@ -245,7 +240,66 @@ void TrackerClient::link_up(const action::LinkUp& action) {
   }
   connector_generation_ = generation;
   connector_.emplace(loop_, listener_, config_.token, action.welcome, action.assignment, log_,
-                     PeerConnector::Handlers{on_linked, on_symptom});
+                     PeerConnector::Handlers{on_linked, std::bind_front(&TrackerClient::on_symptom, this)});
+}
+
+void TrackerClient::on_symptom(const wire::Symptom& symptom) {
+  tell([&](Session& session, Instant now) {
+    if (has_spare_descriptors(1)) return session.report(symptom, now);
+    const std::string what = fmt::format("needs 1 more descriptor to reach rank {}: {}", symptom.peer, system_message(EMFILE));
+    session.abort(blame(ErrorCode::system, session.who(), what), now);
+  });
+}
+
+void TrackerClient::open_to_peers(const action::OpenToPeers& action) {
+  connector_.reset();
+  peers_.emplace(loop_, config_.token, action, [this](int rank, const wire::Message& message) {
+    tell([&](Session& session, Instant now) { session.on_peer_message(rank, message, now); });
+  });
+  const auto find_contact = [this](int rank) {
+    std::optional<wire::Contact> contact;
+    tell([&](Session& session, Instant now) {
+      session.look_up(std::array{rank}, now);
+      if (const wire::Contact* known = session.contact(rank)) contact = *known;
+    });
+    return contact;
+  };
+  const auto on_pipe = [this](int peer, std::unique_ptr<Pipe> pipe) {
+    try {
+      owner_.on_pipe(peer, std::move(pipe));
+    } catch (const Error& error) {
+      const std::string what = fmt::format("cannot take messages from rank {}: {}", peer, error.what());
+      tell([&](Session& session, Instant now) { session.abort(blame(ErrorCode::system, session.who(), what), now); });
+    }
+  };
+  late_links_.emplace(loop_, config_.token, action, shelf_, log_,
+                      LateLinks::Handlers{find_contact, on_pipe, std::bind_front(&TrackerClient::on_symptom, this)});
+
+  const Placement& placement = action.assignment.placement;
+  const wire::PeerHello self{.job = action.welcome.job,
+                             .generation = action.assignment.generation,
+                             .from = placement.rank,
+                             .purpose = wire::PeerHello::Purpose::control};
+  // Each takes one of the program's descriptors.
+  const std::size_t most_pending = 16 + std::min(placement.world_size, 240);
+  peer_listener_.emplace(loop_, listener_, wire::PeerHandshake(config_.token, self), most_pending, log_,
+                         [this, ranks = placement.world_size](const wire::PeerHello& hello, Descriptor socket) {
+                           if (hello.from < 0 || hello.from >= ranks) return;
+                           if (hello.purpose == wire::PeerHello::Purpose::control) return peers_->adopt(hello.from, std::move(socket));
+                           if (late_links_) late_links_->adopt(hello, std::move(socket));
+                         });
+}
+
+void TrackerClient::want_links(GroupId group, std::vector<int> peers) {
+  loop_.post([this, group, peers = std::move(peers)] {
+    if (!late_links_) return;
+    for (const int peer : peers) late_links_->want(group, peer);
+  });
+}
+
+bool TrackerClient::cannot_accept() const {
+  pollfd caller{.fd = listener_.get(), .events = POLLIN, .revents = 0};
+  return poll(&caller, 1, 0) == 1 && !has_spare_descriptors(1);
 }
 
 }  // namespace rallypoint::detail

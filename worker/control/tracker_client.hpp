@@ -9,6 +9,8 @@
 #include <optional>
 
 #include "common/base/log_queue.hpp"
+#include "worker/backend/backend_owner.hpp"
+#include "worker/control/late_links.hpp"
 #include "worker/control/peer_channels.hpp"
 #include "worker/control/peer_connector.hpp"
 #include "worker/core/session.hpp"
@@ -21,12 +23,17 @@ class TrackerClient {
   using Command = std::function<void(Session&, Instant now)>;
   using Query = std::function<bool(const Session&)>;
 
-  /// Both callbacks are called on any thread, and `activity` with the session locked.
-  TrackerClient(const WorkerConfig& config, Session::ActivitySource activity, std::function<void()> interrupt);
+  TrackerClient(const WorkerConfig& config, BackendOwner& owner);
   ~TrackerClient();
 
   void tell(const Command& command);
-  /// Returns when what has been told is done, and what that logged has been written.
+  [[nodiscard]] auto read(const auto& reader) const {
+    const std::lock_guard lock(mutex_);
+    return reader(session_);
+  }
+  /// Returns when what has been told is done.
+  void catch_up();
+  /// The same, and what that logged has been written.
   void flush();
   /// Whether `query` came true within `limit`.
   bool await(const Query& query, Duration limit) const;
@@ -36,6 +43,11 @@ class TrackerClient {
   }
   /// The links of the generation that the session is running in. Call it inside `tell`.
   std::vector<PeerSocket> take_links() { return std::exchange(links_, {}); }
+  /// They come to the `shelf`, or for `mailbox_links` to the owner.
+  void want_links(GroupId group, std::vector<int> peers);
+  LinkShelf& shelf() { return shelf_; }
+  /// Whether somebody is calling, and there is no descriptor to answer with.
+  [[nodiscard]] bool cannot_accept() const;
 
  private:
   struct Socket {
@@ -58,12 +70,15 @@ class TrackerClient {
   void on_close(ConnectionId id, const std::string& reason);
   void listen(const Descriptor& to_tracker, const wire::Challenge& challenge);
   void link_up(const action::LinkUp& action);
+  void open_to_peers(const action::OpenToPeers& action);
+  void on_symptom(const wire::Symptom& symptom);
 
   /// A log that nobody reads must not stop the heartbeats.
   std::shared_ptr<LogQueue> log_queue_ = std::make_shared<LogQueue>();
   Logger log_;
   WorkerConfig config_;
-  std::function<void()> interrupt_;
+  BackendOwner& owner_;
+  LinkShelf shelf_;
   EventLoop loop_;
 
   mutable std::mutex mutex_;
@@ -81,6 +96,9 @@ class TrackerClient {
   std::optional<PeerConnector> connector_;
   int connector_generation_ = -1;
   std::optional<PeerChannels> peers_;
+  std::optional<LateLinks> late_links_;
+  std::size_t contacts_known_ = 0;
+  std::optional<PeerListener> peer_listener_;
 };
 
 }  // namespace rallypoint::detail

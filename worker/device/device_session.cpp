@@ -87,7 +87,7 @@ void DeviceSession::check_list(std::span<const Buffer> buffers, const Cuda& wher
 }
 
 void DeviceSession::check_lending(int device) {
-  if (!uses_nccl() && caller_.backend.membership().world_size > 1) {
+  if (!uses_nccl() && caller_.group.size() > 1) {
     reject_argument(
         "device calls are staged through the host here, so there is no NCCL communicator; use the backend "
         "tracker or in-memory-nccl, with device_transport=nccl");
@@ -135,7 +135,7 @@ void DeviceSession::enter(const Gpu& gpu, DeviceCall work, bool by_nccl) {
   work.call.device_history = history_;
   history_ = mix(history_, signature(work.call));
   unsynchronized_ = true;
-  CallLog& log = caller_.backend.calls();
+  CallLog& log = caller_.group.calls();
   const std::uint64_t number = log.enter_on_device(work.call, history_);
   last_call_ = work.call;
   last_call_.number = number;
@@ -158,7 +158,7 @@ void DeviceSession::synchronize(const std::string& label, const std::optional<Cu
                                                                               last_call_.number, describe(last_call_)),
                                                                   limits::label_bytes)
                                                       : label);
-  caller_.backend.calls().forget_device_calls();
+  caller_.group.calls().forget_device_calls();
 
   const bool watched_by_nccl = where && communicator_ && communicator_->device() == where->device;
   if (communicator_) drain_all_ranks(watched_by_nccl ? std::optional(where->stream) : std::nullopt);
@@ -176,7 +176,7 @@ Bytes DeviceSession::unique_id(const std::string& label) {
   // No id is made before all are here to use it.
   host_barrier(CallKind::device_setup, label);
   const NcclLibrary::UniqueId id =
-      share_unique_id(caller_.backend, library, "", host_call(CallKind::device_setup, label));
+      share_unique_id(caller_.group, library, "", host_call(CallKind::device_setup, label));
   return {id.bytes.begin(), id.bytes.end()};
 }
 
@@ -209,7 +209,7 @@ Operation DeviceSession::host_call(CallKind kind, std::string label) const {
 
 void DeviceSession::host_barrier(CallKind kind, std::string label) const {
   Operation barrier = host_call(kind, std::move(label));
-  caller_.backend.perform(barrier);
+  caller_.group.perform(barrier);
 }
 
 /// The label is compared like any other, so a rank that would go the other way is named.
@@ -225,7 +225,7 @@ void DeviceSession::connect(const Gpu& gpu) {
   agree_on_path();
   if (communicator_) drain_all_ranks({});
   disconnect();
-  const NcclLibrary::UniqueId id = share_unique_id(caller_.backend, library, gpu_identity(library, gpu),
+  const NcclLibrary::UniqueId id = share_unique_id(caller_.group, library, gpu_identity(library, gpu),
                                                    host_call(CallKind::device_setup, "NCCL id"));
   communicator_ = std::make_unique<NcclCommunicator>(caller_, library, gpu);
   communicator_->init(id, timeout_);
@@ -251,7 +251,7 @@ void DeviceSession::compare_claims() {
   reduction.call.count = reduction.output.size() / sizeof(std::uint64_t);
   reduction.call.type = DataType::uint64;
   reduction.call.op = Op::max;
-  caller_.backend.perform(reduction);
+  caller_.group.perform(reduction);
 
   for (std::size_t index = 0; index < unchecked_calls_.size(); ++index) {
     if (ranges[index].type.is_unanimous() && ranges[index].shape.is_unanimous()) continue;
@@ -262,7 +262,7 @@ void DeviceSession::compare_claims() {
     dispute.call.type = call.type;
     dispute.call.claims = call.claims;
     dispute.call.layout = call.layout;
-    caller_.backend.perform(dispute);
+    caller_.group.perform(dispute);
   }
   unchecked_calls_.clear();
 }
@@ -280,13 +280,13 @@ DeviceCall DeviceSession::resolve_sizes(const Operation& operation, const Gpu& g
     step.call.claims = operation.call.claims;
     step.call.layout = operation.call.layout;
     step.output = std::as_writable_bytes(words);
-    caller_.backend.perform(step);
+    caller_.group.perform(step);
   };
   const std::function<void*(std::size_t)> room = [&](std::size_t size) { return allocate(operation, size); };
   Operation survey = operation;
   survey.allocate = &room;
-  const Membership& self = caller_.backend.membership();
-  work.output = exchange_sizes(survey, self.rank, self.world_size, sum);
+  const Group& self = caller_.group;
+  work.output = exchange_sizes(survey, self.rank(), self.size(), sum);
   work.block_sizes = *operation.sizes;
   check_buffer(gpu, work.output, ErrorCode::device, operation.call);
   return work;

@@ -15,7 +15,7 @@ namespace rallypoint::detail {
 /// One rank's device calls in one generation: picks NCCL or staging for each, and has them checked across ranks.
 class DeviceSession {
  public:
-  explicit DeviceSession(const CallingThread& caller) : caller_(caller) {}
+  explicit DeviceSession(const DeviceCaller& caller) : caller_(caller) {}
 
   /// These two go round each of the user's calls.
   void begin_call(const Operation& operation);
@@ -57,7 +57,7 @@ class DeviceSession {
   DeviceCall resolve_sizes(const Operation& operation, const Gpu& gpu, void* stream) const;
   [[nodiscard]] std::byte* allocate(const Operation& operation, std::size_t size) const;
 
-  CallingThread caller_;
+  DeviceCaller caller_;
   // Of the user's current call.
   Duration timeout_ = forever;
   Claims checkpoint_;

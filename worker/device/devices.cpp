@@ -6,15 +6,16 @@
 
 namespace rallypoint::detail {
 
-Devices::Devices(Backend& backend, const WorkerConfig& config) : backend_(backend), config_(config) {}
+Devices::Devices(Group& group) : group_(group) {}
 
 Devices::~Devices() = default;
 
 void Devices::in_session(const Operation& operation, const auto& check, const auto& act) {
-  const CallingThread caller{backend_, config_};
+  const DeviceCaller caller(group_);
+  Backend& backend = caller.backend;
   std::exception_ptr refusal;
   try {
-    backend_.raise_if_failed();
+    backend.raise_if_failed();
     if (!session_) session_ = std::make_unique<DeviceSession>(caller);
     session_->begin_call(operation);
     try {
@@ -25,9 +26,10 @@ void Devices::in_session(const Operation& operation, const auto& check, const au
     }
     if (!refusal) act();
     session_->end_call();
+    unsynchronized_ = session_->unsynchronized();
   } catch (const Error& error) {
-    std::optional<Failure> cause = backend_.failure();
-    if (!cause) cause = report_device_error(backend_, error);
+    std::optional<Failure> cause = backend.failure();
+    if (!cause) cause = report_device_error(backend, error);
     // The rank that was interrupted gets `cancelled`, where the others get `aborted`.
     if (error.code() == ErrorCode::cancelled) cause = to_failure(error);
     // Before the caller's buffers are freed, which would block behind a stuck kernel.
@@ -44,7 +46,7 @@ void Devices::in_session(const Operation& operation, const auto& check, const au
 }
 
 void Devices::abandon(const char* reason) {
-  if (!backend_.failure()) report_device_error(backend_, Error(ErrorCode::aborted, reason));
+  if (!group_.worker().failure()) report_device_error(group_.worker().backend(), Error(ErrorCode::aborted, reason));
   reset();
 }
 
@@ -79,16 +81,17 @@ Bytes Devices::nccl_unique_id(const Operation& operation) {
 
 std::uint64_t Devices::session_history() const { return session_->history(); }
 
-bool Devices::unsynchronized() const { return session_ && session_->unsynchronized(); }
-
-void Devices::reset() noexcept { session_.reset(); }
+void Devices::reset() noexcept {
+  session_.reset();
+  unsynchronized_ = false;
+}
 
 void Devices::leave() {
   if (!session_) return;
   const Operation operation = session_->last_operation();
   if (session_->unsynchronized()) synchronize(operation, {});
   session_->begin_call(operation);
-  if (!backend_.failure()) session_->disconnect();
+  if (!group_.worker().failure()) session_->disconnect();
   reset();
 }
 

@@ -1,23 +1,24 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 
-#include "worker/backend/backend.hpp"
+#include "worker/group/operation.hpp"
 
 namespace rallypoint::detail {
 
 class DeviceSession;
+class Group;
 
-/// One rank's work on CUDA devices. Nothing is loaded or started before the first device call.
+/// One rank's work on CUDA devices, in one group. Nothing is loaded or started before the first device call.
 ///
 /// A call that throws `invalid_argument` has changed nothing. Any other error has already been made the group's.
 class Devices {
  public:
-  /// Both must outlive this.
-  Devices(Backend& backend, const WorkerConfig& config);
+  explicit Devices(Group& group);
   Devices(const Devices&) = delete;
   Devices& operator=(const Devices&) = delete;
   /// Aborts what `leave` has not ended.
@@ -35,10 +36,11 @@ class Devices {
 
   /// What every host call carries in Call::device_history.
   [[nodiscard]] std::uint64_t history() const { return session_ ? session_history() : 0; }
-  [[nodiscard]] bool unsynchronized() const;
+  /// Safe from any thread.
+  [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
 
   /// Aborts NCCL, within two seconds, and forgets this generation. Call it when a host call has ended with the group's
-  /// failure, and before Backend::rejoin. It is for the communicator's own thread: after Backend::fail from another,
+  /// failure, and before a rejoin. It is for the thread that holds the group: after Backend::fail from another,
   /// this class stops its work by itself.
   void reset() noexcept;
   /// Synchronizes if need be, and shuts NCCL down. Call it before Backend::leave.
@@ -50,8 +52,8 @@ class Devices {
   void abandon(const char* reason);
   [[nodiscard]] std::uint64_t session_history() const;
 
-  Backend& backend_;
-  const WorkerConfig& config_;
+  Group& group_;
+  std::atomic<bool> unsynchronized_ = false;
   std::unique_ptr<DeviceSession> session_;
 };
 

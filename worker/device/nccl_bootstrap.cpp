@@ -31,8 +31,8 @@ struct RankOffer {
 };
 
 /// Does the tracker's part on every rank, where there is no tracker.
-std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Operation& bootstrap_call) {
-  const std::string mine = json_fields::write(RankOffer{backend.membership().who(), own})
+std::string exchange_offers(Group& group, const DeviceOffer& own, const Operation& bootstrap_call) {
+  const std::string mine = json_fields::write(RankOffer{group.worker().backend().membership().who(), own})
                                .dump(-1, ' ', false, json_fields::Json::error_handler_t::replace);
   std::string all;
   std::vector<std::size_t> sizes;
@@ -42,7 +42,7 @@ std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Oper
   gather.input = std::as_bytes(std::span(mine));
   gather.allocate = &allocate;
   gather.sizes = &sizes;
-  backend.perform(gather);
+  group.perform(gather);
 
   std::vector<DeviceOffer> offers;
   std::vector<WorkerId> ranks;
@@ -53,7 +53,7 @@ std::string exchange_offers(Backend& backend, const DeviceOffer& own, const Oper
     offers.push_back(std::move(theirs.offer));
     offset += size;
   }
-  if (const std::optional<Failure> conflict = compare_offers(offers, ranks)) raise(backend.fail(*conflict));
+  if (const std::optional<Failure> conflict = compare_offers(offers, ranks)) raise(group.worker().backend().fail(*conflict));
   return offers.front().nccl_id;
 }
 
@@ -97,13 +97,13 @@ void check_nccl_environment(const Logger& log) {
   }
 }
 
-NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
+NcclLibrary::UniqueId share_unique_id(Group& group, const NcclLibrary& nccl, const std::string& gpu,
                                       const Operation& bootstrap_call) {
   DeviceOffer offer{.nccl_version = nccl.version, .gpu = gpu};
-  if (backend.membership().rank == 0) offer.nccl_id = to_hex(nccl.make_unique_id().bytes);
+  if (group.rank() == 0) offer.nccl_id = to_hex(nccl.make_unique_id().bytes);
   Operation relay = bootstrap_call;
-  const std::optional<std::string> relayed = backend.relay_nccl_id(relay, offer);
-  return parse_unique_id(relayed ? *relayed : exchange_offers(backend, offer, bootstrap_call));
+  const std::optional<std::string> relayed = group.relay_nccl_id(relay, offer);
+  return parse_unique_id(relayed ? *relayed : exchange_offers(group, offer, bootstrap_call));
 }
 
 }  // namespace rallypoint::detail

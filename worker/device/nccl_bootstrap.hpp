@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "worker/backend/backend.hpp"
+#include "worker/device/device_caller.hpp"
 #include "worker/device/gpu.hpp"
 #include "worker/device/nccl_library.hpp"
 
@@ -19,7 +19,7 @@ void check_nccl_environment(const Logger& log);
 
 /// A collective, numbered like `bootstrap_call`: rank 0 makes an id, and all get it unless their versions or GPUs
 /// conflict.
-NcclLibrary::UniqueId share_unique_id(Backend& backend, const NcclLibrary& nccl, const std::string& gpu,
+NcclLibrary::UniqueId share_unique_id(Group& group, const NcclLibrary& nccl, const std::string& gpu,
                                       const Operation& bootstrap_call);
 
 }  // namespace rallypoint::detail

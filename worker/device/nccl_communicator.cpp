@@ -24,11 +24,11 @@ bool holds_within(Duration limit, const auto& condition) {
 
 }  // namespace
 
-NcclCommunicator::NcclCommunicator(const CallingThread& caller, const NcclLibrary& nccl, const Gpu& gpu)
+NcclCommunicator::NcclCommunicator(const DeviceCaller& caller, const NcclLibrary& nccl, const Gpu& gpu)
     : caller_(caller),
       gpu_(gpu),
       monitor_(std::make_shared<CompletionMonitor>(gpu)),
-      nccl_thread_(std::make_shared<NcclThread>(caller.backend, nccl, gpu, monitor_)),
+      nccl_thread_(std::make_shared<NcclThread>(caller.group, nccl, gpu, monitor_)),
       monitor_runner_(start_thread([monitor = monitor_] { monitor->run(); })) {
   try {
     nccl_runner_ = start_thread([nccl_thread = nccl_thread_] { nccl_thread->run(); });
@@ -67,8 +67,8 @@ bool NcclCommunicator::complete(NcclThread::Task task, Duration timeout) {
 }
 
 void NcclCommunicator::init(const NcclLibrary::UniqueId& id, Duration timeout) {
-  const Membership& self = caller_.backend.membership();
-  const auto task = [id, rank = self.rank, size = self.world_size](NcclThread& thread) { thread.init(id, rank, size); };
+  const Group& self = caller_.group;
+  const auto task = [id, rank = self.rank(), size = self.size()](NcclThread& thread) { thread.init(id, rank, size); };
   if (complete(task, timeout)) return;
   throw Error(ErrorCode::timeout, fmt::format("waited {} for NCCL to initialise, though every rank had its id; {}",
                                               describe(timeout), network_remedies));

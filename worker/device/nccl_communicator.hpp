@@ -13,7 +13,7 @@ namespace rallypoint::detail {
 /// After an error, only destroy it.
 class NcclCommunicator {
  public:
-  NcclCommunicator(const CallingThread& caller, const NcclLibrary& nccl, const Gpu& gpu);
+  NcclCommunicator(const DeviceCaller& caller, const NcclLibrary& nccl, const Gpu& gpu);
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
   /// Aborts unless finalized. If the abort hangs, its threads are left behind.
@@ -36,7 +36,7 @@ class NcclCommunicator {
  private:
   [[nodiscard]] bool complete(NcclThread::Task task, Duration timeout);
 
-  CallingThread caller_;
+  DeviceCaller caller_;
   Gpu gpu_;
   bool was_lent_ = false;
   std::shared_ptr<CompletionMonitor> monitor_;

@@ -38,15 +38,15 @@ std::mutex& launch_mutex(int gpu) {
 
 }  // namespace
 
-NcclThread::NcclThread(Backend& backend, NcclLibrary nccl, const Gpu& gpu,
+NcclThread::NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu,
                        std::shared_ptr<const CompletionMonitor> monitor)
-    : nccl_(std::move(nccl)), gpu_(gpu), monitor_(std::move(monitor)), backend_(&backend) {
+    : nccl_(std::move(nccl)), gpu_(gpu), monitor_(std::move(monitor)), group_(&group) {
   clock_.will_look_within(watch_period);
 }
 
-void NcclThread::with_backend(const auto& use) {
-  const std::lock_guard lock(backend_mutex_);
-  if (backend_ != nullptr) use(*backend_);
+void NcclThread::with_group(const auto& use) {
+  const std::lock_guard lock(group_mutex_);
+  if (group_ != nullptr) use(*group_);
 }
 
 void NcclThread::poll_until(const auto& done) {
@@ -59,7 +59,7 @@ void NcclThread::poll_until(const auto& done) {
 void NcclThread::run() noexcept {
   std::optional<Gpu::Current> current;
   const auto report = [&](const Error& error) {
-    with_backend([&](Backend& backend) { report_device_error(backend, error); });
+    with_group([&](Group& group) { report_device_error(group.worker().backend(), error); });
   };
   try {
     ignore_graph_captures();
@@ -96,9 +96,9 @@ void NcclThread::start(Task task) {
 
 void NcclThread::stop() {
   {
-    const std::scoped_lock lock(mutex_, backend_mutex_);
+    const std::scoped_lock lock(mutex_, group_mutex_);
     stopping_ = true;
-    backend_ = nullptr;
+    group_ = nullptr;
   }
   wake_.notify_one();
 }
@@ -125,7 +125,7 @@ NcclThread::Task NcclThread::next_task() {
 
 void NcclThread::throw_if_stopped() {
   bool failed = false;
-  with_backend([&](const Backend& backend) { failed = backend.failure().has_value(); });
+  with_group([&](const Group& group) { failed = group.worker().failure().has_value(); });
   if (failed || stopping_) throw Stopped{};
 }
 
@@ -143,7 +143,7 @@ void NcclThread::settle(NcclLibrary::Result result, std::string_view action) {
 void NcclThread::throw_nccl_error(NcclLibrary::Result result, std::string_view action) {
   const std::string cause = nccl_.explain(result, action);
   for (PollBackoff backoff; backoff.waited() < time_for_a_verdict; backoff.pause()) {
-    with_backend([](Backend& backend) { backend.set_stalled(true); });
+    with_group([](Group& group) { group.set_device_stalled(true); });
     throw_if_stopped();
   }
   throw Error(ErrorCode::device, cause + "; run with NCCL_DEBUG=WARN for NCCL's own account");
@@ -207,10 +207,10 @@ void NcclThread::note_progress() {
   if (newly_completed != 0) oldest_since_ = now;
   const bool was_stalled = std::exchange(is_stalled_, !in_flight_.empty() && now - oldest_since_ >= time_to_stall);
   if (newly_completed == 0 && !was_stalled && !is_stalled_) return;
-  with_backend([&](Backend& backend) {
-    backend.calls().complete_on_device(newly_completed);
+  with_group([&](Group& group) {
+    group.calls().complete_on_device(newly_completed);
     // The ranks' calls may differ, which only whoever hears from all of them can see.
-    if (was_stalled || is_stalled_) backend.set_stalled(is_stalled_);
+    if (was_stalled || is_stalled_) group.set_device_stalled(is_stalled_);
   });
 }
 
@@ -221,7 +221,7 @@ void NcclThread::check_deadline() {
   // A host call has a deadline too, and when that passes the tracker can say which rank is missing. But its
   // thread also runs the user's callbacks, which can block in CUDA, so it is not waited for without end.
   bool in_host_call = false;
-  with_backend([&](Backend& backend) { in_host_call = backend.calls().activity().in_call; });
+  with_group([&](Group& group) { in_host_call = group.calls().activity().in_call; });
   if (in_host_call && waited < 2 * oldest.timeout + time_for_an_inquiry) return;
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for {} to complete on GPU {}; look in the status for a rank that has enqueued "

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "worker/backend/backend.hpp"
+#include "worker/device/device_caller.hpp"
 #include "worker/device/completion_monitor.hpp"
 #include "worker/device/device_call.hpp"
 #include "worker/device/gpu.hpp"
@@ -25,7 +25,7 @@ class NcclThread {
  public:
   using Task = std::function<void(NcclThread&)>;
 
-  NcclThread(Backend& backend, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor);
+  NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor);
 
   /// The thread's body. Returns once the communicator is destroyed or aborted.
   void run() noexcept;
@@ -34,7 +34,7 @@ class NcclThread {
   /// One at a time. A task that fails stays `busy`.
   void start(Task task);
   [[nodiscard]] bool busy() const { return busy_; }
-  /// Asks for an abort. From its return on the backend is left alone, so this thread can be abandoned.
+  /// Asks for an abort. From its return on the group is left alone, so this thread can be abandoned.
   void stop();
   void reclaim();
   [[nodiscard]] bool ended() const { return ended_; }
@@ -74,14 +74,14 @@ class NcclThread {
   void watch_calls();
   void note_progress();
   void check_deadline();
-  void with_backend(const auto& use);
+  void with_group(const auto& use);
 
   const NcclLibrary nccl_;
   const Gpu gpu_;
   const std::shared_ptr<const CompletionMonitor> monitor_;
 
-  std::mutex backend_mutex_;
-  Backend* backend_;
+  std::mutex group_mutex_;
+  Group* group_;
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/backend/calling_thread.hpp"
+#include "worker/device/device_caller.hpp"
 
 namespace rallypoint::detail {
 
@@ -20,7 +20,7 @@ class PollBackoff {
 };
 
 /// `CallingThread::wait` for a condition that must be polled.
-[[nodiscard]] bool poll_until(const CallingThread& caller, Duration limit, const auto& is_done) {
+[[nodiscard]] bool poll_until(const DeviceCaller& caller, Duration limit, const auto& is_done) {
   Countdown countdown(limit);
   PollBackoff backoff;
   return caller.wait(countdown, [&] {

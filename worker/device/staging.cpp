@@ -14,7 +14,7 @@
 namespace rallypoint::detail {
 namespace {
 
-void wait_for_event(const CallingThread& caller, const CudaEvent& event, Duration timeout) {
+void wait_for_event(const DeviceCaller& caller, const CudaEvent& event, Duration timeout) {
   if (poll_until(caller, timeout, [&] { return event.reached(); })) return;
   const std::string what = fmt::format(
       "waited {} for its own CUDA stream; look for a kernel that does not end, or raise timeout", describe(timeout));
@@ -35,9 +35,9 @@ std::vector<std::span<Byte>> split_by_rank(std::span<Byte> whole, const DeviceCa
 /// piece of each block, packed together, so that all ranks have their share of work in every chunk.
 class StagedCall {
  public:
-  StagedCall(const CallingThread& caller, const Gpu& gpu, const DeviceCall& work)
+  StagedCall(const DeviceCaller& caller, const Gpu& gpu, const DeviceCall& work)
       : caller_(caller), work_(work), space_(gpu) {
-    find_blocks(caller.backend.membership());
+    find_blocks(caller.group);
     const std::size_t width = size_of(work.call.type);
     piece_bytes_ = PinnedBuffer::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
     if (piece_bytes_ == 0) throw Error(ErrorCode::unsupported, "the group is too large for staging; use NCCL");
@@ -59,23 +59,23 @@ class StagedCall {
   }
 
  private:
-  void find_blocks(const Membership& self) {
+  void find_blocks(const Group& self) {
     switch (work_.call.kind) {
       case CallKind::allreduce:
         sources_ = {work_.output};
         targets_ = {work_.output};
         return;
       case CallKind::broadcast:
-        if (work_.call.root == self.rank) sources_ = {work_.output};
-        if (work_.call.root != self.rank) targets_ = {work_.output};
+        if (work_.call.root == self.rank()) sources_ = {work_.output};
+        if (work_.call.root != self.rank()) targets_ = {work_.output};
         return;
       case CallKind::allgather:
       case CallKind::allgatherv:
         sources_ = {work_.input};
-        targets_ = split_by_rank(work_.output, work_, self.world_size);
+        targets_ = split_by_rank(work_.output, work_, self.size());
         return;
       case CallKind::reduce_scatter:
-        sources_ = split_by_rank(work_.input, work_, self.world_size);
+        sources_ = split_by_rank(work_.input, work_, self.size());
         targets_ = {work_.output};
         return;
       default:
@@ -148,11 +148,11 @@ class StagedCall {
       operation.call.shape = signature(work_.call);
       operation.call.label = shortened("part of " + describe(work_.call), limits::label_bytes);
     }
-    caller_.backend.perform(operation);
+    caller_.group.perform(operation);
   }
 
   const CudaDriver& cuda_ = cuda_driver();
-  const CallingThread& caller_;
+  const DeviceCaller& caller_;
   const DeviceCall& work_;
   PinnedBuffer space_;
   std::vector<std::span<const std::byte>> sources_;
@@ -163,11 +163,11 @@ class StagedCall {
 
 }  // namespace
 
-void perform_staged(const CallingThread& caller, const Gpu& gpu, const DeviceCall& work) {
+void perform_staged(const DeviceCaller& caller, const Gpu& gpu, const DeviceCall& work) {
   StagedCall(caller, gpu, work).run();
 }
 
-void wait_for_stream(const CallingThread& caller, void* stream, Duration timeout) {
+void wait_for_stream(const DeviceCaller& caller, void* stream, Duration timeout) {
   CudaEvent end;
   end.place(stream);
   wait_for_event(caller, end, timeout);

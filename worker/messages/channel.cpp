@@ -24,13 +24,14 @@ bool fits(const Call& receive, const Arrival& arrival) {
 }  // namespace
 
 void Channel::attach(std::unique_ptr<Pipe> pipe) {
-  if (pipe_ || has_heard_goodbye_) return;
+  if (pipe_ || has_ended()) return;
   pipe_ = std::move(pipe);
   writer_.attach(pipe_.get());
 }
 
 void Channel::start_send(Transfer& send) {
   const Call& call = send.call;
+  expect_not_lost();
   if (has_heard_goodbye_) throw MessageFault(MessageFault::Kind::unanswered, peer_, call);
   Envelope& envelope = last_sent_.emplace(Envelope{
       .tag = call.tag, .group = call.group, .size = call.count, .type = call.claims.type, .shape = call.claims.shape});
@@ -68,6 +69,7 @@ void Channel::on_accept() {
 }
 
 void Channel::await_message(Transfer& receive) {
+  expect_not_lost();
   if (is_peer_leaving_) throw MessageFault(MessageFault::Kind::unanswered, peer_, receive.call);
   ++awaited_;
 }
@@ -92,6 +94,7 @@ void Channel::deliver(Transfer& receive, const Arrival& arrival) {
 }
 
 void Channel::accept(Transfer& receive, std::uint32_t offer) {
+  expect_not_lost();
   short_offers_kept_.erase(offer);
   accepted_[offer] = &receive;
   writer_.write({.kind = Kind::accept, .number = offer});
@@ -268,6 +271,17 @@ std::size_t Channel::move_some() {
     pipe_.reset();
   }
   return read + written;
+}
+
+void Channel::note_loss(std::string detail) {
+  lost_by_ = std::move(detail);
+  has_said_goodbye_ = true;
+  writer_ = {};
+  pipe_.reset();
+}
+
+void Channel::expect_not_lost() const {
+  if (lost_by_) throw PeerFault(PeerFault::Kind::broken, peer_, *lost_by_);
 }
 
 LinkTraffic Channel::traffic() const {

@@ -39,6 +39,7 @@ class Channel {
   [[nodiscard]] bool is_busy() const {
     return awaited_ != 0 || !offered_.empty() || !accepted_.empty() || has_output() || is_ending();
   }
+  [[nodiscard]] bool is_leaving() const { return has_said_closing_ || has_said_goodbye_; }
   [[nodiscard]] bool has_output() const { return !writer_.is_empty(); }
   [[nodiscard]] LinkTraffic traffic() const;
   /// The newest send, without its label.
@@ -46,9 +47,13 @@ class Channel {
 
   // Leaving, once all sends have ended. Each is said once, however often it is called.
   void say_closing();
-  [[nodiscard]] bool has_seen_closing() const { return is_closing_seen_ || has_heard_goodbye_; }
+  [[nodiscard]] bool has_seen_closing() const { return is_closing_seen_ || has_heard_goodbye_ || lost_by_; }
   void say_goodbye();
-  [[nodiscard]] bool has_ended() const { return has_heard_goodbye_ && !pipe_; }
+  [[nodiscard]] bool has_ended() const { return (has_heard_goodbye_ || lost_by_) && !pipe_; }
+
+  /// For a pipe that broke while nothing waited on it. That is a fault only if it is needed again.
+  void note_loss(std::string detail);
+  void expect_not_lost() const;
 
   /// For the mailbox: whether it is in the list of busy channels.
   bool is_listed = false;
@@ -108,6 +113,7 @@ class Channel {
   bool has_said_goodbye_ = false;
   bool is_peer_leaving_ = false;
   bool has_heard_goodbye_ = false;
+  std::optional<std::string> lost_by_;
 };
 
 }  // namespace rallypoint::detail

@@ -78,9 +78,9 @@ void Mailbox::attach(int peer, std::unique_ptr<Pipe> pipe) {
   const std::lock_guard intake(intake_mutex_);
   // Its peer must not wait for a mailbox that will never open again.
   if (!is_open_ && is_leaving_) return;
+  start_courier();
   new_pipes_.emplace_back(peer, std::move(pipe));
   has_new_pipes_ = true;
-  start_courier();
   if (!has_courier_) return;
   courier_bell_->ring();
   driver_bell_->ring();
@@ -214,11 +214,6 @@ void Mailbox::hurry(Transfers transfers) {
   const Lock lock = enter();
   for (Transfer* transfer : transfers) open_.mark_urgent(*transfer);
   hand_over();
-}
-
-void Mailbox::count_waiting_threads(Transfers transfers, int change) {
-  const Lock lock = enter();
-  for (Transfer* transfer : transfers) transfer->waiting_threads += change;
 }
 
 bool Mailbox::has_blocking_call(std::optional<GroupId> group) {

@@ -56,8 +56,6 @@ class Mailbox {
   void poll();
   /// Somebody is waiting for these by other means than `wait`.
   void hurry(Transfers transfers);
-  /// For a thread that starts, or stops, waiting for a request.
-  void count_waiting_threads(Transfers transfers, int change);
   /// Whether a thread is in a blocking call for a message of `group`, or without one of any.
   [[nodiscard]] bool has_blocking_call(std::optional<GroupId> group);
 

@@ -33,8 +33,13 @@ void Switchboard::attempt(const auto& step) {
 void Switchboard::note_break(const PeerFault& broken) {
   const Transfer* open = open_.oldest();
   while (open != nullptr && open->peer() != broken.peer) open = open->newer;
-  fault_.emplace(MessageFault::Kind::broken, broken.peer,
-                 open != nullptr ? open->call : by_peer_[broken.peer]->last_send(), std::nullopt, broken.detail);
+  Channel& channel = *by_peer_[broken.peer];
+  // After `finish` a process may exit without leaving. A death is the tracker's to name, and a message that was lost
+  // shows at its receive, or in the balance.
+  const bool is_needed = open != nullptr || matcher_.awaits_any_rank() || (channel.has_output() && !channel.is_leaving());
+  if (!is_needed) return channel.note_loss(broken.detail);
+  fault_.emplace(MessageFault::Kind::broken, broken.peer, open != nullptr ? open->call : channel.last_send(),
+                 std::nullopt, broken.detail);
 }
 
 Channel& Switchboard::channel_to(int peer, bool& is_new) {
@@ -197,6 +202,7 @@ std::vector<Call> Switchboard::find_unsent(Instant now) {
 }
 
 bool Switchboard::look(Instant now) {
+  if (matcher_.awaits_any_rank()) attempt([this] { std::ranges::for_each(channels_, &Channel::expect_not_lost); });
   if (fault_) return false;
   const std::vector<Transfer*> stalled = find_stalled(now);
   const std::vector<Call> unsent = find_unsent(now);

@@ -2,6 +2,7 @@
 
 #include <rallypoint/types.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -34,6 +35,8 @@ struct Transfer {
   /// Holds the buffer of a receive of `any_size`.
   Bytes owned{};
   Listener* listener = nullptr;
+  /// For one that has a listener. Any thread may change it.
+  std::atomic<int> waiting_threads = 0;
 
   bool has_ended = false;
   /// The job's, if that is why it ended. It lasts as long as the mailbox.
@@ -45,7 +48,6 @@ struct Transfer {
   /// Somebody is to hear of its end without asking.
   bool is_urgent = false;
   bool is_reported = false;
-  int waiting_threads = 0;
   std::uint32_t offer = 0;
   std::size_t bytes_moved = 0;
   /// Among the receives, and the next that waits for the same messages.

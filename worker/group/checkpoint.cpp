@@ -1,4 +1,4 @@
-#include "worker/api/checkpoint.hpp"
+#include "worker/group/checkpoint.hpp"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

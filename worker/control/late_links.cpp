@@ -1,0 +1,67 @@
+#include "worker/control/late_links.hpp"
+
+namespace rallypoint::detail {
+
+LateLinks::LateLinks(EventLoop& loop, std::string token, const action::OpenToPeers& group, LinkShelf& shelf, Logger log,
+                     Handlers handlers)
+    : loop_(loop),
+      token_(std::move(token)),
+      self_{.job = group.welcome.job, .generation = group.assignment.generation, .from = group.assignment.placement.rank},
+      heartbeat_timeout_(group.welcome.heartbeat_timeout),
+      shelf_(shelf),
+      log_(log),
+      handlers_(std::move(handlers)) {}
+
+void LateLinks::want(GroupId group, int peer) {
+  if (group == mailbox_links ? !correspondents_.insert(peer).second : peer > self_.from) return;
+  if (!try_to_dial(group, peer)) without_address_.emplace(group, peer);
+}
+
+void LateLinks::dial_known() {
+  std::erase_if(without_address_, [this](const Key& key) { return try_to_dial(key.first, key.second); });
+}
+
+bool LateLinks::try_to_dial(GroupId group, int peer) {
+  const std::optional<wire::Contact> theirs = handlers_.find_contact(peer);
+  const std::optional<wire::Contact> ours = handlers_.find_contact(self_.from);
+  if (!theirs || !ours) return false;
+  const bool share_memory = theirs->host_id == ours->host_id && theirs->shared_memory && ours->shared_memory;
+  wire::PeerHello hello = self_;
+  hello.group = group;
+  hello.purpose = group != mailbox_links ? Purpose::collectives
+                  : peer > self_.from    ? Purpose::knock
+                  : share_memory         ? Purpose::messages_in_memory
+                                         : Purpose::messages;
+  const auto on_done = [this, purpose = hello.purpose, group, peer](Descriptor socket, const std::string& problem) {
+    if (!socket) {
+      handlers_.on_symptom({.kind = wire::Symptom::Kind::unreachable, .peer = peer, .detail = problem, .group = group});
+    } else if (purpose != Purpose::knock) {
+      on_link(purpose, group, peer, std::move(socket));
+    }
+    dials_.erase({group, peer});
+  };
+  dials_.try_emplace({group, peer}, loop_, wire::PeerHandshake(token_, hello), peer, theirs->address, heartbeat_timeout_,
+                     on_done);
+  return true;
+}
+
+void LateLinks::adopt(const wire::PeerHello& hello, Descriptor socket) {
+  if (hello.purpose == Purpose::knock) return want(mailbox_links, hello.from);
+  if (hello.group == mailbox_links) {
+    correspondents_.insert(hello.from);
+    without_address_.erase({mailbox_links, hello.from});
+    dials_.erase({mailbox_links, hello.from});
+  }
+  on_link(hello.purpose, hello.group, hello.from, std::move(socket));
+}
+
+void LateLinks::on_link(Purpose purpose, GroupId group, int peer, Descriptor socket) {
+  if (purpose == Purpose::collectives) return shelf_.put(group, peer, std::move(socket));
+  if (purpose == Purpose::messages) return handlers_.on_pipe(peer, make_tcp_pipe(peer, std::move(socket)));
+  pairings_.try_emplace(peer, loop_, self_.from, peer, std::move(socket), log_, [this, peer](std::unique_ptr<Pipe> pipe) {
+    pairings_.erase(peer);
+    handlers_.on_pipe(peer, std::move(pipe));
+  });
+}
+
+}  // namespace rallypoint::detail
