@@ -41,7 +41,7 @@ std::string_view to_string(DataType type) noexcept {
 }
 
 std::string_view to_string(Op op) noexcept {
-  constexpr std::array names{"max", "min", "sum", "bit_and", "bit_or", "bit_xor", "mean"};
+  constexpr std::array names{"max", "min", "sum", "bit_and", "bit_or", "bit_xor", "mean", "product"};
   return name_in(names, op);
 }
 

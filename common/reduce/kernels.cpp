@@ -178,6 +178,8 @@ template <class Format, Op Operator, class V>
 V combine_floats(V left, V right) {
   if constexpr (Operator == Op::sum) {
     return to_format<Format>(Format::widen(left) + Format::widen(right));
+  } else if constexpr (Operator == Op::product) {
+    return to_format<Format>(Format::widen(left) * Format::widen(right));
   } else {
     // Floats order as their bits do, backwards where both are negative. That also puts -0 below +0.
     const auto left_is_greater = (left > right) ^ ((left & right) < 0);
@@ -191,6 +193,7 @@ V combine_integers(V left, V right) {
   if constexpr (Operator == Op::max) return left > right ? left : right;
   if constexpr (Operator == Op::min) return left < right ? left : right;
   if constexpr (Operator == Op::sum) return left + right;
+  if constexpr (Operator == Op::product) return left * right;
   if constexpr (Operator == Op::bit_and) return left & right;
   if constexpr (Operator == Op::bit_or) return left | right;
   if constexpr (Operator == Op::bit_xor) return left ^ right;
@@ -239,7 +242,7 @@ template <class Format, Op Operator>
 void reduce_floats(std::byte* out, const std::byte* left, const std::byte* right, std::size_t count) {
   using Bits = typename Format::Bits;
   const auto combine = [](auto a, auto b) { return combine_floats<Format, Operator>(a, b); };
-  if constexpr (Operator == Op::sum) {
+  if constexpr (Operator == Op::sum || Operator == Op::product) {
     [[maybe_unused]] const StandardArithmetic arithmetic;
     combine_all<Bits, typename Format::Real>(out, left, right, count, combine);
   } else {
@@ -335,18 +338,20 @@ ReduceKernel float_reducer(Op op) {
     case Op::max: return reduce_floats<Format, Op::max>;
     case Op::min: return reduce_floats<Format, Op::min>;
     case Op::sum: case Op::mean: return reduce_floats<Format, Op::sum>;
+    case Op::product: return reduce_floats<Format, Op::product>;
     case Op::bit_and: case Op::bit_or: case Op::bit_xor: break;
   }
   return nullptr;
 }
 
-/// Only order depends on the sign, and unsigned sums wrap.
+/// Only order depends on the sign, and unsigned sums and products wrap.
 template <class T, class Unsigned = T>
 ReduceKernel integer_reducer(Op op) {
   switch (op) {
     case Op::max: return reduce_integers<T, Op::max>;
     case Op::min: return reduce_integers<T, Op::min>;
     case Op::sum: return reduce_integers<Unsigned, Op::sum>;
+    case Op::product: return reduce_integers<Unsigned, Op::product>;
     case Op::bit_and: return reduce_integers<Unsigned, Op::bit_and>;
     case Op::bit_or: return reduce_integers<Unsigned, Op::bit_or>;
     case Op::bit_xor: return reduce_integers<Unsigned, Op::bit_xor>;

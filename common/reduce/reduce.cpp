@@ -29,6 +29,7 @@ void store_long_double(std::byte* values, std::size_t index, long double value) 
 
 template <Op Operator>
 long double combine_long_doubles(long double left, long double right) {
+  if (Operator == Op::product) return left * right;
   if (Operator == Op::sum || std::isunordered(left, right)) return left + right;
   const bool left_is_less = left < right || (left == right && std::signbit(left));
   return left_is_less == (Operator == Op::min) ? left : right;
@@ -47,6 +48,7 @@ ReduceKernel long_double_reducer(Op op) {
     case Op::max: return reduce_long_doubles<Op::max>;
     case Op::min: return reduce_long_doubles<Op::min>;
     case Op::sum: case Op::mean: return reduce_long_doubles<Op::sum>;
+    case Op::product: return reduce_long_doubles<Op::product>;
     case Op::bit_and: case Op::bit_or: case Op::bit_xor: break;
   }
   // clang-format on

@@ -11,7 +11,8 @@ using ReduceKernel = void (*)(std::byte* out, const std::byte* left, const std::
 
 /// The fastest kernel that this CPU runs. All give the same bits, in whichever order they get the operands: every NaN
 /// that comes out is the same one, and -0 is less than +0. For `mean` it sums; 16-bit floats want
-/// `ShortFloatSum` for that. Throws `invalid_argument` unless both values are valid and `applies_to(op, type)`.
+/// `ShortFloatSum` for that. Their product is rounded to 16 bits at each step. Integers wrap. Throws `invalid_argument`
+/// unless both values are valid and `applies_to(op, type)`.
 ReduceKernel reduce_kernel(DataType type, Op op);
 
 /// memcpy, which also takes the null pointers of empty buffers, and a `to` that is `from`.

@@ -131,7 +131,22 @@ TEST_CASE("every 16-bit float is converted and rounded correctly") {
   for (const DataType type : {DataType::float16, DataType::bfloat16}) {
     check_every_kernel(all, neighbours, type, Op::mean);
     check_every_kernel(all, reference::random_bytes(all.size(), 3), type, Op::sum);
+    check_every_kernel(all, reference::random_bytes(all.size(), 4), type, Op::product);
   }
+}
+
+TEST_CASE("a product of integers wraps, and one of floats keeps its sign and overflows to infinity") {
+  const auto product = [](auto left, decltype(left) right) {
+    auto* const out = reinterpret_cast<std::byte*>(&left);
+    reduce_kernel(DataTypeOf<decltype(left)>::value, Op::product)(out, out, reinterpret_cast<std::byte*>(&right), 1);
+    return left;
+  };
+  CHECK(product(std::int8_t{-7}, 19) == 123);
+  CHECK(product(std::uint16_t{65535}, 65535) == 1);
+  CHECK(product(std::int64_t{INT64_MIN}, -1) == INT64_MIN);
+  CHECK(product(1.5L, -3) == -4.5L);
+  CHECK(std::signbit(product(0.0, -2)));
+  CHECK(std::isinf(product(1e30F, 1e30F)));
 }
 
 TEST_CASE("every instruction set finds an infinity or a NaN among 16-bit floats, wherever it lies") {

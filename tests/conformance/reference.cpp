@@ -1,6 +1,7 @@
 #include "tests/conformance/reference.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -70,11 +71,14 @@ long double combine_floats(long double left, long double right, DataType type, O
     return (key(left) < key(right)) == (op == Op::min) ? left : right;
   }
   // Rounding first to long double and then to double would not always give the nearest double.
-  return type == DataType::float64 ? static_cast<double>(left) + static_cast<double>(right) : left + right;
+  const auto combine = [op](auto first, auto second) { return op == Op::product ? first * second : first + second; };
+  return type == DataType::float64 ? combine(static_cast<double>(left), static_cast<double>(right))
+                                   : combine(left, right);
 }
 
 std::uint64_t combine_integers(std::uint64_t left, std::uint64_t right, DataType type, Op op) {
   if (op == Op::sum) return left + right;
+  if (op == Op::product) return left * right;
   if (op == Op::bit_and) return left & right;
   if (op == Op::bit_or) return left | right;
   if (op == Op::bit_xor) return left ^ right;
@@ -110,7 +114,7 @@ Bytes add_rounding_once(const std::vector<Bytes>& parts, DataType type, std::siz
 std::vector<std::pair<DataType, Op>> reductions() {
   std::vector<std::pair<DataType, Op>> all;
   for (int type = 0; type <= static_cast<int>(DataType::bfloat16); ++type) {
-    for (const Op op : {Op::max, Op::min, Op::sum, Op::bit_and, Op::bit_or, Op::bit_xor, Op::mean}) {
+    for (const Op op : {Op::max, Op::min, Op::sum, Op::bit_and, Op::bit_or, Op::bit_xor, Op::mean, Op::product}) {
       if (applies_to(op, static_cast<DataType>(type))) all.emplace_back(static_cast<DataType>(type), op);
     }
   }
@@ -142,7 +146,11 @@ long double float_at(const Bytes& buffer, DataType type, std::size_t index) {
 Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed) {
   if (!is_float(type)) return random_bytes(count * size_of(type), seed);
   std::vector<long double> values(count);
-  for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<int>(mix(mix(1, seed), i) % 15) - 7;
+  constexpr std::array choices{1.0L, 1.0L, 1.0L, 1.0L, 1.0L, 1.0L, 2.0L, 0.5L};
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint64_t draw = mix(mix(1, seed), i) % (2 * choices.size());
+    values[i] = draw % 2 == 0 ? choices[draw / 2] : -choices[draw / 2];
+  }
   return floats(type, values);
 }
 

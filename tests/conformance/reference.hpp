@@ -19,7 +19,7 @@ Bytes random_bytes(std::size_t size, std::uint64_t seed);
 Bytes floats(DataType type, const std::vector<long double>& values);
 long double float_at(const Bytes& buffer, DataType type, std::size_t index);
 
-/// Random elements. Floats are whole and so small that the sum of 33 is exact in any order.
+/// Random elements. Floats are powers of two so near 1 that the sum or the product of 33 is exact in any order.
 Bytes exact_elements(DataType type, std::size_t count, std::uint64_t seed);
 
 /// Folds the parts from left to right. Sums and means of 16-bit floats are worked out in long double, and rounded once.

@@ -15,7 +15,10 @@ using rallypoint::Op;
 namespace {
 
 /// Small enough for every type to hold any result. For an unsigned type, -3 stands for a value near its maximum.
-std::int64_t contribution(int rank, std::size_t index) {
+std::int64_t contribution(int rank, std::size_t index, Op op) {
+  // Only three ranks give more than a sign, so that a product is exact in any order.
+  if (op == Op::product && rank > 2) return (index + static_cast<std::size_t>(rank)) % 3 == 0 ? -1 : 1;
+  if (op == Op::product) return static_cast<std::int64_t>((index + static_cast<std::size_t>(rank) * 2) % 9) - 3;
   return static_cast<std::int64_t>((index * 5 + static_cast<std::size_t>(rank) * 7) % 13) - 3;
 }
 
@@ -23,17 +26,20 @@ template <class Number>
 Number fold(Number total, Number next, Op op) {
   if (op == Op::max || op == Op::min) return op == Op::max ? std::max(total, next) : std::min(total, next);
   if constexpr (std::is_integral_v<Number>) {
+    if (op == Op::product)
+      return static_cast<Number>(static_cast<std::uint64_t>(total) * static_cast<std::uint64_t>(next));
     if (op == Op::bit_and) return total & next;
     if (op == Op::bit_or) return total | next;
     if (op == Op::bit_xor) return total ^ next;
   }
-  return static_cast<Number>(total + next);
+  return static_cast<Number>(op == Op::product ? total * next : total + next);
 }
 
 template <class Number>
 bool is_reduction_at(std::size_t index, Number actual, Op op, int world_size) {
-  auto total = static_cast<Number>(contribution(0, index));
-  for (int rank = 1; rank < world_size; ++rank) total = fold(total, static_cast<Number>(contribution(rank, index)), op);
+  auto total = static_cast<Number>(contribution(0, index, op));
+  for (int rank = 1; rank < world_size; ++rank)
+    total = fold(total, static_cast<Number>(contribution(rank, index, op)), op);
   // NCCL scales each term of a mean before it sums, and bfloat16 has eight bits.
   if (op == Op::mean) return std::abs(static_cast<double>(actual) - static_cast<double>(total) / world_size) < 0.1;
   return actual == total;
@@ -56,7 +62,7 @@ void check_reductions(const Place& place, DataType type, Op op, std::size_t coun
   const std::vector<std::size_t> counts = unequal_counts(comm.world_size(), count);
   std::vector<Stored> own((count + comm.world_size()) * comm.world_size());
   for (std::size_t index = 0; index < own.size(); ++index) {
-    own[index] = static_cast<Stored>(static_cast<Number>(contribution(comm.rank(), index)));
+    own[index] = static_cast<Stored>(static_cast<Number>(contribution(comm.rank(), index, op)));
   }
   const DeviceArray<Stored> input(own, place.stream);
   const DeviceArray<Stored> all(own, place.stream);
@@ -83,6 +89,7 @@ template <class Stored, class Number = Stored>
 void check_every_operator(const Place& place, DataType type) {
   std::vector<Op> operators{Op::max, Op::min, Op::sum, Op::mean};
   if (std::is_integral_v<Number>) operators = {Op::max, Op::min, Op::sum, Op::bit_and, Op::bit_or, Op::bit_xor};
+  operators.push_back(Op::product);
   for (const Op op : operators) check_reductions<Stored, Number>(place, type, op, 29);
 }
 

@@ -71,7 +71,7 @@ std::optional<std::string> find_flaw(const rpc::Message& message, int world_size
   const auto op = static_cast<Op>(message.operation);
   if (!is_valid(type) || !is_valid(op) || !applies_to(op, type)) {
     return fmt::format(
-        "sent an allreduce of data_type {} with reduce_operation {}; the types are 0 to 12, the operations are 0 to 6, "
+        "sent an allreduce of data_type {} with reduce_operation {}; the types are 0 to 12, the operations are 0 to 7, "
         "the bitwise ones take integers, and the mean takes floats",
         message.data_type, message.operation);
   }

@@ -50,6 +50,8 @@ std::optional<NcclLibrary::Reduction> nccl_op(Op op) {
       return NcclLibrary::Reduction::min;
     case Op::sum:
       return NcclLibrary::Reduction::sum;
+    case Op::product:
+      return NcclLibrary::Reduction::product;
     case Op::mean:
       return NcclLibrary::Reduction::average;
     case Op::bit_and:

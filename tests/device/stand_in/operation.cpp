@@ -18,10 +18,12 @@ template <class Number>
 Number combine(Number left, Number right, ncclRedOp_t op) {
   if constexpr (std::is_floating_point_v<Number>) {
     if (op == ncclMax || op == ncclMin) return op == ncclMax ? std::fmax(left, right) : std::fmin(left, right);
-    return left + right;
+    return op == ncclProd ? left * right : left + right;
   } else {
     if (op == ncclMax || op == ncclMin) return op == ncclMax ? std::max(left, right) : std::min(left, right);
-    return static_cast<Number>(static_cast<std::uint64_t>(left) + static_cast<std::uint64_t>(right));
+    const auto first = static_cast<std::uint64_t>(left);
+    const auto second = static_cast<std::uint64_t>(right);
+    return static_cast<Number>(op == ncclProd ? first * second : first + second);
   }
 }
 
@@ -89,8 +91,7 @@ Route Operation::route() const {
 }
 
 void Operation::check(int device) const {
-  require(header.op == ncclSum || header.op == ncclMax || header.op == ncclMin || header.op == ncclAvg,
-          "an operator is one that the stand-in has");
+  require(header.op >= ncclSum && header.op <= ncclAvg, "an operator is one that NCCL has");
   require(header.root >= 0 && header.root < world_size, "a root is in range");
   const std::uintptr_t from = address_of(input);
   const std::uintptr_t to = address_of(output);

@@ -31,7 +31,16 @@ enum rp_type {
   RP_BFLOAT16 = 12
 };
 
-enum rp_op { RP_MAX = 0, RP_MIN = 1, RP_SUM = 2, RP_BIT_AND = 3, RP_BIT_OR = 4, RP_BIT_XOR = 5, RP_MEAN = 6 };
+enum rp_op {
+  RP_MAX = 0,
+  RP_MIN = 1,
+  RP_SUM = 2,
+  RP_BIT_AND = 3,
+  RP_BIT_OR = 4,
+  RP_BIT_XOR = 5,
+  RP_MEAN = 6,
+  RP_PRODUCT = 7
+};
 
 /* A call's options. Zero is every default: rp_call call = {.size = sizeof call, .label = "gradient"}; */
 typedef struct rp_call {

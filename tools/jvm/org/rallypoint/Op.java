@@ -17,5 +17,7 @@ public enum Op {
   /** Bitwise exclusive or, for integers. */
   BIT_XOR,
   /** The mean, for floats. */
-  MEAN
+  MEAN,
+  /** The product, which wraps for integers. */
+  PRODUCT
 }
