@@ -41,7 +41,8 @@ std::string system_message(int error_number) {
   std::string text = std::generic_category().message(error_number);
   rlimit limit{};
   if (error_number != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) != 0) return text;
-  return fmt::format("{}; this process is out of file descriptors: raise `ulimit -n`, which is {}", text, limit.rlim_cur);
+  return fmt::format("{}; this process is out of file descriptors: raise `ulimit -n`, which is {}", text,
+                     limit.rlim_cur);
 }
 
 }  // namespace rallypoint::detail

@@ -56,9 +56,10 @@ std::string describe_arguments(const Call& call) {
 }  // namespace
 
 std::string_view to_string(CallKind kind) {
-  constexpr std::array names{"barrier", "allreduce", "broadcast", "allgather", "allgatherv", "reduce_scatter", "allreducev",
-      "synchronize", "device set-up", "finish", "reduce", "gather", "gatherv", "scatter", "scatterv", "alltoall", "alltoallv",
-      "split", "send", "recv"};
+  constexpr std::array names{"barrier",        "allreduce",  "broadcast",   "allgather",     "allgatherv",
+                             "reduce_scatter", "allreducev", "synchronize", "device set-up", "finish",
+                             "reduce",         "gather",     "gatherv",     "scatter",       "scatterv",
+                             "alltoall",       "alltoallv",  "split",       "send",          "recv"};
   static_assert(names.size() == static_cast<std::size_t>(CallKind::recv) + 1);
   return static_cast<std::size_t>(kind) < names.size() ? names[static_cast<std::size_t>(kind)] : "an unknown call";
 }

@@ -27,8 +27,8 @@ std::optional<std::string> objection_to(const Challenge& challenge, std::string_
 /// One end of a link between peers, from the first message to the last.
 class PeerHandshake {
  public:
-  /// `self` has the job, the generation, the purpose and our rank as `from`. An end that accepts takes first links, or else
-  /// all other purposes.
+  /// `self` has the job, the generation, the purpose and our rank as `from`. An end that accepts takes first links, or
+  /// else all other purposes.
   PeerHandshake(std::string token, PeerHello self);
 
   /// Makes this the dialling end.

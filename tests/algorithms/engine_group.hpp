@@ -35,8 +35,8 @@ class EngineGroup {
         sockets[rank].push_back({peer, Descriptor::open([&] { return ends[0]; })});
         sockets[peer].push_back({rank, Descriptor::open([&] { return ends[1]; })});
       }
-      engines_.push_back(
-          make_socket_engine(topology.placement(rank), std::move(sockets[rank]), [this, rank] { on_watch(rank); }, {}));
+      engines_.push_back(make_socket_engine(topology.placement(rank), std::move(sockets[rank]), {},
+                                            [this, rank] { on_watch(rank); }, {}));
     }
     before_start();
     run([](int /*rank*/, Engine& engine) { engine.start(); });

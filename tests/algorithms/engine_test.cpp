@@ -59,7 +59,7 @@ TEST_CASE("ranks that share memory leave their links idle, and others send each 
       Activity activity;
       engine.add_traffic(activity);
       std::uint64_t sent = 0;
-      for (const LinkTraffic& link : activity.links) sent += link.sent;
+      for (const LinkTraffic& link : engine.links()) sent += link.sent;
       return sent;
     };
     const std::uint64_t before = sent_on_links();

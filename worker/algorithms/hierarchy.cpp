@@ -10,8 +10,8 @@
 #include "common/base/byte_units.hpp"
 #include "common/base/data_type.hpp"
 #include "common/base/failure.hpp"
-#include "worker/algorithms/wide_block.hpp"
 #include "worker/algorithms/allgatherv_sizes.hpp"
+#include "worker/algorithms/wide_block.hpp"
 
 namespace rallypoint::detail {
 namespace {

@@ -57,14 +57,16 @@ void expect_separate(std::span<const std::byte> input, std::span<const std::byte
   if (overlap(input, output)) reject_argument("the input overlaps the output; expected separate memory");
 }
 
-void expect_separate_or_own_part(std::span<const std::byte> part, std::span<const std::byte> whole, std::size_t offset) {
+void expect_separate_or_own_part(std::span<const std::byte> part, std::span<const std::byte> whole,
+                                 std::size_t offset) {
   if (!overlap(part, whole) || part.data() == whole.data() + offset) return;
   reject_argument("the input overlaps the output; expected separate memory, or exactly this rank's part of the larger");
 }
 
 void expect_on_host(const CallOptions& options, CallKind kind) {
   if (!options.cuda) return;
-  throw Error(ErrorCode::unsupported, fmt::format("{} takes no device buffers; copy them to the host", to_string(kind)));
+  throw Error(ErrorCode::unsupported,
+              fmt::format("{} takes no device buffers; copy them to the host", to_string(kind)));
 }
 
 }  // namespace rallypoint::detail

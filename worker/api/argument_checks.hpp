@@ -24,7 +24,8 @@ using Counts = std::span<const std::size_t>;
 
 /// Checks that `size` bytes may be read at `data`, as far as that can be known.
 inline void expect_memory(const void* data, std::size_t size, std::string_view name) {
-  if ((data == nullptr && size != 0) || size > std::numeric_limits<std::ptrdiff_t>::max()) reject_memory(data, size, name);
+  if ((data == nullptr && size != 0) || size > std::numeric_limits<std::ptrdiff_t>::max())
+    reject_memory(data, size, name);
 }
 
 inline std::span<const std::byte> readable(const void* data, std::size_t size, std::string_view name) {

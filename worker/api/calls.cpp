@@ -44,8 +44,8 @@ std::size_t Calls<mode>::block_of(std::size_t input_count, std::size_t output_co
 }
 
 template <Mode mode>
-auto Calls<mode>::sizes_in_bytes(const Sizes& counts, std::size_t element_size, std::size_t total, const char* name) const
-    -> Sizes {
+auto Calls<mode>::sizes_in_bytes(const Sizes& counts, std::size_t element_size, std::size_t total,
+                                 const char* name) const -> Sizes {
   expect_one_count_per_rank(counts, existing(handle_).group->size());
   if (const std::size_t sum = checked_sum(counts); sum != total) {
     reject_argument(fmt::format("the counts add up to {}, but {} has {} elements", sum, name, total));

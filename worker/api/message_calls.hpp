@@ -25,7 +25,8 @@ struct MessageEnd {
   bool takes_any_size = false;
 };
 
-inline void describe_transfer(Transfer& transfer, const Group& group, const MessageEnd& end, const CallOptions& options) {
+inline void describe_transfer(Transfer& transfer, const Group& group, const MessageEnd& end,
+                              const CallOptions& options) {
   const bool is_send = end.kind == CallKind::send;
   const bool is_from_any = !is_send && end.peer == any_source;
   if (!is_from_any) expect_rank(end.peer, group.size(), is_send ? "to" : "source");
@@ -45,7 +46,8 @@ inline void describe_transfer(Transfer& transfer, const Group& group, const Mess
 template <std::size_t count>
 class MessageCall {
  public:
-  MessageCall(const Group& group, const std::array<MessageEnd, count>& ends, const CallOptions& options) : group_(group) {
+  MessageCall(const Group& group, const std::array<MessageEnd, count>& ends, const CallOptions& options)
+      : group_(group) {
     for (std::size_t index = 0; index < count; ++index) {
       describe_transfer(transfers_[index], group, ends[index], options);
       pointers_[index] = &transfers_[index];
@@ -152,12 +154,13 @@ template <Mode mode>
 auto Calls<mode>::recv_bytes(int source, int tag, const CallOptions& options) -> Gives<Received> {
   using namespace detail;
   const MessageEnd end{CallKind::recv, {}, source, tag, options.layout, true};
-  return post<mode>(handle_, std::array{end}, options, [](auto& call) { return Received{call.take_bytes(), call.source()}; });
+  return post<mode>(handle_, std::array{end}, options,
+                    [](auto& call) { return Received{call.take_bytes(), call.source()}; });
 }
 
 template <Mode mode>
-auto Calls<mode>::sendrecv(const void* data, std::size_t size, int to, void* buffer, std::size_t buffer_size, int source,
-                           int tag, const CallOptions& options, const Layout& buffer_layout) -> Gives<int> {
+auto Calls<mode>::sendrecv(const void* data, std::size_t size, int to, void* buffer, std::size_t buffer_size,
+                           int source, int tag, const CallOptions& options, const Layout& buffer_layout) -> Gives<int> {
   using namespace detail;
   const MessageEnd receive{CallKind::recv, writable(buffer, buffer_size, "the buffer"), source, tag, buffer_layout};
   const MessageEnd send{CallKind::send, readable(data, size, "the message"), to, tag, options.layout};

@@ -67,7 +67,8 @@ template <Mode mode>
 auto Calls<mode>::broadcast_list(const std::vector<Buffer>& buffers, int root, const CallOptions& options) -> Gives<> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::broadcast, options, [&](const Group& group, Operation& operation) {
-    if (options.cuda) throw Error(ErrorCode::unsupported, "a broadcast of a list takes no device buffers; broadcast each");
+    if (options.cuda)
+      throw Error(ErrorCode::unsupported, "a broadcast of a list takes no device buffers; broadcast each");
     set_root(operation, group, root);
     return PackedList(buffers, options, operation);
   });
@@ -97,12 +98,14 @@ auto Calls<mode>::allgatherv(const void* mine, std::size_t size, const Allocator
 }
 
 template <Mode mode>
-auto Calls<mode>::gather(const void* mine, std::size_t size, void* all, int root, const CallOptions& options) -> Gives<> {
+auto Calls<mode>::gather(const void* mine, std::size_t size, void* all, int root, const CallOptions& options)
+    -> Gives<> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::gather, options, [&](const Group& group, Operation& operation) {
     expect_blocks_offered(group, operation, options);
     operation.input = readable(mine, size, "the input");
-    if (set_root(operation, group, root)) operation.output = writable(all, checked_product(size, group.size()), "the output");
+    if (set_root(operation, group, root))
+      operation.output = writable(all, checked_product(size, group.size()), "the output");
     expect_separate_or_own_part(operation.input, operation.output, root * size);
     return plan_even_blocks(operation, size, options);
   });
@@ -122,11 +125,13 @@ auto Calls<mode>::gatherv(const void* mine, std::size_t size, const Allocator& a
 }
 
 template <Mode mode>
-auto Calls<mode>::scatter(const void* all, void* output, std::size_t size, int root, const CallOptions& options) -> Gives<> {
+auto Calls<mode>::scatter(const void* all, void* output, std::size_t size, int root, const CallOptions& options)
+    -> Gives<> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::scatter, options, [&](const Group& group, Operation& operation) {
     expect_blocks_offered(group, operation, options);
-    if (set_root(operation, group, root)) operation.input = readable(all, checked_product(size, group.size()), "the input");
+    if (set_root(operation, group, root))
+      operation.input = readable(all, checked_product(size, group.size()), "the input");
     operation.output = writable(output, size, "the output");
     expect_separate_or_own_part(operation.output, operation.input, root * size);
     return plan_even_blocks(operation, size, options);
@@ -153,7 +158,8 @@ auto Calls<mode>::scatterv(const void* all, const Sizes& sizes, void* output, st
     const std::span<std::byte> room = writable(output, size, "the output");
     if (root == group.rank()) {
       if (size != sizes[root]) {
-        reject_argument(fmt::format("the output has {} bytes; expected this rank's own block of {}", size, sizes[root]));
+        reject_argument(
+            fmt::format("the output has {} bytes; expected this rank's own block of {}", size, sizes[root]));
       }
       expect_separate_or_own_part(room, operation.input, checked_sum(Counts(sizes).first(root)));
     }
@@ -177,8 +183,8 @@ auto Calls<mode>::alltoall(const void* input, void* output, std::size_t size, co
 }
 
 template <Mode mode>
-auto Calls<mode>::alltoallv(const void* input, const Sizes& sizes, const Allocator& allocate, const CallOptions& options)
-    -> Gives<Sizes> {
+auto Calls<mode>::alltoallv(const void* input, const Sizes& sizes, const Allocator& allocate,
+                            const CallOptions& options) -> Gives<Sizes> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::alltoallv, options, [&](const Group& group, Operation& operation) {
     UnevenCall steps = plan_alltoallv(group, operation, input, sizes, options);

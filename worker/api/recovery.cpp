@@ -111,7 +111,7 @@ std::optional<Bytes> Communicator::restore(const CallOptions& options) {
   if (newest->version == 0) {
     if (std::ranges::none_of(all, &CheckpointSummary::state_is_due)) return {};
     raise(backend.fail({ErrorCode::state_lost,
-                "every worker that held a checkpoint is gone; start the job again, from state saved on disk"}));
+                        "every worker that held a checkpoint is gone; start the job again, from state saved on disk"}));
   }
   // A transfer that fails halfway must leave the older checkpoint whole.
   const bool is_behind = own.version() != newest->version;

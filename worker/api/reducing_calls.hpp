@@ -52,7 +52,8 @@ inline auto plan_reduce_scatter(const Group& group, Operation& operation, const 
 }  // namespace detail
 
 template <Mode mode>
-auto Calls<mode>::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options) -> Gives<> {
+auto Calls<mode>::allreduce(void* data, std::size_t count, DataType type, Op op, const CallOptions& options)
+    -> Gives<> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::allreduce, options, [&](const Group& /*group*/, Operation& operation) {
     operation.output = describe_reduction(operation.call, {data, count, type}, op, options.layout);
@@ -111,7 +112,8 @@ auto Calls<mode>::barrier(const CallOptions& options) -> Gives<> {
   using namespace detail;
   CallOptions on_host = options;
   on_host.cuda.reset();
-  return submit<mode>(handle_, CallKind::barrier, on_host, [](const Group& /*group*/, Operation& /*operation*/) { return OneStep{}; });
+  return submit<mode>(handle_, CallKind::barrier, on_host,
+                      [](const Group& /*group*/, Operation& /*operation*/) { return OneStep{}; });
 }
 
 }  // namespace rallypoint

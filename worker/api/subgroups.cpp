@@ -22,7 +22,8 @@ constexpr int no_color = -1;
 std::unique_ptr<GroupHandle> make_subgroup(const GroupHandle& parent, std::vector<int> ranks, std::string_view name) {
   const auto own = static_cast<int>(std::ranges::find(ranks, parent.group->rank()) - ranks.begin());
   for (int& rank : ranks) rank = parent.group->world_rank(rank);
-  return std::make_unique<GroupHandle>(GroupHandle{parent.worker, parent.worker->groups.make(*parent.group, ranks, own, name)});
+  return std::make_unique<GroupHandle>(
+      GroupHandle{parent.worker, parent.worker->groups.make(*parent.group, ranks, own, name)});
 }
 
 }  // namespace
@@ -38,7 +39,8 @@ std::optional<Communicator> Communicator::split(std::optional<int> color, std::o
   Group& group = group_in(handle_);
   const Group::Turn turn(group);
   group.worker().backend().expect_offered(CallKind::split);
-  if (color && *color < 0) reject_argument(fmt::format("color is {}; expected 0 or more, or none for no group", *color));
+  if (color && *color < 0)
+    reject_argument(fmt::format("color is {}; expected 0 or more, or none for no group", *color));
   const Choice mine{color.value_or(no_color), key.value_or(group.rank())};
   std::vector<Choice> all(group.size());
   Operation& survey = begin_operation(group, CallKind::split, options);

@@ -76,7 +76,8 @@ auto submit(GroupHandle* handle, CallKind kind, const CallOptions& options, cons
     operation.timeout = apply_options(operation.call, options, group.worker().config);
     auto steps = plan(group, operation);
     group.worker().backend().raise_if_failed();
-    auto request = std::make_shared<CollectiveRequest<decltype(steps)>>(*handle, std::move(operation), std::move(steps));
+    auto request =
+        std::make_shared<CollectiveRequest<decltype(steps)>>(*handle, std::move(operation), std::move(steps));
     group.queue().push(request);
     return rallypoint::Request(std::move(request));
   }

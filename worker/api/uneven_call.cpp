@@ -19,7 +19,8 @@ UnevenCall::UnevenCall(const CallOptions& options, Operation& operation, Sizes s
   layout_ = {std::string(options.layout.type), std::string(options.layout.shape)};
   const auto expect_whole_rows = [this](std::size_t size, std::string_view name) {
     if (row_size_ == 0 || size % row_size_ == 0) return;
-    reject_argument(fmt::format("{} has {} bytes; expected a multiple of the layout's row_size, {}", name, size, row_size_));
+    reject_argument(
+        fmt::format("{} has {} bytes; expected a multiple of the layout's row_size, {}", name, size, row_size_));
   };
   expect_whole_rows(operation.input.size(), "the input");
   for (const std::size_t size : sizes_sent_) expect_whole_rows(size, "a block of the input");
@@ -43,12 +44,13 @@ void UnevenCall::expect_known_sizes(Group& group, const Call& call, const Sizes&
   if (expected == known_sizes_.end()) return;
   Backend& backend = group.worker().backend();
   const int sender = group.world_rank(static_cast<int>(odd - found.begin()));
-  raise(backend.fail(blame(ErrorCode::mismatch, backend.who(),
-                           fmt::format("expects {} bytes from {} in call {} of {}, {}, but that rank sends {}; the counts "
-                                       "of each sender and its receiver must agree",
-                                       *expected, describe(backend.identify(sender)), call.number,
-                                       describe(group.identity()), describe(call), *odd),
-                           sender)));
+  raise(backend.fail(
+      blame(ErrorCode::mismatch, backend.who(),
+            fmt::format("expects {} bytes from {} in call {} of {}, {}, but that rank sends {}; the counts "
+                        "of each sender and its receiver must agree",
+                        *expected, describe(backend.identify(sender)), call.number, describe(group.identity()),
+                        describe(call), *odd),
+            sender)));
 }
 
 UnevenCall::Sizes UnevenCall::operator()(Group& group, Operation& operation) const {
@@ -60,7 +62,8 @@ UnevenCall::Sizes UnevenCall::operator()(Group& group, Operation& operation) con
   const std::function<void*(std::size_t)> allocate = [&](std::size_t total) -> void* {
     expect_known_sizes(group, operation.call, sizes);
     if (!known_sizes_.empty()) return output_.data();
-    if (const auto failure = others.type.empty() ? find_partial_row(operation.call.kind, sizes, own, group) : std::nullopt) {
+    if (const auto failure =
+            others.type.empty() ? find_partial_row(operation.call.kind, sizes, own, group) : std::nullopt) {
       raise(group.worker().backend().fail(*failure));
     }
     void* const room = allocate_.by_size ? allocate_.by_size(total)

@@ -74,7 +74,9 @@ class Backend {
   // Two collectives of the whole group that need a tracker. Without one they do nothing, and the engine takes over.
   [[nodiscard]] virtual bool has_tracker() const { return false; }
   /// Compares the ranks' offers, and returns rank 0's NCCL id.
-  virtual std::string relay_nccl_id(const DeviceOffer& /*offer*/, const ProgressCheck& /*check_progress*/) { return {}; }
+  virtual std::string relay_nccl_id(const DeviceOffer& /*offer*/, const ProgressCheck& /*check_progress*/) {
+    return {};
+  }
   virtual void commit(const ProgressCheck& /*check_progress*/) {}
 
   // Failures.

@@ -48,6 +48,8 @@ class FederatedBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> join_federated(const WorkerConfig& config) { return std::make_unique<FederatedBackend>(config); }
+std::unique_ptr<Backend> join_federated(const WorkerConfig& config) {
+  return std::make_unique<FederatedBackend>(config);
+}
 
 }  // namespace rallypoint::detail

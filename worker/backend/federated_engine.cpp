@@ -131,9 +131,10 @@ class FederatedEngine final : public Engine {
   void require_room_for(std::size_t total, const std::vector<std::size_t>& sizes) {
     if (total <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))) return;
     const auto largest = std::ranges::max_element(sizes);
-    raise(backend_.fail(blame(ErrorCode::mismatch, {.rank = static_cast<int>(largest - sizes.begin())},
-                     fmt::format("offers a part of {} bytes, and the whole is more than the memory of rank {}'s host",
-                                 *largest, membership_.rank))));
+    raise(backend_.fail(
+        blame(ErrorCode::mismatch, {.rank = static_cast<int>(largest - sizes.begin())},
+              fmt::format("offers a part of {} bytes, and the whole is more than the memory of rank {}'s host",
+                          *largest, membership_.rank))));
   }
 
   /// The server cannot run the caller's function, so each party merges all the values.
@@ -191,8 +192,9 @@ class FederatedEngine final : public Engine {
   }
 
   [[noreturn]] void reject_answer() {
-    raise(backend_.fail(blame(ErrorCode::mismatch, membership_.who(),
-                     "received a result of the wrong size; check that the server and all parties run one release")));
+    raise(backend_.fail(
+        blame(ErrorCode::mismatch, membership_.who(),
+              "received a result of the wrong size; check that the server and all parties run one release")));
   }
 
   FederatedClient& client_;

@@ -98,10 +98,11 @@ class InMemoryBackend final : public Backend {
     const std::string self = describe(who());
     const std::string what =
         symptom.message
-            ? fmt::format("left, and never {} the message of {} in {} by {}; every message needs a send and a receive "
-                          "with the same group and tag",
-                          symptom.message->call.kind == CallKind::send ? "received" : "sent",
-                          describe(symptom.message->call), describe(symptom.message->group), self)
+            ? fmt::format(
+                  "left, and never {} the message of {} in {} by {}; every message needs a send and a receive "
+                  "with the same group and tag",
+                  symptom.message->call.kind == CallKind::send ? "received" : "sent", describe(symptom.message->call),
+                  describe(symptom.message->group), self)
             : fmt::format("is not in the same call as {}; every rank must make the same calls in the same order", self);
     return blame(ErrorCode::mismatch, identify(symptom.peer), what, membership_.rank);
   }

@@ -47,8 +47,7 @@ std::shared_ptr<InMemoryJob> InMemoryJob::enter(const InMemoryConfig& config, Ra
 }
 
 InMemoryJob::InMemoryJob(const InMemoryConfig& config)
-    : name_(config.group),
-      slots_(static_cast<std::size_t>(config.world_size)) {}
+    : name_(config.group), slots_(static_cast<std::size_t>(config.world_size)) {}
 
 bool InMemoryJob::admit(const InMemoryConfig& config, Rank& member) {
   const std::lock_guard lock(mutex_);

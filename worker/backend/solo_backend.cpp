@@ -13,7 +13,8 @@ namespace {
 class SoloBackend final : public Backend {
  public:
   SoloBackend(const WorkerConfig& config, BackendOwner& owner)
-      : Backend(config, {.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id, .host = host_name()}),
+      : Backend(config,
+                {.task_id = config.task_ids.empty() ? "0" : config.task_ids.front().task_id, .host = host_name()}),
         owner_(owner) {}
 
   std::unique_ptr<Engine> make_engine(const GroupIdentity& /*group*/, const ProgressCheck& /*check*/) override {

@@ -35,7 +35,9 @@ class TrackerBackend final : public Backend {
   }
 
   void await_generation() override {
-    const auto has_formed = [](const Session& session) { return session.stage() == Stage::running || session.failure(); };
+    const auto has_formed = [](const Session& session) {
+      return session.stage() == Stage::running || session.failure();
+    };
     while (!client_.await(has_formed, config_.interrupted ? wait_slice : forever)) caller_.raise_if_interrupted();
     std::optional<Failure> cause;
     client_.tell([&](Session& session, Instant /*now*/) {

@@ -6,7 +6,8 @@ LateLinks::LateLinks(EventLoop& loop, std::string token, const action::OpenToPee
                      Handlers handlers)
     : loop_(loop),
       token_(std::move(token)),
-      self_{.job = group.welcome.job, .generation = group.assignment.generation, .from = group.assignment.placement.rank},
+      self_{
+          .job = group.welcome.job, .generation = group.assignment.generation, .from = group.assignment.placement.rank},
       heartbeat_timeout_(group.welcome.heartbeat_timeout),
       shelf_(shelf),
       log_(log),
@@ -40,8 +41,8 @@ bool LateLinks::try_to_dial(GroupId group, int peer) {
     }
     dials_.erase({group, peer});
   };
-  dials_.try_emplace({group, peer}, loop_, wire::PeerHandshake(token_, hello), peer, theirs->address, heartbeat_timeout_,
-                     on_done);
+  dials_.try_emplace({group, peer}, loop_, wire::PeerHandshake(token_, hello), peer, theirs->address,
+                     heartbeat_timeout_, on_done);
   return true;
 }
 
@@ -58,10 +59,11 @@ void LateLinks::adopt(const wire::PeerHello& hello, Descriptor socket) {
 void LateLinks::on_link(Purpose purpose, GroupId group, int peer, Descriptor socket) {
   if (purpose == Purpose::collectives) return shelf_.put(group, peer, std::move(socket));
   if (purpose == Purpose::messages) return handlers_.on_pipe(peer, make_tcp_pipe(peer, std::move(socket)));
-  pairings_.try_emplace(peer, loop_, self_.from, peer, std::move(socket), log_, [this, peer](std::unique_ptr<Pipe> pipe) {
-    pairings_.erase(peer);
-    handlers_.on_pipe(peer, std::move(pipe));
-  });
+  pairings_.try_emplace(peer, loop_, self_.from, peer, std::move(socket), log_,
+                        [this, peer](std::unique_ptr<Pipe> pipe) {
+                          pairings_.erase(peer);
+                          handlers_.on_pipe(peer, std::move(pipe));
+                        });
 }
 
 }  // namespace rallypoint::detail

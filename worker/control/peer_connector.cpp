@@ -24,11 +24,12 @@ PeerConnector::PeerConnector(EventLoop& loop, const Descriptor& listener, const 
     const int rank = peer.who.rank.value_or(0);
     sockets_[rank];
     if (rank > assignment.placement.rank) continue;
-    dials_.emplace_back(loop, fresh_handshake_, rank, peer.address, welcome.heartbeat_timeout,
-                        [this, rank](Descriptor socket, const std::string& problem) {
-                          if (socket) return add(rank, std::move(socket));
-                          handlers_.on_symptom({.kind = wire::Symptom::Kind::unreachable, .peer = rank, .detail = problem});
-                        });
+    dials_.emplace_back(
+        loop, fresh_handshake_, rank, peer.address, welcome.heartbeat_timeout,
+        [this, rank](Descriptor socket, const std::string& problem) {
+          if (socket) return add(rank, std::move(socket));
+          handlers_.on_symptom({.kind = wire::Symptom::Kind::unreachable, .peer = rank, .detail = problem});
+        });
   }
   clock_.will_look_within(attempts_.attempt_time());
   await_incoming();

@@ -32,7 +32,8 @@ class PeerListener {
       streams_.erase(id);
       return;
     }
-    if (stream.handshake.proven_peer()) on_link_(streams_.extract(id).mapped().handshake.hello(), connections_.release(id));
+    if (stream.handshake.proven_peer())
+      on_link_(streams_.extract(id).mapped().handshake.hello(), connections_.release(id));
   }
 
   wire::PeerHandshake fresh_handshake_;

@@ -46,7 +46,9 @@ TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
       config_(config),
       owner_(owner),
       loop_(log_),
-      session_(config, describe_this_process(), [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
+      session_(
+          config, describe_this_process(),
+          [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
   if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
@@ -246,7 +248,8 @@ void TrackerClient::link_up(const action::LinkUp& action) {
 void TrackerClient::on_symptom(const wire::Symptom& symptom) {
   tell([&](Session& session, Instant now) {
     if (has_spare_descriptors(1)) return session.report(symptom, now);
-    const std::string what = fmt::format("needs 1 more descriptor to reach rank {}: {}", symptom.peer, system_message(EMFILE));
+    const std::string what =
+        fmt::format("needs 1 more descriptor to reach rank {}: {}", symptom.peer, system_message(EMFILE));
     session.abort(blame(ErrorCode::system, session.who(), what), now);
   });
 }
@@ -285,7 +288,8 @@ void TrackerClient::open_to_peers(const action::OpenToPeers& action) {
   peer_listener_.emplace(loop_, listener_, wire::PeerHandshake(config_.token, self), most_pending, log_,
                          [this, ranks = placement.world_size](const wire::PeerHello& hello, Descriptor socket) {
                            if (hello.from < 0 || hello.from >= ranks) return;
-                           if (hello.purpose == wire::PeerHello::Purpose::control) return peers_->adopt(hello.from, std::move(socket));
+                           if (hello.purpose == wire::PeerHello::Purpose::control)
+                             return peers_->adopt(hello.from, std::move(socket));
                            if (late_links_) late_links_->adopt(hello, std::move(socket));
                          });
 }

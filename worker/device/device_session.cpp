@@ -225,8 +225,8 @@ void DeviceSession::connect(const Gpu& gpu) {
   agree_on_path();
   if (communicator_) drain_all_ranks({});
   disconnect();
-  const NcclLibrary::UniqueId id = share_unique_id(caller_.group, library, gpu_identity(library, gpu),
-                                                   host_call(CallKind::device_setup, "NCCL id"));
+  const NcclLibrary::UniqueId id =
+      share_unique_id(caller_.group, library, gpu_identity(library, gpu), host_call(CallKind::device_setup, "NCCL id"));
   communicator_ = std::make_unique<NcclCommunicator>(caller_, library, gpu);
   communicator_->init(id, timeout_);
 }

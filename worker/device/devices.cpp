@@ -51,7 +51,8 @@ void Devices::abandon(const char* reason) {
 }
 
 void Devices::perform(const Operation& operation, const Cuda& where) {
-  in_session(operation, [&] { session_->check_buffers(operation, where); }, [&] { session_->perform(operation, where); });
+  in_session(
+      operation, [&] { session_->check_buffers(operation, where); }, [&] { session_->perform(operation, where); });
 }
 
 void Devices::allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where) {
@@ -69,7 +70,8 @@ void Devices::synchronize(const Operation& operation, const std::optional<Cuda>&
 
 void* Devices::nccl_communicator(const Operation& operation, int device) {
   void* handle = nullptr;
-  in_session(operation, [&] { session_->check_lending(device); }, [&] { handle = session_->lend_communicator(device); });
+  in_session(
+      operation, [&] { session_->check_lending(device); }, [&] { handle = session_->lend_communicator(device); });
   return handle;
 }
 

@@ -53,7 +53,8 @@ std::string exchange_offers(Group& group, const DeviceOffer& own, const Operatio
     offers.push_back(std::move(theirs.offer));
     offset += size;
   }
-  if (const std::optional<Failure> conflict = compare_offers(offers, ranks)) raise(group.worker().backend().fail(*conflict));
+  if (const std::optional<Failure> conflict = compare_offers(offers, ranks))
+    raise(group.worker().backend().fail(*conflict));
   return offers.front().nccl_id;
 }
 

@@ -38,8 +38,7 @@ std::mutex& launch_mutex(int gpu) {
 
 }  // namespace
 
-NcclThread::NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu,
-                       std::shared_ptr<const CompletionMonitor> monitor)
+NcclThread::NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor)
     : nccl_(std::move(nccl)), gpu_(gpu), monitor_(std::move(monitor)), group_(&group) {
   clock_.will_look_within(watch_period);
 }

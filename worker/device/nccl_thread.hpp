@@ -8,9 +8,9 @@
 #include <mutex>
 #include <optional>
 
-#include "worker/device/device_caller.hpp"
 #include "worker/device/completion_monitor.hpp"
 #include "worker/device/device_call.hpp"
+#include "worker/device/device_caller.hpp"
 #include "worker/device/gpu.hpp"
 #include "worker/device/nccl_library.hpp"
 

@@ -23,7 +23,8 @@ void CallQueue::push(std::shared_ptr<Request> request) {
 
 void CallQueue::schedule() {
   if (!is_request_next()) return;
-  if (!std::exchange(is_scheduled_, true)) return worker_.group_threads.submit(shared_from_this(), urgent_entries_ != 0);
+  if (!std::exchange(is_scheduled_, true))
+    return worker_.group_threads.submit(shared_from_this(), urgent_entries_ != 0);
   if (urgent_entries_ != 0) worker_.group_threads.hurry();
 }
 
@@ -120,7 +121,8 @@ bool CallQueue::try_to_take_turn() {
   Lock lock(mutex_);
   const auto is_ours = [this] { return entries_.front().caller == std::this_thread::get_id(); };
   ++helpers_;
-  const bool is_free = changed_.wait_for(lock, wait_slice, [&] { return !is_held() && (is_request_next() || is_ours()); });
+  const bool is_free =
+      changed_.wait_for(lock, wait_slice, [&] { return !is_held() && (is_request_next() || is_ours()); });
   --helpers_;
   if (!is_free) return false;
   hold_for_requests();

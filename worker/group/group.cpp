@@ -27,7 +27,8 @@ void Group::begin_first_use() {
 
 void Group::refuse_call() const {
   if (state == State::outdated) {
-    reject_argument(fmt::format("{} belongs to a generation that has ended; make it again after rejoin", describe(identity_)));
+    reject_argument(
+        fmt::format("{} belongs to a generation that has ended; make it again after rejoin", describe(identity_)));
   }
   if (worker_.groups.whole()->state == State::left) {
     reject_argument("this communicator has left its group; join again for a new one");

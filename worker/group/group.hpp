@@ -132,6 +132,6 @@ class Group {
 
 /// Adds those of `candidates` that were asked for, and a few that a call is waiting on.
 void add_links_of_interest(std::vector<LinkTraffic>& links, std::span<const LinkTraffic> candidates,
- std::span<const Question> questions);
+                           std::span<const Question> questions);
 
 }  // namespace rallypoint::detail

@@ -27,10 +27,9 @@ struct StatedLayout {
 ///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
 ///   reduce                 `input` to `output`, which is `input` on the root and empty elsewhere
 ///   gather, scatter, alltoall   `input` to `output`, in blocks of `call.count`; empty where a rank has none
-///   their v forms          `input`, with `counts[r]` bytes for rank r unless it is a gather, to what `allocate` returns
-///   split                  an allgather
-///   allreducev             in place on `value`, by `merge`
-///   the other kinds        a barrier
+///   their v forms          `input`, with `counts[r]` bytes for rank r unless it is a gather, to what `allocate`
+///   returns split                  an allgather allreducev             in place on `value`, by `merge` the other kinds
+///   a barrier
 struct Operation {
   /// The group sets its id and the number.
   Call call{};

@@ -35,8 +35,8 @@ class CallbackJob final : public ThreadPool::Job {
 RequestState::RequestState(std::shared_ptr<Worker> worker) : worker_(std::move(worker)) {
   if (worker_->open_requests++ < limits::open_requests) return;
   --worker_->open_requests;
-  reject_argument(
-      fmt::format("{} requests are open, which is the limit; wait for some before starting more", limits::open_requests));
+  reject_argument(fmt::format("{} requests are open, which is the limit; wait for some before starting more",
+                              limits::open_requests));
 }
 
 RequestState::~RequestState() {

@@ -94,7 +94,8 @@ bool Worker::start_messages(Mailbox::Transfers transfers, bool drives) {
   try {
     return mailbox.start(transfers, drives);
   } catch (const Error& error) {
-    raise(backend_->fail(blame(ErrorCode::system, backend_->who(), fmt::format("cannot use messages: {}", error.what()))));
+    raise(backend_->fail(
+        blame(ErrorCode::system, backend_->who(), fmt::format("cannot use messages: {}", error.what()))));
   }
 }
 
@@ -116,7 +117,8 @@ void Worker::fail_after_exception(std::string_view what) noexcept {
 }
 
 void Worker::on_no_thread(const std::string& why) {
-  backend_->fail(blame(ErrorCode::system, backend_->who(), fmt::format("cannot start a thread: {}; raise `ulimit -u`", why)));
+  backend_->fail(
+      blame(ErrorCode::system, backend_->who(), fmt::format("cannot start a thread: {}; raise `ulimit -u`", why)));
 }
 
 void Worker::interrupt() noexcept {

@@ -285,7 +285,8 @@ void Channel::expect_not_lost() const {
 }
 
 LinkTraffic Channel::traffic() const {
-  return {.peer = peer_, .sent = writer_.total(), .received = bytes_read_, .blocked = has_output(), .group = mailbox_links};
+  return {
+      .peer = peer_, .sent = writer_.total(), .received = bytes_read_, .blocked = has_output(), .group = mailbox_links};
 }
 
 std::optional<Call> Channel::last_send() const {

@@ -61,7 +61,9 @@ class Channel {
  private:
   enum class Reading { envelope, text, body };
 
-  [[nodiscard]] bool is_ending() const { return (has_said_closing_ && !has_seen_closing()) || (has_said_goodbye_ && pipe_); }
+  [[nodiscard]] bool is_ending() const {
+    return (has_said_closing_ && !has_seen_closing()) || (has_said_goodbye_ && pipe_);
+  }
   std::size_t read_some();
   void on_room_filled();
   void on_head();

@@ -156,10 +156,10 @@ bool Mailbox::drive(Lock& lock, const auto& is_done) {
       if (has_moved() || (board_->is_in_memory() && waiter_.spin_until(has_moved))) continue;
       lock.unlock();
       const auto has_moved_locked = [&] {
-const Lock held = enter();
-return has_moved();
-};
-waiter_.wait_until(has_moved_locked, [&](Duration limit) { sleep_as_driver(is_done, limit); });
+        const Lock held = enter();
+        return has_moved();
+      };
+      waiter_.wait_until(has_moved_locked, [&](Duration limit) { sleep_as_driver(is_done, limit); });
       lock.lock();
     }
     has_driver_ = false;
@@ -175,7 +175,7 @@ bool Mailbox::start(Transfers transfers, bool drives) {
     start_courier();
   }
   std::array<int, 2> new_peers{any_rank, any_rank};
-  for (std::size_t index = 0; Transfer* transfer : transfers) {
+  for (std::size_t index = 0; Transfer * transfer : transfers) {
     const int peer = transfer->peer();
     if (!board_) {
       open_.add(*transfer);

@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-
 #include "worker/messages/switchboard.hpp"
 #include "worker/transport/bell.hpp"
 
@@ -59,8 +58,8 @@ class Mailbox {
   /// Whether a thread is in a blocking call for a message of `group`, or without one of any.
   [[nodiscard]] bool has_blocking_call(std::optional<GroupId> group);
 
-  /// Waits, for about one `wait_slice` at most, until all that was sent has arrived and no transfer is open, or until the
-  /// job has failed. No transfer may start after the first call.
+  /// Waits, for about one `wait_slice` at most, until all that was sent has arrived and no transfer is open, or until
+  /// the job has failed. No transfer may start after the first call.
   bool flush();
   /// For a `flush` that has taken `limit`.
   void time_out_flush(Duration limit);

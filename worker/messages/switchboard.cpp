@@ -11,7 +11,8 @@ namespace {
 pollfd watch_for(const Channel& channel) {
   const Pipe* const pipe = channel.pipe();
   if (pipe == nullptr) return {-1, 0, 0};
-  return {pipe->socket(), static_cast<short>(channel.has_output() && !pipe->is_in_memory() ? POLLIN | POLLOUT : POLLIN), 0};
+  return {pipe->socket(), static_cast<short>(channel.has_output() && !pipe->is_in_memory() ? POLLIN | POLLOUT : POLLIN),
+          0};
 }
 
 }  // namespace
@@ -36,7 +37,8 @@ void Switchboard::note_break(const PeerFault& broken) {
   Channel& channel = *by_peer_[broken.peer];
   // After `finish` a process may exit without leaving. A death is the tracker's to name, and a message that was lost
   // shows at its receive, or in the balance.
-  const bool is_needed = open != nullptr || matcher_.awaits_any_rank() || (channel.has_output() && !channel.is_leaving());
+  const bool is_needed =
+      open != nullptr || matcher_.awaits_any_rank() || (channel.has_output() && !channel.is_leaving());
   if (!is_needed) return channel.note_loss(broken.detail);
   fault_.emplace(MessageFault::Kind::broken, broken.peer, open != nullptr ? open->call : channel.last_send(),
                  std::nullopt, broken.detail);
@@ -112,7 +114,7 @@ std::size_t Switchboard::move(bool with_doorbells) {
   }
   if (with_doorbells || !is_in_memory_) poll(polled_.data(), polled_.size(), 0);
   attempt([&] {
-    for (auto state = polled_.begin(); Channel& channel : channels_) {
+    for (auto state = polled_.begin(); Channel & channel : channels_) {
       Pipe* const pipe = channel.pipe();
       const bool has_woken = state++->revents != 0;
       if (pipe == nullptr) continue;
@@ -124,9 +126,7 @@ std::size_t Switchboard::move(bool with_doorbells) {
   return moved;
 }
 
-bool Switchboard::has_output() const {
-  return !fault_ && std::ranges::any_of(busy_, &Channel::has_output);
-}
+bool Switchboard::has_output() const { return !fault_ && std::ranges::any_of(busy_, &Channel::has_output); }
 
 bool Switchboard::prepare_for_sleep(std::vector<pollfd>& watched) {
   if (fault_) return true;
@@ -192,7 +192,8 @@ std::vector<Transfer*> Switchboard::find_stalled(Instant now) {
 std::vector<Call> Switchboard::find_unsent(Instant now) {
   std::vector<Call> unsent;
   for (const Channel* channel : busy_) {
-    const std::optional<Call> send = channel->pipe() == nullptr && channel->has_output() ? channel->last_send() : std::nullopt;
+    const std::optional<Call> send =
+        channel->pipe() == nullptr && channel->has_output() ? channel->last_send() : std::nullopt;
     if (!send || unsent.size() == limits::reported_waits) continue;
     CallProgress& progress = unlinked_.try_emplace(channel->peer(), forever, now).first->second;
     progress.look(now, 0);

@@ -40,7 +40,8 @@ struct PeerFault : std::exception {
   std::optional<Failure> cause;
 };
 
-/// The data plane of one rank in one group, which counts ranks as that group does. After any exception it is only fit for `close`.
+/// The data plane of one rank in one group, which counts ranks as that group does. After any exception it is only fit
+/// for `close`.
 class Engine {
  public:
   virtual ~Engine() = default;

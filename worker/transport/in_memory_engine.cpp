@@ -94,7 +94,7 @@ std::shared_ptr<InMemoryTransport> make_in_memory_transport(int world_size) {
   return std::make_shared<InMemoryTransport>(
       InMemoryTransport{.shape = {.size = world_size, .cpus = usable_cpus()},
                         .memory = map_private_memory(ShmTeams::bytes_for(world_size)),
-.pieces = std::vector<std::vector<Bytes>>(world_size)});
+                        .pieces = std::vector<std::vector<Bytes>>(world_size)});
 }
 
 std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport> group, int rank,

@@ -25,7 +25,8 @@ constexpr std::chrono::seconds goodbye_time{1};
 
 class SocketEngine final : public Engine {
  public:
-  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, MakeLinks make_links, ProgressCheck check_progress, Logger log)
+  SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, MakeLinks make_links,
+               ProgressCheck check_progress, Logger log)
       : placement_(placement),
         make_links_(std::move(make_links)),
         check_progress_(std::move(check_progress)),
@@ -171,8 +172,9 @@ class SocketEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
-MakeLinks make_links, ProgressCheck check_progress, Logger log) {
-  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(make_links), std::move(check_progress), log);
+                                           MakeLinks make_links, ProgressCheck check_progress, Logger log) {
+  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(make_links), std::move(check_progress),
+                                        log);
 }
 
 }  // namespace rallypoint::detail

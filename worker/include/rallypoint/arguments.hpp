@@ -28,7 +28,8 @@ struct Layout {
   /// The lengths of the axes, such as "(2, 3)"; those of length 1 do not count. Where ranks give different amounts, as
   /// in `allgatherv`, it holds only the axes after the first.
   std::string_view shape{};
-  /// For a call whose name ends in v: the bytes of one element or row. Every rank's part must be a whole number of them.
+  /// For a call whose name ends in v: the bytes of one element or row. Every rank's part must be a whole number of
+  /// them.
   std::size_t row_size = 0;
 };
 

@@ -61,7 +61,8 @@ class RP_API Calls {
   /// The same for a rank that knows its size, which is checked.
   Gives<> scatterv(const void* all, const Sizes& sizes, void* output, std::size_t size, int root,
                    const CallOptions& options = {});
-  /// Both hold world_size blocks of `size` bytes. Block r of `input` goes to rank r, and block r of `output` is from it.
+  /// Both hold world_size blocks of `size` bytes. Block r of `input` goes to rank r, and block r of `output` is from
+  /// it.
   Gives<> alltoall(const void* input, void* output, std::size_t size, const CallOptions& options = {});
   /// The same with `sizes[r]` bytes for rank r. Finds what each rank sends here, and gives those sizes.
   Gives<Sizes> alltoallv(const void* input, const Sizes& sizes, const Allocator& allocate,
@@ -171,10 +172,9 @@ class RP_API Calls {
   Gives<> alltoallv(const Input& input, const Sizes& counts, Output&& output, const Sizes& output_counts,
                     const CallOptions& options = {}) {
     const T* const elements = std::data(input);
-    return alltoallv(untyped(elements), sizes_in_bytes(counts, sizeof(T), std::size(input), "the input"),
-                     untyped(std::data(output)),
-                     sizes_in_bytes(output_counts, sizeof(T), std::size(output), "the output"),
-                     detail::for_moving<T>(options));
+    return alltoallv(
+        untyped(elements), sizes_in_bytes(counts, sizeof(T), std::size(input), "the input"), untyped(std::data(output)),
+        sizes_in_bytes(output_counts, sizeof(T), std::size(output), "the output"), detail::for_moving<T>(options));
   }
 
   template <class T, class = detail::IfPlain<T>>

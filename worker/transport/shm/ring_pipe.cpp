@@ -139,7 +139,8 @@ class RingPipe final : public Pipe {
 
   // A writer waits only on a full ring, so the reader will come to such a step.
   void release_some() {
-    if (opened_.cells - released_.cells < Ring::cell_count / 4 && opened_.bulk - released_.bulk < Ring::bulk_bytes / 8) {
+    if (opened_.cells - released_.cells < Ring::cell_count / 4 &&
+        opened_.bulk - released_.bulk < Ring::bulk_bytes / 8) {
       return;
     }
     released_ = opened_;

@@ -238,12 +238,13 @@ ShmTeams::ShmTeams(std::byte* memory, const Placement& placement, CallContext& c
     const auto self = static_cast<int>(std::ranges::find(starts, local_member) - starts.begin());
     if (self >= size) return;
     ShmExchange& exchange = exchanges_.emplace_back(memory + offset, size, self, context);
-    Level& level = levels_.emplace_back(
-        Level{.team = std::make_unique<ShmTeam>(exchange, size, self, slot_bytes, context),
-              .starts = starts,
-              .is_top = starts.back() - starts.front() == placement.world_size});
+    Level& level =
+        levels_.emplace_back(Level{.team = std::make_unique<ShmTeam>(exchange, size, self, slot_bytes, context),
+                                   .starts = starts,
+                                   .is_top = starts.back() - starts.front() == placement.world_size});
     for (int& start : level.starts) start += placement.position - local_member;
-    if (size == placement.world_size) shuffler_ = std::make_unique<ShmShuffler>(exchange, size, self, slot_bytes, context);
+    if (size == placement.world_size)
+      shuffler_ = std::make_unique<ShmShuffler>(exchange, size, self, slot_bytes, context);
   });
 }
 

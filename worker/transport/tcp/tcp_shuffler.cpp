@@ -217,7 +217,8 @@ class TcpShuffler final : public Shuffler {
         continue;
       }
       const ByteSpan target = blocks.incoming.at(parcel.from_rank);
-      if (target.size() != block.size()) throw PeerFault(PeerFault::Kind::disagreed, static_cast<int>(parcel.from_rank));
+      if (target.size() != block.size())
+        throw PeerFault(PeerFault::Kind::disagreed, static_cast<int>(parcel.from_rank));
       copy_bytes(target.data(), block.data(), block.size());
     }
   }

@@ -152,7 +152,8 @@ class TcpTeam final : public Team {
 
 }  // namespace
 
-std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, const Bell& bell) {
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context,
+                                    const Bell& bell) {
   return std::make_unique<TcpTeam>(slot, std::move(links), context, bell);
 }
 

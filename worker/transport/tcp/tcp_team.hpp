@@ -11,6 +11,7 @@
 namespace rallypoint::detail {
 
 /// The executor: runs schedules over TCP links, on the caller's thread. `links` matches `slot.neighbour_ranks`.
-std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context, const Bell& bell);
+std::unique_ptr<Team> make_tcp_team(const TeamSlot& slot, std::vector<Link*> links, CallContext& context,
+                                    const Bell& bell);
 
 }  // namespace rallypoint::detail
