@@ -119,7 +119,7 @@ TEST_CASE("a bad argument is named, sends nothing, and leaves the group usable")
       CHECK_ERROR(comm.broadcast(values, -1), "root is -1");
       CHECK_ERROR(comm.allreduce(values, Op::mean), "operator is mean", "int32", "bit_xor");
       CHECK_ERROR(comm.allreduce(real, Op::bit_or), "operator is bit_or", "float32", "mean");
-      CHECK_ERROR(comm.allreduce(real, Op{7}), "operator is 7");
+      CHECK_ERROR(comm.allreduce(real, Op{8}), "operator is 8");
       CHECK_ERROR(comm.allreduce(real.data(), 1, DataType{13}, Op::sum), "type is 13", "bfloat16");
       CHECK_ERROR(comm.allreduce({{real.data(), 1, DataType::float32}, {nullptr, 1, DataType::int8}}), "null");
       CHECK_ERROR(comm.allreduce(real.data(), negative), "negative");
@@ -146,7 +146,7 @@ TEST_CASE("an abort from another thread ends a waiting call, and sticks") {
     if (rank == 1) {
       aborter = std::jthread([&] {
         while (comm.stats().calls == 0) std::this_thread::yield();
-        CHECK_ERROR(comm.barrier(), "invalid_argument", "another call");
+        CHECK_ERROR(comm.leave(), "invalid_argument", "another call");
         comm.abort("out of data");
       });
     }
