@@ -39,12 +39,15 @@ void PeerDial::start_handshake(Descriptor socket) {
 }
 
 void PeerDial::on_data(std::string_view bytes) {
-  try {
-    stream_->shake_hands(bytes, *connection_);
-  } catch (const Error& error) {
-    return retry(error.what());
+  if (!stream_->handshake.proven_peer()) {
+    try {
+      stream_->shake_hands(bytes, *connection_);
+    } catch (const Error& error) {
+      return retry(error.what());
+    }
+    if (!stream_->handshake.proven_peer()) return;
+    if (stream_->needs_receipt()) return connection_->limit_reads(PeerStream::receipt.size());
   }
-  if (!stream_->handshake.proven_peer()) return;
   timer_.cancel();
   std::exchange(done_, {})(connection_->release(), {});
 }

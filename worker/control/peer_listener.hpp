@@ -32,8 +32,9 @@ class PeerListener {
       streams_.erase(id);
       return;
     }
-    if (stream.handshake.proven_peer())
-      on_link_(streams_.extract(id).mapped().handshake.hello(), connections_.release(id));
+    if (!stream.handshake.proven_peer()) return;
+    if (stream.needs_receipt()) connections_.send(id, PeerStream::receipt);
+    on_link_(streams_.extract(id).mapped().handshake.hello(), connections_.release(id));
   }
 
   wire::PeerHandshake fresh_handshake_;

@@ -14,6 +14,11 @@ struct PeerStream {
   wire::PeerHandshake handshake;
   wire::FrameReader reader{};
 
+  /// A crowd of callers can push a handshake out just before its proof is read. The tracker sees to it that both ends
+  /// have a generation's first links; any other is made only once the dialler has read this.
+  static constexpr std::string_view receipt = "\n";
+  [[nodiscard]] bool needs_receipt() const { return handshake.hello().purpose != wire::PeerHello::Purpose::first_link; }
+
   /// Answers on `connection`. Throws if the other end is a stranger.
   void shake_hands(std::string_view bytes, Connection& connection) {
     constexpr std::size_t handshake_bytes = 1024;
