@@ -10,17 +10,22 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from .collectives import allreduce, limited, others, shaped, waiting
-from .contenders import HERE, MPIRUN, OURS, PEERS, Build
+from .collectives import allreduce, alltoall, limited, others, pingpong, shaped, waiting
+from .contenders import HERE, OURS, PEERS, Build, TookTooLongError
 from .costs import checkpoint, memory, python
 from .launching import idle, output
+from .mpis import describe_mpis
+from .nonblocking import PROGRAM, many, overlap, request
 from .options import parse_options
 from .page import PAGE, describe_setup, replace_section
 from .races import Plan
 from .starting import launcher, python_start, rendezvous, scale
 
-WITH_PEERS = (allreduce, others, waiting, limited, rendezvous, launcher, memory)
-PARTS = {part.__name__: part for part in (*WITH_PEERS, shaped, scale, output, idle, checkpoint, python, python_start)}
+WITH_PEERS = (allreduce, others, alltoall, pingpong, waiting, limited, rendezvous, launcher, memory)
+ALONE = (shaped, overlap, request, many, scale, output, idle, checkpoint, python, python_start)
+PARTS = {part.__name__: part for part in (*WITH_PEERS, *ALONE)}
+# These make calls that came with this header, so an older commit cannot be their rival.
+WITH_NEWER_CALLS, NEWER_HEADER = (alltoall, pingpong, overlap, request, many), "worker/include/rallypoint/calls.hpp"
 MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python", "python_start": "python"}
 
 
@@ -32,8 +37,10 @@ def build_all(options: argparse.Namespace) -> str:
     """Gives the directory of the build to race against, or nothing for the peers."""
     targets = ["tools/bench/speed/with_rallypoint", *(MORE_TARGETS[p] for p in options.parts if p in MORE_TARGETS)]
 
-    def build(*source: str) -> str:
-        return subprocess.check_output(["tools/bench/build", *source, *targets], text=True).strip()
+    newer = [f"tools/bench/speed/{PROGRAM}"] if any(PARTS[name] in WITH_NEWER_CALLS for name in options.parts) else []
+
+    def build(*arguments: str) -> str:
+        return subprocess.check_output(["tools/bench/build", *arguments, *targets], text=True).strip()
 
     subprocess.run(["tools/dev", "setup", "bench"], check=True)
     if not options.against:
@@ -43,16 +50,18 @@ def build_all(options: argparse.Namespace) -> str:
     elif Path(options.against, "build.ninja").exists():
         rival = str(Path(options.against).resolve())
     else:
-        rival = build("--commit", options.against)
-    build()
+        lookup = subprocess.run(
+            ["git", "cat-file", "-e", f"{options.against}:{NEWER_HEADER}"], capture_output=True, check=False
+        )
+        rival = build("--commit", options.against, *(newer if lookup.returncode == 0 else []))
+    build(*newer)
     if needs_peers(options):
         subprocess.run([HERE / "build_peers"], check=True)
     return rival
 
 
 def describe_peers() -> str:
-    mpi = subprocess.check_output([MPIRUN, "--version"], text=True).splitlines()[0].split()[-1]
-    peers = [f"Open MPI {mpi}", "Debian's Gloo"]
+    peers = [*describe_mpis(), "Debian's Gloo"]
     for name, package in (("XGBoost", "libxgboost"), ("PyTorch", "pytorch")):
         records = PEERS.glob(f"conda-meta/{package}-[0-9]*.json")
         peers += [f"{name} {json.loads(record.read_text())['version']}" for record in records]
@@ -61,7 +70,9 @@ def describe_peers() -> str:
 
 def give_up(signal_number: int, frame: object) -> NoReturn:
     """Unwinds, so that every process that we started is ended."""
-    sys.exit("a job took too long" if signal_number == signal.SIGALRM else "terminated")
+    if signal_number == signal.SIGALRM:
+        raise TookTooLongError
+    sys.exit("terminated")
 
 
 def measure(options: argparse.Namespace) -> None:
@@ -72,12 +83,18 @@ def measure(options: argparse.Namespace) -> None:
 
     baseline = Build(options.against, Path(options.built)) if options.against else None
     seconds = options.milliseconds and options.milliseconds / 1e3
-    narrowing = (options.transport, options.ranks, options.sizes, seconds)
+    narrowing = (options.transport, options.ranks, options.sizes, options.counts, seconds)
     plan = Plan(options.rounds, baseline, *narrowing)
     for name in options.parts:
         title = f"{name} against {baseline.name}" if baseline else name
         print(f"## {title}", flush=True)
-        section = PARTS[name](plan)
+        if baseline and PARTS[name] in WITH_NEWER_CALLS and not Path(baseline.program(PROGRAM)).exists():
+            print(f"Not measured: {baseline.name} has no {PROGRAM}, which needs requests and messages.\n", flush=True)
+            continue
+        try:
+            section = PARTS[name](plan)
+        except TookTooLongError:
+            sys.exit("a job took too long")
         peers = f" {describe_peers()}" if not baseline and PARTS[name] in WITH_PEERS else ""
         text = f"{section.text}\n\n{describe_setup(OURS.command)} Run with `--rounds {options.rounds}`.{peers}"
         print(text, end="\n\n", flush=True)
@@ -98,7 +115,9 @@ def main() -> None:
         sys.exit(error.returncode)  # The command has said why.
     if not options.build_only:
         # The peers listen on every address, so everything runs where there is only loopback.
-        isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        # One that is killed leaves files in /dev/shm, so that is the run's own too.
+        prepare = 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"'
+        isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", prepare, "sh"]
         os.execvp(isolated[0], [*isolated, *sys.orig_argv, f"--built={rival}"])
 
 

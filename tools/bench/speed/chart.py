@@ -48,6 +48,8 @@ def draw_leads(
             middle = left + (column + 0.5) * PANEL_WIDTH / len(sizes)
             shapes.append(text(middle, TOP + PLOT_HEIGHT + 16, size_name(size)))
             for index, series in enumerate(leads.values()):
+                if (count, size) not in series:
+                    continue
                 x, lead = middle + (index - 1) * BAR_WIDTH, series[count, size]
                 top, bottom = sorted((y_of(lead.median), y_of(1)))
                 shapes.append(box(x, top, BAR_WIDTH - 1, bottom - top, COLOURS[index]))

@@ -1,4 +1,4 @@
-"""The parts that time collectives."""
+"""The parts that time collectives and messages."""
 
 import sys
 from collections import defaultdict
@@ -28,10 +28,9 @@ def cells_of(collective: str, sizes: Sequence[int]) -> dict[str, str]:
 def race_rows(times: Times, race: Race, count: int, cells: Mapping[str, str]) -> list[list[str]]:
     rows = []
     for name in dict.fromkeys(entrant.name for entrant in race.entrants):
-        medians = (times.median_of(name, count, cell) for cell in cells)
-        rows.append([str(count), name, *(number(seconds * 1e6) if seconds else "" for seconds in medians)])
-    leads = (Spread.of(times.leads(race, count, cell)).as_lead() for cell in cells)
-    return [*rows, [str(count), "**Lead**", *leads]]
+        variants = [entrant for entrant in race.entrants if entrant.name == name]
+        rows.append([str(count), name, *(times.microseconds(variants, count, cell) for cell in cells)])
+    return [*rows, [str(count), "**Lead**", *(times.lead(race, count, cell) for cell in cells)]]
 
 
 def times_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> str:
@@ -43,12 +42,12 @@ def means_table(times: Times, groups: Mapping[str, Sequence[Place]]) -> str:
     """The mean is that of the cells' medians. The quartiles are those of the means of single rounds."""
     rows = []
     for name, places in groups.items():
-        if leads := [times.leads(*place) for place in places]:
+        if leads := [each for place in places if (each := times.leads(*place))]:
             medians = [median(each) for each in leads]
             rounds = Spread.of([geometric_mean(one_round) for one_round in zip(*leads, strict=True)])
             mean = Spread(rounds.lower, geometric_mean(medians), rounds.upper)
             lost = sum(each < 1 for each in medians)
-            rows.append([name, f"{lost} of {len(places)}", mean.as_lead(), number(min(medians)), number(max(medians))])
+            rows.append([name, f"{lost} of {len(leads)}", mean.as_lead(), number(min(medians)), number(max(medians))])
     return table(["Lead", "Cells lost", "Geometric mean", "Lowest", "Highest"], rows)
 
 
@@ -62,6 +61,11 @@ def places_by_race(races: Sequence[Race], ranks: Sequence[int], cells: Mapping[s
 def is_bound_by_copies(race: Race, count: int, cell: str) -> bool:
     """Large TCP calls of few ranks spend their time in the kernel's copies, and so move apart from the other cells."""
     return race.ours.transport == "tcp" and count <= 4 and int(cell.partition(":")[2]) >= MIB
+
+
+def expect_equal_shares(collective: str, sizes: Sequence[int], ranks: Sequence[int]) -> None:
+    if any(size % (4 * count) for size in sizes for count in ranks):
+        sys.exit(f"an {collective}'s size must give each rank the same whole number of floats")
 
 
 def allreduce(plan: Plan) -> Section:
@@ -78,7 +82,10 @@ def allreduce(plan: Plan) -> Section:
         return Section(text)
     leads = {
         f"{race.ours.name}, over {race.rivals_name}": {
-            (count, size): Spread.of(times.leads(race, count, f"allreduce:{size}")) for count in ranks for size in sizes
+            (count, size): Spread.of(each)
+            for count in ranks
+            for size in sizes
+            if (each := times.leads(race, count, f"allreduce:{size}"))
         }
         for race in races
     }
@@ -89,8 +96,7 @@ def allreduce(plan: Plan) -> Section:
 def others(plan: Plan) -> Section:
     races, ranks = plan.races([GLOOS[0], *XGBOOSTS]), plan.ranks or RANKS
     sizes = {"allgather": plan.sizes or (KIB, 16 * MIB), "broadcast": plan.sizes or (16 * MIB,)}
-    if any(size % (4 * count) for size in sizes["allgather"] for count in ranks):
-        sys.exit("an allgather's size must give each rank the same whole number of floats")
+    expect_equal_shares("allgather", sizes["allgather"], ranks)
     cells = {
         cell: f"{collective.capitalize()}, {title}"
         for collective in sizes
@@ -109,6 +115,24 @@ def others(plan: Plan) -> Section:
         table(["Allreduce's time ÷ broadcast's, 1 KiB", *(f"{count} ranks" for count in ranks)], rows),
     ]
     return Section("\n\n".join(tables))
+
+
+def grid(plan: Plan, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> Section:
+    times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.05)
+    means = means_table(times, places_by_race(races, ranks, cells))
+    return Section(means + "\n\n" + times_table(times, races, ranks, cells))
+
+
+def alltoall(plan: Plan) -> Section:
+    ranks, sizes = plan.ranks or RANKS, plan.sizes or (KIB, 64 * KIB, MIB, 16 * MIB)
+    expect_equal_shares("all-to-all", sizes, ranks)
+    return grid(plan, plan.races(GLOOS[:1]), ranks, cells_of("alltoall", sizes))
+
+
+def pingpong(plan: Plan) -> Section:
+    """Always of two ranks."""
+    sizes = plan.sizes or (8, KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 16 * MIB)
+    return grid(plan, plan.races(), [2], cells_of("pingpong", sizes))
 
 
 def waiting(plan: Plan) -> Section:
@@ -134,7 +158,7 @@ def limited(plan: Plan) -> Section:
             return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_measured=False)
         times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
     rows = [
-        [name, *(Spread.of(times.leads(*place)).as_lead() for place in places)]
+        [name, *(times.lead(*place) for place in places)]
         for name, places in places_by_race(races, ranks, cells).items()
     ]
     return Section(table(["Lead", *(f"{count} ranks, {title}" for count in ranks for title in cells.values())], rows))

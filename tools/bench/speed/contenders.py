@@ -20,11 +20,15 @@ PEERS = Path(os.environ["RALLYPOINT_BENCH_PEERS"])
 PYTHON = os.environ["RALLYPOINT_BENCH_PYTHON"]
 PROGRAMS = BUILD / "tools/bench/speed"
 PEERS_PYTHON = PEERS / "bin/python"
-MPIRUN = str(PEERS / "bin/mpirun") if PEERS_PYTHON.exists() else "mpirun"
 CPUS = len(os.sched_getaffinity(0))
 JOB_TIME_LIMIT = 600
+PEER_CELL_TIME_LIMIT = 40
 
 Figures = dict[str, list[float]]
+
+
+class TookTooLongError(Exception):
+    """The handler of SIGALRM raises it, so that the job's processes are ended on the way out."""
 
 
 @dataclass
@@ -73,7 +77,10 @@ class Build:
 
     @property
     def worker(self) -> str:
-        return str(self.directory / "tools/bench/speed/with_rallypoint")
+        return self.program("with_rallypoint")
+
+    def program(self, name: str) -> str:
+        return str(self.directory / "tools/bench/speed" / name)
 
 
 class Contender:
@@ -94,28 +101,15 @@ class Rallypoint(Contender):
     transport: str
     tracker_host: str = "127.0.0.1"
     tracker_flags: tuple[str, ...] = ()
+    program: str = "with_rallypoint"
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         flags = ["-n", str(count), "--host", self.tracker_host, "--json", "--log-level", "error", *self.tracker_flags]
         tracker = cleanup.enter_context(running(Launch([self.build.command, "tracker", *flags])))
         env = {name: str(value) for name, value in json.loads(first_line(tracker)).items()}
         env["RALLYPOINT_TRANSPORT"] = self.transport
-        program = [self.build.worker, *task]
+        program = [self.build.program(self.program), *task]
         return [Launch(program, {**env, "RALLYPOINT_TASK_ID": str(rank)}) for rank in range(count)]
-
-
-@dataclass(frozen=True)
-class OpenMpi(Contender):
-    name: str
-    shared_memory: bool
-
-    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
-        # Open MPI 5 renamed vader to sm, and answers to both.
-        settings = {"pml": "ob1", "btl": "self,vader" if self.shared_memory else "self,tcp", "btl_tcp_if_include": "lo"}
-        if count > CPUS:
-            settings["mpi_yield_when_idle"] = "1"
-        command = [MPIRUN, "--allow-run-as-root", "--oversubscribe", "-n", str(count), str(PROGRAMS / "with_mpi")]
-        return [Launch([*command, *task], {f"OMPI_MCA_{name}": value for name, value in settings.items()})]
 
 
 @dataclass(frozen=True)
@@ -133,7 +127,7 @@ class Xgboost(Contender):
     name = "XGBoost"
 
     def offers(self, collective: str) -> bool:
-        return collective != "allgather"
+        return collective in ("allreduce", "broadcast")
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         launch = Launch([str(PEERS_PYTHON), str(HERE / "xgboost_tracker.py"), str(count)])
@@ -151,8 +145,6 @@ class Torch(Contender):
 
 
 OURS = Build("Rallypoint", BUILD)
-MPI_TCP = OpenMpi("Open MPI, TCP", shared_memory=False)
-MPI_SHARED = OpenMpi("Open MPI, shared memory", shared_memory=True)
 GLOOS = [Gloo("Gloo", algorithm) for algorithm in ("ring", "bcube", "halving_doubling", "ring_chunked")]
 # These come only with micromamba.
 XGBOOSTS = [Xgboost()] if PEERS_PYTHON.exists() else []
@@ -175,14 +167,20 @@ def job(launches: Sequence[Launch], keep_open: Sequence[int] = ()) -> Iterator[I
             raise subprocess.CalledProcessError(failed[0].returncode, failed[0].args)
 
 
-def read_figures(output: IO[str], limit: int | None = None) -> Figures:
-    """Reads the lines that measure.cpp reports, up to `limit` of them."""
-    figures: Figures = defaultdict(list)
+def each_figure(output: IO[str]) -> Iterator[tuple[str, float]]:
+    """The lines that the measuring programs report, as they come."""
     for line in output:
         if match := re.search(r"= (\S+) (\S+)$", line):
-            figures[match[1]].append(float(match[2]))
-            if len(figures[match[1]]) == limit:
-                break
+            yield match[1], float(match[2])
+
+
+def read_figures(output: IO[str], limit: int | None = None) -> Figures:
+    """Stops once it has `limit` figures of one name."""
+    figures: Figures = defaultdict(list)
+    for name, value in each_figure(output):
+        figures[name].append(value)
+        if len(figures[name]) == limit:
+            break
     return dict(figures)
 
 

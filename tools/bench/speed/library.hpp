@@ -11,8 +11,8 @@ namespace bench {
 /// Runs one collective again and again. `round` counts the calls, so that a broadcast can rotate its root.
 using Repeatable = std::function<void(long round)>;
 
-/// What the benchmark needs of a collectives library. All calls work in place on floats. Each library's file defines
-/// `join`, and is linked with measure.cpp, so that all are timed by the same code.
+/// What the benchmark needs of a collectives library. A call with one buffer works in place. Each library's file
+/// defines `join`, and is linked with measure.cpp, so that all are timed by the same code.
 class Library {
  public:
   virtual ~Library() = default;
@@ -27,6 +27,15 @@ class Library {
   virtual Repeatable prepare_sum(std::span<float> values) {
     return [this, values](long /*round*/) { sum(values); };
   }
+
+  virtual void alltoall(std::span<const float> /*input*/, std::span<float> /*output*/) {
+    throw std::logic_error("it has no all-to-all");
+  }
+  virtual void send(std::span<const float> /*values*/, int /*to*/) { throw std::logic_error("it has no messages"); }
+  virtual void receive(std::span<float> /*values*/, int /*source*/) { throw std::logic_error("it has no messages"); }
+
+  /// Starts a request, and waits for it at once.
+  virtual void sum_by_request(std::span<float> /*values*/) { throw std::logic_error("it has no requests"); }
 
   virtual void checkpoint(std::span<const float> /*state*/) { throw std::logic_error("it has no checkpoints"); }
   virtual std::vector<float> restore() { throw std::logic_error("it has no checkpoints"); }

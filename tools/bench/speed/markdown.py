@@ -19,7 +19,7 @@ def size_name(size: int) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:

@@ -1,30 +1,22 @@
-// One rank of the speed benchmark. Its first argument is the task; it prints lines of "= NAME VALUE".
+// One rank of the speed benchmark. It times every library, through `Library`.
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <ctime>
-#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "figures.hpp"
 #include "library.hpp"
 
 namespace bench {
 namespace {
 
 using Arguments = std::span<const std::string>;
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-void report(const std::string& name, double value) {
-  std::printf("= %s %.15g\n", name.c_str(), value);
-  std::fflush(stdout);
-}
 
 /// Also serves as a barrier.
 float mean_over_ranks(Library& library, double value) {
@@ -42,10 +34,22 @@ class Cell {
         values_(std::stoul(name.substr(name.find(':') + 1)) / sizeof(float)) {
     if (collective_ == "allreduce") {
       call_ = library.prepare_sum(values_);
+    } else if (collective_ == "request") {
+      call_ = [this](long /*round*/) { library_.sum_by_request(values_); };
     } else if (collective_ == "broadcast") {
       call_ = [this](long round) { library_.broadcast(values_, static_cast<int>(round % library_.size())); };
     } else if (collective_ == "allgather") {
       call_ = [this](long /*round*/) { library_.allgather(values_); };
+    } else if (collective_ == "alltoall") {
+      received_.resize(values_.size());
+      call_ = [this](long /*round*/) { library_.alltoall(values_, received_); };
+    } else if (collective_ == "pingpong") {
+      received_.resize(values_.size());
+      call_ = [this, rank = library.rank()](long /*round*/) {
+        if (rank == 0) library_.send(values_, 1);
+        library_.receive(received_, 1 - rank);
+        if (rank == 1) library_.send(values_, 0);
+      };
     } else {
       throw std::invalid_argument("unknown collective " + collective_);
     }
@@ -59,18 +63,23 @@ class Cell {
     const auto count = static_cast<int>(values_.size());
     const int share = std::max(1, count / size);
     const auto value = [](int index, int rank) { return static_cast<float>(index % 1021 + rank); };
+    const std::vector<float>& result = received_.empty() ? values_ : received_;
     const auto expect = [&](const auto& expected) {
       int wrong = 0;
-      for (int i = 0; i < count; ++i) wrong += values_[i] != expected(i) ? 1 : 0;
+      for (int i = 0; i < count; ++i) wrong += result[i] != expected(i) ? 1 : 0;
       if (wrong > 0) throw std::runtime_error(collective_ + " gave a wrong result");
     };
     const int rank = library_.rank();
     for (int i = 0; i < count; ++i) values_[i] = value(i, rank);
+    std::ranges::fill(received_, -1.0F);
     call_(calls_++);
     const int sum_of_ranks = size * (size - 1) / 2;
-    if (collective_ == "allreduce") expect([&](int i) { return value(i, 0) * size + sum_of_ranks; });
+    const bool is_sum = collective_ == "allreduce" || collective_ == "request";
+    if (is_sum) expect([&](int i) { return value(i, 0) * size + sum_of_ranks; });
     if (collective_ == "broadcast") expect([&](int i) { return value(i, root); });
     if (collective_ == "allgather") expect([&](int i) { return value(i, i / share); });
+    if (collective_ == "alltoall") expect([&](int i) { return value(rank * share + i % share, i / share); });
+    if (collective_ == "pingpong") expect([&](int i) { return value(i, 1 - rank); });
   }
 
   /// Seconds per call, in the first batch of calls that lasts `least_seconds`.
@@ -91,30 +100,28 @@ class Cell {
   Library& library_;
   std::string collective_;
   std::vector<float> values_;
+  /// Empty for a call that works in place.
+  std::vector<float> received_;
   Repeatable call_;
   long calls_ = 0;
 };
 
+double loopback_bytes() { return kernel_figure("/proc/net/dev", "lo"); }
+
 void time_cells(double least_seconds, Arguments names) {
   const auto library = join();
   for (const std::string& name : names) {
+    const double loopback_before = loopback_bytes();
     Cell cell(*library, name);
     cell.check();
     const double seconds = cell.time(least_seconds);
     cell.check();
     mean_over_ranks(*library, 0);
     if (library->rank() != 0) continue;
-    report(name, seconds);
     report(name + ":calls", static_cast<double>(cell.calls()));
+    report(name + ":loopback", loopback_bytes() - loopback_before);
+    report(name, seconds);
   }
-}
-
-double status_bytes(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field + ':')) return 1024 * std::stod(line.substr(field.size() + 1));
-  }
-  throw std::runtime_error("the kernel does not report " + field);
 }
 
 void weigh(const std::string& name) {
@@ -198,12 +205,4 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace bench
 
-int main(int argc, char** argv) {
-  try {
-    bench::run({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return bench::run_task(bench::run, argc, argv); }

@@ -18,7 +18,8 @@ examples:
   tools/bench/run --against self allreduce --transport tcp --ranks 2 --sizes 1M,16M
 
 RALLYPOINT_BENCH_BUILD, RALLYPOINT_BENCH_COMMITS and RALLYPOINT_BENCH_PEERS say where the build, the builds of commits
-and the peers' conda environment are kept (by default build-bench, build-bench-commits and build-bench-peers)."""
+and the peers' conda environment are kept (by default build-bench, build-bench-commits and build-bench-peers).
+MPICH and Intel MPI are kept beside the last, with -mpich and -intel added to its name."""
 
 
 def count(text: str) -> int:
@@ -53,6 +54,7 @@ def parse_options(parts: Collection[str]) -> argparse.Namespace:
     add("--transport", choices=TRANSPORTS, help="only this one")
     add("--ranks", type=counts, metavar="N,...", help="these numbers of ranks instead of each part's own")
     add("--sizes", type=sizes, metavar="BYTES,...", help="these sizes instead of each part's own, such as 8,64K,16M")
+    add("--counts", type=counts, metavar="N,...", help="these numbers of subgroups and of requests in the part `many`")
     add("--milliseconds", type=count, metavar="N", help="the least length of a timed batch (default: 50 in most parts)")
     add("--print-only", action="store_true", help="leave the docs as they are")
     add("--build-only", action="store_true", help="install and build what the run needs, and stop")

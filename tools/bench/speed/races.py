@@ -4,15 +4,28 @@ The machine's speed drifts by more than most changes are worth. So rivals run on
 that rotates, and only times from the same round are divided.
 """
 
+import signal
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import TypeVar
 
-from .contenders import MPI_SHARED, MPI_TCP, OURS, Build, Contender, Rallypoint, run_task
+from .contenders import (
+    JOB_TIME_LIMIT,
+    OURS,
+    PEER_CELL_TIME_LIMIT,
+    Build,
+    Contender,
+    Rallypoint,
+    TookTooLongError,
+    each_figure,
+    job,
+)
 from .markdown import number
+from .mpis import MPIS
 
 TRANSPORTS = {"tcp": "TCP", "shm": "shared memory"}
 # To save time, a peer leaves a cell if it was never within this factor of the fastest peer in the first rounds.
@@ -79,17 +92,23 @@ class Plan:
     transport: str | None
     ranks: Sequence[int] | None
     sizes: Sequence[int] | None
+    counts: Sequence[int] | None
     seconds: float | None
 
     @property
     def builds(self) -> list[Build]:
         return [self.baseline, OURS] if self.baseline else [OURS]
 
+    @property
+    def ours(self) -> list[Rallypoint]:
+        """Each build on each transport, for a part that has no peers."""
+        return [each for race in self.races() for each in race.entrants if isinstance(each, Rallypoint)]
+
     def races(self, more_tcp_peers: Sequence[Contender] = ()) -> list[Race]:
         def on(build: Build, transport: str) -> Rallypoint:
             return Rallypoint(f"{build.name}, {TRANSPORTS[transport]}", build, "tcp" if transport == "tcp" else "auto")
 
-        peers = {"tcp": (MPI_TCP, *more_tcp_peers), "shm": (MPI_SHARED,)}
+        peers = {"tcp": (*MPIS["tcp"], *more_tcp_peers), "shm": tuple(MPIS["shm"])}
         return [
             Race(on(OURS, transport), (on(self.baseline, transport),) if self.baseline else peers[transport])
             for transport in ([self.transport] if self.transport else TRANSPORTS)
@@ -101,29 +120,68 @@ class Times:
 
     def __init__(self) -> None:
         self.samples: dict[tuple[Contender, int, str], list[float]] = defaultdict(list)
+        self.unfinished: set[tuple[Contender, int, str]] = set()
 
-    def median_of(self, name: str, count: int, cell: str) -> float | None:
-        """Where contenders share a name, as Gloo's algorithms do, the fastest counts."""
-        medians = [
-            median(values)
-            for (contender, *place), values in self.samples.items()
-            if values and contender.name == name and place == [count, cell]
-        ]
-        return min(medians, default=None)
+    def microseconds(self, entrants: Sequence[Contender], count: int, cell: str) -> str:
+        """The median of the fastest of these, which are one library with different settings."""
+        places = {(entrant, count, cell) for entrant in entrants}
+        if medians := [median(self.samples[place]) for place in places - self.unfinished if self.samples[place]]:
+            return number(min(medians) * 1e6)
+        return "did not finish" if places & self.unfinished else ""
 
     def finalists(self, race: Race, count: int, cell: str) -> list[Contender]:
         able = [rival for rival in race.rivals if rival.offers(cell.partition(":")[0])]
+        going = [rival for rival in able if (rival, count, cell) not in self.unfinished]
         early = {rival: self.samples[rival, count, cell][:QUALIFYING_ROUNDS] for rival in able}
-        if any(len(times) < QUALIFYING_ROUNDS for times in early.values()):
-            return able
-        fastest = [min(times) for times in zip(*early.values(), strict=True)]
-        return [rival for rival in able if min(ratios(early[rival], fastest)) <= QUALIFYING_FACTOR]
+        if any(len(early[rival]) < QUALIFYING_ROUNDS for rival in going):
+            return going
+        qualifying = (times for times in early.values() if len(times) == QUALIFYING_ROUNDS)
+        fastest = [min(times) for times in zip(*qualifying, strict=True)]
+        return [rival for rival in going if min(ratios(early[rival], fastest)) <= QUALIFYING_FACTOR]
 
     def leads(self, race: Race, count: int, cell: str) -> list[float]:
-        """Round by round, over the rival that comes closest in the median."""
+        """Round by round, over the rival that comes closest in the median. Empty if no rival finished."""
         ours = self.samples[race.ours, count, cell]
         rivals = self.finalists(race, count, cell)
-        return min((ratios(self.samples[rival, count, cell], ours) for rival in rivals), key=median)
+        return min((ratios(self.samples[rival, count, cell], ours) for rival in rivals), key=median, default=[])
+
+    def lead(self, race: Race, count: int, cell: str) -> str:
+        leads = self.leads(race, count, cell)
+        return Spread.of(leads).as_lead() if leads else ""
+
+
+def time_job(
+    contender: Contender, count: int, cells: Sequence[str], seconds: float, must_use_tcp: bool = False
+) -> dict[str, float]:
+    """Seconds per call. A cell on which a peer runs out of time is left out, and a new job goes on with the next."""
+    is_peer = not isinstance(contender, Rallypoint)
+    time_limit = PEER_CELL_TIME_LIMIT if is_peer else JOB_TIME_LIMIT
+    figures: dict[str, float] = {}
+    left = list(cells)
+    while left:
+        try:
+            with (
+                ExitStack() as cleanup,
+                job(contender.workers(count, ["time", str(seconds), *left], cleanup)) as output,
+            ):
+                signal.alarm(time_limit)
+                for name, value in each_figure(output):
+                    figures[name] = value
+                    if name in left:
+                        left.remove(name)
+                        signal.alarm(time_limit)
+            if left:
+                sys.exit(f"{contender.name} ended without a time for {left[0]}")
+        except TookTooLongError:
+            if not is_peer:
+                raise
+            del left[:1]
+    times = {cell: figures[cell] for cell in cells if cell in figures}
+    for cell in times if must_use_tcp and count > 1 else ():
+        # Each call must move at least half its size, unless the library has gone round its settings.
+        if figures[f"{cell}:loopback"] < figures[f"{cell}:calls"] * int(cell.partition(":")[2]) / 2:
+            sys.exit(f"{contender.name} did not send {cell} over TCP with {count} ranks")
+    return times
 
 
 def time_cells(races: Sequence[Race], ranks: Sequence[int], cells: Sequence[str], rounds: int, seconds: float) -> Times:
@@ -133,7 +191,10 @@ def time_cells(races: Sequence[Race], ranks: Sequence[int], cells: Sequence[str]
             for race in races:
                 for entrant in in_turn(race.entrants, index):
                     entered = [cell for cell in cells if entrant in (race.ours, *times.finalists(race, count, cell))]
-                    figures = run_task(entrant, count, ["time", str(seconds), *entered]) if entered else {}
+                    finished = time_job(entrant, count, entered, seconds, must_use_tcp=race.ours.transport == "tcp")
                     for cell in entered:
-                        times.samples[entrant, count, cell] += figures[cell]
+                        if cell in finished:
+                            times.samples[entrant, count, cell].append(finished[cell])
+                        else:
+                            times.unfinished.add((entrant, count, cell))
     return times

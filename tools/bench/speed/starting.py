@@ -8,7 +8,6 @@ from statistics import median
 
 from .contenders import (
     HERE,
-    MPI_SHARED,
     PYTHON,
     TORCHES,
     XGBOOSTS,
@@ -19,6 +18,7 @@ from .contenders import (
     time_rendezvous,
 )
 from .markdown import Section, number, table
+from .mpis import OPEN_MPI_SHARED
 from .races import Plan, Spread, each_round, in_turn, ratios
 
 
@@ -61,7 +61,7 @@ def scale(plan: Plan) -> Section:
 def launcher(plan: Plan) -> Section:
     samples = defaultdict(list)
     with ExitStack() as cleanup:
-        commands = {} if plan.baseline else {"`mpirun -n 4`": MPI_SHARED.workers(4, ["meet"], cleanup)}
+        commands = {} if plan.baseline else {"`mpirun -n 4`": OPEN_MPI_SHARED.workers(4, ["meet"], cleanup)}
         for build in plan.builds:
             name = "`rallypoint run -n 4`" + (f", {build.name}" if plan.baseline else "")
             commands[name] = [

@@ -2,6 +2,7 @@
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring_chunked.h>
+#include <gloo/alltoall.h>
 #include <gloo/broadcast.h>
 #include <gloo/math.h>
 #include <gloo/rendezvous/context.h>
@@ -53,6 +54,13 @@ class Gloo final : public Library {
     gloo::AllgatherOptions options(context_);
     options.setOutput(all.data(), all.size());
     gloo::allgather(options);
+  }
+
+  void alltoall(std::span<const float> input, std::span<float> output) override {
+    gloo::AlltoallOptions options(context_);
+    options.setInput(const_cast<float*>(input.data()), input.size());
+    options.setOutput(output.data(), output.size());
+    gloo::alltoall(options);
   }
 
  private:

@@ -31,6 +31,19 @@ class Mpi final : public Library {
                   MPI_COMM_WORLD);
   }
 
+  void alltoall(std::span<const float> input, std::span<float> output) override {
+    const auto share = static_cast<int>(input.size() / size_);
+    MPI_Alltoall(input.data(), share, MPI_FLOAT, output.data(), share, MPI_FLOAT, MPI_COMM_WORLD);
+  }
+
+  void send(std::span<const float> values, int to) override {
+    MPI_Send(values.data(), static_cast<int>(values.size()), MPI_FLOAT, to, 0, MPI_COMM_WORLD);
+  }
+
+  void receive(std::span<float> values, int source) override {
+    MPI_Recv(values.data(), static_cast<int>(values.size()), MPI_FLOAT, source, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+
  private:
   int rank_ = 0;
   int size_ = 0;

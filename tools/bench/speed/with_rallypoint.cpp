@@ -18,6 +18,16 @@ class Rallypoint final : public Library {
     communicator_.allgather(all.data() + rank_ * share, share, all.data());
   }
 
+  // This file is also built against older commits, to race them.
+#if __has_include(<rallypoint/calls.hpp>)
+  void alltoall(std::span<const float> input, std::span<float> output) override {
+    communicator_.alltoall(input, output);
+  }
+  void send(std::span<const float> values, int to) override { communicator_.send(values, to); }
+  void receive(std::span<float> values, int source) override { communicator_.recv(values, source); }
+  void sum_by_request(std::span<float> values) override { communicator_.async().allreduce(values).wait(); }
+#endif
+
   void checkpoint(std::span<const float> state) override { communicator_.checkpoint(state.data(), state.size_bytes()); }
 
   std::vector<float> restore() override {
