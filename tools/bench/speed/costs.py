@@ -12,11 +12,11 @@ from .races import Plan, Spread, each_round, in_turn, ratios
 
 
 def memory(plan: Plan) -> Section:
-    rows = []
+    variants = defaultdict(list)
     for contender in (entrant for race in plan.races() for entrant in race.entrants):
         runs = [run_task(contender, count, ["weigh", f"allreduce:{64 * MIB}"]) for count in plan.ranks or RANKS]
-        most = [max(max(figures[name]) for figures in runs) for name in ("added", "shared")]
-        rows.append([contender.name, *(number(value / MIB) for value in most)])
+        variants[contender.name].append([max(max(figures[name]) for figures in runs) for name in ("added", "shared")])
+    rows = [[name, *(number(value / MIB) for value in min(most))] for name, most in variants.items()]
     return Section(table(["MiB, in the worst rank", "Added to the peak", "Shared memory in use"], rows))
 
 
