@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ctime>
 #include <numeric>
 #include <rallypoint/worker.hpp>
 #include <stdexcept>
@@ -118,9 +119,10 @@ void make_subgroups(Communicator& world, int count) {
   groups.reserve(count);
   world.barrier();
   MemoryMeter memory;
-  report("seconds", seconds_of(world, [&] {
-           for (int i = 0; i < count; ++i) groups.push_back(world.subgroup(ranks));
-         }));
+  // CPU time, since no rank waits here, and the clock would also count the turns of ranks that share a core.
+  const std::clock_t start = std::clock();
+  for (int i = 0; i < count; ++i) groups.push_back(world.subgroup(ranks));
+  report("seconds", static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   memory.sample();
   memory.report_most();
   for (const Communicator& group : groups) expect(group.rank() == ranks[world.rank()], "subgroup");
