@@ -9,7 +9,7 @@ namespace rallypoint {
 namespace {
 
 template <class Enum, std::size_t size>
-std::string_view name_in(const std::array<const char*, size>& names, Enum value) {
+std::string_view name_in(const std::array<std::string_view, size>& names, Enum value) {
   const auto index = static_cast<std::size_t>(value);
   return index < size ? names[index] : "unknown";
 }
@@ -28,20 +28,22 @@ Error::Error(ErrorCode code, const std::string& message, std::optional<int> rank
 Error::~Error() = default;
 
 std::string_view to_string(ErrorCode code) noexcept {
-  constexpr std::array names{"ok",      "invalid_argument", "refused",      "timeout",   "peer_lost",
-                             "aborted", "mismatch",         "tracker_lost", "cancelled", "state_lost",
-                             "device",  "unsupported",      "system"};
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"ok", "invalid_argument", "refused", "timeout", "peer_lost", "aborted", "mismatch", "tracker_lost", "cancelled",
+       "state_lost", "device", "unsupported", "system"});
   return name_in(names, code);
 }
 
 std::string_view to_string(DataType type) noexcept {
-  constexpr std::array names{"float16", "float32", "float64", "long_double", "int8",   "int16",   "int32",
-                             "int64",   "uint8",   "uint16",  "uint32",      "uint64", "bfloat16"};
+  static constexpr auto names =
+      std::to_array<std::string_view>({"float16", "float32", "float64", "long_double", "int8", "int16", "int32",
+                                       "int64", "uint8", "uint16", "uint32", "uint64", "bfloat16"});
   return name_in(names, type);
 }
 
 std::string_view to_string(Op op) noexcept {
-  constexpr std::array names{"max", "min", "sum", "bit_and", "bit_or", "bit_xor", "mean", "product"};
+  static constexpr auto names =
+      std::to_array<std::string_view>({"max", "min", "sum", "bit_and", "bit_or", "bit_xor", "mean", "product"});
   return name_in(names, op);
 }
 

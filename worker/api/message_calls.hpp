@@ -9,6 +9,7 @@
 
 #include "worker/api/data_layout.hpp"
 #include "worker/api/group_handle.hpp"
+#include "worker/group/type_names.hpp"
 
 /// The messages of `Calls`. calls.cpp instantiates them.
 namespace rallypoint {
@@ -40,6 +41,21 @@ inline void describe_transfer(Transfer& transfer, const Group& group, const Mess
   state_layout(call, end.layout);
   transfer.timeout = apply_options(call, options, group.worker().config);
   transfer.buffer = {const_cast<std::byte*>(end.bytes.data()), end.bytes.size()};
+}
+
+/// See `Mailbox::try_at_once`. Whatever is wrong with the call is left for the long way to find.
+inline bool try_at_once(GroupHandle* handle, const MessageEnd& end, const CallOptions& options) {
+  const Group& group = group_in(handle);
+  const bool is_plain = options.label.empty() && !options.timeout && !options.cuda && end.layout.shape.empty();
+  if (!is_plain || end.bytes.size() > most_eager_bytes || end.peer < 0 || end.peer >= group.size() || end.tag < 0)
+    return false;
+  const std::uint64_t type = end.layout.type.empty() ? 0 : hash_name(end.layout.type);
+  if (type != 0 && !number_type_hashed_as(type)) return false;
+  group.expect_open();
+  group.worker().backend().raise_if_failed();
+  const Envelope envelope{.tag = end.tag, .group = group.identity().id, .size = end.bytes.size(), .type = type};
+  return group.worker().mailbox.try_at_once(end.kind == CallKind::send, group.world_rank(end.peer), envelope,
+                                            {const_cast<std::byte*>(end.bytes.data()), end.bytes.size()});
 }
 
 /// The transfers of one call. If there is a receive, it is the first, and so is posted before the send goes out.
@@ -140,6 +156,9 @@ template <Mode mode>
 auto Calls<mode>::send(const void* data, std::size_t size, int to, int tag, const CallOptions& options) -> Gives<> {
   using namespace detail;
   const MessageEnd end{CallKind::send, readable(data, size, "the message"), to, tag, options.layout};
+  if constexpr (mode == Mode::blocking) {
+    if (try_at_once(handle_, end, options)) return;
+  }
   return post<mode>(handle_, std::array{end}, options, [](auto& /*call*/) {});
 }
 
@@ -147,6 +166,9 @@ template <Mode mode>
 auto Calls<mode>::recv(void* buffer, std::size_t size, int source, int tag, const CallOptions& options) -> Gives<int> {
   using namespace detail;
   const MessageEnd end{CallKind::recv, writable(buffer, size, "the buffer"), source, tag, options.layout};
+  if constexpr (mode == Mode::blocking) {
+    if (try_at_once(handle_, end, options)) return source;
+  }
   return post<mode>(handle_, std::array{end}, options, [](auto& call) { return call.source(); });
 }
 

@@ -15,7 +15,7 @@
 
 namespace rallypoint::detail {
 
-class Worker;
+class Worker;  // NOLINT(cppcoreguidelines-virtual-class-destructor): see there.
 
 /// What a `Request` stands for: a call's outcome, and those who want to hear of it.
 class RequestState {

@@ -5,15 +5,23 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
 namespace rallypoint::detail {
 
-/// FNV-1a, which is the quickest on a few letters. Never 0.
-constexpr std::uint64_t hash_name(std::string_view name) {
+/// Never 0. Every call hashes a name such as "float32", so those take no loop.
+inline std::uint64_t hash_name(std::string_view name) {
   std::uint64_t hash = 0xcbf29ce484222325U;
-  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+  if (name.size() >= 4 && name.size() <= 8) {
+    std::array<std::uint32_t, 2> ends{};
+    std::memcpy(ends.data(), name.data(), 4);
+    std::memcpy(&ends[1], name.data() + name.size() - 4, 4);
+    hash = (std::uint64_t{ends[0]} << 32U | ends[1]) * 0x9e3779b97f4a7c15U + name.size();
+  } else {
+    for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;  // FNV-1a
+  }
   return std::max<std::uint64_t>(hash, 1);
 }
 

@@ -20,6 +20,7 @@ std::string current_exception_text();
 
 /// What one `join` makes: a backend, and the groups and the mailbox that share its fate. Communicators and requests
 /// share it, so it outlives `leave`. Safe from any thread, unless noted. worker_leaving.cpp ends its parts.
+// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final, and never destroyed as one of its bases.
 class Worker final : BackendOwner, Mailbox::Owner {
  public:
   /// Returns once the whole group has formed.

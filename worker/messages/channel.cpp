@@ -1,9 +1,11 @@
 #include "worker/messages/channel.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "worker/messages/message_fault.hpp"
 #include "worker/transport/engine.hpp"
+#include "worker/transport/shm/copying.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -37,9 +39,7 @@ void Channel::start_send(Transfer& send) {
       .tag = call.tag, .group = call.group, .size = call.count, .type = call.claims.type, .shape = call.claims.shape});
   const bool is_short = call.count <= most_eager_bytes;
   if (is_short && unreceived_ < unreceived_window_bytes) {
-    unreceived_ += charge_for(call.count);
-    envelope.number = std::exchange(credit_owed_, 0);
-    writer_.write(envelope, send.buffer, call.label, call.layout);
+    send_eagerly(send.buffer, call.label, call.layout);
     return open_.end(send);
   }
   envelope.kind = Kind::offer;
@@ -47,6 +47,44 @@ void Channel::start_send(Transfer& send) {
   offered_[send.offer] = &send;
   if (is_short) short_offers_[send.offer] = &send;
   writer_.write(envelope, {}, call.label, call.layout);
+}
+
+void Channel::send_eagerly(std::span<const std::byte> body, std::string_view label, std::string_view layout) {
+  unreceived_ += charge_for(body.size());
+  last_sent_->number = std::exchange(credit_owed_, 0);
+  writer_.write(*last_sent_, body, label, layout);
+}
+
+bool Channel::send_at_once(const Envelope& envelope, std::span<const std::byte> body) {
+  if (is_peer_leaving_ || unreceived_ >= unreceived_window_bytes) return false;
+  last_sent_ = envelope;
+  send_eagerly(body);
+  return true;
+}
+
+bool Channel::receive_at_once(const Envelope& expected, ByteSpan buffer, Waiter& waiter) {
+  if (reading_ != Reading::envelope || room_.size() != sizeof(Envelope) || has_heard_goodbye_) return false;
+  Pipe::Written frame;
+  if (!waiter.spin_until([&] { return frame = pipe_->peek(), frame.front.size() + frame.back.size() != 0; }))
+    return false;
+  if (frame.front.size() < sizeof(Envelope)) return false;
+  Envelope envelope;
+  std::memcpy(&envelope, frame.front.data(), sizeof envelope);
+  const std::size_t head_size = sizeof envelope + envelope.padding;
+  const std::span<const std::byte> body = frame.back.empty() ? clip(frame.front, head_size, SIZE_MAX) : frame.back;
+  const bool is_whole =
+      body.size() == buffer.size() && frame.front.size() + frame.back.size() == head_size + body.size();
+  if (!is_whole || envelope.kind != Kind::message || envelope.group != expected.group || envelope.tag != expected.tag ||
+      envelope.size != expected.size || envelope.type != expected.type ||
+      envelope.label_size + envelope.layout_size != 0) {
+    return false;
+  }
+  copy_between_cores(buffer.data(), body);
+  pipe_->skip();
+  unreceived_ -= envelope.number;
+  credit_owed_ += charge_for(buffer.size());
+  return_credit_if_due();
+  return true;
 }
 
 void Channel::on_credit(std::size_t bytes) {

@@ -32,6 +32,12 @@ class Channel {
   void await_message(Transfer& receive);
   /// `receive` has met `arrival`, which came from this peer.
   void deliver(Transfer& receive, const Arrival& arrival);
+
+  // The short cut, on a pipe in memory that nothing else is waiting on. False if the message must go the long way.
+  bool send_at_once(const Envelope& envelope, std::span<const std::byte> body);
+  /// It spins for a moment at most.
+  bool receive_at_once(const Envelope& expected, ByteSpan buffer, Waiter& waiter);
+
   /// Returns how many bytes moved.
   std::size_t move_some();
 
@@ -77,6 +83,7 @@ class Channel {
   Transfer* take_receive();
   void match(Transfer& receive, const Arrival& arrival);
   void accept(Transfer& receive, std::uint32_t offer);
+  void send_eagerly(std::span<const std::byte> body, std::string_view label = {}, std::string_view layout = {});
   void complete_eager(Transfer& receive);
   void return_credit_if_due();
   [[noreturn]] void reject_frame() const;

@@ -168,6 +168,21 @@ bool Mailbox::drive(Lock& lock, const auto& is_done) {
   return is_done();
 }
 
+bool Mailbox::try_at_once(bool is_send, int peer, const Envelope& envelope, ByteSpan buffer) {
+  const Lock lock(mutex_, std::try_to_lock);
+  if (!lock || !board_ || has_driver_ || contenders_.load(std::memory_order_relaxed) != 0) return false;
+  Channel* const channel = board_->idle_channel_in_memory(peer);
+  if (channel == nullptr) return false;
+  if (!(is_send ? channel->send_at_once(envelope, buffer) : channel->receive_at_once(envelope, buffer, waiter_)))
+    return false;
+  open_.count_at_once(is_send, buffer.size());
+  had_caller_ = true;
+  if (!channel->has_output()) return true;
+  board_->list_if_busy(*channel);
+  hand_over();
+  return true;
+}
+
 bool Mailbox::start(Transfers transfers, bool drives) {
   Lock lock = enter();
   if (!has_courier_.load(std::memory_order_relaxed)) {

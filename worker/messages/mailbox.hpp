@@ -46,6 +46,10 @@ class Mailbox {
   /// Ends what is open with `cause`, and drops the pipes and what has come on them.
   void close(const Failure& cause) noexcept;
 
+  /// The short cut for a blocking send or receive of a short message with no label or shape, within a host. There the
+  /// bookkeeping of a Transfer would take longer than the message. False if it has done nothing.
+  bool try_at_once(bool is_send, int peer, const Envelope& envelope, ByteSpan buffer);
+
   using Transfers = std::span<Transfer* const>;
   /// With `drives`, it goes on as `wait` does. Returns whether they have ended.
   bool start(Transfers transfers, bool drives);

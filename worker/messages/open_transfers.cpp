@@ -21,10 +21,7 @@ void OpenTransfers::end(Transfer& transfer, const Failure* failure) {
   (transfer.newer == nullptr ? newest_ : transfer.newer->older) = transfer.older;
   if (transfer.is_send()) --sends_;
   if (transfer.is_urgent) --urgent_;
-  if (failure == nullptr) {
-    (transfer.is_send() ? bytes_sent_ : bytes_received_).add(transfer.buffer.size());
-    balance_.add(transfer.is_send() ? 1 : -1);
-  }
+  if (failure == nullptr) count_success(transfer.is_send(), transfer.buffer.size());
   // At once, before its sender can learn that the message has come, and leave.
   if (transfer.is_reported) {
     const std::lock_guard lock(report_mutex_);

@@ -20,6 +20,11 @@ class OpenTransfers {
   void add(Transfer& transfer);
   /// The transfer may be gone on return.
   void end(Transfer& transfer, const Failure* failure = nullptr);
+  /// For a message that has taken the short cut.
+  void count_at_once(bool is_send, std::size_t size) {
+    calls_.add(1);
+    count_success(is_send, size);
+  }
   void mark_urgent(Transfer& transfer);
   void end_all(const Failure& failure);
 
@@ -47,6 +52,11 @@ class OpenTransfers {
 
     bool operator==(const Wait&) const = default;
   };
+
+  void count_success(bool is_send, std::size_t size) {
+    (is_send ? bytes_sent_ : bytes_received_).add(size);
+    balance_.add(is_send ? 1 : -1);
+  }
 
   Transfer* oldest_ = nullptr;
   Transfer* newest_ = nullptr;

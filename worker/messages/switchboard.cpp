@@ -78,9 +78,10 @@ bool Switchboard::start(Transfer& transfer) {
   return is_new;
 }
 
+// Also after a fault. A pipe that closed before the verdict would make the peer report a broken link.
 void Switchboard::attach(int peer, std::unique_ptr<Pipe> pipe) {
   bool is_new = false;
-  attempt([&] { channel_to(peer, is_new).attach(std::move(pipe)); });
+  channel_to(peer, is_new).attach(std::move(pipe));
 }
 
 std::size_t Switchboard::move_busy() {

@@ -24,6 +24,14 @@ class Switchboard {
   bool start(Transfer& transfer);
   void attach(int peer, std::unique_ptr<Pipe> pipe);
 
+  /// Null unless no transfer is open, no message waits, and the pipe to `peer` is in memory.
+  [[nodiscard]] Channel* idle_channel_in_memory(int peer) const {
+    if (open_.oldest() != nullptr || matcher_.any_unreceived() != nullptr || fault_ || is_leaving_) return nullptr;
+    Channel* const channel = static_cast<std::size_t>(peer) < by_peer_.size() ? by_peer_[peer] : nullptr;
+    return channel != nullptr && channel->pipe() != nullptr && channel->pipe()->is_in_memory() ? channel : nullptr;
+  }
+  void list_if_busy(Channel& channel);
+
   // These two return how many bytes moved.
   /// Tries the channels that something waits on.
   std::size_t move_busy();
@@ -50,7 +58,6 @@ class Switchboard {
 
  private:
   Channel& channel_to(int peer, bool& is_new);
-  void list_if_busy(Channel& channel);
   void attempt(const auto& step);
   std::size_t move(bool with_doorbells);
   std::vector<Transfer*> find_stalled(Instant now);

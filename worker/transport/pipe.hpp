@@ -23,6 +23,14 @@ class Pipe {
   /// Whether `read` and `write` need no system call.
   [[nodiscard]] virtual bool is_in_memory() const = 0;
 
+  /// Looks at what one `write` has put into memory, without taking it: both parts, or nothing. `skip` takes it.
+  struct Written {
+    std::span<const std::byte> front;
+    std::span<const std::byte> back;
+  };
+  virtual Written peek() { return {}; }
+  virtual void skip() {}
+
   /// What to poll; -1 for nothing.
   [[nodiscard]] virtual int socket() const = 0;
   /// Has `socket` show input, and with `wants_room` room to write too. False if there already is some.

@@ -42,6 +42,7 @@ class SocketEngine final : public Engine {
       levels.push_back({.team = tcp_team(placement_.hosts), .is_top = true});
     }
     std::unique_ptr<Shuffler> shuffler = shm_teams_ ? shm_teams_->take_shuffler() : nullptr;
+    is_all_in_memory_ = shuffler != nullptr;
     if (!shuffler) {
       ShuffleSupport support{[this](std::span<const int> ranks) { return links_to(ranks); },
                              [this] { return hierarchy_->positions(); }};
@@ -53,6 +54,7 @@ class SocketEngine final : public Engine {
   void perform(const Operation& operation) override {
     context_.begin_call(operation.call, operation.may_spin);
     hierarchy_->perform(operation);
+    if (!is_all_in_memory_) std::ranges::for_each(links_, &Link::end_call);
   }
 
   void check_links() override {
@@ -70,6 +72,7 @@ class SocketEngine final : public Engine {
     const std::string encoded_cause = cause ? encode_cause(*cause) : "";
     const Instant deadline = std::chrono::steady_clock::now() + goodbye_time;
     for (Link& link : links_) {
+      link.end_call();
       if (cause) {
         link.pass_on(encoded_cause);
       } else {
@@ -166,6 +169,7 @@ class SocketEngine final : public Engine {
   /// Tells other threads that `shm_teams_` is set.
   std::atomic<bool> is_sharing_{};
   std::unique_ptr<Hierarchy> hierarchy_;
+  bool is_all_in_memory_ = false;
   bool closed_ = false;
 };
 

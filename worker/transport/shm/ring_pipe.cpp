@@ -5,12 +5,12 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
-#include <cstring>
 #include <utility>
 
 #include "common/base/byte_units.hpp"
 #include "worker/transport/engine.hpp"
 #include "worker/transport/pipe.hpp"
+#include "worker/transport/shm/copying.hpp"
 #include "worker/transport/shm/host_memory.hpp"
 #include "worker/transport/tcp/pieces.hpp"
 
@@ -21,9 +21,9 @@ namespace {
 /// puts what does not fit there in the bulk.
 struct Ring {
   static constexpr std::uint32_t cell_count = 256;
-  static constexpr std::uint32_t bulk_bytes = 256 * kibibyte;
+  static constexpr std::uint32_t bulk_bytes = 512 * kibibyte;
   /// So that the reader copies one piece while the writer copies the next.
-  static constexpr std::size_t piece_bytes = 16 * kibibyte;
+  static constexpr std::size_t piece_bytes = 32 * kibibyte;
 
   struct alignas(128) Cell {
     /// Counts the writes, from 1.
@@ -74,8 +74,8 @@ class RingPipe final : public Pipe {
     const bool fits = head.size() + body.size() <= cell.bytes.size();
     const ByteSpan place = fits ? ByteSpan(cell.bytes).subspan(head.size()) : out_.bulk_from(written_);
     body = clip(body, 0, std::min(place.size(), Ring::piece_bytes));
-    std::ranges::copy(body, place.begin());
-    std::ranges::copy(head, cell.bytes.begin());
+    copy_between_cores(place.data(), body);
+    copy_between_cores(cell.bytes.data(), head);
     const std::size_t bulk_size = fits ? 0 : body.size();
     cell.inline_size = static_cast<std::uint16_t>(head.size() + body.size() - bulk_size);
     cell.bulk_size = static_cast<std::uint16_t>(bulk_size);
@@ -86,13 +86,26 @@ class RingPipe final : public Pipe {
   }
 
   std::size_t read(ByteSpan room) override {
-    if (!has_input_at_hand() && !open_cell()) return 0;
+    if (!has_input_at_hand() && !open_cell()) {
+      if (has_hung_up_) throw PeerFault(PeerFault::Kind::broken, peer_, describe_break(0));
+      return 0;
+    }
     ByteSpan& source = inline_left_.empty() ? bulk_left_ : inline_left_;
     const ByteSpan taken = clip(source, 0, room.size());
-    std::memcpy(room.data(), taken.data(), taken.size());
+    copy_between_cores(room.data(), taken);
     source = source.subspan(taken.size());
     if (!has_input_at_hand()) release_some();
     return taken.size();
+  }
+
+  Written peek() override {
+    if (!has_input_at_hand()) open_cell();
+    return {inline_left_, bulk_left_};
+  }
+
+  void skip() override {
+    inline_left_ = bulk_left_ = {};
+    release_some();
   }
 
   [[nodiscard]] bool has_input_at_hand() const override { return !inline_left_.empty() || !bulk_left_.empty(); }
@@ -126,10 +139,7 @@ class RingPipe final : public Pipe {
   bool has_new_cell() { return in_.cell_at(opened_).number.load(std::memory_order_acquire) == opened_.cells + 1; }
 
   bool open_cell() {
-    if (!has_new_cell()) {
-      if (has_hung_up_) throw PeerFault(PeerFault::Kind::broken, peer_, describe_break(0));
-      return false;
-    }
+    if (!has_new_cell()) return false;
     Ring::Cell& cell = in_.cell_at(opened_);
     inline_left_ = clip(ByteSpan(cell.bytes), 0, cell.inline_size);
     bulk_left_ = clip(in_.bulk_from(opened_), 0, cell.bulk_size);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/transport/shm/copying.hpp"
+
 namespace rallypoint::detail {
 
 void ShmShuffler::shuffle(const Blocks& blocks) {
@@ -14,7 +16,7 @@ void ShmShuffler::shuffle(const Blocks& blocks) {
     std::size_t sent = 0;
     for (int distance = 1; distance < size_; ++distance) {
       const auto part = clip(blocks.outgoing[(self_ + distance) % size_], offset, piece);
-      copy_bytes(slots[self_] + (distance - 1) * piece, part.data(), part.size());
+      copy_between_cores(slots[self_] + (distance - 1) * piece, part);
       sent += part.size();
     }
     exchange_.barrier();
@@ -22,7 +24,7 @@ void ShmShuffler::shuffle(const Blocks& blocks) {
     for (int distance = 1; distance < size_; ++distance) {
       const int sender = (self_ + size_ - distance) % size_;
       const ByteSpan part = clip(blocks.incoming[sender], offset, piece);
-      copy_bytes(part.data(), slots[sender] + (distance - 1) * piece, part.size());
+      copy_between_cores(part.data(), {slots[sender] + (distance - 1) * piece, part.size()});
       received += part.size();
     }
     context_.count(sent, received);

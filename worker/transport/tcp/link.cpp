@@ -21,6 +21,9 @@ namespace {
 constexpr std::size_t header_bytes = sizeof(MessageHeader);
 static_assert(header_bytes == 64 && std::endian::native == std::endian::little);
 
+/// What a peer's kernel takes without being read from.
+constexpr std::size_t surely_buffered_bytes = 32 * kibibyte;
+
 constexpr const char* left_early = "it left before this call";
 
 Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const std::byte> body) {
@@ -33,6 +36,15 @@ void Link::begin_send(const MessageHeader& header, std::span<const std::byte> bo
   outgoing_ = header;
   header_unsent_ = header_bytes;
   body_unsent_ = body;
+  if (body.size() > surely_buffered_bytes && !resets_on_close_) reset_on_close(true);
+}
+
+// If this process dies, the end of its stream would wait behind bytes that the peer has yet to ask for, and the peer
+// could not bear witness to the death.
+void Link::reset_on_close(bool resets) {
+  const linger option{.l_onoff = resets ? 1 : 0, .l_linger = 0};
+  setsockopt(socket(), SOL_SOCKET, SO_LINGER, &option, sizeof option);
+  resets_on_close_ = resets;
 }
 
 int Link::write_some(bool& moved) {

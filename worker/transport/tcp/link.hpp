@@ -70,6 +70,11 @@ class Link {
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
   void mark_awaited() { awaited_.store(true, std::memory_order_relaxed); }
 
+  /// The peer will read what has been sent, and must get it even if this process exits now.
+  void end_call() {
+    if (resets_on_close_) reset_on_close(false);
+  }
+
   /// For a link that the peer has closed: throws unless it said goodbye. What it sent before can still be received.
   void check_departure();
   [[nodiscard]] bool has_said_goodbye() const { return has_said_goodbye_; }
@@ -89,6 +94,7 @@ class Link {
  private:
   /// Returns the errno value of a failure.
   int write_some(bool& moved);
+  void reset_on_close(bool resets);
   [[nodiscard]] std::string peek_all() const;
   /// `stream` starts with a header. Throws if it holds a cause, and returns whether it holds a goodbye.
   [[nodiscard]] bool find_goodbye(std::string_view stream) const;
@@ -108,6 +114,7 @@ class Link {
   std::size_t header_missing_ = 0;
   std::size_t body_missing_ = 0;
   bool has_said_goodbye_ = false;
+  bool resets_on_close_ = false;
 
   RelaxedCounter sent_;
   RelaxedCounter received_;
