@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/base/field_list.hpp"
@@ -62,10 +63,12 @@ struct GroupActivity {
   DeviceProgress device{};
 
   RP_SPARSE_FIELDS(group, call, in_call, stalled, in_background, is_linking, has_left, device)
+
+  [[nodiscard]] bool is_waiting() const { return stalled || device.is_waiting(); }
 };
 
-/// A send or a receive that has stopped moving.
-struct MessageWait {
+/// A collective, a send or a receive that has stopped moving.
+struct StalledCall {
   GroupIdentity group{};
   Call call{};
   /// See `Activity::in_background`.
@@ -73,6 +76,14 @@ struct MessageWait {
 
   RP_FIELDS(group, call, in_background)
 };
+using MessageWait = StalledCall;
+
+/// Whether `send` and `receive` are the two ends of one message, as far as their addresses tell.
+inline bool are_paired(const MessageWait& send, int sender, const MessageWait& receive, int receiver) {
+  return send.call.kind == CallKind::send && receive.call.kind == CallKind::recv && send.call.root == receiver &&
+         (receive.call.root == sender || receive.call.root == any_rank) && send.group.id == receive.group.id &&
+         send.call.tag == receive.call.tag;
+}
 
 /// What a worker is doing, as it tells the tracker. Its size does not grow with the worker's groups or peers: each list
 /// holds what was asked for, and at most `limits::reported_waits` entries more.
@@ -120,6 +131,11 @@ struct Activity {
         std::ranges::find_if(links, [&](const LinkTraffic& each) { return each.peer == peer && each.group == group; });
     return link == links.end() ? nullptr : &*link;
   }
+  /// Whether it has more for rank `peer` than has arrived at that rank's end of a link.
+  [[nodiscard]] bool owes(int peer, const LinkTraffic& their_end) const {
+    const LinkTraffic* link = link_to(peer, their_end.group);
+    return link != nullptr && link->has_more_than(their_end.received);
+  }
   /// Null if there is none.
   [[nodiscard]] const GroupActivity* part_in(GroupId group) const {
     const auto part = std::ranges::find(groups, group, [](const GroupActivity& each) { return each.group.id; });
@@ -134,6 +150,16 @@ struct Activity {
     }
   }
   [[nodiscard]] const Call* current_call() const { return in_call && !recent.empty() ? &recent.back() : nullptr; }
+  /// The whole group's, the subgroups' and the messages.
+  [[nodiscard]] std::vector<StalledCall> stalls() const;
 };
+
+/// For a report from another process: drops what names a rank that does not exist, and cuts what is too long.
+void make_safe(Activity& activity, int world_size);
+/// False if it cannot be.
+[[nodiscard]] bool make_safe(MessageWait& wait, int world_size);
+
+/// `call 3, barrier, of group "rows" (ranks 0-3)`. The whole group goes without saying.
+std::string describe(const Call& call, const GroupIdentity& group);
 
 }  // namespace rallypoint::detail

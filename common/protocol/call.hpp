@@ -71,6 +71,8 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
+inline bool is_message(const Call& call) { return call.kind == CallKind::send || call.kind == CallKind::recv; }
+
 /// The call in the 64 bits that travel with its payload.
 std::uint64_t signature(const Call& call);
 

@@ -6,35 +6,27 @@
 #include <vector>
 
 #include "common/base/failure.hpp"
+#include "common/protocol/group_view.hpp"
 #include "common/protocol/messages.hpp"
 
-/// Explains why a call does not complete, from what each rank is doing.
+/// Explains why a call does not complete, from what each rank is doing. diagnosis.cpp compares collectives,
+/// diagnosis_messages.cpp looks for messages without a second party, and diagnosis_timeout.cpp follows the waits.
 namespace rallypoint::detail {
 
-/// One rank. Lists of them are in rank order.
-struct RankSnapshot {
-  WorkerId who{};
-  Activity activity{};
-  /// The job. Its activity is then its last, and should tell of as many of its groups as is cheap.
-  bool has_left = false;
-  /// The activity is newer than every departure that the list shows. An old one proves only what the rank has done.
-  bool is_current = true;
-};
-
-/// Two ranks that differ: one of the fewest that are alike, and one of the most.
+/// Two members that differ: one of the fewest that are alike, and one of the most.
 struct Dispute {
-  const RankSnapshot& odd;
-  const RankSnapshot& usual;
+  const GroupView::Seat& odd;
+  const GroupView::Seat& usual;
   /// The usual rank and those that side with it, in words.
   std::string majority;
 
   [[nodiscard]] Failure blame_odd(std::string_view what) const {
-    return blame(ErrorCode::mismatch, odd.who, what, usual.who.rank);
+    return blame(ErrorCode::mismatch, odd.rank->who, what, usual.rank->who.rank);
   }
 };
 
-/// Ranks, by a hash of what they did.
-using Cohorts = std::map<std::uint64_t, std::vector<const RankSnapshot*>>;
+/// Members, by a hash of what they did.
+using Cohorts = std::map<std::uint64_t, std::vector<const GroupView::Seat*>>;
 /// Nothing if all are alike.
 std::optional<Dispute> dispute_among(const Cohorts& cohorts);
 
@@ -45,18 +37,25 @@ std::vector<Question> questions_for(std::span<const RankSnapshot> ranks);
 /// `mismatch` if two members of a group made different calls or claims under one number, blaming the rarer, or if one
 /// left the group or the job before a call that another has entered.
 std::optional<Failure> find_mismatch(std::span<const RankSnapshot> ranks);
-
-/// Whether a rank that has yet to enter a call could still show which side of a mismatch in it is the odd one.
+/// Whether a rank that has yet to enter the call could still show which side of that mismatch is the odd one.
 bool is_worth_waiting_for_more(std::span<const RankSnapshot> ranks);
+/// The same, where only two have entered, so that the blame would be a guess.
+bool awaits_a_third_rank(std::span<const RankSnapshot> ranks);
 
 /// `mismatch` if a receive has stalled, and all who could send to it have left or are leaving.
 std::optional<Failure> find_missing_sender(std::span<const RankSnapshot> ranks);
+/// `mismatch` if a send has stalled, and its receiver has left.
+std::optional<Failure> find_missing_receiver(std::span<const RankSnapshot> ranks);
+/// `mismatch`, for a message of `waiter`'s whose other end has left.
+Failure blame_for_leaving(const WorkerId& leaver, const WorkerId& waiter, const MessageWait& message);
+/// `mismatch` unless as many messages were received as were sent. All ranks must have left.
+std::optional<Failure> find_unreceived_messages(std::span<const RankSnapshot> ranks);
 
 /// The ranks that have not entered the newest call of the whole group.
 std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks);
 
 /// `timeout`, for the call or message that rank `waiter` gave up, blaming the rank at the end of the chain of waits.
-/// Of the symptom it reads `limit`, `group` and `message`.
+/// Of the symptom it reads `limit`, `group` and `message`. A rank that is not current has failed to answer.
 Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, const wire::Symptom& symptom);
 
 }  // namespace rallypoint::detail

@@ -30,4 +30,6 @@ std::string describe(const GroupIdentity& group) {
   return group.name.empty() ? "the group of " + ranks : fmt::format("group {} ({})", in_quotes(group.name), ranks);
 }
 
+std::string of_group(const GroupIdentity& group) { return group.id == whole_group ? "" : " of " + describe(group); }
+
 }  // namespace rallypoint::detail

@@ -24,5 +24,7 @@ struct GroupIdentity {
 
 /// `group "rows" (ranks 0-3)`, `the group of ranks 4, 2`, or `the whole group`. Long lists are cut short.
 std::string describe(const GroupIdentity& group);
+/// " of " and the above, or nothing for the whole group.
+std::string of_group(const GroupIdentity& group);
 
 }  // namespace rallypoint::detail

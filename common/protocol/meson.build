@@ -1,2 +1,3 @@
-library_sources += files('group_identity.cpp', 'rank_list.cpp',
-  'attendance.cpp', 'call.cpp', 'diagnosis.cpp', 'frames.cpp', 'handshake.cpp')
+library_sources += files('activity.cpp', 'attendance.cpp', 'call.cpp', 'diagnosis.cpp', 'diagnosis_messages.cpp',
+  'diagnosis_timeout.cpp', 'frames.cpp', 'group_identity.cpp', 'group_view.cpp', 'handshake.cpp', 'rank_list.cpp',
+  'wait_graph.cpp')

@@ -150,7 +150,15 @@ struct Heartbeat {
 /// A symptom. The tracker finds the cause.
 struct Symptom {
   static constexpr const char* type = "symptom";
-  enum class Kind { link_broken = 0, unreachable = 1, disagreement = 2, call_timeout = 3, join_timeout = 4 };
+  /// Only the tracker can see `link_silent`.
+  enum class Kind {
+    link_broken = 0,
+    unreachable = 1,
+    disagreement = 2,
+    call_timeout = 3,
+    join_timeout = 4,
+    link_silent = 5
+  };
   int generation = -1;
   Kind kind = Kind::link_broken;
   int peer = 0;

@@ -45,7 +45,7 @@ using OfTracker = std::variant<Send, Admit, Dismiss, Log, RelayPrint, Save, Verd
 class Outbox {
  public:
   /// What could fill the log.
-  enum class Topic { refusal, last_calls, lingering };
+  enum class Topic { refusal, last_calls, lingering, cycle };
 
   void add(OfTracker action) { actions_.push_back(std::move(action)); }
   void send(ConnectionId to, wire::Message message) {

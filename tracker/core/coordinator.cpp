@@ -96,7 +96,10 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
 void Coordinator::on_heartbeat(Member& member, const wire::Heartbeat& heartbeat) {
   out_.send(member.connection, wire::Probe{});
   if (heartbeat.checkpointed) history_.note_checkpoint();
-  if (!generation_ && heartbeat.generation == history_.newest()) member.activity = heartbeat.activity;
+  if (!generation_ && heartbeat.generation == history_.newest()) {
+    member.activity = heartbeat.activity;
+    make_safe(member.activity, limits::workers);
+  }
   duplicate_claims_.note_answer(member.join.task_id, heartbeat.probe);
   if (member.exit_report && heartbeat.probe >= member.exit_report->probe) member.exit_report.reset();
 }
@@ -289,12 +292,17 @@ wire::Message Coordinator::verdict_for_launchers() const {
 void Coordinator::log_last_calls(const Member& member) {
   // More would push the cause itself out of sight.
   constexpr std::uint64_t most_as_warnings = 16;
-  if (member.activity.recent.empty() || phase_.cause()->code == ErrorCode::cancelled) return;
-  std::string text = describe(member.who()) + " last reported";
+  if (phase_.cause()->code == ErrorCode::cancelled) return;
+  std::string text;
   for (const Call& call : member.activity.recent) text += fmt::format(" #{} {}", call.number, describe(call));
   if (member.activity.in_call) text += ", unfinished";
+  for (const StalledCall& stall : member.activity.stalls()) {
+    if (stall.group.id == whole_group && !is_message(stall.call)) continue;
+    text += fmt::format("{} a wait in {}", text.empty() ? "" : ";", describe(stall.call, stall.group));
+  }
+  if (text.empty()) return;
   out_.log(out_.count(action::Outbox::Topic::last_calls) <= most_as_warnings ? LogLevel::warning : LogLevel::info,
-           text);
+           describe(member.who()) + " last reported" + text);
 }
 
 void Coordinator::tell_all(const wire::Message& message) {
@@ -344,20 +352,13 @@ JobStatus Coordinator::status(Instant now) const {
                    .committed = history_.is_committed(),
                    .job_name = config_.job_name};
   for (const auto& [task_id, member] : roster_) {
-    status.workers.push_back(
-        {.who = member.who(),
-         .pid = member.join.pid,
-         .state = member.state,
-         .since_heartbeat = now - member.last_heard,
-         .silent = member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period(),
-         .in_call_for = member.activity.in_call ? now - member.call_start : Duration{},
-         .activity = member.activity,
-         .restarts = member.restarts});
+    status.workers.emplace_back(member.status(now)).silent =
+        member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period();
   }
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
   if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
-  if (generation_) status.awaited = generation_->awaited();
+  if (generation_) generation_->add_waits_to(status, now);
   if (phase_.is_decided()) status.failure = phase_.cause();
   return status;
 }

@@ -16,9 +16,9 @@ using SymptomKind = wire::Symptom::Kind;
 constexpr std::chrono::milliseconds device_check_period{500};
 constexpr std::chrono::milliseconds shortest_probe_interval{20};
 
-bool has_more_for(const Member& sender, int receiver, std::uint64_t received) {
-  const LinkTraffic* link = sender.activity.link_to(receiver);
-  return link != nullptr && link->has_more_than(received);
+bool waits_on_device(const Member* member) {
+  const auto waits = [](const auto& part) { return part.device.is_waiting(); };
+  return member->stalled && (waits(member->activity) || std::ranges::any_of(member->activity.groups, waits));
 }
 
 Topology topology_of(const std::vector<Member*>& group) {
@@ -46,6 +46,7 @@ Generation::Generation(int number, std::vector<Member*> group, Duration heartbea
     member->state = WorkerState::running;
     member->stalled = false;
     member->activity = {};
+    member->watch = {};
   }
 }
 
@@ -72,7 +73,7 @@ void Generation::send_assignment(const Member& member) {
 void Generation::remind(const Member& member) {
   if (member.state == WorkerState::linking) send_assignment(member);
   if (started_) out_.send(member.connection, wire::Start{number_});
-  if (inquiry_) out_.send(member.connection, wire::Probe{inquiry_->probe()});
+  if (inquiry_) send_probe(out_, member, inquiry_->probe());
 }
 
 void Generation::on(Member& member, const wire::Linked& /*linked*/, Instant /*now*/) {
@@ -86,15 +87,19 @@ void Generation::on(Member& member, const wire::Linked& /*linked*/, Instant /*no
 void Generation::on(Member& member, const wire::Heartbeat& heartbeat, Instant now) {
   observe(member, heartbeat.activity, now);
   member.stalled = heartbeat.stalled;
+  member.watch.answered_probe = std::max(member.watch.answered_probe, heartbeat.probe);
   if (inquiry_ && heartbeat.probe >= inquiry_->probe()) inquiry_->note_answer(*member.rank, now);
   conclude_if_ready(now);
 }
 
 void Generation::on(Member& member, const wire::Symptom& symptom, Instant now) {
-  if (symptom.peer < 0 || symptom.peer >= size()) return;
+  if (symptom.kind != SymptomKind::call_timeout && (symptom.peer < 0 || symptom.peer >= size())) return;
   observe(member, symptom.activity, now);
-  if (symptom.kind == SymptomKind::link_broken) note_closed(symptom.peer);
-  inquire(*member.rank, symptom, now);
+  if (symptom.kind == SymptomKind::link_broken && symptom.group == whole_group) note_closed(symptom.peer);
+  wire::Symptom safe = symptom;
+  safe.activity = member.activity;
+  if (safe.message && !make_safe(*safe.message, size())) safe.message.reset();
+  inquire(*member.rank, std::move(safe), now);
   conclude_if_ready(now);
 }
 
@@ -122,7 +127,7 @@ void Generation::on(Member& member, const wire::Finish& finish, Instant now) {
   observe(member, finish.activity, now);
   // No link carries this call, so nobody else compares what the ranks claim in it.
   if (finished_.insert(*member.rank).second && finished_.size() == group_.size() && !failure_) {
-    failure_ = find_mismatch(snapshots());
+    failure_ = find_mismatch(snapshots_of(group_));
   }
 }
 
@@ -137,24 +142,33 @@ void Generation::on(Member& member, const wire::Lookup& lookup, Instant /*now*/)
 
 void Generation::on(Member& member, const wire::Leave& leave, Instant now) {
   member.state = WorkerState::left;
-  ++left_;
   const std::uint64_t calls = leave.activity.calls_entered();
   calls_of_first_to_leave_ = std::min(calls, calls_of_first_to_leave_.value_or(calls));
   observe(member, leave.activity, now);
-  if (inquiry_) inquiry_->note_answer(*member.rank, now);
-  conclude_if_ready(now);
+  note_left(member, now);
 }
 
 void Generation::on_left_unseen(Member& member, Instant now) {
   member.state = WorkerState::left;
-  ++left_;
-  left_unseen_.insert(*member.rank);
+  member.watch.left_unseen = true;
+  note_left(member, now);
+}
+
+void Generation::note_left(Member& member, Instant now) {
+  member.watch.departure = now;
+  member.stalled = false;
+  survey_.note_change();
   if (inquiry_) inquiry_->note_answer(*member.rank, now);
   conclude_if_ready(now);
+  if (++left_ < size() || failure_ || inquiry_) return;
+  // The balance of one that left unseen is not known.
+  const auto is_seen = [](const Member* each) { return !each->watch.left_unseen; };
+  if (std::ranges::all_of(group_, is_seen)) failure_ = find_unreceived_messages(snapshots_of(group_));
 }
 
 void Generation::on_tick(Instant now) {
-  look_for_silent_links(now);
+  if (auto silent = silent_links_.look(group_, out_, now)) inquire(silent->receiver, std::move(silent->symptom), now);
+  if (!failure_ && !inquiry_) failure_ = survey_.on_tick(now);
   compare_device_calls(now);
   conclude_if_ready(now);
 }
@@ -165,14 +179,14 @@ bool Generation::all_wait_in_finish() const {
   return !failure_ && !inquiry_ && finished_.size() == group_.size() && std::ranges::all_of(group_, is_connected);
 }
 
-void Generation::observe(Member& member, const Activity& activity, Instant now) {
-  if (activity.calls_entered() != member.activity.calls_entered()) member.call_start = now;
-  member.activity = activity;
-  member.activity_time = now;
+void Generation::observe(Member& member, Activity report, Instant now) {
+  make_safe(report, size());
+  if (member.take_report(std::move(report), now)) survey_.note_change();
+  const Activity& activity = member.activity;
   for (const LinkTraffic& link : activity.links) {
-    if (link.closed) note_closed(link.peer);
+    // A rank that lives on closes its other links, when it leaves a subgroup for one.
+    if (link.closed && link.group == whole_group) note_closed(link.peer);
   }
-  member.stalled = member.stalled && (activity.in_call || activity.device.is_waiting());
   if (activity.calls_entered() > newest_call_.number) newest_call_ = activity.recent.back();
 
   const bool differs = newest_call_.number > 0 && activity.calls_entered() == newest_call_.number &&
@@ -182,7 +196,7 @@ void Generation::observe(Member& member, const Activity& activity, Instant now) 
 }
 
 void Generation::note_closed(int rank) {
-  if (rank >= 0 && rank < size() && seen_closed_.insert(rank).second) newly_closed_.push_back(&at(rank));
+  if (seen_closed_.insert(rank).second) newly_closed_.push_back(&at(rank));
 }
 
 void Generation::ask_peers_about(const Member& member, Instant now) {
@@ -193,7 +207,7 @@ void Generation::ask_peers_about(const Member& member, Instant now) {
     Member& peer = at(rank);
     if (peer.last_asked && now - *peer.last_asked < rest) continue;
     peer.last_asked = now;
-    out_.send(peer.connection, wire::Probe{out_.next_probe()});
+    send_probe(out_, peer, out_.next_probe());
   }
 }
 
@@ -205,12 +219,12 @@ bool Generation::has_peer_to_ask_about(const Member& member) const {
 void Generation::inquire(int reporter, wire::Symptom symptom, Instant now) {
   if (inquiry_) return;
   inquiry_.emplace(group_, reporter, std::move(symptom), out_.next_probe(), heartbeat_timeout_, now);
-  for (const int rank : inquiry_->unanswered()) out_.send(at(rank).connection, wire::Probe{inquiry_->probe()});
+  for (const int rank : inquiry_->unanswered()) send_probe(out_, at(rank), inquiry_->probe());
 }
 
 void Generation::conclude_if_ready(Instant now) {
   if (failure_ || !inquiry_ || !inquiry_->is_due(now)) return;
-  if (const std::optional<Inquiry::Finding> finding = inquiry_->conclude(snapshots(), now)) {
+  if (const std::optional<Inquiry::Finding> finding = inquiry_->conclude(now)) {
     failure_ = finding->cause;
     recoverable_ = finding->recoverable;
   }
@@ -220,60 +234,23 @@ void Generation::conclude_if_ready(Instant now) {
 void Generation::compare_device_calls(Instant now) {
   if (failure_ || now < next_device_check_) return;
   next_device_check_ = now + device_check_period;
-  const auto waits = [](const Member* member) { return member->stalled && member->activity.device.is_waiting(); };
-  if (std::ranges::none_of(group_, waits)) return;
-  failure_ = find_device_mismatch(snapshots());
+  if (std::ranges::none_of(group_, waits_on_device)) return;
+  failure_ = find_device_mismatch(snapshots_of(group_));
   // The answers must be here by the next check: a rank to which NCCL has reported an error waits for little longer.
-  const wire::Probe probe{out_.next_probe()};
+  const std::uint64_t probe = out_.next_probe();
   for (const Member* member : group_) {
-    if (!waits(member)) out_.send(member->connection, probe);
+    if (!waits_on_device(member)) send_probe(out_, *member, probe);
   }
 }
 
-// Neither end can tell a dead link from a busy peer. Together their counters can: one has sent what the other awaits.
-void Generation::look_for_silent_links(Instant now) {
-  std::map<std::pair<int, int>, UndeliveredBytes> undelivered;
-  for (const Member* receiver : group_) {
-    if (!receiver->stalled) continue;
-    for (const LinkTraffic& link : receiver->activity.links) {
-      if (!link.awaited || link.peer < 0 || link.peer >= size()) continue;
-      if (!has_more_for(at(link.peer), *receiver->rank, link.received)) continue;
-      const std::pair ends(*receiver->rank, link.peer);
-      const auto known = undelivered_.find(ends);
-      const bool is_old = known != undelivered_.end() && known->second.received == link.received;
-      const UndeliveredBytes& pending = undelivered[ends] =
-          is_old ? known->second : UndeliveredBytes{link.received, now};
-      if (receiver->activity_time - pending.since >= heartbeat_timeout_) {
-        inquire(ends.first,
-                {.peer = link.peer, .detail = "nothing sent has arrived for " + describe(heartbeat_timeout_)}, now);
-      } else if (now - pending.since >= heartbeat_timeout_) {
-        out_.send(receiver->connection, wire::Probe{out_.next_probe()});
-      }
-    }
-  }
-  undelivered_ = std::move(undelivered);
-}
-
-std::vector<int> Generation::awaited() const {
-  // Without a stall, call numbers differ only because heartbeats come at different times.
-  const bool someone_waits = std::ranges::any_of(group_, [&](const Member* member) {
-    return member->stalled && member->activity.calls_entered() == newest_call_.number;
+void Generation::add_waits_to(JobStatus& status, Instant now) const {
+  survey_.add_waits_to(status, now);
+  // A device call has no place in the graph, but the host calls before it show who is behind.
+  const bool leader_waits_on_device = std::ranges::any_of(group_, [this](const Member* member) {
+    return member->stalled && member->activity.device.is_waiting() &&
+           member->activity.calls_entered() == newest_call_.number;
   });
-  std::vector<int> ranks;
-  for (const Member* member : group_) {
-    if (someone_waits && member->activity.calls_entered() < newest_call_.number) ranks.push_back(*member->rank);
-  }
-  return ranks;
-}
-
-std::vector<RankSnapshot> Generation::snapshots() const {
-  std::vector<RankSnapshot> ranks;
-  ranks.reserve(group_.size());
-  for (const Member* member : group_) {
-    const bool has_left = member->state == WorkerState::left && !left_unseen_.contains(*member->rank);
-    ranks.push_back({member->who(), member->activity, has_left});
-  }
-  return ranks;
+  if (status.awaited.empty() && leader_waits_on_device) status.awaited = find_stragglers(snapshots_of(group_));
 }
 
 }  // namespace rallypoint::detail

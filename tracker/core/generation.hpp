@@ -9,6 +9,8 @@
 
 #include "tracker/core/actions.hpp"
 #include "tracker/core/inquiry.hpp"
+#include "tracker/core/silent_links.hpp"
+#include "tracker/core/stall_survey.hpp"
 
 namespace rallypoint::detail {
 
@@ -17,6 +19,8 @@ class Generation {
  public:
   /// `group` is in rank order.
   Generation(int number, std::vector<Member*> group, Duration heartbeat_timeout, action::Outbox& out);
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
 
   /// Tells every member its rank and its peers. A generation that was taken over while running does without.
   void assign(int restarts, bool checkpointed);
@@ -51,27 +55,21 @@ class Generation {
   [[nodiscard]] bool all_have_left() const { return !failure_ && !inquiry_ && left_ == size(); }
   [[nodiscard]] bool all_wait_in_finish() const;
   [[nodiscard]] const std::vector<Member*>& group() const { return group_; }
-  [[nodiscard]] std::uint64_t calls_reported() const { return newest_call_.number; }
-  /// The ranks that others are known to be waiting for.
-  [[nodiscard]] std::vector<int> awaited() const;
+  /// A count that two generations share if they fail at the same place in the program.
+  [[nodiscard]] std::uint64_t progress() const { return newest_call_.number + (inquiry_ ? inquiry_->progress() : 0); }
+  /// Fills in who waits for whom.
+  void add_waits_to(JobStatus& status, Instant now) const;
 
  private:
-  /// Bytes that were sent on a link and that its other end is waiting for.
-  struct UndeliveredBytes {
-    std::uint64_t received;
-    Instant since;
-  };
-
   [[nodiscard]] Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] int size() const { return static_cast<int>(group_.size()); }
-  [[nodiscard]] std::vector<RankSnapshot> snapshots() const;
   void send_assignment(const Member& member);
-  void observe(Member& member, const Activity& activity, Instant now);
+  void observe(Member& member, Activity report, Instant now);
   void inquire(int reporter, wire::Symptom symptom, Instant now);
   void conclude_if_ready(Instant now);
   void note_closed(int rank);
   void compare_device_calls(Instant now);
-  void look_for_silent_links(Instant now);
+  void note_left(Member& member, Instant now);
 
   int number_;
   std::vector<Member*> group_;
@@ -86,15 +84,14 @@ class Generation {
   Call newest_call_;
   std::optional<std::uint64_t> calls_of_first_to_leave_;
   int left_ = 0;
-  std::set<int> left_unseen_;
   std::set<int> finished_;
   std::set<int> seen_closed_;
   std::vector<Member*> newly_closed_;
   std::map<int, DeviceOffer> offers_;
   wire::NcclId last_relayed_;
   Instant next_device_check_{};
-  /// By (receiver, sender).
-  std::map<std::pair<int, int>, UndeliveredBytes> undelivered_;
+  SilentLinks silent_links_{heartbeat_timeout_};
+  StallSurvey survey_{group_, out_};
 
   std::optional<Inquiry> inquiry_;
   std::optional<Failure> failure_;

@@ -15,12 +15,6 @@ using SymptomKind = wire::Symptom::Kind;
 
 constexpr std::chrono::seconds shortest_inquiry{1};
 
-/// Of two ranks that differ, either may be the odd one.
-bool awaits_a_third_rank(std::span<const RankSnapshot> ranks) {
-  const std::size_t entered = ranks.size() - find_stragglers(ranks).size();
-  return entered == 2 && ranks.size() > 2 && std::ranges::none_of(ranks, &RankSnapshot::has_left);
-}
-
 }  // namespace
 
 Inquiry::Inquiry(std::span<Member* const> group, int reporter, wire::Symptom symptom, std::uint64_t probe,
@@ -36,10 +30,19 @@ Inquiry::Inquiry(std::span<Member* const> group, int reporter, wire::Symptom sym
     if (member->is_present() && (!is_about_a_link() || member->rank == symptom_.peer))
       unanswered_.insert(*member->rank);
   }
+  choose_questions(group, 0);
+  if (symptom_.group == whole_group || symptom_.group == mailbox_links) return;
+  // A call can time out before it counts as stalled, and then no report says who its group's members are.
+  for (Member* member : group) {
+    std::vector<Question>& questions = member->watch.questions;
+    std::erase(questions, Question{symptom_.group});
+    questions.insert(questions.begin(), Question{symptom_.group});
+  }
 }
 
 bool Inquiry::is_about_a_link() const {
-  return symptom_.kind == SymptomKind::link_broken || symptom_.kind == SymptomKind::unreachable;
+  return symptom_.kind == SymptomKind::link_broken || symptom_.kind == SymptomKind::unreachable ||
+         symptom_.kind == SymptomKind::link_silent;
 }
 
 void Inquiry::note_answer(int rank, Instant now) {
@@ -47,23 +50,80 @@ void Inquiry::note_answer(int rank, Instant now) {
   if (unanswered_.erase(rank) > 0) deadline_ = std::min(last_deadline_, now + shortest_inquiry + 2 * (now - start_));
 }
 
-std::optional<Inquiry::Finding> Inquiry::conclude(std::vector<RankSnapshot> ranks, Instant now) {
+std::optional<Inquiry::Finding> Inquiry::conclude(Instant now) {
+  const bool is_early = now < start_ + shortest_inquiry;
+  const std::vector<RankSnapshot> ranks = snapshots_of(group_, has_departure_since(group_, start_) ? 0 : probe_);
   if (std::optional<Failure> mismatch = find_mismatch(ranks)) {
-    if (now < start_ + shortest_inquiry && awaits_a_third_rank(ranks)) return {};
+    if (is_early && awaits_a_third_rank(ranks)) return {};
     return Finding{std::move(*mismatch)};
   }
-  if (symptom_.kind == SymptomKind::call_timeout) return explain_wait(std::move(ranks));
+  if (symptom_.kind == SymptomKind::call_timeout) {
+    std::vector<RankSnapshot> answers = snapshots_of(group_, probe_);
+    answers[static_cast<std::size_t>(reporter_)].is_current = true;
+    Failure cause = explain_timeout(answers, reporter_, symptom_);
+    const bool may_be_lost = cause.rank && cause.rank != reporter_ && unanswered_.contains(*cause.rank);
+    return Finding{std::move(cause), may_be_lost};
+  }
   // Whoever has not answered is either slow or lost, and its heartbeats will tell which.
   if (!unanswered_.empty() && now < last_deadline_) {
     deadline_ = std::min(last_deadline_, now + shortest_inquiry);
     return {};
   }
-  if (is_about_a_link()) return explain_link();
+  if (is_about_a_link()) return is_early && is_peer_about_to_go() ? std::nullopt : std::optional(explain_link());
   return Finding{
       blame(ErrorCode::mismatch, at(symptom_.peer).who(),
-            fmt::format("is not in the same call as {}; every rank must make the same calls in the same order",
-                        describe(at(reporter_).who())),
+            fmt::format("is not in the same call{} as {}; every rank must make the same calls in the same order",
+                        of_group(symptom_group()), describe(at(reporter_).who())),
             reporter_)};
+}
+
+GroupIdentity Inquiry::symptom_group() const {
+  for (const Activity* activity : {&symptom_.activity, &at(reporter_).activity, &at(symptom_.peer).activity}) {
+    if (const GroupActivity* part = activity->part_in(symptom_.group)) return part->group;
+  }
+  return {};
+}
+
+std::uint64_t Inquiry::progress() const {
+  const Activity& activity = symptom_.activity;
+  if (const GroupActivity* part = activity.part_in(symptom_.group)) return part->call.value_or(Call{}).number;
+  const LinkTraffic* link = symptom_.group == mailbox_links ? activity.link_to(symptom_.peer, mailbox_links) : nullptr;
+  return link == nullptr ? 0 : link->received;
+}
+
+// Its Leave may be on the way. Or the link has really broken, and then its own message on it soon stalls.
+bool Inquiry::is_peer_about_to_go() const {
+  const Member& peer = at(symptom_.peer);
+  return symptom_.group != whole_group && symptom_.kind != SymptomKind::link_silent && peer.is_present() &&
+         unanswered_.empty() && peer.activity.is_leaving && peer.watch.stalls.empty();
+}
+
+bool Inquiry::has_peer_gone() const {
+  const Member& peer = at(symptom_.peer);
+  if (peer.state == WorkerState::left || is_peer_about_to_go()) return true;
+  if (symptom_.kind == SymptomKind::link_silent) return false;
+  if (const GroupActivity* part = peer.activity.part_in(symptom_.group)) return part->has_left;
+  // It had the link, so it has known the group.
+  return symptom_.kind == SymptomKind::link_broken &&
+         std::ranges::count(peer.activity.unknown_groups, symptom_.group) > 0;
+}
+
+Failure Inquiry::explain_departure() const {
+  const WorkerId leaver = at(symptom_.peer).who();
+  const WorkerId waiter = at(reporter_).who();
+  if (symptom_.message) return blame_for_leaving(leaver, waiter, *symptom_.message);
+  const GroupIdentity group = symptom_group();
+  const std::string what =
+      symptom_.group == mailbox_links
+          ? fmt::format("left while {} had a message to exchange with it; every send needs one receive",
+                        describe(waiter))
+          : fmt::format("left while {} was in {}{}; every rank must make the same calls before it leaves",
+                        describe(waiter),
+                        symptom_.group == whole_group ? fmt::format("call {}", symptom_.activity.calls_entered())
+                        : group.id == whole_group     ? "a call of a subgroup"
+                                                      : "a call",
+                        of_group(group));
+  return blame(ErrorCode::mismatch, leaver, what, reporter_);
 }
 
 Inquiry::Finding Inquiry::explain_link() const {
@@ -73,12 +133,7 @@ Inquiry::Finding Inquiry::explain_link() const {
   const auto finding = [&](ErrorCode code, const std::string& what, bool recoverable) {
     return Finding{blame(code, peer.who(), what, reporter_), recoverable};
   };
-  if (peer.state == WorkerState::left) {
-    return finding(ErrorCode::mismatch,
-                   fmt::format("left while {} was in call {}; every rank must make the same calls before it leaves",
-                               other, symptom_.activity.calls_entered()),
-                   false);
-  }
+  if (has_peer_gone()) return {explain_departure()};
   if (!unanswered_.empty()) {
     return finding(
         ErrorCode::peer_lost,
@@ -96,23 +151,6 @@ Inquiry::Finding Inquiry::explain_link() const {
                  fmt::format("and {} lost the link between them: {}; both are alive, so check the network between them",
                              other, detail),
                  true);
-}
-
-Inquiry::Finding Inquiry::explain_wait(std::vector<RankSnapshot> ranks) const {
-  const auto is_known_absent = [&](const RankSnapshot& rank) {
-    return !unanswered_.contains(*rank.who.rank) && !rank.activity.in_call &&
-           rank.activity.calls_entered() < symptom_.activity.calls_entered();
-  };
-  if (!unanswered_.empty() && std::ranges::none_of(ranks, is_known_absent)) {
-    return {blame(ErrorCode::timeout, at(*unanswered_.begin()).who(),
-                  fmt::format("does not answer, and rank {} has waited {} in call {}; check that process and its host",
-                              reporter_, describe(symptom_.limit), symptom_.activity.calls_entered()),
-                  reporter_),
-            true};
-  }
-  // What these last reported is out of date, and would make them look absent.
-  for (const int rank : unanswered_) ranks[static_cast<std::size_t>(rank)].activity = symptom_.activity;
-  return {explain_timeout(ranks, reporter_, symptom_)};
 }
 
 }  // namespace rallypoint::detail

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/protocol/diagnosis.hpp"
-#include "tracker/core/member.hpp"
+#include "tracker/core/probes.hpp"
 
 namespace rallypoint::detail {
 
@@ -21,7 +21,8 @@ class Inquiry {
     bool recoverable = false;
   };
 
-  /// `group` is in rank order, and must last. The caller sends `probe` to those who are `unanswered`.
+  /// `group` is in rank order, and must last. The symptom must be safe. This gives the members their questions, and
+  /// the caller sends `probe` to those who are `unanswered`.
   Inquiry(std::span<Member* const> group, int reporter, wire::Symptom symptom, std::uint64_t probe,
           Duration heartbeat_timeout, Instant now);
 
@@ -30,13 +31,18 @@ class Inquiry {
   void note_answer(int rank, Instant now);
   [[nodiscard]] bool is_due(Instant now) const { return unanswered_.empty() || now >= deadline_; }
   /// When it `is_due`. Gives nothing if the one rank that could settle it deserves more time.
-  std::optional<Finding> conclude(std::vector<RankSnapshot> ranks, Instant now);
+  std::optional<Finding> conclude(Instant now);
+  /// How far the reporter had come in the symptom's subgroup, or on its link for messages.
+  [[nodiscard]] std::uint64_t progress() const;
 
  private:
   [[nodiscard]] const Member& at(int rank) const { return *group_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] bool is_about_a_link() const;
   [[nodiscard]] Finding explain_link() const;
-  [[nodiscard]] Finding explain_wait(std::vector<RankSnapshot> ranks) const;
+  [[nodiscard]] bool has_peer_gone() const;
+  [[nodiscard]] bool is_peer_about_to_go() const;
+  [[nodiscard]] Failure explain_departure() const;
+  [[nodiscard]] GroupIdentity symptom_group() const;
 
   std::span<Member* const> group_;
   int reporter_;

@@ -6,7 +6,7 @@
 
 #include "common/base/failure.hpp"
 #include "common/base/time.hpp"
-#include "common/protocol/activity.hpp"
+#include "common/protocol/wait_graph.hpp"
 
 namespace rallypoint::detail {
 
@@ -46,11 +46,18 @@ struct WorkerStatus {
   std::optional<Duration> since_heartbeat{};
   /// It has missed two heartbeats.
   bool silent = false;
-  /// How long it is known to have been in its current call.
+  /// How long it is known to have been in `stall`, or else in its current call.
   Duration in_call_for{};
   Activity activity{};
   /// How many times this task has been replaced.
   int restarts = 0;
+  /// What a thread has waited for longest, unless one is in a call of the whole group.
+  std::optional<StalledCall> stall{};
+};
+
+struct WaitStatus {
+  SharedWait wait{};
+  Duration elapsed{};
 };
 
 struct EndedGeneration {
@@ -71,8 +78,14 @@ struct JobStatus {
   std::vector<WorkerStatus> workers{};
   /// The task ids that have yet to join, where the ids are numbered.
   std::vector<int> missing{};
-  /// The ranks that have not entered a call that others are waiting in.
+  /// The ranks that others wait for, and that themselves wait for nobody.
   std::vector<int> awaited{};
+  /// The longest first, and those in the background last.
+  std::vector<WaitStatus> waits{};
+  /// One that ends at an awaited rank.
+  WaitChain chain{};
+  /// Empty until two rounds of probes agree on one.
+  WaitChain cycle{};
   /// The last few, oldest first.
   std::vector<EndedGeneration> ended_generations{};
   std::optional<Failure> failure{};

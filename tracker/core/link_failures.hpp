@@ -16,7 +16,7 @@ class LinkFailures {
   explicit LinkFailures(Duration time_to_progress) : time_to_progress_(time_to_progress) {}
 
   void note_start(Instant now) { start_ = now; }
-  /// The generation has ended in call number `call`.
+  /// `call` is the number of the call in which the generation has ended, or another measure of how far it had come.
   void note_end(const Failure& cause, std::uint64_t call, Instant now) {
     const std::uint64_t previous = std::exchange(last_call_, call);
     // Age alone proves no progress: a link that drops large packets fails in the same call, however long the way there.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/base/connection_id.hpp"
 #include "common/protocol/messages.hpp"
@@ -35,6 +36,24 @@ struct Member {
     Failure refusal;
   };
 
+  struct TimedStall {
+    StalledCall stall;
+    Instant since;
+  };
+  /// What its generation keeps about it.
+  struct Watch {
+    std::vector<TimedStall> stalls{};
+    /// Every probe of the generation's carries them.
+    std::vector<Question> questions{};
+    std::uint64_t answered_probe = 0;
+    /// The newest that the StallSurvey has sent it.
+    std::uint64_t survey_probe = 0;
+    /// When it left, or else began to.
+    std::optional<Instant> departure{};
+    /// It is known to have left, but not after which call.
+    bool left_unseen = false;
+  };
+
   wire::Join join{};
   /// 0 for none.
   ConnectionId connection = 0;
@@ -60,8 +79,16 @@ struct Member {
   Activity activity{};
   Instant activity_time{};
   Instant call_start{};
+  /// In anything, device calls included.
   bool stalled = false;
+  Watch watch{};
 
+  /// The report must be safe. True if its stalls are others now, or if it has begun to leave.
+  bool take_report(Activity report, Instant now);
+  /// Nothing unless its newest report shows that stall.
+  [[nodiscard]] std::optional<Instant> stalled_since(const StalledCall& stall) const;
+  /// All but `silent`.
+  [[nodiscard]] WorkerStatus status(Instant now) const;
   [[nodiscard]] WorkerId who() const { return {rank, join.task_id, join.host}; }
   [[nodiscard]] wire::Contact contact() const {
     return {who(), join.address, join.host_id, join.cpus, join.first_cpu, join.shared_memory};

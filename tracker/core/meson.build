@@ -1,2 +1,3 @@
-library_sources += files('admission.cpp', 'coordinator_arrivals.cpp', 'coordinator.cpp', 'coordinator_departures.cpp', 'generation.cpp',
-  'inquiry.cpp', 'launchers.cpp', 'coordinator_recovery.cpp', 'resumption.cpp', 'roster.cpp')
+library_sources += files('admission.cpp', 'coordinator_arrivals.cpp', 'coordinator.cpp', 'coordinator_departures.cpp',
+  'coordinator_recovery.cpp', 'generation.cpp', 'inquiry.cpp', 'launchers.cpp', 'member.cpp', 'probes.cpp',
+  'resumption.cpp', 'roster.cpp', 'stall_survey.cpp')

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/base/text.hpp"
@@ -11,6 +12,9 @@ namespace rallypoint::detail {
 namespace {
 
 using OrderedJson = nlohmann::ordered_json;
+
+// Each can list every rank.
+constexpr std::size_t most_waits = 64;
 
 OrderedJson json_of(Duration duration) { return std::round(Seconds(duration).count() * 1000) / 1000; }
 OrderedJson json_of(int number) { return number; }
@@ -27,13 +31,42 @@ OrderedJson json_of(const Failure& failure) {
           {"host", printable(failure.host)}, {"other_rank", json_of(failure.other_rank)}};
 }
 
+OrderedJson json_of(const GroupIdentity& group) {
+  if (group.id == whole_group) return nullptr;
+  return {{"name", printable(group.name)}, {"size", group.members.size()}};
+}
+
+OrderedJson json_of(const StalledCall& stall) {
+  const Call& call = stall.call;
+  return {{"number", is_message(call) ? OrderedJson() : OrderedJson(call.number)},
+          {"label", printable(call.label)},
+          {"group", json_of(stall.group)},
+          {"description", describe(call) + of_group(stall.group)}};
+}
+
+OrderedJson json_of(const StalledCall& stall, Duration elapsed) {
+  OrderedJson json = json_of(stall);
+  json["elapsed"] = json_of(elapsed);
+  return json;
+}
+
 OrderedJson current_call_of(const WorkerStatus& worker) {
+  if (worker.stall) return json_of(*worker.stall, worker.in_call_for);
   const Call* call = worker.activity.current_call();
-  if (call == nullptr) return nullptr;
-  return {{"number", call->number},
-          {"label", printable(call->label)},
-          {"description", describe(*call)},
-          {"elapsed", json_of(worker.in_call_for)}};
+  return call == nullptr ? OrderedJson() : json_of(StalledCall{.call = *call}, worker.in_call_for);
+}
+
+OrderedJson json_of(const WaitStatus& each) {
+  const SharedWait& wait = each.wait;
+  return {{"ranks", wait.waiters},
+          {"awaited", wait.awaited},
+          {"any", wait.is_for_any()},
+          {"background", wait.stall.in_background},
+          {"call", json_of(wait.stall, each.elapsed)}};
+}
+
+OrderedJson json_of(const WaitStep& step) {
+  return {{"rank", step.waiter}, {"awaited", step.awaited}, {"call", json_of(step.stall)}};
 }
 
 OrderedJson json_of(const WorkerStatus& worker) {
@@ -60,9 +93,9 @@ OrderedJson json_of(const EndedGeneration& ended) {
 }
 
 template <class T>
-OrderedJson json_of(const std::vector<T>& values) {
+OrderedJson json_of(const std::vector<T>& values, std::size_t most = SIZE_MAX) {
   OrderedJson array = OrderedJson::array();
-  for (const T& value : values) array.push_back(json_of(value));
+  for (std::size_t index = 0; index < std::min(values.size(), most); ++index) array.push_back(json_of(values[index]));
   return array;
 }
 
@@ -83,6 +116,9 @@ std::string to_json_text(const JobStatus& status) {
                          {"uptime", json_of(status.uptime)},
                          {"missing", missing},
                          {"awaited", json_of(status.awaited)},
+                         {"waits", json_of(status.waits, most_waits)},
+                         {"chain", json_of(status.chain)},
+                         {"cycle", json_of(status.cycle)},
                          {"failure", json_of(status.failure)},
                          {"ended_generations", json_of(status.ended_generations)},
                          {"workers", json_of(status.workers)}};

@@ -70,6 +70,7 @@ void write_job(Exposition& out, const JobStatus& status) {
     const auto state = static_cast<WorkerState>(index);
     out.sample(label("state", to_string(state)), std::ranges::count(status.workers, state, &WorkerStatus::state));
   }
+  out.single("ranks_in_cycle", "Ranks in the cycle of waits that the status shows.", status.cycle.size());
   if (status.failure) {
     out.single("failure_info", "The job's first cause.", 1, label("code", to_string(status.failure->code)));
   }
@@ -94,13 +95,13 @@ void write_ranks(Exposition& out, const JobStatus& status) {
     out.family(name, help);
     for (const auto& [rank, worker] : ranks) out.sample(rank, read(*worker));
   };
-  each("rank_awaited", "1 if others wait in a call that this rank has not entered.",
+  each("rank_awaited", "1 if others wait for this rank, and it waits for nobody.",
        [&](const WorkerStatus& one) { return std::ranges::binary_search(status.awaited, one.who.rank.value_or(-1)); });
   each("rank_heartbeat_age_seconds", "Time since the last heartbeat.",
        [](const WorkerStatus& one) { return one.since_heartbeat; });
   each("rank_current_call_seconds", "Time in the current call; 0 outside one.",
-       [](const WorkerStatus& one) { return one.activity.in_call ? one.in_call_for : Duration{}; });
-  each("rank_calls_total", "Collectives entered in this generation.",
+       [](const WorkerStatus& one) { return one.activity.in_call || one.stall ? one.in_call_for : Duration{}; });
+  each("rank_calls_total", "Collectives of the whole group entered in this generation.",
        [](const WorkerStatus& one) { return one.activity.calls_entered(); });
   each("rank_sent_bytes_total", "Bytes sent to peers.",
        [](const WorkerStatus& one) { return one.activity.bytes_sent; });

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "common/base/text.hpp"
@@ -64,6 +65,38 @@ std::string summarize_linking(const JobStatus& status) {
                          : fmt::format("Waiting for {} to finish connecting", name_workers(linking));
 }
 
+std::string ranks_have(std::ptrdiff_t count) { return counted(count, "rank") + (count == 1 ? " has" : " have"); }
+
+std::string summarize_cycle(const WaitChain& cycle) {
+  const std::string subject = cycle.size() == 1 ? "1 rank waits for itself"
+                                                : fmt::format("{} ranks wait for each other in a cycle", cycle.size());
+  return fmt::format("{}: {}", subject, describe(cycle));
+}
+
+/// Nothing where threads wait only in calls of the whole group.
+std::optional<std::string> summarize_waits(const JobStatus& status, const Workers& awaited) {
+  std::set<int> waiters;
+  const WaitStatus* longest = nullptr;
+  for (const WaitStatus& each : status.waits) {
+    if (each.wait.stall.in_background) continue;
+    waiters.insert(each.wait.waiters.begin(), each.wait.waiters.end());
+    if (longest == nullptr && !each.wait.is_whole_group_call()) longest = &each;
+  }
+  if (longest == nullptr) return {};
+  if (!status.chain.empty()) {
+    return fmt::format("{} waited up to {} for {}: {}", ranks_have(std::ssize(waiters)),
+                       describe(status.waits.front().elapsed), name_workers(awaited), describe(status.chain));
+  }
+  const SharedWait& wait = longest->wait;
+  const bool is_one = wait.waiters.size() == 1;
+  const std::string senders = wait.is_for_any() && !wait.awaited.empty()
+                                  ? fmt::format(", which any of ranks {} could end", describe_numbers(wait.awaited))
+                                  : "";
+  return fmt::format("{} {} {} waited {} in {}{}", is_one ? "Rank" : "Ranks", describe_numbers(wait.waiters),
+                     is_one ? "has" : "have", describe(longest->elapsed), describe(wait.stall.call, wait.stall.group),
+                     senders);
+}
+
 std::string summarize_running(const JobStatus& status) {
   // What a frozen worker last reported is out of date, and would point to the wrong rank or to none.
   if (const Workers silent = workers_where(status, std::mem_fn(&WorkerStatus::silent)); !silent.empty()) {
@@ -74,10 +107,15 @@ std::string summarize_running(const JobStatus& status) {
   const auto is_awaited = [&](const WorkerStatus& worker) {
     return worker.who.rank && std::ranges::binary_search(status.awaited, *worker.who.rank);
   };
+  if (!status.cycle.empty()) return summarize_cycle(status.cycle);
   const Workers awaited = workers_where(status, is_awaited);
+  if (std::optional<std::string> sentence = summarize_waits(status, awaited)) return *sentence;
   const Workers waiting = workers_where(status, [&](const WorkerStatus& worker) {
     return worker.state == WorkerState::running && worker.activity.current_call() != nullptr && !is_awaited(worker);
   });
+  if (waiting.empty() && !awaited.empty() && !status.waits.empty()) {
+    return fmt::format("No thread is known to be waiting, but a request waits for {}", name_workers(awaited));
+  }
   if (waiting.empty()) {
     const auto running = std::ssize(workers_in(status, WorkerState::running));
     if (running == 0) return "Every rank has left; waiting for their processes to end";
@@ -86,7 +124,7 @@ std::string summarize_running(const JobStatus& status) {
   }
   const WorkerStatus& longest = **std::ranges::max_element(waiting, {}, &WorkerStatus::in_call_for);
   const Call& call = longest.activity.recent.back();
-  const std::string subject = counted(std::ssize(waiting), "rank") + (waiting.size() == 1 ? " has" : " have");
+  const std::string subject = ranks_have(std::ssize(waiting));
   if (awaited.empty()) {
     return fmt::format("{} been in call {}, {}, for {}", subject, call.number, describe(call),
                        describe(longest.in_call_for));

@@ -296,9 +296,11 @@ void Session::send_lookups() {
   while (std::optional<wire::Lookup> lookup = contacts_.next_lookup()) tracker_.send(std::move(*lookup));
 }
 
-Activity Session::activity() const {
-  Activity activity = activity_(heartbeats_.questions());
-  activity.note_unknown_groups(heartbeats_.questions());
+Activity Session::activity(const std::optional<Question>& extra) const {
+  std::vector<Question> questions(heartbeats_.questions().begin(), heartbeats_.questions().end());
+  if (extra && extra->group != whole_group) questions.push_back(*extra);
+  Activity activity = activity_(questions);
+  activity.note_unknown_groups(questions);
   return activity;
 }
 

@@ -86,7 +86,7 @@ class Session {
   void send_lookups();
   void print_unconfirmed();
   void close_connection();
-  [[nodiscard]] Activity activity() const;
+  [[nodiscard]] Activity activity(const std::optional<Question>& extra = {}) const;
   [[nodiscard]] bool awaits_answer() const { return request_ || contacts_.is_waiting(); }
   [[nodiscard]] Instant warning_time() const;
   [[nodiscard]] Instant tracker_deadline() const;

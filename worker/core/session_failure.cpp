@@ -5,13 +5,26 @@
 #include "worker/core/session.hpp"
 
 namespace rallypoint::detail {
+namespace {
+
+std::string describe_call_of(const wire::Symptom& symptom) {
+  const Activity& activity = symptom.activity;
+  if (symptom.message) return describe(symptom.message->call, symptom.message->group);
+  if (symptom.group == mailbox_links) return "a message";
+  if (symptom.group == whole_group) return activity.recent.empty() ? "no call" : describe(activity.recent.back(), {});
+  const GroupActivity* part = activity.part_in(symptom.group);
+  return part != nullptr && part->call ? describe(*part->call, part->group) : "a call of a subgroup";
+}
+
+}  // namespace
 
 using namespace std::chrono_literals;
 
 void Session::report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause) {
   if (stage_ != Stage::linking && stage_ != Stage::running) return;
   symptom.generation = assignment_.generation;
-  symptom.activity = activity();
+  // Its call need not have stalled, and so might go unmentioned.
+  symptom.activity = activity(Question{symptom.group, symptom.peer});
   Failure local_cause = relayed_cause ? *relayed_cause : local_cause_of(symptom);
   await_verdict(std::move(symptom), std::move(local_cause), now);
 }
@@ -107,10 +120,7 @@ void Session::monitor_peers(Instant now) {
 
 Failure Session::local_cause_of(const wire::Symptom& symptom) const {
   const int rank = assignment_.placement.rank;
-  const Activity& activity = symptom.activity;
-  const std::string call = activity.recent.empty()
-                               ? "no call"
-                               : fmt::format("call {}, {}", activity.calls_entered(), describe(activity.recent.back()));
+  const std::string call = describe_call_of(symptom);
   if (symptom.kind == wire::Symptom::Kind::call_timeout) {
     // The peer that we wait on may itself be waiting, so nobody is named.
     return {ErrorCode::timeout,
@@ -119,15 +129,18 @@ Failure Session::local_cause_of(const wire::Symptom& symptom) const {
   }
   const auto& peers = assignment_.peers;
   const auto found = std::ranges::find(peers, symptom.peer, [](const wire::Peer& each) { return each.who.rank; });
-  const WorkerId peer = found == peers.end() ? WorkerId{.rank = symptom.peer} : found->who;
+  WorkerId peer = found == peers.end() ? WorkerId{.rank = symptom.peer} : found->who;
+  if (const wire::Contact* known = contact(symptom.peer)) peer = known->who;
   if (symptom.kind == wire::Symptom::Kind::disagreement) {
     return blame(
         ErrorCode::mismatch, peer,
         fmt::format("is not in the same call as rank {} ({}); every rank must make the same calls", rank, call), rank);
   }
+  const bool is_late_link = symptom.group != whole_group;
   return blame(ErrorCode::peer_lost, peer,
-               fmt::format("lost its link to rank {} ({}), and no tracker could say why; check that process", rank,
-                           symptom.detail),
+               fmt::format("lost its link to rank {} ({}){}, and no tracker could say why; check that process{}", rank,
+                           symptom.detail, is_late_link ? " in " + call : "",
+                           is_late_link ? ", and whether it left too early" : ""),
                rank);
 }
 
