@@ -1,1 +1,2 @@
-test('core', executable('core_test', 'tracker_parts_test.cpp', 'worker_parts_test.cpp', dependencies: unit_test))
+test('core', executable('core_test', 'diagnosis_test.cpp', 'tracker_parts_test.cpp', 'worker_parts_test.cpp',
+  dependencies: unit_test))

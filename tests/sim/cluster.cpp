@@ -39,7 +39,7 @@ Process& Cluster::start(Program program) {
   Process& process = processes.emplace_back();
   process.program = std::move(program);
   process.session.emplace(
-      config, self, [this, &process](auto /*questions*/) { return activity_of(process); }, process.clock);
+      config, self, [this, &process](auto questions) { return activity_of(process, questions); }, process.clock);
   return process;
 }
 
@@ -141,7 +141,11 @@ void Cluster::perform_actions() {
   };
   for (action::OfTracker& each : tracker_->take_actions()) {
     std::visit(Overloaded{
-                   [&](action::Send& send) { write(send.to, std::move(send.message)); },
+                   [&](action::Send& send) {
+                     const auto* probe = std::get_if<wire::Probe>(&send.message);
+                     if (probe != nullptr && probe->number != 0) ++numbered_probes;
+                     write(send.to, std::move(send.message));
+                   },
                    [&](action::Dismiss& dismiss) { write(dismiss.id, {}); },
                    [&](action::Log& log) { transcript += describe(now_.time_since_epoch()) + ": " + log.text + '\n'; },
                    [&](action::RelayPrint& print) { unwritten.push_back(std::move(print)); },

@@ -12,6 +12,7 @@
 
 /// The real Coordinator and Sessions on a simulated clock and network. The data plane is a model: a call sends one
 /// message on each link, and completes when those of the peers have come and every rank has entered the same call.
+/// ScriptPlayer models subgroups and messages.
 namespace rallypoint::detail::sim {
 
 class Cluster {
@@ -26,6 +27,10 @@ class Cluster {
   void reset_line(Process& process);
   /// Of the links that `process` has now, the first goes silent or is reset. Returns the other end, if there is one.
   Process* break_a_link(const Process& process, bool silently);
+  /// The same for all links of subgroups and of messages between it and rank `peer`, present or to come.
+  void break_late_links(const Process& process, int peer, bool silently) {
+    group_of(process).fabric.broken_links_are_silent[std::minmax(process.rank, peer)] = silently;
+  }
   void send_junk(const wire::Message& message);
   /// As a scheduler's script does, naming no process.
   void report_exit(const std::string& task_id);
@@ -61,6 +66,7 @@ class Cluster {
   std::optional<std::optional<Failure>> verdict;
   /// Invariants that were seen broken on the way.
   std::vector<std::string> violations;
+  int numbered_probes = 0;
   /// What the tracker logged.
   std::string transcript;
   /// The workers' lines that the tracker has written, and those that wait for the log's reader.
@@ -89,6 +95,7 @@ class Cluster {
     std::optional<Instant> superseded;
     /// The newest checkpoint among its members. Each has it only once its own `restore`, the first call, is complete.
     int restored_step = 0;
+    Fabric fabric;
   };
 
   Instant arrival() { return now_ + dice.up_to(longest_delay); }
@@ -104,8 +111,10 @@ class Cluster {
   // The modelled program and data plane.
   void enter_group(Process& process, const wire::Assignment& assignment);
   void close_links(Process& process);
-  [[nodiscard]] Activity activity_of(const Process& process);
+  [[nodiscard]] Activity activity_of(const Process& process, std::span<const Question> questions);
   void run_program(Process& process);
+  /// True while it is not over.
+  bool play_script(Process& process);
   void link_up(Process& process);
   void start_call(Process& process);
   void continue_call(Process& process);

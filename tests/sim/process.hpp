@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/sim/network.hpp"
+#include "tests/sim/script_player.hpp"
 #include "worker/core/call_progress.hpp"
 #include "worker/core/link_attempts.hpp"
 #include "worker/core/session.hpp"
@@ -36,6 +37,8 @@ struct Program {
   /// Random if empty.
   std::string host{};
   std::optional<int> local_rank{};
+  /// Played before the first step.
+  Scripts scripts{};
 };
 
 struct Process {
@@ -73,6 +76,8 @@ struct Process {
   std::optional<Instant> leaves_at{};
   std::optional<CallProgress> progress{};
   Activity activity{};
+  Script script{};
+  std::optional<ScriptPlayer> player{};
   /// What `join` or a call threw at last.
   std::optional<Failure> error{};
   bool has_succeeded = false;

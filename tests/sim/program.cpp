@@ -17,6 +17,7 @@ void Cluster::enter_group(Process& process, const wire::Assignment& assignment) 
   process.link_attempts.emplace(config_.heartbeat_timeout, process.clock);
   process.busy_until = {};
   process.activity = {};
+  process.player.reset();
   for (const wire::Peer& peer : assignment.peers) process.activity.links.push_back({.peer = *peer.who.rank});
 
   Group& group = group_of(process);
@@ -27,6 +28,7 @@ void Cluster::enter_group(Process& process, const wire::Assignment& assignment) 
   }
   holder = &process;
   group.closed.erase(process.rank);
+  group.fabric.closed.erase({whole_group, process.rank});
   group.restored_step = std::max(group.restored_step, process.step);
 }
 
@@ -34,6 +36,7 @@ void Cluster::close_links(Process& process) {
   if (process.generation < 0) return;
   const std::size_t completed = process.activity.calls_entered() - (process.activity.in_call ? 1 : 0);
   group_of(process).closed.try_emplace(process.rank, ClosedLinks{completed, process.session->failure()});
+  group_of(process).fabric.closed.emplace(whole_group, process.rank);
 }
 
 Process* Cluster::break_a_link(const Process& process, bool silently) {
@@ -57,7 +60,7 @@ bool Cluster::was_reset(const Process& process, int peer) {
   return link != broken.end() && !link->second;
 }
 
-Activity Cluster::activity_of(const Process& process) {
+Activity Cluster::activity_of(const Process& process, std::span<const Question> questions) {
   Activity activity = process.activity;
   // As in the product, only a running engine has links to report.
   if (process.session->stage() != Stage::running) activity.links.clear();
@@ -65,7 +68,21 @@ Activity Cluster::activity_of(const Process& process) {
     link.closed =
         was_reset(process, link.peer) || (group_of(process).closed.contains(link.peer) && can_talk(process, link.peer));
   }
+  if (process.player && process.session->stage() == Stage::running) process.player->report(activity, questions);
   return activity;
+}
+
+bool Cluster::play_script(Process& process) {
+  const bool is_restored = !config_.recovers() || (process.activity.calls_entered() == 1 && !process.activity.in_call);
+  if (!process.program.scripts || process.step > 0 || process.activity.in_call || !is_restored) return false;
+  if (!process.player) {
+    Group& group = group_of(process);
+    process.script = process.program.scripts(process.rank, process.session->assignment().placement.world_size);
+    process.player.emplace(group.fabric, *process.session, call_timeout, [&group, &process](int peer) {
+      return group.members.contains(peer) && group.members.at(peer)->zone == process.zone;
+    });
+  }
+  return !process.player->play(process.script, process.clock);
 }
 
 void Cluster::run_program(Process& process) {
@@ -86,6 +103,7 @@ void Cluster::run_program(Process& process) {
     process.activity = {};
     return session.rejoin(process.clock);
   }
+  if (!session.failure() && !process.is_aborting && play_script(process)) return;
   const bool is_done = config_.recovers() ? session.has_finished() : process.step == process.program.steps;
   if (session.failure() || is_done) {
     if (session.has_finished()) process.activity.in_call = false;

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 
 #include "tests/sim/cluster.hpp"
+#include "tests/sim/random_scripts.hpp"
 
 namespace rallypoint::detail::sim {
 namespace {
@@ -28,8 +30,10 @@ enum class Fault {
   isolate,
   silent_link,
   reset_link,
+  late_link,
   // These end any job.
   odd_call,
+  slip,
   early_leave,
   abort,
   hang,
@@ -81,10 +85,11 @@ class Scenario {
     const int step = dice_.below(Program{}.steps);
     const int device_step = fault < Fault::odd_call && dice_.one_in(4) ? step : -1;
     if (dice_.one_in(3)) launchers_ = {&cluster_.start_launcher(), &cluster_.start_launcher()};
+    const Scripts scripts = fault == Fault::slip ? scripts_with_slip() : random_scripts(fault);
     for (int task = 0; task < config_.workers; ++task) {
-      Program program{.task_id = std::to_string(task), .offers_device_at = device_step};
+      Program program{.task_id = std::to_string(task), .offers_device_at = device_step, .scripts = scripts};
       if (dice_.one_in(8)) program.saving_time = 2s;
-      if (task == odd_one && fault >= Fault::odd_call) {
+      if (task == odd_one && fault >= Fault::odd_call && fault != Fault::slip) {
         suspects_.insert(program.task_id);
         must_fail_with_ = fault == Fault::abort  ? ErrorCode::aborted
                           : fault >= Fault::hang ? ErrorCode::timeout
@@ -98,6 +103,28 @@ class Scenario {
       workers_.push_back(launchers_.empty() ? &cluster_.start(program) : &launchers_[task % 2]->start(program));
       pass(dice_.up_to(40ms));
     }
+  }
+
+  Scripts random_scripts(Fault fault) {
+    if (fault != Fault::late_link && !dice_.one_in(3)) return {};
+    return std::bind_front(random_script, dice_.below(1 << 30));
+  }
+
+  Scripts scripts_with_slip() {
+    const auto slip = static_cast<Slip>(dice_.below(static_cast<int>(Slip::count)));
+    const int culprit = dice_.below(config_.workers);
+    const bool is_mismatch = slip == Slip::odd_group_call || slip == Slip::orphan;
+    must_fail_with_ = is_mismatch ? ErrorCode::mismatch : ErrorCode::timeout;
+    if (slip != Slip::orphan) suspect_ranks_ = {culprit};
+    if (slip == Slip::cycle || (slip == Slip::wrong_list && config_.workers == 2)) {
+      suspect_ranks_.push_back((culprit + 1) % config_.workers);
+    }
+    blames_nobody_ = slip == Slip::orphan;
+    return [=, seed = dice_.below(1 << 30)](int rank, int size) {
+      Script script = random_script(seed, rank, size);
+      std::ranges::copy(ending_with(slip, (rank - culprit + size) % size, culprit, size), std::back_inserter(script));
+      return script;
+    };
   }
 
   void inject(Fault fault) {
@@ -166,6 +193,9 @@ class Scenario {
       case Fault::tracker_restart:
         restart_tracker();
         break;
+      case Fault::late_link:
+        break_late_links(victim);
+        break;
       default:
         break_link(victim, fault == Fault::silent_link);
     }
@@ -193,6 +223,16 @@ class Scenario {
   void break_link(const Process& victim, bool silently) {
     may_fail_ = may_fail_ || cluster_.status().phase != Phase::running;
     if (const Process* other = cluster_.break_a_link(victim, silently)) suspects_.insert(other->program.task_id);
+  }
+
+  void break_late_links(const Process& victim) {
+    const int size = victim.session->assignment().placement.world_size;
+    if (cluster_.status().phase != Phase::running || victim.generation < 0 || size < 2) return;
+    const int peer = (victim.rank + 1 + dice_.below(size - 1)) % size;
+    cluster_.break_late_links(victim, peer, dice_.one_in(2));
+    for (const Process* other : workers_) {
+      if (other->rank == peer) suspects_.insert(other->program.task_id);
+    }
   }
 
   void restart_tracker() {
@@ -268,9 +308,11 @@ class Scenario {
   }
 
   void judge_culprit(const Failure& failure) {
-    if (suspects_.contains(failure.task_id)) return;
+    if (suspects_.contains(failure.task_id) || (blames_nobody_ && !failure.rank)) return;
+    if (std::ranges::count(suspect_ranks_, failure.rank) > 0) return;
     const auto is_other_rank_suspect = [&](const WorkerStatus& each) {
-      return failure.other_rank && each.who.rank == failure.other_rank && suspects_.contains(each.who.task_id);
+      return failure.other_rank && each.who.rank == failure.other_rank &&
+             (suspects_.contains(each.who.task_id) || std::ranges::count(suspect_ranks_, failure.other_rank) > 0);
     };
     // While only two ranks have entered a call, either may be the odd one, and both are named. No field counts them.
     const bool is_a_tie = failure.code == ErrorCode::mismatch &&
@@ -288,6 +330,8 @@ class Scenario {
   std::vector<const Process*> strangers_;
   std::set<const Process*> victims_;
   std::set<std::string> suspects_;
+  std::vector<int> suspect_ranks_;
+  bool blames_nobody_ = false;
   std::optional<ErrorCode> must_fail_with_;
   bool may_fail_ = false;
   bool was_resumed_ = false;

@@ -31,4 +31,40 @@ inline void expect_success(const Cluster& cluster) {
   CHECK(cluster.violations.empty());
 }
 
+/// A job whose ranks play a script each, one second after its start.
+class ScriptedJob : public Cluster {
+ public:
+  explicit ScriptedJob(const std::vector<Script>& scripts, Program program = {}, TrackerConfig config = {},
+                       Duration timeout = 8s)
+      : Cluster(with_size(std::move(config), scripts.size()), 1) {
+    call_timeout = timeout;
+    program.host = "here";
+    program.scripts = [shared = std::make_shared<std::vector<Script>>(scripts)](int rank, int /*world_size*/) {
+      return shared->at(static_cast<std::size_t>(rank));
+    };
+    std::vector<std::string> task_ids;
+    for (std::size_t task = 0; task < scripts.size(); ++task) task_ids.push_back(std::to_string(task));
+    workers = start_tasks(*this, task_ids, program);
+  }
+
+  /// Of the tracker, and of every worker that has neither left nor died.
+  void expect(ErrorCode code, std::optional<int> culprit, const std::vector<std::string>& phrases) const {
+    expect_verdict(*this, code, "");
+    const Failure cause = verdict.value().value();
+    CHECK_MESSAGE(cause.rank == culprit, cause.message);
+    for (const std::string& phrase : phrases) expect_verdict(*this, code, phrase);
+    for (const Process* worker : workers) {
+      if (!worker->has_exited || worker->error) CHECK(worker->session->failure() == cause);
+    }
+  }
+
+  std::vector<Process*> workers;
+
+ private:
+  static TrackerConfig with_size(TrackerConfig config, std::size_t workers) {
+    config.workers = config.min_workers = static_cast<int>(workers);
+    return config;
+  }
+};
+
 }  // namespace rallypoint::detail::sim

@@ -13,6 +13,7 @@ namespace {
 rallypoint::detail::JobStatus sample(const std::string& job, const std::string& argument) {
   namespace samples = rallypoint::detail::samples;
   if (job == "text") return samples::with_text(argument);
+  if (job == "chain" || job == "cycle") return samples::chained(job == "cycle", argument);
   const int workers = std::stoi(argument);
   if (job == "gathering") return samples::gathering(workers);
   return job == "running" ? samples::running(workers, {workers * 2 / 3}) : samples::failed(workers);

@@ -50,6 +50,29 @@ inline JobStatus running(int workers, const std::vector<int>& awaited) {
   return status;
 }
 
+/// Rank 0 waits in a subgroup for rank 1, which waits for a message from rank 2. In a cycle, that one waits for rank 0.
+inline JobStatus chained(bool is_cycle, const std::string& group_name = "rows") {
+  const auto receive = [](int source) {
+    return StalledCall{.call = {.kind = CallKind::recv, .count = 8, .root = source}};
+  };
+  std::vector<SharedWait> waits{{{{5, group_name, RankList::up_to(2)}, {.number = 3}}, {0}, {1}},
+                                {receive(2), {1}, {2}}};
+  if (is_cycle) waits.push_back({receive(0), {2}, {0}});
+  JobStatus status{.phase = Phase::running, .expected = 3, .uptime = 60s};
+  for (int rank = 0; rank < 3; ++rank) status.workers.push_back(worker(rank, WorkerState::running));
+  for (const SharedWait& wait : waits) {
+    status.waits.push_back({wait, 12s});
+    WorkerStatus& waiter = status.workers[static_cast<std::size_t>(wait.waiters.front())];
+    waiter.stall = wait.stall;
+    waiter.in_call_for = 12s;
+  }
+  const WaitGraph graph(waits, 3);
+  status.awaited = graph.ends();
+  status.cycle = graph.any_cycle();
+  if (!is_cycle) status.chain = graph.chain_behind(2);
+  return status;
+}
+
 /// Rank 1 was lost for the second time.
 inline JobStatus failed(int workers) {
   JobStatus status = running(workers, {});

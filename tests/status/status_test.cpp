@@ -43,6 +43,24 @@ TEST_CASE("the summary names who everyone is waiting for") {
   CHECK(summarize(samples::running(4, {})) == "4 ranks have been in " + call + ", for 12 s.");
 }
 
+TEST_CASE("the summary follows a chain of waits, and shows a cycle") {
+  const std::string steps = R"(rank 0 waits for rank 1 in call 3, barrier, of group "rows" (ranks 0, 1); )"
+                            "rank 1 waits for rank 2 in recv(8 bytes, from rank 2, tag 0)";
+  CHECK(summarize(samples::chained(false)) ==
+        R"(2 ranks have waited up to 12 s for rank 2 (task "2" on node0): )" + steps + ".");
+  CHECK(summarize(samples::chained(true)) == "3 ranks wait for each other in a cycle: " + steps +
+                                                 "; rank 2 waits for rank 0 in recv(8 bytes, from rank 0, tag 0).");
+}
+
+TEST_CASE("the summary blames nobody for a receive that several ranks could end") {
+  JobStatus status = samples::running(3, {0, 1, 2});
+  status.awaited.clear();
+  status.waits = {
+      {{{.call = {.kind = CallKind::recv, .count = 8, .root = any_rank}}, {0}, {1, 2}}, std::chrono::seconds(3)}};
+  CHECK(summarize(status) ==
+        "Rank 0 has waited 3 s in recv(8 bytes, from any rank, tag 0), which any of ranks 1-2 could end.");
+}
+
 TEST_CASE("the summary names a frozen worker, though it seems to be in the call") {
   JobStatus status = samples::running(4, {});
   status.workers[3].silent = true;

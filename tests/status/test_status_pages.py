@@ -82,6 +82,9 @@ def test_the_json_has_its_documented_shape(tracker):
         "uptime": 754,
         "missing": [],
         "awaited": [2],
+        "waits": [],
+        "chain": [],
+        "cycle": [],
         "failure": None,
         "ended_generations": [],
     }
@@ -98,6 +101,7 @@ def test_the_json_has_its_documented_shape(tracker):
         "call": {
             "number": 7,
             "label": "gradient",
+            "group": None,
             "description": 'allreduce(1024 float32, sum) "gradient"',
             "elapsed": 12,
         },
@@ -120,6 +124,27 @@ def test_the_json_shows_who_is_missing_and_why_generations_ended(tracker):
     assert status["failure"] == {"code": "peer_lost", "rank": 1, "task_id": "1", "host": "node0", "other_rank": None}
     assert [(one["generation"], one["cause"]["rank"]) for one in status["ended_generations"]] == [(1, 1)]
     assert status["restarts"] == status["workers"][1]["restarts"] == 1
+
+
+def test_the_json_and_the_metrics_show_who_waits_for_whom(tracker):
+    status = json.loads(tracker.get("/status", "chain", CONTROLS))
+    in_group = {
+        "number": 3,
+        "label": "",
+        "group": {"name": CONTROLS_SHOWN, "size": 2},
+        "description": f'barrier of group "{CONTROLS_SHOWN}" (ranks 0, 1)',
+    }
+    receive = {"number": None, "label": "", "group": None, "description": "recv(8 bytes, from rank 2, tag 0)"}
+    assert status["chain"] == [{"rank": 0, "awaited": 1, "call": in_group}, {"rank": 1, "awaited": 2, "call": receive}]
+    timed = {**in_group, "elapsed": 12}
+    assert status["waits"][0] == {"ranks": [0], "awaited": [1], "any": False, "background": False, "call": timed}
+    assert status["workers"][0]["call"] == timed
+    assert (status["awaited"], status["cycle"]) == ([2], [])
+    assert status["summary"].isprintable()
+
+    series = tracker.metrics("cycle", "rows")
+    assert series["ranks_in_cycle"][()] == 3
+    assert series["rank_current_call_seconds"]["1",] == 12
 
 
 def test_prometheus_reads_the_metrics(tracker):
@@ -184,6 +209,24 @@ def test_the_page_follows_a_job_by_itself(tracker, browser):
 
     tracker.job = ("failed", "4")
     browser.wait_for("#offline[hidden]")
+
+
+@pytest.mark.ci
+def test_the_page_shows_a_chain_and_a_cycle_and_a_group_name_stays_text(tracker, browser):
+    tracker.job = ("chain", MARKUP)
+    browser.open(tracker.url())
+    assert browser.each("#path") == ["Chain: 0 → 1 → 2"]
+    assert browser.each("#grid button", "element.dataset.look") == ["in a call", "in a call", "awaited"]
+    assert browser.each("#waits tr:nth-child(2) td") == ["1", "2", "12.0 s", "recv(8 bytes, from rank 2, tag 0)"]
+    assert MARKUP in browser.each("#waits td:last-child")[0]
+    assert browser.each("img") == []
+
+    tracker.job = ("cycle", "rows")
+    browser.wait_for("#grid [data-look='in a cycle']")
+    assert browser.each("#path") == ["Cycle: 0 → 1 → 2 → 0"]
+
+    tracker.job = ("running", "4")
+    browser.wait_for("#waits[hidden]")
 
 
 @pytest.mark.ci

@@ -94,6 +94,9 @@ std::uint64_t Inquiry::progress() const {
 // Its Leave may be on the way. Or the link has really broken, and then its own message on it soon stalls.
 bool Inquiry::is_peer_about_to_go() const {
   const Member& peer = at(symptom_.peer);
+  // A link for messages that was in use ends with a goodbye, which is no symptom.
+  const LinkTraffic* link = symptom_.activity.link_to(symptom_.peer, symptom_.group);
+  if (symptom_.group == mailbox_links && link != nullptr && link->received > 0) return false;
   return symptom_.group != whole_group && symptom_.kind != SymptomKind::link_silent && peer.is_present() &&
          unanswered_.empty() && peer.activity.is_leaving && peer.watch.stalls.empty();
 }
@@ -101,9 +104,8 @@ bool Inquiry::is_peer_about_to_go() const {
 bool Inquiry::has_peer_gone() const {
   const Member& peer = at(symptom_.peer);
   if (peer.state == WorkerState::left || is_peer_about_to_go()) return true;
-  if (symptom_.kind == SymptomKind::link_silent) return false;
-  if (const GroupActivity* part = peer.activity.part_in(symptom_.group)) return part->has_left;
-  // It had the link, so it has known the group.
+  // One that tells of the group has made the call, or find_mismatch would have said so. One that had the link and
+  // knows nothing of the group has left it long ago.
   return symptom_.kind == SymptomKind::link_broken &&
          std::ranges::count(peer.activity.unknown_groups, symptom_.group) > 0;
 }
