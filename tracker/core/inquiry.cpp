@@ -104,9 +104,10 @@ bool Inquiry::is_peer_about_to_go() const {
 bool Inquiry::has_peer_gone() const {
   const Member& peer = at(symptom_.peer);
   if (peer.state == WorkerState::left || is_peer_about_to_go()) return true;
-  // One that tells of the group has made the call, or find_mismatch would have said so. One that had the link and
-  // knows nothing of the group has left it long ago.
-  return symptom_.kind == SymptomKind::link_broken &&
+  // One that tells of the group has made the call, or find_mismatch would have said so. One that knows nothing of
+  // a group whose links were made has left it long ago.
+  const GroupActivity* own = symptom_.activity.part_in(symptom_.group);
+  return symptom_.kind == SymptomKind::link_broken && own != nullptr && !own->is_linking &&
          std::ranges::count(peer.activity.unknown_groups, symptom_.group) > 0;
 }
 
