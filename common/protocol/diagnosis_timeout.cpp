@@ -171,9 +171,15 @@ class TimeoutCase {
   [[nodiscard]] Failure blame_end_of(const WaitChain& chain) const {
     const WaitStep& last = chain.back();
     const std::string context = chain.size() == 1 ? "" : gave_up() + " in this chain: " + describe(chain);
-    const bool may_be_wrong = last.awaits_stranger && !at(last.awaited).activity.made_instead.empty();
-    return blame_for(last, context,
-                     may_be_wrong ? fmt::format("{}; {}", same_group_rule, slow_rank_remedy) : slow_rank_remedy);
+    std::string rest;
+    // A call of the whole group waits for every rank of a chain, and so would hide it.
+    if (const WaitChain behind = graph_.chain_behind(last.awaited); chain.size() == 1 && behind.size() > 1) {
+      rest = fmt::format("it is at the end of this chain: {}; ", describe(behind));
+    }
+    if (last.awaits_stranger && !at(last.awaited).activity.made_instead.empty()) {
+      rest += fmt::format("{}; ", same_group_rule);
+    }
+    return blame_for(last, context, rest.append(slow_rank_remedy));
   }
 
   [[nodiscard]] Failure blame_in_cycle(const WaitChain& cycle) const {

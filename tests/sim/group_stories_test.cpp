@@ -106,6 +106,13 @@ TEST_CASE("G4: the status and the timeout blame the end of the chain") {
   job.expect(ErrorCode::timeout, 2, {chain, "rank 0 gave up after 8 s"});
 }
 
+TEST_CASE("G4: the chain is also shown if a call of the whole group times out first") {
+  ScriptedJob job({{sleep_for(1s), receive_from(1)}, {sleep_for(1s), receive_from(2)}, {sleep_for(1h)}, {}});
+  job.advance(8s);
+  job.expect(ErrorCode::timeout, 2,
+             {"in which rank 3 waited 8 s", "rank 0 waits for rank 1", "rank 1 waits for rank 2"});
+}
+
 TEST_CASE("a request that no thread waits for carries no chain on") {
   ScriptedJob job({{call_on({0, 1})},
                    {make_group({0, 1}), sleep_for(1s), receive_from(2).as_request(), sleep_for(1h)},

@@ -47,14 +47,15 @@ TEST_CASE("G5: a cycle is logged and shown within seconds, and ends the job only
   CHECK((third_is_in_it || job.verdict.value().value().rank != 2));
 }
 
-TEST_CASE("a long cycle is shown without its middle") {
-  std::vector<Script> ring;
-  for (int rank = 0; rank < 30; ++rank) ring.push_back({receive_from((rank + 1) % 30)});
-  ScriptedJob job(ring);
+TEST_CASE("a cycle of a thousand ranks is found within 3 s, and shown without its middle") {
+  constexpr int workers = 1000;
+  std::vector<Script> ring(workers);
+  for (int rank = 0; rank < workers; ++rank) ring[rank] = {receive_from((rank + 1) % workers)};
+  ScriptedJob job(ring, {}, {}, 4s);
   job.advance(2s);
-  CHECK(job.status().cycle.size() == 30);
-  job.advance(7s);
-  expect_verdict(job, ErrorCode::timeout, "and so on through 24 more ranks; rank 27 waits for rank 28");
+  CHECK(job.status().cycle.size() == workers);
+  job.advance(2s);
+  expect_verdict(job, ErrorCode::timeout, "and so on through 994 more ranks; rank 997 waits for rank 998");
 }
 
 TEST_CASE("G6: a cycle that another thread breaks leaves the status, and nothing fails") {

@@ -104,10 +104,14 @@ bool ScriptPlayer::advance_send(Open& open, Instant now) {
   return true;
 }
 
+std::vector<int> ScriptPlayer::sources_of(const Call& receive) const {
+  if (receive.root != any_rank) return {receive.root};
+  return RankList::up_to(session_.assignment().placement.world_size).expanded();
+}
+
 bool ScriptPlayer::advance_receive(Open& open, Instant now) {
   const Call& call = open.what.call;
-  for (int peer = 0; peer < session_.assignment().placement.world_size; ++peer) {
-    if (call.root != peer && call.root != any_rank) continue;
+  for (const int peer : sources_of(call)) {
     read_link(mailbox_links, peer);
     Fabric::Ends& ends = fabric_.links[{mailbox_links, peer, rank_}];
     for (std::size_t index = 0; index < ends.arrived; ++index) {
@@ -192,10 +196,9 @@ void ScriptPlayer::report(Activity& activity, std::span<const Question> question
   for (const Open& open : open_) {
     if (!is_message(open.what.call) || !open.progress.is_stalled()) continue;
     activity.messages.push_back(open.what);
-    for (int peer = 0; peer < session_.assignment().placement.world_size; ++peer) {
-      const bool is_source = open.what.call.root == peer || open.what.call.root == any_rank;
+    for (const int peer : sources_of(open.what.call)) {
       const bool is_linked = fabric_.links[{mailbox_links, peer, rank_}].sent > 0;
-      if (open.what.call.kind == CallKind::recv && is_source && is_linked) {
+      if (open.what.call.kind == CallKind::recv && is_linked) {
         activity.links.push_back(link(mailbox_links, peer, true));
       }
     }

@@ -79,6 +79,7 @@ class ScriptPlayer {
   bool has_contacts(const std::vector<int>& ranks, Instant now);
   /// Lets what the peer has sent arrive, if it can.
   void read_link(GroupId group, int peer);
+  [[nodiscard]] std::vector<int> sources_of(const Call& receive) const;
   [[nodiscard]] bool is_closed(GroupId group, int peer) const;
   [[nodiscard]] bool was_reset(int peer) const;
   void complain(wire::Symptom::Kind kind, const Open& open, int peer, Instant now);

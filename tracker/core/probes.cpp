@@ -12,13 +12,13 @@ void choose_questions(std::span<Member* const> group, std::uint64_t turn) {
   for (Member* member : group) member->watch.questions.clear();
   std::set<GroupId> seen;
   for (const Member* member : group) {
-    if (!member->is_present()) continue;
+    if (!member->is_present() || !member->stalled) continue;
     for (const GroupActivity& part : member->activity.groups) {
       if (!part.is_waiting() || !seen.insert(part.group.id).second) continue;
       for (const int rank : part.group.members.expanded()) at(rank).watch.questions.push_back({part.group.id});
     }
     for (const LinkTraffic& link : member->activity.links) {
-      if (!member->stalled || !link.awaited || link.group == whole_group) continue;
+      if (!link.awaited || link.group == whole_group) continue;
       at(link.peer).watch.questions.push_back({link.group, member->rank});
     }
   }
