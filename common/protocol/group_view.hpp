@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "common/base/failure.hpp"
 #include "common/protocol/activity.hpp"
 
 namespace rallypoint::detail {

@@ -160,8 +160,7 @@ TEST_CASE("links that fail at new places in a job of subgroups do not use up its
 
 TEST_CASE("G9: workers of a large job ask the tracker for addresses, and wait for one that is lost") {
   std::vector<Script> scripts(200, {sleep_for(2s)});
-  std::vector<int> all;
-  for (int rank = 0; rank < std::ssize(scripts); ++rank) all.push_back(rank);
+  const std::vector<int> all = RankList::up_to(200).expanded();
   scripts[0].push_back(send_to(199));
   scripts[199].push_back(receive_from(0));
   ScriptedJob job(scripts, {.steps = 1}, {.rejoin_timeout = 5s, .state_file = "state"});

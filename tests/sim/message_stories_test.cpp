@@ -51,11 +51,10 @@ TEST_CASE("a cycle of a thousand ranks is found within 3 s, and shown without it
   constexpr int workers = 1000;
   std::vector<Script> ring(workers);
   for (int rank = 0; rank < workers; ++rank) ring[rank] = {receive_from((rank + 1) % workers)};
-  ScriptedJob job(ring, {}, {}, 4s);
+  ScriptedJob job(ring);
   job.advance(2s);
   CHECK(job.status().cycle.size() == workers);
-  job.advance(2s);
-  expect_verdict(job, ErrorCode::timeout, "and so on through 994 more ranks; rank 997 waits for rank 998");
+  CHECK(has_logged(job, "and so on through 994 more ranks; rank 997 waits for rank 998"));
 }
 
 TEST_CASE("G6: a cycle that another thread breaks leaves the status, and nothing fails") {

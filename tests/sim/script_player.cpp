@@ -1,6 +1,7 @@
 #include "tests/sim/script_player.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/hash.hpp"
 
@@ -208,8 +209,7 @@ void ScriptPlayer::report(Activity& activity, std::span<const Question> question
   }
   activity.note_unknown_groups(questions);
   if (activity.unknown_groups.empty()) return;
-  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group)
-    activity.made_instead.push_back(group->identity);
+  for (const Subgroup& group : std::views::reverse(groups_)) activity.made_instead.push_back(group.identity);
 }
 
 }  // namespace rallypoint::detail::sim

@@ -42,8 +42,8 @@ class ScriptedJob : public Cluster {
     program.scripts = [shared = std::make_shared<std::vector<Script>>(scripts)](int rank, int /*world_size*/) {
       return shared->at(static_cast<std::size_t>(rank));
     };
-    std::vector<std::string> task_ids;
-    for (std::size_t task = 0; task < scripts.size(); ++task) task_ids.push_back(std::to_string(task));
+    std::vector<std::string> task_ids(scripts.size());
+    for (std::size_t task = 0; task < scripts.size(); ++task) task_ids[task] = std::to_string(task);
     workers = start_tasks(*this, task_ids, program);
   }
 

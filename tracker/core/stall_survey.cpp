@@ -45,8 +45,10 @@ std::optional<Failure> StallSurvey::on_tick(Instant now) {
 
 bool StallSurvey::is_round_due(Instant now) const {
   constexpr int most_periods = 4;
-  const int periods = has_changed_ || tie_since_ ? 1 : std::min(1 + quiet_rounds_, most_periods);
-  if (now - last_round_.start < periods * round_period(last_round_.asked.size())) return false;
+  const int periods = has_changed_ ? 1 : std::min(1 + quiet_rounds_, most_periods);
+  const bool has_suspicion = tie_since_ || (cycle_ && !is_cycle_confirmed_);
+  const Duration rest = has_suspicion ? round_period(0) : periods * round_period(last_round_.asked.size());
+  if (now - last_round_.start < rest) return false;
   const auto has_questions = [](const Member* member) { return !member->watch.questions.empty(); };
   return std::ranges::any_of(group_, stalls_outside_whole_group) || std::ranges::any_of(group_, has_questions);
 }
