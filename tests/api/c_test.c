@@ -8,18 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(condition) check((condition), #condition, __LINE__)
-#define OK(call) CHECK((call) == RP_OK)
-#define FAILS(call, code, text) \
-  CHECK((call) == (code) && rp_last_error_code() == (code) && strstr(rp_last_error(), text))
-
-enum { GROUP = 3 };
-
-static void check(int holds, const char* condition, int line) {
-  if (holds) return;
-  fprintf(stderr, "line %d: %s does not hold; the last error was \"%s\"\n", line, condition, rp_last_error());
-  _Exit(1);
-}
+#include "c_jobs.h"
 
 static void check_text(char* text, const char* part) {
   CHECK(strstr(text, part) != NULL);
@@ -167,60 +156,6 @@ static void leave_during_a_call(rp_comm* comm, int rank, int size) {
   pthread_join(waiter, NULL);
 }
 
-typedef void Scenario(rp_comm* comm, int rank, int size);
-
-typedef struct Worker {
-  pthread_t thread;
-  char settings[512];
-  int rank;
-  int size;
-  Scenario* scenario;
-  /* A failure that came sooner would end the others' join, and not the call under test. */
-  pthread_barrier_t* all_joined;
-} Worker;
-
-static void* work(void* argument) {
-  const Worker* worker = argument;
-  rp_comm* comm;
-  OK(rp_join(worker->settings, &comm));
-  pthread_barrier_wait(worker->all_joined);
-  worker->scenario(comm, worker->rank, worker->size);
-  CHECK(rp_leave(comm) == RP_OK || worker->scenario != succeed);
-  return NULL;
-}
-
-static void run_group(const char* settings, int size, Scenario* scenario) {
-  Worker workers[GROUP];
-  pthread_barrier_t all_joined;
-  pthread_barrier_init(&all_joined, NULL, (unsigned)size);
-  for (int rank = 0; rank < size; ++rank) {
-    Worker* worker = &workers[rank];
-    *worker = (Worker){.rank = rank, .size = size, .scenario = scenario, .all_joined = &all_joined};
-    snprintf(worker->settings, sizeof worker->settings, "{\"task_id\": %d, \"in_memory_rank\": %d, %s", rank, rank,
-             strchr(settings, '{') + 1);
-    CHECK(pthread_create(&worker->thread, NULL, work, worker) == 0);
-  }
-  for (int rank = 0; rank < size; ++rank) pthread_join(workers[rank].thread, NULL);
-  pthread_barrier_destroy(&all_joined);
-}
-
-static rp_tracker* start_tracker(void) {
-  rp_tracker* tracker;
-  OK(rp_tracker_start("{\"workers\": 3, \"host\": \"127.0.0.1\", \"token\": \"0123456789abcdef\"}", &tracker));
-  return tracker;
-}
-
-static int run_job(Scenario* scenario) {
-  rp_tracker* tracker = start_tracker();
-  char* settings;
-  OK(rp_tracker_worker_args(tracker, &settings));
-  run_group(settings, GROUP, scenario);
-  rp_free(settings);
-  const int verdict = rp_tracker_wait(tracker);
-  rp_tracker_free(tracker);
-  return verdict;
-}
-
 static int always(void* asked) { return *(int*)asked = 1; }
 
 static void check_tracker(void) {
@@ -296,8 +231,8 @@ int main(void) {
 
   int printed = 0;
   OK(rp_set_log_sink(count_prints, &printed));
-  run_group("{\"backend\": \"solo\"}", 1, succeed);
-  run_group("{\"in_memory_world_size\": 3}", GROUP, succeed);
+  OK(run_group("{\"backend\": \"solo\"}", 1, succeed));
+  OK(run_group("{\"in_memory_world_size\": 3}", GROUP, succeed));
   OK(run_job(succeed));
   CHECK(printed == 1 + 2 * GROUP);
   CHECK(run_job(abort_on_rank_one) == RP_ABORTED);

@@ -3,5 +3,8 @@ test('settings', executable('settings_test', 'settings_test.cpp',
   dependencies: unit_test))
 test('communicator', executable('communicator_test', 'communicator_test.cpp', 'recovery_test.cpp',
   dependencies: unit_test), suite: 'threaded')
-test('c', executable('c_test', 'c_test.c', c_args: '-pedantic', dependencies: [rallypoint, threads]), suite: 'threaded')
+foreach name : ['c', 'c_groups']
+  test(name, executable(name + '_test', name + '_test.c', 'c_jobs.c', c_args: '-pedantic',
+    dependencies: [rallypoint, threads]), suite: 'threaded')
+endforeach
 executable('counter', 'counter.c', dependencies: rallypoint)
