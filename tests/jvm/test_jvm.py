@@ -44,7 +44,7 @@ def test_the_jar_has_a_pom_javadoc_and_classes_for_java_11(jar, version):
     assert pom.findtext("{*}version") == version
     assert class_version == 44 + 11
     with zipfile.ZipFile(built(f"tools/jvm/rallypoint-{version}-javadoc.jar")) as javadoc:
-        assert b"allreduce" in javadoc.read("org/rallypoint/Communicator.html")
+        assert b"allreduce" in javadoc.read("org/rallypoint/Collectives.html")
 
 
 def test_the_native_library_needs_only_the_c_and_cpp_runtimes(processes, jar, tmp_path):

@@ -3,8 +3,8 @@ if not add_languages('java', required: get_option('java'), native: false)
 endif
 
 java_sources = []
-foreach name : ['CallOptions', 'Communicator', 'DataType', 'ErrorCode', 'Handle', 'Native', 'Op', 'RallypointException',
-                'Region', 'Settings', 'Stats', 'ThreadWatch', 'Tracker', 'package-info']
+foreach name : ['CallOptions', 'Collectives', 'Communicator', 'DataType', 'ErrorCode', 'Group', 'Handle', 'Native', 'Op',
+                'RallypointException', 'Received', 'Region', 'Settings', 'Stats', 'ThreadWatch', 'Tracker', 'package-info']
   java_sources += files('org/rallypoint' / name + '.java')
 endforeach
 pack = find_program('pack')
@@ -17,8 +17,8 @@ java_classes = custom_target('classes',
   command: [pack, 'classes', '@OUTPUT1@', '@INPUT@'])
 
 # Only the JNI entry points are visible, so that the JVM may hold another copy of the library, or of libsodium.
-jni_library = shared_module('rallypoint_jni', 'native/bridge.cpp', 'native/communicator.cpp', 'native/tracker.cpp',
-  java_classes[0],
+jni_library = shared_module('rallypoint_jni', 'native/bridge.cpp', 'native/collectives.cpp',
+  'native/communicator.cpp', 'native/messages.cpp', 'native/tracker.cpp', java_classes[0],
   dependencies: [rallypoint_static, dependency('libsodium', static: true), json,
                  dependency('jni', version: '>=11')],
   gnu_symbol_visibility: 'inlineshidden',

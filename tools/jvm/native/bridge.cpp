@@ -87,6 +87,14 @@ jlongArray to_java(JNIEnv* env, std::span<const jlong> numbers) {
   return array;
 }
 
+std::vector<std::size_t> sizes_from(JNIEnv* env, jlongArray array) {
+  const jsize length = env->GetArrayLength(array);
+  std::vector<jlong> numbers(static_cast<std::size_t>(length));
+  if (length != 0) env->GetLongArrayRegion(array, 0, length, numbers.data());
+  checked(env, length);
+  return {numbers.begin(), numbers.end()};
+}
+
 bool thread_is_interrupted() {
   JNIEnv* env = nullptr;
   if (ids.vm->GetEnv(reinterpret_cast<void**>(&env), JNI_VERSION_10) != JNI_OK) return false;

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 /// Moves values and errors between the JVM and C++.
 namespace rallypoint::jvm {
@@ -43,6 +44,9 @@ std::string text_from(JNIEnv* env, jbyteArray array);
 jbyteArray to_java(JNIEnv* env, std::span<const std::byte> bytes);
 jbyteArray to_java(JNIEnv* env, std::string_view text);
 jlongArray to_java(JNIEnv* env, std::span<const jlong> numbers);
+std::vector<std::size_t> sizes_from(JNIEnv* env, jlongArray array);
+
+inline Communicator& comm_at(jlong handle) { return *reinterpret_cast<Communicator*>(handle); }
 
 bool thread_is_interrupted();
 /// Replaces `value` with what a BinaryOperator makes of it and `next`.

@@ -10,7 +10,7 @@ using namespace rallypoint::jvm;
 
 namespace {
 
-Communicator& comm_at(jlong handle) { return *reinterpret_cast<Communicator*>(handle); }
+jlong new_handle(Communicator comm) { return reinterpret_cast<jlong>(new Communicator(std::move(comm))); }
 
 }  // namespace
 
@@ -18,7 +18,7 @@ jlong Java_org_rallypoint_Native_join(JNIEnv* env, jclass, jbyteArray json) {
   return guarded(env, [&] {
     WorkerSettings settings = WorkerSettings::from_json(text_from(env, json));
     settings.interrupted = thread_is_interrupted;
-    return reinterpret_cast<jlong>(new Communicator(Communicator::join(settings)));
+    return new_handle(Communicator::join(settings));
   });
 }
 
@@ -45,103 +45,26 @@ jlongArray Java_org_rallypoint_Native_stats(JNIEnv* env, jclass, jlong comm) {
   });
 }
 
-void Java_org_rallypoint_Native_allreduce(JNIEnv* env, jclass, jlong comm, jobject data, jint op, jobject options) {
-  guarded(env, [&] {
-    const Memory memory(env, data);
-    const Buffer& buffer = memory.buffer();
-    comm_at(comm).allreduce(buffer.data, buffer.count, buffer.type, Op{op}, Options(env, options).get(buffer.layout));
-    memory.store();
-  });
+jint Java_org_rallypoint_Native_worldRank(JNIEnv* env, jclass, jlong comm, jint rank) {
+  return guarded(env, [&] { return comm_at(comm).world_rank(rank); });
 }
 
-void Java_org_rallypoint_Native_allreduceList(JNIEnv* env, jclass, jlong comm, jobjectArray list, jint op,
-                                              jobject options) {
-  guarded(env, [&] {
-    constexpr jint spare_references = 16;
-    const jsize length = env->GetArrayLength(list);
-    if (env->EnsureLocalCapacity(length + spare_references) != JNI_OK) {
-      throw Error(ErrorCode::invalid_argument, "the list is longer than this JVM lets native code hold; split it");
-    }
-    std::vector<Memory> memories;
-    std::vector<Buffer> buffers;
-    for (jsize index = 0; index < length; ++index) {
-      jobject region = checked(env, env->GetObjectArrayElement(list, index));
-      buffers.push_back(memories.emplace_back(env, region).buffer());
-      env->DeleteLocalRef(region);
-    }
-    comm_at(comm).allreduce(buffers, Op{op}, Options(env, options).get());
-    for (const Memory& memory : memories) memory.store();
-  });
-}
-
-void Java_org_rallypoint_Native_broadcast(JNIEnv* env, jclass, jlong comm, jobject data, jint root, jobject options) {
-  guarded(env, [&] {
-    const bool is_root = comm_at(comm).rank() == root;
-    const Memory memory(env, data, is_root ? Memory::Contents::needed : Memory::Contents::overwritten);
-    comm_at(comm).broadcast(memory.data(), memory.size(), root, Options(env, options).get(memory.layout_for_moving()));
-    if (!is_root) memory.store();
-  });
-}
-
-void Java_org_rallypoint_Native_allgather(JNIEnv* env, jclass, jlong comm, jobject mine, jobject all, jobject options) {
-  guarded(env, [&] {
-    const Memory input(env, mine);
-    const Memory output(env, all, Memory::Contents::overwritten);
-    comm_at(comm).allgather(input.data(), input.size(), output.data(),
-                            Options(env, options).get(input.layout_for_moving()));
-    output.store();
-  });
-}
-
-jobjectArray Java_org_rallypoint_Native_allgatherv(JNIEnv* env, jclass, jlong comm, jobject mine, jobject options) {
+jlong Java_org_rallypoint_Native_split(JNIEnv* env, jclass, jlong comm, jboolean has_color, jint color, jint key,
+                                       jobject options) {
   return guarded(env, [&] {
-    const Memory input(env, mine);
-    Bytes all;
-    const auto allocate = [&all](std::size_t total) {
-      all.resize(total);
-      return all.data();
-    };
-    const std::vector<std::size_t> sizes = comm_at(comm).allgatherv(
-        input.data(), input.size(), allocate, Options(env, options).get(input.layout_for_moving()));
-    const auto ranks = static_cast<jsize>(sizes.size());
-    jobjectArray parts = checked(env, env->NewObjectArray(ranks, checked(env, env->FindClass("[B")), nullptr));
-    std::span<const std::byte> rest = all;
-    for (jsize rank = 0; const std::size_t size : sizes) {
-      jbyteArray part = to_java(env, rest.first(size));
-      env->SetObjectArrayElement(parts, rank++, part);
-      env->DeleteLocalRef(checked(env, part));
-      rest = rest.subspan(size);
-    }
-    return parts;
+    const std::optional<int> chosen = has_color == JNI_TRUE ? std::optional(color) : std::nullopt;
+    std::optional<Communicator> group = comm_at(comm).split(chosen, key, Options(env, options).get());
+    return group ? new_handle(std::move(*group)) : 0;
   });
 }
 
-void Java_org_rallypoint_Native_reduceScatter(JNIEnv* env, jclass, jlong comm, jobject from, jobject to,
-                                              jlongArray counts, jint op, jobject options) {
-  guarded(env, [&] {
-    const jsize ranks = env->GetArrayLength(counts);
-    std::vector<jlong> blocks(static_cast<std::size_t>(ranks));
-    env->GetLongArrayRegion(counts, 0, ranks, blocks.data());
-    const Memory input(env, checked(env, from));
-    const Memory output(env, to, Memory::Contents::overwritten);
-    comm_at(comm).reduce_scatter(input.data(), output.data(), std::vector<std::size_t>(blocks.begin(), blocks.end()),
-                                 input.buffer().type, Op{op}, Options(env, options).get(input.buffer().layout));
-    output.store();
-  });
-}
-
-jbyteArray Java_org_rallypoint_Native_allreducev(JNIEnv* env, jclass, jlong comm, jbyteArray mine, jobject merge,
-                                                 jobject options) {
+jlong Java_org_rallypoint_Native_subgroup(JNIEnv* env, jclass, jlong comm, jintArray ranks, jbyteArray name) {
   return guarded(env, [&] {
-    Bytes value = bytes_from(env, mine);
-    const auto fold = [&](Bytes& first, const Bytes& second) { call_merge(env, merge, first, second); };
-    comm_at(comm).allreducev(value, fold, Options(env, options).get());
-    return to_java(env, value);
+    const jsize length = env->GetArrayLength(ranks);
+    std::vector<int> members(static_cast<std::size_t>(length));
+    if (length != 0) env->GetIntArrayRegion(ranks, 0, length, members.data());
+    return new_handle(comm_at(comm).subgroup(members, text_from(env, checked(env, name))));
   });
-}
-
-void Java_org_rallypoint_Native_barrier(JNIEnv* env, jclass, jlong comm, jobject options) {
-  guarded(env, [&] { comm_at(comm).barrier(Options(env, options).get()); });
 }
 
 jboolean Java_org_rallypoint_Native_canRecoverFrom(JNIEnv* env, jclass, jlong comm, jint code) {

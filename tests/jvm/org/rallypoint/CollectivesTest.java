@@ -55,6 +55,7 @@ class CollectivesTest {
       assertArrayEquals(new int[] {7}, comm.allreduce(new int[] {mine}, Op.BIT_OR));
       assertArrayEquals(new long[] {5L << 40}, comm.allreduce(new long[] {(long) mine << 40}, Op.BIT_XOR));
       assertArrayEquals(new float[] {4.5f}, comm.allreduce(new float[] {mine}, Op.MEAN));
+      assertArrayEquals(new int[] {18}, comm.allreduce(new int[] {mine}, Op.PRODUCT));
       assertArrayEquals(new double[] {9}, comm.allreduce(new double[] {mine}));
       assertArrayEquals(new double[0], comm.allreduce(new double[0]));
       short[] halfOne = {0x3c00};
@@ -107,9 +108,45 @@ class CollectivesTest {
   }
 
   @Test
+  void rootedCollectivesNeedTheWholeOnlyAtTheRoot() {
+    Jobs.succeed(comm -> {
+      int rank = comm.rank();
+      boolean isRoot = rank == 1;
+      assertArrayEquals(new int[] {isRoot ? 7 : 3}, comm.reduce(new int[] {3 + rank}, Op.SUM, 1));
+      assertArrayEquals(isRoot ? new long[] {5, 6} : new long[0], comm.gather(new long[] {5 + rank}, 1));
+      IntBuffer all = comm.gather(new int[] {rank}, isRoot ? direct(8).asIntBuffer() : null, 1, DEFAULT);
+      assertEquals(isRoot ? IntBuffer.wrap(new int[] {0, 1}) : null, all);
+      double[][] parts = {{1, 2}, {}};
+      assertArrayEquals(isRoot ? parts : new double[0][], comm.gatherv(parts[rank], 1).toArray());
+      assertArrayEquals(new int[] {8 + rank}, comm.scatter(isRoot ? new int[] {8, 9} : null, new int[1], 1));
+      int[] counts = isRoot ? new int[] {2, 0} : null;
+      assertArrayEquals(parts[rank], comm.scatterv(parts[1 - rank], counts, 1));
+      double[] known = new double[parts[rank].length];
+      assertArrayEquals(parts[rank], comm.scatterv(isRoot ? parts[0] : null, counts, known, 1, DEFAULT));
+      List<Object> list = comm.broadcast(List.of(new int[] {rank}, new double[] {rank, 2 * rank}), 1);
+      assertArrayEquals(new Object[] {new int[] {1}, new double[] {1, 2}}, list.toArray());
+    });
+  }
+
+  @Test
+  void alltoallGivesEachRankItsBlocks() {
+    Jobs.succeed(comm -> {
+      int rank = comm.rank();
+      assertArrayEquals(new int[] {rank, 10 + rank}, comm.alltoall(new int[] {10 * rank, 10 * rank + 1}, new int[2]));
+      short[] input = rank == 0 ? new short[] {1, 2, 3} : new short[] {4};
+      int[] counts = rank == 0 ? new int[] {1, 2} : new int[] {0, 1};
+      short[][] expected = rank == 0 ? new short[][] {{1}, {}} : new short[][] {{2, 3}, {4}};
+      assertArrayEquals(expected, comm.alltoallv(input, counts).toArray());
+      short[] output = comm.alltoallv(input, counts, new short[1 + 2 * rank], new int[] {1 + rank, rank}, DEFAULT);
+      assertArrayEquals(rank == 0 ? new short[] {1} : new short[] {2, 3, 4}, output);
+    });
+  }
+
+  @Test
   void ranksThatDifferInTheirElementTypeAllFail() {
     List<BiConsumer<Communicator, Object>> calls =
-        List.of((comm, data) -> comm.broadcast(data, 0), Communicator::allgather, Communicator::allgatherv);
+        List.of((comm, data) -> comm.broadcast(data, 0), Communicator::allgather, Communicator::allgatherv,
+            (comm, data) -> comm.gather(data, 0), (comm, data) -> comm.alltoallv(data, new int[] {1, 0}));
     for (BiConsumer<Communicator, Object> call : calls) {
       Jobs.fail(comm -> assertFails(ErrorCode.MISMATCH, "gave int64",
           () -> call.accept(comm, comm.rank() == 0 ? new double[1] : new long[] {7})));
@@ -157,6 +194,17 @@ class CollectivesTest {
       assertInvalid("the input has 3", () -> comm.reduceScatter(new int[3], new int[2], Op.SUM));
       assertInvalid("the output has", () -> comm.reduceScatter(new long[2], new int[1], Op.SUM));
       assertInvalid("negative", () -> comm.reduceScatter(new int[1], new int[2], new int[] {2, -1}, Op.SUM, DEFAULT));
+      int rank = comm.rank();
+      assertInvalid("expected 2 INT32", () -> comm.gather(new int[1], new int[1], rank, DEFAULT));
+      assertInvalid("the input has 3", () -> comm.scatter(new int[3], new int[1], rank));
+      assertInvalid("expected 3 INT32", () -> comm.scatterv(new int[2], new int[] {1, 2}, rank));
+      assertInvalid("INT64", () -> comm.scatterv(new int[2], new int[] {1, 1}, new long[1], rank, DEFAULT));
+      assertInvalid("root is 2", () -> comm.scatterv(new int[2], null, 2));
+      assertInvalid("a multiple of 2", () -> comm.alltoall(new int[3], new int[3]));
+      assertInvalid("the output has 2", () -> comm.alltoall(new int[4], new int[2]));
+      assertInvalid("expected 2, none", () -> comm.alltoallv(new int[1], new int[] {1}));
+      int[] ones = {1, 1};
+      assertInvalid("the output has 1", () -> comm.alltoallv(new int[2], ones, new int[1], ones, DEFAULT));
       assertInvalid("timeout is -1", () -> comm.barrier(DEFAULT.withTimeout(Duration.ofSeconds(-1))));
       assertEquals(0, comm.stats().calls());
       comm.barrier();
@@ -169,7 +217,8 @@ class CollectivesTest {
     try (Tracker server = Jobs.tracker(2, Map.of("protocol", "federated", "plaintext", true))) {
       Jobs.runWorkers(server, 2, comm -> {
         assertTrue(comm.isFederated());
-        assertArrayEquals(new int[] {3}, comm.allreduce(new int[] {comm.rank() + 1}));
+        assertFails(ErrorCode.UNSUPPORTED, "split", () -> comm.split(0));
+        assertArrayEquals(new int[] {6}, comm.allreduce(new int[] {comm.rank() + 2}, Op.PRODUCT));
       });
       server.waitFor();
     }

@@ -16,6 +16,7 @@ import java.io.ObjectOutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.OptionalInt;
@@ -105,11 +106,11 @@ class LifecycleTest {
   }
 
   @Test
-  void anotherThreadMayAbortOrCloseButNotCall() {
+  void anotherThreadMayAbortOrCloseButNotRejoin() {
     disturbAWait(ErrorCode.ABORTED, (comm, waiter) -> comm.close());
     disturbAWait(ErrorCode.ABORTED, (comm, waiter) -> {
       try {
-        assertInvalid("another call", comm::barrier);
+        assertInvalid("another call", comm::rejoin);
       } finally {
         comm.abort("enough");
       }
@@ -239,7 +240,9 @@ class LifecycleTest {
       try {
         Jobs.runWorkers(tracker, 2, comm -> {
           byte[] counted = new byte[1];
+          List<Communicator> alone = new ArrayList<>();
           comm.recover(state -> {
+            alone.add(comm.subgroup(new int[] {comm.rank()}));
             counted[0] = state.orElse(new byte[1])[0];
             while (counted[0] < 10) {
               counted[0] += comm.allreduce(new byte[] {1})[0];
@@ -249,6 +252,9 @@ class LifecycleTest {
           });
           // One step of three workers, then four of two. Starting again would have ended at 10.
           assertEquals(List.of(11, 2, 1), List.of((int) counted[0], comm.worldSize(), comm.generation()));
+          assertInvalid("make it again", alone.get(0)::barrier);
+          alone.get(1).barrier();
+          alone.forEach(Communicator::close);
         });
         tracker.waitFor();
       } finally {

@@ -4,7 +4,7 @@ import static org.rallypoint.RallypointException.required;
 
 import java.time.Duration;
 
-/** The options of one collective. Immutable: {@code CallOptions.DEFAULT.withLabel("gradient")}. */
+/** The options of one call. Immutable: {@code CallOptions.DEFAULT.withLabel("gradient")}. */
 public final class CallOptions {
   /** No label, the {@code timeout} setting, and the data's own type. */
   public static final CallOptions DEFAULT = new CallOptions(new byte[0], Double.NaN, null);

@@ -3,28 +3,19 @@ package org.rallypoint;
 import static org.rallypoint.RallypointException.invalid;
 import static org.rallypoint.RallypointException.required;
 
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.BinaryOperator;
-import java.util.function.LongConsumer;
-import java.util.function.LongFunction;
 
 /**
- * One rank's membership of a group.
+ * One rank's membership of a group: the whole one that {@link #join} gives, or a subgroup. {@link Collectives} has its
+ * collectives, and says what data is.
  *
- * <p><em>Data</em> is a primitive array of numbers or a {@link java.nio.Buffer} in native byte order. Of a buffer, the
- * elements from its position to its limit are used, and neither moves. Direct buffers are used in place; arrays are
- * copied, so that a wait never holds up the garbage collector.
- *
- * <p>One thread makes calls at a time. The accessors, {@link #abort} and {@link #close} are safe from any thread.
+ * <p>Any thread may make a call, and a group runs its collectives in the order in which they were started.
  * Interrupting a thread that waits aborts the job, ends the call with {@link ErrorCode#CANCELLED} and leaves the
  * thread's flag set. An exception that ends the thread that joined aborts the job, unless it has been left.
  */
-public final class Communicator implements AutoCloseable {
+public final class Communicator extends Collectives implements AutoCloseable {
   /**
    * The work that {@link #recover} runs.
    *
@@ -48,22 +39,20 @@ public final class Communicator implements AutoCloseable {
     R call(Communicator comm) throws E;
   }
 
-  private static final int CAUSES_SHOWN = 4;
+  /** In the place of a receive's source. */
+  public static final int ANY_SOURCE = -1;
+  /** In the place of a color, for a rank that {@link #split} leaves out. */
+  public static final int NO_COLOR = -1;
 
-  private final Handle handle;
-  private final ThreadWatch joiningThread;
-  private final AtomicBoolean inCall = new AtomicBoolean();
   private final AtomicBoolean inRecover = new AtomicBoolean();
   private final String processorName;
   private volatile long[] membership;
-  private volatile boolean callerKnowsOfFailure;
   private volatile boolean hasFinished;
 
-  private Communicator(long comm) {
-    handle = new Handle(comm, Native::freeCommunicator, "communicator");
-    processorName = Native.text(Native.processorName(comm));
-    membership = Native.membership(comm);
-    joiningThread = ThreadWatch.onThisThread(this::abortWith);
+  private Communicator(long comm, Group parent) {
+    super(new Group(comm, parent));
+    processorName = Native.text(group.handle.get(Native::processorName));
+    membership = group.handle.get(Native::membership);
   }
 
   /** Joins the group that the environment names, or runs alone if it names none. */
@@ -74,7 +63,7 @@ public final class Communicator implements AutoCloseable {
   /** Returns once the whole group has formed. What {@code settings} leaves unset comes from the environment. */
   public static Communicator join(Map<String, ?> settings) {
     Native.load();
-    return new Communicator(Native.join(Settings.toJson(settings)));
+    return new Communicator(Native.join(Settings.toJson(settings)), null);
   }
 
   /** As {@link #call(Map, Task)}, in the group that the environment names. */
@@ -92,28 +81,33 @@ public final class Communicator implements AutoCloseable {
       try {
         return task.call(comm);
       } catch (Throwable error) {
-        comm.abortWith(error);
+        comm.group.abortWith(error);
         throw error;
       }
     }
   }
 
-  /** Returns this worker's rank, from 0. */
+  @Override
   public int rank() {
     return (int) membership[0];
   }
 
-  /** Returns the number of ranks. */
+  @Override
   public int worldSize() {
     return (int) membership[1];
   }
 
-  /** Returns this worker's number among those on its host. */
+  /** Returns what {@code rank} of this group is in the whole group. */
+  public int worldRank(int rank) {
+    return group.handle.get(comm -> Native.worldRank(comm, rank));
+  }
+
+  /** Returns this worker's number among the whole group's on its host. */
   public int localRank() {
     return (int) membership[2];
   }
 
-  /** Returns the number of ranks on this host. */
+  /** Returns the number of the whole group's ranks on this host. */
   public int localWorldSize() {
     return (int) membership[3];
   }
@@ -138,147 +132,115 @@ public final class Communicator implements AutoCloseable {
     return processorName;
   }
 
-  /** Returns the totals since joining. */
+  /** Returns the totals since joining, over all groups. */
   public Stats stats() {
-    return new Stats(handle.get(Native::stats));
+    return new Stats(group.handle.get(Native::stats));
   }
 
-  /** Sums {@code data} over all ranks, in place, and returns it. */
-  public <D> D allreduce(D data) {
-    return allreduce(data, Op.SUM);
+  /** A collective: the ranks of each color form a group, in their order. A rank with {@link #NO_COLOR} gets null. */
+  public Communicator split(int color) {
+    return split(color, rank());
   }
 
-  /** Reduces {@code data} over all ranks, in place, and returns it. A {@link List} of data goes as one call. */
-  public <D> D allreduce(D data, Op op) {
-    return allreduce(data, op, CallOptions.DEFAULT);
+  /** As {@link #split(int)}, in the order of the keys and then of the ranks. */
+  public Communicator split(int color, int key) {
+    return split(color, key, CallOptions.DEFAULT);
   }
 
-  /** As {@link #allreduce(Object, Op)}, with options. */
-  public <D> D allreduce(D data, Op op, CallOptions options) {
-    if (data instanceof List) {
-      Region[] list = ((List<?>) data).stream().map(item -> Region.writable(item, options)).toArray(Region[]::new);
-      run(comm -> Native.allreduceList(comm, list, number(op), required(options, "options")));
-    } else {
-      run(comm -> Native.allreduce(comm, Region.writable(data, options), number(op), options));
-    }
-    return data;
-  }
-
-  /** Replaces the contents of {@code data} with rank {@code root}'s, and returns it. */
-  public <D> D broadcast(D data, int root) {
-    return broadcast(data, root, CallOptions.DEFAULT);
-  }
-
-  /** As {@link #broadcast(Object, int)}, with options. */
-  public <D> D broadcast(D data, int root, CallOptions options) {
-    run(comm -> Native.broadcast(comm, Region.writable(data, options), root, options));
-    return data;
-  }
-
-  /** Returns a new array with every rank's {@code array} in rank order. All have the same length. */
-  public <A> A allgather(A array) {
-    long size = Region.readable(array, CallOptions.DEFAULT).size();
-    return allgather(array, Region.arrayLike(array, size * worldSize()), CallOptions.DEFAULT);
-  }
-
-  /** Fills {@code all} with every rank's data in rank order, and returns it. {@code mine} may be its own part. */
-  public <D> D allgather(Object mine, D all, CallOptions options) {
-    run(comm -> {
-      Region input = Region.readable(mine, options);
-      Region output = Region.writable(all, options);
-      output.expect("the output", input, input.count() * worldSize());
-      Native.allgather(comm, input, output, options);
+  /** As {@link #split(int, int)}, with options. Their label is the groups' name. */
+  public Communicator split(int color, int key, CallOptions options) {
+    return group.get(comm -> {
+      long made = Native.split(comm, color != NO_COLOR, color, key, required(options, "options"));
+      return made == 0 ? null : new Communicator(made, group);
     });
-    return all;
   }
 
-  /** Returns every rank's array in rank order. Their lengths may differ. */
-  public <A> List<A> allgatherv(A array) {
-    return allgatherv(array, CallOptions.DEFAULT);
+  /** Returns the group of these ranks, in this order. Only they call it, and it does not wait for them. */
+  public Communicator subgroup(int[] ranks) {
+    return subgroup(ranks, "");
   }
 
-  /** As {@link #allgatherv(Object)}, with options. */
-  public <A> List<A> allgatherv(A array, CallOptions options) {
-    A empty = Region.arrayLike(array, 0);
-    List<A> all = new ArrayList<>();
-    for (byte[] bytes : get(comm -> Native.allgatherv(comm, Region.readable(array, options), options))) {
-      A part = Region.arrayLike(empty, bytes.length);
-      Native.copy(bytes, Region.writable(part, CallOptions.DEFAULT));
-      all.add(part);
-    }
-    return all;
+  /** As {@link #subgroup(int[])}, with a name for errors and the status. */
+  public Communicator subgroup(int[] ranks, String name) {
+    byte[] text = Native.utf8(name, "the name");
+    return group.get(comm -> new Communicator(Native.subgroup(comm, required(ranks, "ranks"), text), group));
   }
 
-  /** {@code input} holds a block like {@code output} for each rank. Rank r gets the reduction of every block r. */
-  public <D> D reduceScatter(Object input, D output, Op op) {
-    return reduceScatter(input, output, op, CallOptions.DEFAULT);
+  /** Sends {@code data} with tag 0. Above 64 KiB, or while {@code to} has 1 MiB of ours, it waits for the receive. */
+  public void send(Object data, int to) {
+    send(data, to, 0);
   }
 
-  /** As {@link #reduceScatter(Object, Object, Op)}, with options. */
-  public <D> D reduceScatter(Object input, D output, Op op, CallOptions options) {
-    int[] counts = new int[worldSize()];
-    Arrays.fill(counts, (int) Region.writable(output, options).count());
-    return reduceScatter(input, output, counts, op, options);
+  /** As {@link #send(Object, int)}, with a tag. */
+  public void send(Object data, int to, int tag) {
+    send(data, to, tag, CallOptions.DEFAULT);
   }
 
-  /** As {@link #reduceScatter(Object, Object, Op)}, with {@code counts[r]} elements in block r. */
-  public <D> D reduceScatter(Object input, D output, int[] counts, Op op, CallOptions options) {
-    long[] blocks = Arrays.stream(required(counts, "counts")).asLongStream().toArray();
-    run(comm -> {
-      if (blocks.length != worldSize() || Arrays.stream(blocks).anyMatch(count -> count < 0)) {
-        throw invalid("counts is " + Arrays.toString(blocks) + "; expected " + worldSize() + ", none of them negative");
-      }
-      Region from = Region.readable(input, options);
-      Region to = Region.writable(output, options);
-      from.expect("the input", from, Arrays.stream(blocks).sum());
-      to.expect("the output", from, blocks[rank()]);
-      Native.reduceScatter(comm, from, to, blocks, number(op), options);
-    });
-    return output;
+  /** As {@link #send(Object, int, int)}, with options. */
+  public void send(Object data, int to, int tag, CallOptions options) {
+    group.run(comm -> Native.send(comm, Region.readable(data, options), to, tag, options));
   }
 
-  /** Returns the merge of all ranks' values, in a fixed order. {@code merge} must be associative. */
-  public byte[] allreducev(byte[] value, BinaryOperator<byte[]> merge) {
-    return allreducev(value, merge, CallOptions.DEFAULT);
+  /** Takes the oldest message with tag 0 from {@code source}, which must fill {@code buffer}. Returns its sender. */
+  public int recv(Object buffer, int source) {
+    return recv(buffer, source, 0);
   }
 
-  /** As {@link #allreducev(byte[], BinaryOperator)}, with options. */
-  public byte[] allreducev(byte[] value, BinaryOperator<byte[]> merge, CallOptions options) {
-    required(merge, "merge");
-    BinaryOperator<byte[]> telling = (first, second) -> {
-      try {
-        return required(merge.apply(first, second), "the merged value");
-      } catch (Throwable error) {
-        abortWith(error);
-        throw error;
-      }
-    };
-    return get(comm -> Native.allreducev(comm, required(value, "the value"), telling, required(options, "options")));
+  /** As {@link #recv(Object, int)}, with a tag. */
+  public int recv(Object buffer, int source, int tag) {
+    return recv(buffer, source, tag, CallOptions.DEFAULT);
   }
 
-  /** Returns once every rank has called it. */
-  public void barrier() {
-    barrier(CallOptions.DEFAULT);
+  /** As {@link #recv(Object, int, int)}, with options. */
+  public int recv(Object buffer, int source, int tag, CallOptions options) {
+    return group.get(comm -> Native.recv(comm, Region.writable(buffer, options), source, tag, options));
   }
 
-  /** As {@link #barrier()}, with options. */
-  public void barrier(CallOptions options) {
-    run(comm -> Native.barrier(comm, required(options, "options")));
+  /** As {@link #recv(Object, int)}, for a message of any size. */
+  public Received recvBytes(int source) {
+    return recvBytes(source, 0);
+  }
+
+  /** As {@link #recvBytes(int)}, with a tag. */
+  public Received recvBytes(int source, int tag) {
+    return recvBytes(source, tag, CallOptions.DEFAULT);
+  }
+
+  /** As {@link #recvBytes(int, int)}, with options. */
+  public Received recvBytes(int source, int tag, CallOptions options) {
+    int[] sender = {0};
+    byte[] data = group.get(comm -> Native.recvBytes(comm, source, tag, sender, required(options, "options")));
+    return new Received(data, sender[0]);
+  }
+
+  /** Sends and receives at once, with tag 0, so that ranks in a ring cannot block each other. Returns the sender. */
+  public int sendrecv(Object data, int to, Object buffer, int source) {
+    return sendrecv(data, to, buffer, source, 0);
+  }
+
+  /** As {@link #sendrecv(Object, int, Object, int)}, with a tag. */
+  public int sendrecv(Object data, int to, Object buffer, int source, int tag) {
+    return sendrecv(data, to, buffer, source, tag, CallOptions.DEFAULT);
+  }
+
+  /** As {@link #sendrecv(Object, int, Object, int, int)}, with options. */
+  public int sendrecv(Object data, int to, Object buffer, int source, int tag, CallOptions options) {
+    return group.get(comm -> Native.sendrecv(comm, Region.readable(data, options), to,
+        Region.writable(buffer, options), source, tag, options));
   }
 
   /** Returns whether the group has failed in a way that {@link #rejoin} can mend. */
   public boolean canRejoin() {
     boolean[] answer = {false};
-    handle.runIfOpen(comm -> answer[0] = Native.canRejoin(comm));
+    group.handle.runIfOpen(comm -> answer[0] = Native.canRejoin(comm));
     return answer[0];
   }
 
   /** After {@link ErrorCode#PEER_LOST}, waits for the next generation. The rank and the world size may change. */
   public void rejoin() {
-    run(comm -> {
+    group.rejoin(comm -> {
       try {
         Native.rejoin(comm);
-        callerKnowsOfFailure = false;
       } finally {
         membership = Native.membership(comm);
       }
@@ -290,7 +252,7 @@ public final class Communicator implements AutoCloseable {
    * whose n-th checkpoints differ get {@link ErrorCode#MISMATCH} from the next collective.
    */
   public void checkpoint(Object state) {
-    run(comm -> Native.checkpoint(comm, Region.readable(state, CallOptions.DEFAULT)));
+    group.run(comm -> Native.checkpoint(comm, Region.readable(state, CallOptions.DEFAULT)));
   }
 
   /** Returns the newest checkpoint that any member holds, or nothing if there never was one. A collective. */
@@ -300,7 +262,7 @@ public final class Communicator implements AutoCloseable {
 
   /** As {@link #restore()}, with options. */
   public Optional<byte[]> restore(CallOptions options) {
-    return Optional.ofNullable(get(comm -> Native.restore(comm, required(options, "options"))));
+    return Optional.ofNullable(group.get(comm -> Native.restore(comm, required(options, "options"))));
   }
 
   /**
@@ -313,7 +275,7 @@ public final class Communicator implements AutoCloseable {
 
   /** As {@link #finish()}, with options. */
   public void finish(CallOptions options) {
-    run(comm -> Native.finish(comm, required(options, "options")));
+    group.run(comm -> Native.finish(comm, required(options, "options")));
     hasFinished = true;
   }
 
@@ -324,7 +286,10 @@ public final class Communicator implements AutoCloseable {
   public <E extends Exception> void recover(Body<E> body) throws E {
     required(body, "body");
     // A misplaced call is refused here, before it could abort the job.
-    run(comm -> {
+    group.run(comm -> {
+      if (!group.isWhole()) {
+        throw invalid("recover was called on a subgroup; recovery belongs to the whole group");
+      }
       if (hasFinished) {
         throw invalid("recover was called after finish, when the work is committed and nothing can be recovered any "
             + "more; recover ends with finish, so do all the work in one recover");
@@ -344,7 +309,7 @@ public final class Communicator implements AutoCloseable {
 
   private boolean canRecoverFrom(RallypointException error) {
     boolean[] answer = {false};
-    handle.runIfOpen(comm -> answer[0] = Native.canRecoverFrom(comm, error.code().ordinal() + 1));
+    group.handle.runIfOpen(comm -> answer[0] = Native.canRecoverFrom(comm, error.code().ordinal() + 1));
     return answer[0];
   }
 
@@ -358,31 +323,19 @@ public final class Communicator implements AutoCloseable {
       if (error instanceof RallypointException && canRecoverFrom((RallypointException) error)) {
         return false;
       }
-      abortWith(error);
+      group.abortWith(error);
       throw error;
     }
   }
 
   /** Shows a line at the tracker, or on standard error without one. It waits while the log's reader is far behind. */
   public void print(String text) {
-    run(comm -> Native.print(comm, Native.utf8(text, "the text")));
+    group.run(comm -> Native.print(comm, Native.utf8(text, "the text")));
   }
 
   /** Ends the job: every rank gets {@link ErrorCode#ABORTED} with this text. After leaving, it does nothing. */
   public void abort(String message) {
-    callerKnowsOfFailure = true;
-    handle.runIfOpen(comm -> Native.abort(comm, Native.utf8(String.valueOf(message), "the message")));
-  }
-
-  private void abortWith(Throwable error) {
-    StringBuilder text = new StringBuilder(error.toString());
-    Throwable cause = error.getCause();
-    for (int shown = 0; cause != null && shown < CAUSES_SHOWN; shown++, cause = cause.getCause()) {
-      if (text.indexOf(cause.toString()) < 0) {
-        text.append("; caused by ").append(cause);
-      }
-    }
-    abort(text.toString());
+    group.abort(String.valueOf(message));
   }
 
   /** Ends this rank's part without waiting for the others; the same as {@link #close}. */
@@ -391,56 +344,11 @@ public final class Communicator implements AutoCloseable {
   }
 
   /**
-   * Leaves the group, and throws its failure if no earlier call has. If another thread is inside a call, it aborts the
-   * job instead. Closing twice does nothing.
+   * Leaves a subgroup; or the whole group, and with that all. It throws the job's failure if no earlier call has. If
+   * another thread is inside a call on what it would leave, it aborts the job instead. Closing twice does nothing.
    */
   @Override
   public void close() {
-    handle.close(comm -> {
-      joiningThread.end();
-      if (!inCall.compareAndSet(false, true)) {
-        Native.abort(comm, Native.utf8("its communicator was closed during a call", "the message"));
-        return;
-      }
-      try {
-        Native.leave(comm);
-      } catch (RallypointException error) {
-        if (!callerKnowsOfFailure) {
-          throw error;
-        }
-      } finally {
-        inCall.set(false);
-      }
-    });
-  }
-
-  private static int number(Op op) {
-    return required(op, "the operator").ordinal();
-  }
-
-  // Sizes are checked against the world size inside the call, where no other thread's rejoin can change it.
-  private <T> T get(LongFunction<T> call) {
-    return handle.get(comm -> {
-      if (!inCall.compareAndSet(false, true)) {
-        throw invalid("this communicator is in another call; use it from one thread at a time");
-      }
-      try {
-        return call.apply(comm);
-      } catch (RallypointException error) {
-        if (error.code() != ErrorCode.INVALID_ARGUMENT) {
-          callerKnowsOfFailure = true;
-        }
-        throw error;
-      } finally {
-        inCall.set(false);
-      }
-    });
-  }
-
-  private void run(LongConsumer call) {
-    get(comm -> {
-      call.accept(comm);
-      return null;
-    });
+    group.close();
   }
 }

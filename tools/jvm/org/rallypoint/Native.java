@@ -107,9 +107,20 @@ final class Native {
 
   static native long[] stats(long comm);
 
+  static native int worldRank(long comm, int rank);
+
+  /** Zero for a rank that has no color. */
+  static native long split(long comm, boolean hasColor, int color, int key, CallOptions options);
+
+  static native long subgroup(long comm, int[] ranks, byte[] name);
+
   static native void allreduce(long comm, Region data, int op, CallOptions options);
 
   static native void allreduceList(long comm, Region[] list, int op, CallOptions options);
+
+  static native void reduce(long comm, Region data, int op, int root, CallOptions options);
+
+  static native void broadcastList(long comm, Region[] list, int root, CallOptions options);
 
   static native void broadcast(long comm, Region data, int root, CallOptions options);
 
@@ -117,11 +128,37 @@ final class Native {
 
   static native byte[][] allgatherv(long comm, Region mine, CallOptions options);
 
+  static native void gather(long comm, Region mine, Region all, int root, CallOptions options);
+
+  static native byte[][] gatherv(long comm, Region mine, int root, CallOptions options);
+
+  static native void scatter(long comm, Region all, Region output, int root, CallOptions options);
+
+  static native byte[][] scatterv(long comm, Region all, long[] sizes, int root, CallOptions options);
+
+  static native void scattervKnown(long comm, Region all, long[] sizes, Region output, int root, CallOptions options);
+
+  static native void alltoall(long comm, Region input, Region output, long blockSize, CallOptions options);
+
+  static native byte[][] alltoallv(long comm, Region input, long[] sizes, CallOptions options);
+
+  static native void alltoallvKnown(long comm, Region input, long[] sizes, Region output, long[] outputSizes,
+      CallOptions options);
+
   static native void reduceScatter(long comm, Region input, Region output, long[] counts, int op, CallOptions options);
 
   static native byte[] allreducev(long comm, byte[] value, BinaryOperator<byte[]> merge, CallOptions options);
 
   static native void barrier(long comm, CallOptions options);
+
+  static native void send(long comm, Region data, int to, int tag, CallOptions options);
+
+  static native int recv(long comm, Region buffer, int source, int tag, CallOptions options);
+
+  /** Leaves the sender's rank in the first element of {@code sender}. */
+  static native byte[] recvBytes(long comm, int source, int tag, int[] sender, CallOptions options);
+
+  static native int sendrecv(long comm, Region data, int to, Region buffer, int source, int tag, CallOptions options);
 
   static native boolean canRejoin(long comm);
 

@@ -12,6 +12,9 @@ import java.nio.FloatBuffer;
 import java.nio.IntBuffer;
 import java.nio.LongBuffer;
 import java.nio.ShortBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
 import java.util.function.Function;
 
 /** Bytes of an array or a direct buffer. The native library trusts these bounds, so they are fixed here, once. */
@@ -49,6 +52,9 @@ final class Region {
       throw invalid("the data is a " + given.getSimpleName() + "; expected a primitive array of numbers, or a buffer");
     }
   }
+
+  /** In the place of the data that only a root has. */
+  static final Region NONE = new Region(new byte[0], CallOptions.DEFAULT);
 
   // The native library reads these.
   private final Object base;
@@ -107,6 +113,10 @@ final class Region {
     return new Region(data, options);
   }
 
+  static Region[] writableList(List<?> list, CallOptions options) {
+    return list.stream().map(item -> writable(item, options)).toArray(Region[]::new);
+  }
+
   long size() {
     return size;
   }
@@ -119,6 +129,33 @@ final class Region {
     if (type != like.type || count != elements) {
       throw invalid(name + " has " + count + " " + type + " elements; expected " + elements + " " + like.type);
     }
+  }
+
+  /** A copy, which no other thread can change. */
+  static long[] checkedCounts(int[] counts, int ranks) {
+    long[] copy = Arrays.stream(RallypointException.required(counts, "counts")).asLongStream().toArray();
+    if (copy.length != ranks || Arrays.stream(copy).anyMatch(count -> count < 0)) {
+      throw invalid("counts is " + Arrays.toString(copy) + "; expected " + ranks + ", none of them negative");
+    }
+    return copy;
+  }
+
+  /** The bytes in each rank's block. Together the blocks must be the whole region. */
+  long[] blockSizes(String name, int[] counts, int ranks) {
+    long[] blocks = checkedCounts(counts, ranks);
+    expect(name, this, Arrays.stream(blocks).sum());
+    return Arrays.stream(blocks).map(elements -> elements * type.bytes).toArray();
+  }
+
+  /** Each of {@code parts} as an array of the same class as {@code array}. */
+  static <A> List<A> arraysLike(A array, byte[][] parts) {
+    List<A> all = new ArrayList<>();
+    for (byte[] bytes : parts) {
+      A part = arrayLike(array, bytes.length);
+      Native.copy(bytes, writable(part, CallOptions.DEFAULT));
+      all.add(part);
+    }
+    return all;
   }
 
   /** An array of {@code bytes} bytes, of the same class as {@code array}. */
