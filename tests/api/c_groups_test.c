@@ -253,6 +253,19 @@ static void check_handles_outlive_the_whole_group(void) {
   rp_free(receipt.message);
 }
 
+static int is_set(void* flag) { return *(int*)flag; }
+
+static void check_an_interrupted_wait(void) {
+  rp_comm* comm;
+  int interrupted = 0;
+  OK(rp_join_interruptible("{\"backend\": \"solo\"}", is_set, &interrupted, &comm));
+  Receipt receipt;
+  start_receipt(&receipt, comm, NULL);
+  interrupted = 1;
+  FAILS(rp_wait(receipt.request), RP_CANCELLED, "interrupted");
+  CHECK(rp_leave(comm) == RP_ABORTED);
+}
+
 static int never_merge(void* context, const void* first, size_t first_size, const void* second, size_t second_size,
                        void** merged, size_t* merged_size) {
   (void)context, (void)first, (void)first_size, (void)second, (void)second_size, (void)merged, (void)merged_size;
@@ -317,6 +330,7 @@ int main(void) {
   OK(run_group(solo, 1, misuse_requests));
   OK(run_group(solo, 1, misuse_groups_and_messages));
   check_handles_outlive_the_whole_group();
+  check_an_interrupted_wait();
   OK(run_group(in_memory, GROUP, use_groups));
   OK(run_job(use_groups));
   OK(run_job(learn_of_the_end_in_each_way));

@@ -30,13 +30,23 @@ void c::expect_free_place(rp_request* const* place) {
 
 namespace {
 
-/// Whether `request` has ended after `wait`, which says so too. It throws only what concerns the wait itself.
-bool has_ended_after(const Request& request, const auto& wait) {
+/// Runs `wait`, which says whether the request has ended, and then delivers. Unless it sets `has_ended`, what it throws
+/// is about the wait and not about the call.
+void wait_and_deliver(c::PendingCall& call, int& has_ended, const auto& wait) {
+  std::exception_ptr interruption;
   try {
-    return wait();
+    if (!wait()) return;
+  } catch (const Error& error) {
+    if (!call.request.done()) throw;
+    if (error.code() == ErrorCode::cancelled) interruption = std::current_exception();
+  }
+  has_ended = 1;
+  try {
+    call.deliver();
   } catch (const Error&) {
-    if (!request.done()) throw;
-    return true;
+    // The request itself has only the job's cause, `aborted`.
+    if (interruption) std::rethrow_exception(interruption);
+    throw;
   }
 }
 
@@ -44,15 +54,16 @@ bool has_ended_after(const Request& request, const auto& wait) {
 
 int rp_wait(rp_request* request) {
   if (request == nullptr) return RP_OK;
-  return guarded([&] {
-    const Request& started = request->call->request;
-    has_ended_after(started, [&] {
-      started.wait();
+  c::PendingCall& call = *request->call;
+  int has_ended = 0;
+  const int code = guarded([&] {
+    wait_and_deliver(call, has_ended, [&] {
+      call.request.wait();
       return true;
     });
-    const std::unique_ptr<rp_request> ended(request);
-    ended->call->deliver();
   });
+  if (code != RP_INVALID_ARGUMENT) delete request;
+  return code;
 }
 
 int rp_wait_for(rp_request* request, double seconds, int* done) {
@@ -60,8 +71,7 @@ int rp_wait_for(rp_request* request, double seconds, int* done) {
     int& has_ended = output(done, "done");
     c::PendingCall& call = *required(request, "the request")->call;
     if (!(seconds >= 0)) reject_argument(fmt::format("the limit is {} seconds; expected 0 or more", seconds));
-    has_ended = has_ended_after(call.request, [&] { return call.request.wait(Seconds(seconds)); });
-    if (has_ended != 0) call.deliver();
+    wait_and_deliver(call, has_ended, [&] { return call.request.wait(Seconds(seconds)); });
   });
 }
 
