@@ -32,11 +32,12 @@ class Multiple {
   DeviceArray<Number> array_;
 };
 
-void expect_refusal(const Place& place, const std::function<void()>& call) {
+void expect_refusal(const Place& place, const std::function<void()>& call,
+                    rallypoint::ErrorCode code = rallypoint::ErrorCode::invalid_argument) {
   try {
     call();
   } catch (const rallypoint::Error& error) {
-    if (error.code() != rallypoint::ErrorCode::invalid_argument) throw;
+    if (error.code() != code) throw;
     expect(place.comm.stats().device_calls_enqueued == 0, "nothing enqueued from a refused call");
     std::printf("refused: %s\n", error.what());
     return;
@@ -124,4 +125,24 @@ void pass_bad_arguments(const Place& place) {
   refuse(array.data(), 8, {place.device, captured});
   CUgraph graph = nullptr;
   CUDA(cuStreamEndCapture, captured, &graph);
+}
+
+void make_host_only_calls(const Place& place) {
+  rallypoint::Communicator& comm = place.comm;
+  const DeviceArray<int> array(2 * comm.world_size());
+  void* const data = array.data();
+  void* const output = array.data() + comm.world_size();
+  const std::vector<std::size_t> sizes(comm.world_size(), sizeof(int));
+  const rallypoint::Allocator allocate = [&](std::size_t) { return output; };
+  const rallypoint::CallOptions options = place.options();
+  const std::vector<std::function<void()>> calls{
+      [&] { comm.gatherv(data, sizeof(int), allocate, 0, options); },
+      [&] { comm.scatterv(data, sizes, allocate, 0, options); },
+      [&] { comm.alltoallv(data, sizes, output, sizes, options); },
+      [&] { comm.broadcast_list({{data, 1}}, 0, options); },
+      [&] { comm.send(data, sizeof(int), 0, 0, options); },
+      [&] { comm.recv(data, sizeof(int), 0, 0, options); },
+      [&] { comm.async().allreduce(array.data(), 1, rallypoint::Op::sum, options); },
+  };
+  for (const auto& call : calls) expect_refusal(place, call, rallypoint::ErrorCode::unsupported);
 }

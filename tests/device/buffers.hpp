@@ -12,3 +12,5 @@ void allreduce_mixed_list(const Place& place);
 void allreduce_managed(const Place& place);
 /// Prints each refusal.
 void pass_bad_arguments(const Place& place);
+/// Prints the refusal of each call that takes no device buffers.
+void make_host_only_calls(const Place& place);

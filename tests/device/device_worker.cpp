@@ -1,10 +1,12 @@
 // A rank that takes the steps on its command line, such as `allreduce=100 synchronize`, and prints "done STEP" after
 // each. With `threads=N` first, N threads of an in-memory group take them; with `jobs=N`, N groups of one thread. A
 // step that starts with a rank, such as `1:barrier`, is for that rank alone. After `second_job`, threads are in a
-// second group too: `b.barrier` is a step in it, and `b&allreduce` one that another thread takes.
+// second group too: `b.barrier` is a step in it, and `b&allreduce` one that another thread takes. `@20.barrier` is a
+// step in the subgroup of ranks 2 and 0, which its first step makes, and names "g20"; the other ranks skip it.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -46,6 +48,7 @@ class Script {
       if (std::stoi(step) != comm_.rank()) return;
       step.erase(0, colon + 1);
     }
+    if (step.starts_with("@")) return take_in_subgroup(step);
     if (step.starts_with("b.")) return second_->take(step.substr(2));
     if (step.starts_with("b&")) return launch_in_second_job(step.substr(2));
     const std::size_t equals = step.find('=');
@@ -85,6 +88,10 @@ class Script {
         {"behind_a_kernel", [&] { allreduce_behind_a_kernel(); }},
         {"endless_kernel", [&] { hold_stream(place().stream, *new std::atomic<bool>); }},
         {"bad_arguments", [&] { pass_bad_arguments(place()); }},
+        {"host_only_calls", [&] { make_host_only_calls(place()); }},
+        {"reduce", [&] { comm_.reduce(new_term(1000).data(), 1000, Op::sum, number, options()); }},
+        {"failing_request", [&] { fail_in_the_background(); }},
+        {"poll_own_handle", [&] { settle(NCCL(ncclCommGetAsyncError), own_handle_); }},
         {"gather_into_nothing",
          [&] { gather_into([]() -> void* { throw rallypoint::Error(ErrorCode::invalid_argument, "no room"); }); }},
         {"gather_into_host", [&] { gather_into([] { return &interrupt_requested; }); }},
@@ -100,6 +107,7 @@ class Script {
         {"join_helper", [&] { helper_.join(); }},
         {"leave", [&] { comm_.leave(); }},
         {"recover", [&] { recover(); }},
+        {"recover_in_groups", [&] { recover_in_groups(); }},
     };
     steps.at(step.substr(0, equals))();
     say("done " + step);
@@ -109,6 +117,26 @@ class Script {
   static std::vector<unsigned char> as_numbers(const rallypoint::Bytes& bytes) {
     const auto* first = reinterpret_cast<const unsigned char*>(bytes.data());
     return {first, first + bytes.size()};
+  }
+
+  void take_in_subgroup(const std::string& step) {
+    const std::string members = step.substr(1, step.find('.') - 1);
+    std::vector<int> ranks;
+    for (const char digit : members) ranks.push_back(digit - '0');
+    if (std::ranges::count(ranks, comm_.rank()) == 0) return;
+    std::unique_ptr<Script>& script = subgroup_scripts_[members];
+    if (!script) {
+      script = std::make_unique<Script>(subgroups_.emplace_back(comm_.subgroup(ranks, "g" + members)));
+      script->use_stream_of(place());
+    }
+    script->take(step.substr(members.size() + 2));
+  }
+
+  /// A pooled thread meets the job's failure, since nobody waits for the request.
+  void fail_in_the_background() {
+    const rallypoint::Request request = comm_.async().barrier();
+    say("started");
+    while (!request.done()) std::this_thread::yield();
   }
 
   void select(int device) {
@@ -240,6 +268,7 @@ class Script {
 
   void allreduce_through_nccl() {
     auto* handle = static_cast<ncclComm_t>(comm_.nccl_communicator(place().device));
+    own_handle_ = handle;
     expect(handle == comm_.nccl_communicator(device_), "the same communicator again");
     const DeviceArray<int>& term = new_term(1000);
     settle(NCCL(ncclCommGetAsyncError), handle,
@@ -258,13 +287,32 @@ class Script {
     });
   }
 
+  void recover_in_groups() {
+    comm_.recover([&](const std::optional<rallypoint::Bytes>&) {
+      rallypoint::Communicator reversed = *comm_.split(0, -comm_.rank());
+      // It outlives the generation, as the whole group does.
+      rallypoint::Communicator& kept = subgroups_.emplace_back(*comm_.split(0));
+      std::array<Script, 3> scripts{Script(reversed), Script(kept), Script(comm_)};
+      for (Script& script : scripts) script.use_stream_of(place());
+      for (const bool is_first : {true, false}) {
+        for (Script& script : scripts) script.allreduce(1000);
+        for (Script& script : scripts) script.synchronize();
+        if (is_first) say(fmt::format("summed over {} in generation {}", comm_.world_size(), comm_.generation()));
+        if (comm_.generation() == 0 && comm_.rank() == 1) std::getchar();
+      }
+    });
+  }
+
   rallypoint::Communicator& comm_;
+  ncclComm_t own_handle_ = nullptr;
   int device_ = 0;
   CUstream stream_ = nullptr;
   rallypoint::Layout layout_;
   std::deque<DeviceArray<int>> terms_;
   std::optional<rallypoint::Communicator> second_comm_;
   std::unique_ptr<Script> second_;
+  std::deque<rallypoint::Communicator> subgroups_;
+  std::map<std::string, std::unique_ptr<Script>> subgroup_scripts_;
   std::jthread helper_;
 };
 

@@ -13,7 +13,7 @@ device_worker = executable('device_worker', 'buffers.cpp', 'device_worker.cpp', 
 
 foreach backend : ['in-memory', 'in-memory-nccl']
   test('devices ' + backend, device_worker,
-    args: ['threads=3', 'collectives=100', 'burst=100', 'list=3', 'per_thread', 'allreduce'],
+    args: ['threads=3', 'collectives=100', 'burst=100', 'list=3', '@21.allreduce', '@01.allreduce', 'per_thread', 'allreduce'],
     env: stand_in_environment + {'RALLYPOINT_BACKEND': backend},
     depends: nccl_stand_in,
     suite: 'threaded')

@@ -66,9 +66,12 @@ void check_reductions(const Place& place, DataType type, Op op, std::size_t coun
   }
   const DeviceArray<Stored> input(own, place.stream);
   const DeviceArray<Stored> all(own, place.stream);
+  const DeviceArray<Stored> rooted(own, place.stream);
   const DeviceArray<Stored> equal(count);
   const DeviceArray<Stored> unequal(counts[comm.rank()]);
   comm.allreduce(all.data(), all.size(), type, op, place.options());
+  const int root = comm.world_size() - 1;
+  comm.reduce(rooted.data(), rooted.size(), type, op, root, place.options());
   comm.reduce_scatter(input.data(), equal.data(), count, type, op, place.options());
   comm.reduce_scatter(input.data(), unequal.data(), counts, type, op, place.options());
   comm.synchronize();
@@ -81,6 +84,12 @@ void check_reductions(const Place& place, DataType type, Op op, std::size_t coun
            name + " of " + std::string(to_string(type)) + " by " + std::string(to_string(op)));
   };
   check(all, 0, "allreduce");
+  if (comm.rank() == root) {
+    check(rooted, 0, "reduce");
+  } else {
+    const auto as_number = [](Stored value) { return static_cast<Number>(value); };
+    expect(std::ranges::equal(rooted.read(place.stream), own, {}, as_number, as_number), "no change off the root");
+  }
   check(equal, count * comm.rank(), "reduce_scatter");
   check(unequal, sum_before(counts, comm.rank()), "unequal reduce_scatter");
 }
@@ -135,6 +144,40 @@ void check_allgatherv(const Place& place, std::size_t count) {
   expect(sizes == counts, "every rank's size");
 }
 
+/// The root's own block stays where it is if `in_place`.
+void check_scatter_and_gather(const Place& place, std::size_t count, int root, bool in_place) {
+  const bool is_root = place.comm.rank() == root;
+  const std::size_t offset = count * place.comm.rank();
+  const std::vector<std::uint32_t> whole = series(0, is_root ? count * place.comm.world_size() : 0);
+  const Words source(whole, place.stream);
+  const Words block(count);
+  const Words target(whole.size());
+  const bool stays = is_root && in_place;
+  place.comm.scatter(source.data(), stays ? source.data() + offset : block.data(), count, root, place.options());
+  if (stays) {
+    place.comm.gather(source.data() + offset, count, source.data(), root, place.options());
+  } else {
+    place.comm.gather(block.data(), count, target.data(), root, place.options());
+  }
+  place.comm.synchronize();
+  expect(stays || block.read(place.stream) == series(offset, count), "this rank's block");
+  expect((stays ? source : target).read(place.stream) == whole, "all blocks back at the root");
+}
+
+void check_alltoall(const Place& place, std::size_t count) {
+  const std::size_t total = count * place.comm.world_size();
+  const Words input(series(total * place.comm.rank(), total), place.stream);
+  const Words output(total);
+  place.comm.alltoall(input.data(), output.data(), count, place.options());
+  place.comm.synchronize();
+  std::vector<std::uint32_t> expected;
+  for (int sender = 0; sender < place.comm.world_size(); ++sender) {
+    const std::vector<std::uint32_t> block = series(total * sender + count * place.comm.rank(), count);
+    expected.insert(expected.end(), block.begin(), block.end());
+  }
+  expect(output.read(place.stream) == expected, "each rank's block for this one");
+}
+
 void check_reduce_scatter_in_place(const Place& place, std::size_t count) {
   const std::size_t offset = count * place.comm.rank();
   std::vector<std::uint32_t> expected = series(0, count * place.comm.world_size());
@@ -171,4 +214,7 @@ void sweep_collectives(const Place& place, std::size_t count) {
   check_broadcast(place, count, place.comm.world_size() - 1);
   check_allgather(place, count);
   check_allgatherv(place, count);
+  check_scatter_and_gather(place, count, 0, true);
+  check_scatter_and_gather(place, count, place.comm.world_size() - 1, false);
+  check_alltoall(place, count);
 }

@@ -15,7 +15,7 @@ struct Place {
 
 // Each throws unless every element is what plain arithmetic says.
 
-/// Allreduce and reduce_scatter, equal and unequal, for every type and operator.
+/// Allreduce, reduce and reduce_scatter, equal and unequal, for every type and operator.
 void sweep_reductions(const Place& place);
 /// Every collective, in place and not, where a rank's block has about `count` elements.
 void sweep_collectives(const Place& place, std::size_t count);

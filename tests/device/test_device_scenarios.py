@@ -218,6 +218,22 @@ def test_bad_arguments_are_refused_and_leave_the_group_whole(job):
         assert (cause in refusals) == (gpu_count() > 1)
 
 
+def test_calls_that_take_no_device_buffers_say_so_and_leave_the_group_whole(job):
+    ranks = job(f"host_only_calls {CONNECT}", CONNECT)
+    ranks.succeeds()
+    for name in ("gatherv", "scatterv", "alltoallv", "a broadcast of a list", "send", "recv"):
+        assert f"refused: {name} takes no device buffers" in ranks.workers[0].stdout
+    assert "allreduce on device buffers has no request form" in ranks.workers[0].stdout
+
+
+@BOTH_PATHS
+def test_the_roots_of_a_reduce_are_compared(job, path):
+    scripts = [f"reduce={root} synchronize" for root in range(2)]
+    failure = job(*scripts, env=path | faults("mismatch_hangs")).fails()
+    assert failure.code == "mismatch"
+    assert "root 1" in failure.message
+
+
 @pytest.mark.parametrize(("step", "code"), [("gather_into_nothing", "aborted"), ("gather_into_host", "device")])
 def test_a_rank_with_no_room_for_an_allgatherv_is_named(job, step, code):
     failure = job("gather synchronize", step).fails()

@@ -94,6 +94,28 @@ def test_a_stuck_finalize_costs_only_a_warning(job):
     assert "NCCL has not finalized" in ranks.workers[0].stderr
 
 
+def test_a_rank_waits_only_once_for_peers_that_do_not_finalize(job):
+    ranks = job(*[f"{CONNECT} @01.allreduce @10.allreduce"] * 2, env=faults("finalize_stalls") | SHORT_TIMEOUT)
+    ranks.succeeds()
+    assert ranks.workers[0].stderr.count("NCCL has not finalized") == 1
+
+
+def test_the_communicators_of_all_groups_abort_at_the_same_time(job):
+    """In the stand-in, each abort then waits for the others to begin. One that is lent does not begin by itself."""
+    script = f"{CONNECT} @01.nccl_communicator @10.nccl_communicator"
+    ranks = job(f"{script} barrier", f"{script} wait_for_input", env=faults("aborts_wait_for_each_other"))
+    ranks.workers[0].expect("done nccl_communicator", count=2)
+    ranks.workers[1].signal(signal.SIGKILL)
+    assert ranks.fails(0).code == "peer_lost"
+    assert "NCCL has not aborted" not in ranks.workers[0].stderr
+
+
+def test_nccls_error_names_the_subgroup(job):
+    failure = job(*["@21.allreduce @21.synchronize barrier"] * 3, env_of={2: faults("remote_error")}).fails()
+    assert (failure.code, failure.rank) == ("device", 2)
+    assert "g21" in failure.message
+
+
 def test_a_wait_for_the_gpu_can_be_interrupted(job):
     ranks = job(f"{CONNECT} endless_kernel interrupt allreduce", f"{CONNECT} allreduce", env=STAGED)
     assert failure_of(ranks.workers[0]).code == "cancelled"

@@ -20,7 +20,9 @@ inline bool set_root(Operation& operation, const Group& group, int root) {
 /// For the calls in which a rank gets a block of its own.
 inline void expect_blocks_offered(const Group& group, const Operation& operation, const CallOptions& options) {
   group.worker().backend().expect_offered(operation.call.kind);
-  expect_on_host(options, operation.call.kind);
+  const CallKind kind = operation.call.kind;
+  if (kind == CallKind::gatherv || kind == CallKind::scatterv || kind == CallKind::alltoallv)
+    expect_on_host(options, kind);
 }
 
 inline OneStep plan_even_blocks(Operation& operation, std::size_t size, const CallOptions& options) {

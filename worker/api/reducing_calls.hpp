@@ -75,7 +75,6 @@ auto Calls<mode>::reduce(void* data, std::size_t count, DataType type, Op op, in
     -> Gives<> {
   using namespace detail;
   return submit<mode>(handle_, CallKind::reduce, options, [&](const Group& group, Operation& operation) {
-    expect_on_host(options, CallKind::reduce);
     expect_rank(root, group.size(), "root");
     const std::span<std::byte> bytes = describe_reduction(operation.call, {data, count, type}, op, options.layout);
     operation.call.root = root;

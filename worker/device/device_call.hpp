@@ -20,7 +20,8 @@ struct DeviceCall {
   Call call{};
   Duration timeout = forever;
   void* stream = nullptr;
-  /// Empty for allreduce and broadcast, which work in place on `output`.
+  /// Empty for allreduce and broadcast, which work in place on `output`. In a rooted call, what a rank lacks
+  /// is empty.
   std::span<const std::byte> input{};
   std::span<std::byte> output{};
   /// Bytes of each rank's block, where they may differ: of an allgatherv's output, or a reduce_scatter's input.

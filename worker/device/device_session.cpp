@@ -50,11 +50,15 @@ void DeviceSession::begin_call(const Operation& operation) {
   timeout_ = operation.timeout;
   checkpoint_ = {.checkpoint_version = operation.call.claims.checkpoint_version,
                  .checkpoint_digest = operation.call.claims.checkpoint_digest};
+  reclaim();
+}
+
+void DeviceSession::reclaim() {
   if (communicator_) communicator_->reclaim();
 }
 
 void DeviceSession::end_call() {
-  if (communicator_ && communicator_->was_lent()) communicator_->lend(timeout_);
+  if (has_lent()) communicator_->lend(timeout_);
 }
 
 Operation DeviceSession::last_operation() const {

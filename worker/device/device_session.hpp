@@ -20,6 +20,8 @@ class DeviceSession {
   /// These two go round each of the user's calls.
   void begin_call(const Operation& operation);
   void end_call();
+  /// Takes back the communicator, if the user has it.
+  void reclaim();
 
   // These throw `invalid_argument` for what the calls below cannot work with, and change nothing.
   void check_stream(const Cuda& where);
@@ -39,6 +41,7 @@ class DeviceSession {
   /// A hash of the calls so far.
   [[nodiscard]] std::uint64_t history() const { return history_; }
   [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
+  [[nodiscard]] bool has_lent() const { return communicator_ && communicator_->was_lent(); }
   /// An operation for the `synchronize` that `leave` makes by itself.
   [[nodiscard]] Operation last_operation() const;
 

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "worker/device/device_session.hpp"
+#include "worker/device/job_communicators.hpp"
 
 namespace rallypoint::detail {
 
@@ -29,7 +30,7 @@ void Devices::in_session(const Operation& operation, const auto& check, const au
     unsynchronized_ = session_->unsynchronized();
   } catch (const Error& error) {
     std::optional<Failure> cause = backend.failure();
-    if (!cause) cause = report_device_error(backend, error);
+    if (!cause) cause = report_device_error(group_, error);
     // The rank that was interrupted gets `cancelled`, where the others get `aborted`.
     if (error.code() == ErrorCode::cancelled) cause = to_failure(error);
     // Before the caller's buffers are freed, which would block behind a stuck kernel.
@@ -46,7 +47,7 @@ void Devices::in_session(const Operation& operation, const auto& check, const au
 }
 
 void Devices::abandon(const char* reason) {
-  if (!group_.worker().failure()) report_device_error(group_.worker().backend(), Error(ErrorCode::aborted, reason));
+  if (!group_.worker().failure()) report_device_error(group_, Error(ErrorCode::aborted, reason));
   reset();
 }
 
@@ -84,6 +85,11 @@ Bytes Devices::nccl_unique_id(const Operation& operation) {
 std::uint64_t Devices::session_history() const { return session_->history(); }
 
 void Devices::reset() noexcept {
+  // A request has failed in the background, while the program may be inside NCCL with this group's handle.
+  if (is_library_thread && session_ && session_->has_lent() && !group_.queue().has_blocking_call()) return;
+  // Taken back first, so that it aborts alongside the others.
+  if (session_) session_->reclaim();
+  if (group_.worker().failure()) job_communicators::await_aborts(group_.worker());
   session_.reset();
   unsynchronized_ = false;
 }

@@ -24,7 +24,7 @@ class Devices {
   /// Aborts what `leave` has not ended.
   ~Devices();
 
-  /// Enqueues an allreduce, broadcast, allgather, allgatherv or reduce_scatter whose buffers are on a device.
+  /// Enqueues a collective whose buffers are on a device. Of those whose names end in v, it takes only allgatherv.
   void perform(const Operation& operation, const Cuda& where);
   /// Enqueues the allreduce of all `buffers`, as one launch where NCCL can. `operation` lacks the count and the type.
   void allreduce_list(const Operation& operation, std::span<const Buffer> buffers, const Cuda& where);
@@ -39,9 +39,9 @@ class Devices {
   /// Safe from any thread.
   [[nodiscard]] bool unsynchronized() const { return unsynchronized_; }
 
-  /// Aborts NCCL, within two seconds, and forgets this generation. Call it when a host call has ended with the group's
-  /// failure, and before a rejoin. It is for the thread that holds the group: after Backend::fail from another,
-  /// this class stops its work by itself.
+  /// Aborts NCCL, within two seconds, and forgets this generation. Once the job has failed, that covers its other
+  /// groups' communicators. Call it when a host call has ended with the failure, and before a rejoin. It is for the
+  /// thread that holds the group: after Backend::fail from another, this class stops its work by itself.
   void reset() noexcept;
   /// Synchronizes if need be, and shuts NCCL down. Call it before Backend::leave.
   void leave();

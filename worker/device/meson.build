@@ -4,6 +4,7 @@ library_sources += files(
   'device_session.cpp',
   'devices.cpp',
   'gpu.cpp',
+  'job_communicators.cpp',
   'nccl_calls.cpp',
   'nccl_communicator.cpp',
   'nccl_library.cpp',

@@ -109,7 +109,10 @@ Result launch_reduce_scatter(const NcclLibrary& nccl, void* comm, const DeviceCa
 }  // namespace
 
 bool nccl_offers(const Call& call) {
-  const bool reduces = call.kind == CallKind::allreduce || call.kind == CallKind::reduce_scatter;
+  // Before 2.28 NCCL has these only as sends and receives, each pair of which needs a connection of its own.
+  if (call.kind == CallKind::gather || call.kind == CallKind::scatter || call.kind == CallKind::alltoall) return false;
+  const bool reduces =
+      call.kind == CallKind::allreduce || call.kind == CallKind::reduce || call.kind == CallKind::reduce_scatter;
   return !reduces || (nccl_type(call.type) && nccl_op(call.op));
 }
 
@@ -118,6 +121,9 @@ Result launch(const NcclLibrary& nccl, void* comm, const DeviceCall& work) {
   switch (work.call.kind) {
     case CallKind::allreduce:
       return launch_allreduce(nccl, comm, work);
+    case CallKind::reduce:
+      return nccl.reduce(work.input.data(), output, work.call.count, nccl_type(work.call.type).value(),
+                         nccl_op(work.call.op).value(), work.call.root, comm, work.stream);
     case CallKind::reduce_scatter:
       return launch_reduce_scatter(nccl, comm, work);
     case CallKind::broadcast:

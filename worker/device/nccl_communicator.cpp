@@ -6,21 +6,17 @@
 #include <utility>
 
 #include "common/base/threads.hpp"
+#include "worker/device/job_communicators.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
-constexpr Duration time_to_abort = std::chrono::seconds(2);
+constexpr Duration time_to_abort = NcclThread::time_to_abort;
 constexpr Duration time_to_finalize = std::chrono::seconds(5);
 
 constexpr std::string_view network_remedies =
     "NCCL picks its own interface and ports, so set NCCL_SOCKET_IFNAME to an interface that all ranks share, let the "
     "ports of net.ipv4.ip_local_port_range through the firewall, or set device_transport=staged";
-
-bool holds_within(Duration limit, const auto& condition) {
-  for (PollBackoff backoff; !condition() && backoff.waited() < limit;) backoff.pause();
-  return condition();
-}
 
 }  // namespace
 
@@ -31,8 +27,10 @@ NcclCommunicator::NcclCommunicator(const DeviceCaller& caller, const NcclLibrary
       nccl_thread_(std::make_shared<NcclThread>(caller.group, nccl, gpu, monitor_)),
       monitor_runner_(start_thread([monitor = monitor_] { monitor->run(); })) {
   try {
+    job_communicators::add(caller.group.worker(), nccl_thread_);
     nccl_runner_ = start_thread([nccl_thread = nccl_thread_] { nccl_thread->run(); });
   } catch (...) {
+    job_communicators::remove(*nccl_thread_);
     monitor_->stop();
     monitor_runner_.join();
     throw;
@@ -42,7 +40,9 @@ NcclCommunicator::NcclCommunicator(const DeviceCaller& caller, const NcclLibrary
 NcclCommunicator::~NcclCommunicator() {
   nccl_thread_->stop();
   monitor_->stop();
-  if (holds_within(time_to_abort, [&] { return nccl_thread_->ended() && monitor_->ended(); })) {
+  job_communicators::remove(*nccl_thread_);
+  if (holds_within(nccl_thread_->time_left_to_abort(), [&] { return nccl_thread_->ended(); }) &&
+      holds_within(time_to_abort, [&] { return monitor_->ended(); })) {
     nccl_runner_.join();
     monitor_runner_.join();
     return;
@@ -108,7 +108,8 @@ void NcclCommunicator::drain(std::optional<void*> stream, Duration timeout) {
 
 void* NcclCommunicator::lend(Duration timeout) {
   was_lent_ = true;
-  if (complete(&NcclThread::lend, timeout)) return nccl_thread_->handle();
+  const auto task = [borrower = std::this_thread::get_id()](NcclThread& thread) { thread.lend(borrower); };
+  if (complete(task, timeout)) return nccl_thread_->handle();
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for NCCL to answer; run with NCCL_DEBUG=WARN", describe(timeout)));
 }
@@ -118,9 +119,12 @@ void NcclCommunicator::reclaim() {
 }
 
 void NcclCommunicator::finalize(Duration timeout) {
+  if (!nccl_thread_->may_finalize) return;
   nccl_thread_->start(&NcclThread::finalize);
   const Duration limit = std::min(timeout, time_to_finalize);
   if (holds_within(limit, [&] { return nccl_thread_->ended(); })) return;
+  const Worker& job = caller_.group.worker();
+  if (job.groups.whole()->state == Group::State::left) job_communicators::give_up_finalizing(job);
   caller_.config.log.warning(
       fmt::format("NCCL has not finalized after {}, and is aborted; all results were complete", describe(limit)));
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -36,6 +37,11 @@ std::mutex& launch_mutex(int gpu) {
   return by_gpu[gpu];
 }
 
+bool is_any_group_in_a_host_call(const Worker& worker) {
+  const auto is_in_call = [](const std::shared_ptr<Group>& group) { return group->calls().activity().in_call; };
+  return is_in_call(worker.groups.whole()) || std::ranges::any_of(worker.groups.subgroups(), is_in_call);
+}
+
 }  // namespace
 
 NcclThread::NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor)
@@ -57,9 +63,7 @@ void NcclThread::poll_until(const auto& done) {
 
 void NcclThread::run() noexcept {
   std::optional<Gpu::Current> current;
-  const auto report = [&](const Error& error) {
-    with_group([&](Group& group) { report_device_error(group.worker().backend(), error); });
-  };
+  const auto report = [&](const Error& error) { with_group([&](Group& group) { report_device_error(group, error); }); };
   try {
     ignore_graph_captures();
     current.emplace(gpu_);
@@ -75,7 +79,7 @@ void NcclThread::run() noexcept {
   }
   if (comm_ != nullptr) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return !lent_ || stopping_; });
+    wake_.wait(lock, [&] { return !is_lent() || stopping_; });
     lock.unlock();
     // Destroy would free nothing after an error, and would leave a group open that swallows the abort.
     nccl_.abort(comm_);
@@ -94,18 +98,38 @@ void NcclThread::start(Task task) {
 }
 
 void NcclThread::stop() {
+  // A task that lends may still be on its way, if its caller has given up on it.
+  do {
+    reclaim();
+  } while (!stop_unless_lent_elsewhere());
+}
+
+bool NcclThread::stop_unless_lent_elsewhere() {
   {
     const std::scoped_lock lock(mutex_, group_mutex_);
-    stopping_ = true;
+    if (is_lent() && borrower_ != std::this_thread::get_id()) return false;
+    if (!stopping_.exchange(true)) stopped_at_ = std::chrono::steady_clock::now();
     group_ = nullptr;
   }
   wake_.notify_one();
+  return true;
+}
+
+Duration NcclThread::time_left_to_abort() {
+  const std::lock_guard lock(mutex_);
+  return time_to_abort - (std::chrono::steady_clock::now() - stopped_at_);
+}
+
+void NcclThread::lend(std::thread::id borrower) {
+  const std::lock_guard lock(mutex_);
+  if (stopping_) throw Stopped{};
+  borrower_ = borrower;
 }
 
 void NcclThread::reclaim() {
   {
     const std::lock_guard lock(mutex_);
-    lent_ = false;
+    borrower_ = std::thread::id();
   }
   wake_.notify_one();
 }
@@ -187,7 +211,7 @@ void NcclThread::confirm_drained() {
 
 void NcclThread::watch_calls() {
   if (in_flight_.empty() && !users_calls_) return;
-  if (!lent_) settle(state(), "complete a call");
+  if (!is_lent()) settle(state(), "complete a call");
   note_progress();
   if (!in_flight_.empty()) check_deadline();
   if (users_calls_ && clock_.now() - users_calls_->since >= users_calls_->timeout) {
@@ -220,7 +244,7 @@ void NcclThread::check_deadline() {
   // A host call has a deadline too, and when that passes the tracker can say which rank is missing. But its
   // thread also runs the user's callbacks, which can block in CUDA, so it is not waited for without end.
   bool in_host_call = false;
-  with_group([&](Group& group) { in_host_call = group.calls().activity().in_call; });
+  with_group([&](Group& group) { in_host_call = is_any_group_in_a_host_call(group.worker()); });
   if (in_host_call && waited < 2 * oldest.timeout + time_for_an_inquiry) return;
   throw Error(ErrorCode::timeout,
               fmt::format("waited {} for {} to complete on GPU {}; look in the status for a rank that has enqueued "

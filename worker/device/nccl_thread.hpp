@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "worker/device/completion_monitor.hpp"
 #include "worker/device/device_call.hpp"
@@ -23,6 +24,8 @@ namespace rallypoint::detail {
 /// kernel looks as if it had completed. While a call is in flight it makes no CUDA call, which could hold up the abort.
 class NcclThread {
  public:
+  static constexpr Duration time_to_abort = std::chrono::seconds(2);
+
   using Task = std::function<void(NcclThread&)>;
 
   NcclThread(Group& group, NcclLibrary nccl, const Gpu& gpu, std::shared_ptr<const CompletionMonitor> monitor);
@@ -34,11 +37,18 @@ class NcclThread {
   /// One at a time. A task that fails stays `busy`.
   void start(Task task);
   [[nodiscard]] bool busy() const { return busy_; }
+  void reclaim();
+  [[nodiscard]] void* handle() const { return comm_; }
+
+  // For any thread.
   /// Asks for an abort. From its return on the group is left alone, so this thread can be abandoned.
   void stop();
-  void reclaim();
+  /// The same, unless another thread may be inside NCCL. Returns whether it has asked.
+  bool stop_unless_lent_elsewhere();
+  /// It counts from the first `stop`.
+  [[nodiscard]] Duration time_left_to_abort();
   [[nodiscard]] bool ended() const { return ended_; }
-  [[nodiscard]] void* handle() const { return comm_; }
+  std::atomic<bool> may_finalize = true;
 
   // For tasks.
   void init(const NcclLibrary::UniqueId& id, int rank, int world_size);
@@ -49,8 +59,8 @@ class NcclThread {
   void watch_users_calls(Duration timeout);
   /// Throws any error that NCCL has met, and counts completed calls.
   void confirm_drained();
-  /// From now on the user's thread may be inside NCCL, until it calls `reclaim` or `stop`.
-  void lend() { lent_ = true; }
+  /// From now on `borrower` may be inside NCCL, until `reclaim` or `stop`.
+  void lend(std::thread::id borrower);
   void finalize();
 
  private:
@@ -64,6 +74,7 @@ class NcclThread {
     Duration timeout;
   };
 
+  [[nodiscard]] bool is_lent() const { return borrower_ != std::thread::id(); }
   void check_state();
   Task next_task();
   void poll_until(const auto& done);
@@ -89,7 +100,8 @@ class NcclThread {
   std::atomic<bool> busy_{};
   std::atomic<bool> stopping_{};
   std::atomic<bool> ended_{};
-  std::atomic<bool> lent_{};
+  std::atomic<std::thread::id> borrower_{};
+  Instant stopped_at_{};
 
   void* comm_ = nullptr;
   bool orders_launches_ = false;

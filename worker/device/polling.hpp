@@ -19,6 +19,12 @@ class PollBackoff {
   Duration waited_{};
 };
 
+/// For a short wait that nothing may end early.
+bool holds_within(Duration limit, const auto& condition) {
+  for (PollBackoff backoff; !condition() && backoff.waited() < limit;) backoff.pause();
+  return condition();
+}
+
 /// `CallingThread::wait` for a condition that must be polled.
 [[nodiscard]] bool poll_until(const DeviceCaller& caller, Duration limit, const auto& is_done) {
   Countdown countdown(limit);
@@ -31,7 +37,7 @@ class PollBackoff {
   });
 }
 
-/// Ends the job with an error that this rank met on its GPU, and returns the group's verdict.
-Failure report_device_error(Backend& backend, const Error& error);
+/// Ends the job with an error that this rank met on its GPU, and returns the job's verdict.
+Failure report_device_error(const Group& group, const Error& error);
 
 }  // namespace rallypoint::detail

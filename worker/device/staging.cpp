@@ -39,7 +39,9 @@ class StagedCall {
       : caller_(caller), work_(work), space_(gpu) {
     find_blocks(caller.group);
     const std::size_t width = size_of(work.call.type);
-    piece_bytes_ = PinnedBuffer::chunk_bytes / std::max(sources_.size(), targets_.size()) / width * width;
+    // All ranks must cut alike, also where only a root has a block for each.
+    const std::size_t blocks = in_place() ? 1 : caller.group.size();
+    piece_bytes_ = PinnedBuffer::chunk_bytes / blocks / width * width;
     if (piece_bytes_ == 0) throw Error(ErrorCode::unsupported, "the group is too large for staging; use NCCL");
     const auto cover = [&](std::size_t size) { chunks_ = std::max(chunks_, (size + piece_bytes_ - 1) / piece_bytes_); };
     for (const auto& block : sources_) cover(block.size());
@@ -69,11 +71,21 @@ class StagedCall {
         if (work_.call.root == self.rank()) sources_ = {work_.output};
         if (work_.call.root != self.rank()) targets_ = {work_.output};
         return;
+      case CallKind::reduce:
+        sources_ = {work_.input};
+        targets_ = {work_.output};
+        return;
+      case CallKind::alltoall:
+        sources_ = split_by_rank(work_.input, work_, self.size());
+        targets_ = split_by_rank(work_.output, work_, self.size());
+        return;
+      case CallKind::gather:
       case CallKind::allgather:
       case CallKind::allgatherv:
         sources_ = {work_.input};
         targets_ = split_by_rank(work_.output, work_, self.size());
         return;
+      case CallKind::scatter:
       case CallKind::reduce_scatter:
         sources_ = split_by_rank(work_.input, work_, self.size());
         targets_ = {work_.output};
@@ -84,7 +96,16 @@ class StagedCall {
   }
 
   [[nodiscard]] bool in_place() const {
-    return work_.call.kind == CallKind::allreduce || work_.call.kind == CallKind::broadcast;
+    return work_.call.kind == CallKind::allreduce || work_.call.kind == CallKind::broadcast ||
+           work_.call.kind == CallKind::reduce;
+  }
+
+  /// The bytes that the call's count stands for in this chunk.
+  [[nodiscard]] std::size_t counted_bytes(std::size_t chunk) const {
+    const CallKind kind = work_.call.kind;
+    if (kind == CallKind::reduce_scatter) return packed_size(sources_, chunk);
+    if (kind == CallKind::scatter || kind == CallKind::broadcast) return piece(work_.output, chunk).size();
+    return piece(sources_.front(), chunk).size();
   }
 
   template <class Byte>
@@ -128,6 +149,7 @@ class StagedCall {
     const PinnedBuffer::Slot& slot = space_.slot_for(chunk);
     Operation operation{.call = work_.call, .timeout = work_.timeout};
     if (!in_place()) operation.input = {slot.input, packed_size(sources_, chunk)};
+    if (work_.call.kind == CallKind::reduce) operation.input = {slot.output, packed_size(sources_, chunk)};
     operation.output = {slot.output, in_place() ? piece(work_.output, chunk).size() : packed_size(targets_, chunk)};
 
     const std::size_t width = size_of(work_.call.type);
@@ -137,7 +159,7 @@ class StagedCall {
       operation.allocate = &allocate;
       operation.sizes = &counts;
     } else {
-      operation.call.count = (in_place() ? operation.output.size() : operation.input.size()) / width;
+      operation.call.count = counted_bytes(chunk) / width;
       if (!work_.block_sizes.empty()) {
         for (const std::span<const std::byte> block : sources_) counts.push_back(piece(block, chunk).size() / width);
         operation.counts = counts;

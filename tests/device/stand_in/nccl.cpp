@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <list>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "tests/device/stand_in/communicator.hpp"
@@ -23,6 +24,11 @@ std::mutex communicators_mutex;
 std::list<Communicator>& communicators() {
   static auto& all = *new std::list<Communicator>;
   return all;
+}
+
+bool have_all_ended() {
+  const std::lock_guard lock(communicators_mutex);
+  return std::ranges::all_of(communicators(), &Communicator::has_ended);
 }
 
 struct ThreadState {
@@ -99,8 +105,7 @@ bool exiting = false;
 
 [[gnu::destructor]] void check_at_unload() {
   require(exiting, "the library is never unloaded");
-  const std::lock_guard lock(communicators_mutex);
-  require(std::ranges::all_of(communicators(), &Communicator::has_ended), "no communicator is left at exit");
+  require(have_all_ended(), "no communicator is left at exit");
 }
 
 }  // namespace
@@ -157,7 +162,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  if (comm != nullptr) outside_groups(comm).abort();
+  if (comm == nullptr) return ncclSuccess;
+  outside_groups(comm).abort();
+  // NCCL's abort frees device memory, which waits for the kernels of the other communicators.
+  while (has_fault("aborts_wait_for_each_other") && !have_all_ended()) std::this_thread::yield();
   return ncclSuccess;
 }
 
