@@ -100,7 +100,7 @@ static void check_scatters(rp_comm* comm, int rank, const rp_call* call) {
 static void check_alltoalls(rp_comm* comm, int rank, int size, const rp_call* call) {
   const char* const expected = (const char*[]){"", "adg", "bcefhi"}[rank];
   const char* const input = &"abcdefghi"[3 * rank];
-  const size_t total = (size_t)(rank * size);
+  const size_t total = (size_t)rank * (size_t)size;
   void* result;
   size_t sizes[GROUP] = {9, 9, 9};
   ENDS(rp_alltoallv(comm, input, part_sizes, &result, sizes, call));
