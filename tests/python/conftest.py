@@ -1,6 +1,7 @@
 """Makes the built package importable, here and in child processes."""
 
 import concurrent.futures
+import functools
 import sys
 import textwrap
 
@@ -28,6 +29,14 @@ def script(processes):
     return start
 
 
+def results_of(ranks):
+    # A failed assertion reaches the other ranks as "aborted", which says less.
+    failures = [rank.exception() for rank in ranks if rank.exception()]
+    for failure in sorted(failures, key=lambda failure: getattr(failure, "code", None) == "aborted"):
+        raise failure
+    return [rank.result() for rank in ranks]
+
+
 @pytest.fixture
 def group():
     """`group(fn)` calls `fn(comm)` on threads that a real tracker has joined, and gives the results in rank order.
@@ -43,12 +52,37 @@ def group():
 
         with concurrent.futures.ThreadPoolExecutor(workers) as pool, rp.Tracker(workers, host="127.0.0.1") as tracker:
             ranks = [pool.submit(work, rank) for rank in range(workers)]
-            failures = [rank.exception() for rank in ranks if rank.exception()]
-        if catch:
-            return [rank.exception() or rank.result() for rank in ranks]
-        # A failed assertion reaches the other ranks as "aborted", which says less.
-        for failure in sorted(failures, key=lambda failure: getattr(failure, "code", None) == "aborted"):
-            raise failure
-        return [rank.result() for rank in ranks]
+            concurrent.futures.wait(ranks)
+        return [rank.exception() or rank.result() for rank in ranks] if catch else results_of(ranks)
+
+    return run
+
+
+@pytest.fixture(params=["shm", "tcp", "in-memory"])
+def any_group(request, group):
+    """`group`, over each transport."""
+    import rallypoint as rp
+
+    def in_memory(fn, workers=3):
+        def work(rank):
+            with rp.join(
+                backend="in-memory", in_memory_world_size=workers, in_memory_rank=rank, timeout=DEADLINE
+            ) as comm:
+                return fn(comm)
+
+        with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+            return results_of([pool.submit(work, rank) for rank in range(workers)])
+
+    if request.param == "in-memory":
+        return in_memory
+    return functools.partial(group, transport="tcp" if request.param == "tcp" else "auto")
+
+
+@pytest.fixture
+def errors_of(group):
+    """`errors_of(fn)` gives the error that each rank met, in `fn`, a barrier after it, or `leave`."""
+
+    def run(fn, workers=3):
+        return group(lambda comm: (fn(comm), comm.barrier()), workers, catch=True)
 
     return run

@@ -12,6 +12,7 @@ INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 FLOATS = ["float16", "float32", "float64", "longdouble"]
 REFERENCE = {
     "sum": np.add,
+    "product": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
     "bit_and": np.bitwise_and,
@@ -231,6 +232,7 @@ def read_only():
         (lambda comm: comm.allreduce(np.array(["a"])), "<U1 cannot be reduced"),
         (lambda comm: comm.allreduce(np.ones(1, bool)), "bool cannot be reduced with sum"),
         (lambda comm: comm.allreduce(np.ones(1, complex), "max"), "complex128 cannot be reduced with max"),
+        (lambda comm: comm.allreduce(np.ones(1, complex), "product"), "complex128 cannot be reduced with product"),
         (lambda comm: comm.allreduce(np.ma.masked_equal([1, 2], 1)), "mask"),
         (lambda comm: comm.allreduce(OwnMask([1, 2], mask=[0, 1])), "mask"),
         (lambda comm: comm.allgather(OwnMask([1, 2], mask=[0, 1])), "mask"),
@@ -240,7 +242,7 @@ def read_only():
         (lambda comm: comm.broadcast(np.array([{}])), "Python objects"),
         (lambda comm: comm.allgather(np.zeros(1, [("a", "i4"), ("b", "O")])), "Python objects"),
         (lambda comm: comm.allreduce(None), "NoneType is not an array"),
-        (lambda comm: comm.allreduce([1.0, 2.0]), "float is not an array"),
+        (lambda comm: comm.allreduce([1.0, "2"]), "item 1: this str is not an array"),
         (lambda comm: comm.allreduce([np.ones(3)] * 2), "share memory"),
         (lambda comm: comm.allreduce([np.ones(6)[::2]] * 2), "share memory"),
         (lambda comm: comm.allreduce(2**63), "64 bits"),

@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 
+import rallypoint as rp
 from rallypoint import _core
 
 EDGES = [0, 1, -1, 2**53, 2**53 + 1, 2**62, 2**63 - 1, -(2**63), (2**63 - 1) // 21, (2**63 - 1) // 21 + 1]
@@ -28,6 +29,57 @@ def test_integers_of_any_size_add_exactly(group):
             assert comm.allreduce(mine, "bit_xor") == numbers[0] ^ numbers[1] ^ numbers[2]
 
     group(work)
+
+
+def test_integers_in_a_list_or_for_a_root_are_exact_too(group):
+    draw = random.Random(2)
+    cases = [draw.choices(EDGES, k=3) for _ in range(60)]
+
+    def work(comm):
+        mine = [numbers[comm.rank] for numbers in cases]
+        assert comm.allreduce(list(mine), async_op=True).wait() == list(map(sum, cases))
+        assert comm.allreduce(list(mine), "mean") == [float(fractions.Fraction(sum(each), 3)) for each in cases]
+        assert comm.allreduce(list(mine), "min") == list(map(min, cases))
+        assert [comm.reduce(number, root=1) for number in mine] == [
+            sum(each) if comm.rank == 1 else None for each in cases
+        ]
+
+    group(work)
+
+
+def test_a_product_of_integers_is_exact_or_an_error_on_every_rank(group):
+    draw = random.Random(3)
+    cases = [[2**30] * 3, [-(2**63), -1, 1], [2**63 - 1, 2**63 - 1, 0], [2**32, 2**32, 1], [3, -5, 7]]
+    cases += [[draw.randrange(-(2**bits), 2**bits) for _ in range(3)] for bits in range(1, 31)]
+
+    def work(comm):
+        for numbers in cases:
+            assert repr(comm.allreduce(numbers[comm.rank], "product")) == repr(math.prod(numbers))
+            assert comm.reduce(numbers[comm.rank], "product", 2) == [None, None, math.prod(numbers)][comm.rank]
+        with pytest.raises(rp.Error, match=r"product is above 2\*\*90"):
+            comm.allreduce(2**31, "product")
+        assert (comm.allreduce(1.5, "product"), comm.allreduce(np.int8(100), "product")) == (3.375, 10**6)
+
+    group(work)
+
+
+def test_a_numbers_request_matches_the_blocking_call(group):
+    def work(comm):
+        results = []
+        for number, op in [(comm.rank, "sum"), (comm.rank, "mean"), (0.5, "sum"), (True, "max"), (4, "product")]:
+            request = comm.allreduce(number, op, async_op=comm.rank == 1)
+            results.append(request.wait() if comm.rank == 1 else request)
+        request = comm.broadcast(comm.rank + 2**70, async_op=comm.rank == 1)
+        with pytest.raises(rp.Error, match="put it in a list"):
+            comm.allreduce(2**62, async_op=True)
+        return repr([*results, request.wait() if comm.rank == 1 else request])
+
+    assert group(work) == [repr([3, 1.0, 1.5, True, 64, 2**70])] * 3
+
+
+def test_a_request_beside_a_large_integer_gets_an_error(errors_of):
+    errors = errors_of(lambda comm: comm.allreduce(2**62) if comm.rank else comm.allreduce(1, async_op=True).wait())
+    assert all(error.code == "mismatch" and "large Python integer" in str(error) for error in errors)
 
 
 def test_numpys_scalars_do_not_wrap_either(group):
@@ -73,7 +125,7 @@ def allreduce_as_c_does(comm, values, op, shape):
     """The call that `rp_allreduce` makes, which states no element type."""
     view = _core.View(values)
     view.type, view.shape = "", shape
-    comm._native.allreduce(view, op, "", None)
+    comm._native.allreduce(view, op, "", None, None)
     return values[0]
 
 

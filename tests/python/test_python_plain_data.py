@@ -51,11 +51,33 @@ def test_values_keep_their_types():
     assert federation(work) == [([0, 1], 2**63)] * 2
 
 
+def test_parties_have_requests_and_reductions_but_no_messages():
+    def work(comm):
+        total, values = comm.allreduce({"n": 2**62, "x": np.ones(1)}, async_op=True), [VALUE, None][comm.rank]
+        assert same(comm.broadcast_object(values, async_op=True).wait(), VALUE)
+        assert (total.wait()["n"], comm.allreduce(2**40, "product")) == (2**63, 2**80)
+        for call in (
+            lambda: comm.send_object(1, 0),
+            lambda: comm.recv_object(),
+            lambda: comm.gather_object(1),
+            lambda: comm.scatter_object([1, 2]),
+            lambda: comm.alltoall_object([1, 2]),
+            lambda: comm.split(0),
+        ):
+            with pytest.raises(rp.Error) as caught:
+                call()
+            assert caught.value.code == "unsupported"
+        return comm.reduce(comm.rank + 1, root=1)
+
+    assert federation(work) == [None, 3]
+
+
 def test_malformed_data_names_its_sender():
     def work(comm):
         if comm.rank == 1:
             room = _core.View(bytearray(100))
-            return comm._native.allgatherv(_core.View(b"\xc1"), 1, False, lambda *_: room, "allgather_object", None)
+            malformed, rows = _core.View(b"\xc1"), ("", "", 1)
+            return comm._native.allgatherv(malformed, rows, False, lambda *_: room, "allgather_object", None, None)
         with pytest.raises(rp.Error, match="rank 1 sent an object that is not valid plain data") as caught:
             comm.allgather_object(1)
         return caught.value.rank

@@ -13,11 +13,15 @@ nanobind = static_library('nanobind', nanobind_dir / 'src/nb_combined.cpp',
   gnu_symbol_visibility: 'inlineshidden')
 
 binding_sources = files(
+  'native/block_calls.cpp',
   'native/communicator.cpp',
   'native/interpreter.cpp',
   'native/lingering.cpp',
   'native/log_queue.cpp',
+  'native/messages.cpp',
   'native/module.cpp',
+  'native/reductions.cpp',
+  'native/request.cpp',
   'native/system_exit.cpp',
   'native/view.cpp',
 )

@@ -139,6 +139,21 @@ def refusals(comm):
         comm.allreduce([LikeCuPy([1]), np.ones(1, "float32")])
     with pytest.raises(rp.Error, match="must be on the host"):
         comm.checkpoint(LikeCuPy([1]))
+    for refused in (
+        lambda: comm.allreduce(LikeCuPy([1]), async_op=True),
+        lambda: comm.send(LikeCuPy([1]), comm.rank),
+        lambda: comm.recv(LikeCuPy([1])),
+    ):
+        with pytest.raises(rp.Error) as caught:
+            refused()
+        assert caught.value.code == "unsupported"
+
+
+def in_a_subgroup(comm):
+    with comm.subgroup([1, 0]) as swapped:
+        sent = swapped.broadcast(LikeCuPy([comm.rank + 5]))
+        swapped.synchronize()
+    assert sent.tolist() == [6]
 
 
 with rp.join(device_transport=sys.argv[1]) as comm:
@@ -150,6 +165,7 @@ with rp.join(device_transport=sys.argv[1]) as comm:
     call("cuStreamCreate", ctypes.byref(stream), 1)
     collectives(comm)
     refusals(comm)
+    in_a_subgroup(comm)
     if sys.argv[1] == "nccl":
         stream_order(comm)
     stream.value = PER_THREAD_STREAM

@@ -65,6 +65,10 @@ def test_views_whose_memory_is_not_their_values(group):
         lambda comm, saved: comm.allreduce(saved[::2]),
         lambda comm, saved: comm.reduce_scatter(torch.ones(12), saved),
         lambda comm, saved: comm.broadcast(saved),
+        lambda comm, saved: comm.allreduce(saved, async_op=True).wait(),
+        lambda comm, saved: comm.alltoall(torch.ones(3), saved[:3]),
+        lambda comm, saved: comm.sendrecv(torch.ones(4), comm.rank, saved, comm.rank),
+        lambda comm, saved: (comm.send(torch.ones(4), comm.rank), comm.recv(saved)),
     ],
 )
 def test_backward_notices_that_a_saved_tensor_was_written(group, write):
@@ -89,6 +93,43 @@ def test_inference_tensors_and_empty_parts(group):
         assert (rows.dtype, rows.tolist()) == (torch.int64, [[7, 8]] * 3)
 
     group(work)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.complex64])
+def test_blocks_and_messages_of_tensors(group, dtype):
+    def work(comm):
+        table = torch.arange(9).reshape(3, 3).to(dtype)
+        assert torch.equal(comm.alltoall(table[comm.rank], async_op=True).wait(), table[:, comm.rank])
+        assert torch.equal(comm.scatter(table.T, torch.empty(3, dtype=dtype)), table[:, comm.rank])
+        mine = comm.scatterv(table if comm.rank == 0 else torch.empty(0), [2, 0, 1], async_op=True).wait()
+        assert mine.dtype == dtype and torch.equal(mine, table.split([2, 0, 1])[comm.rank])
+        if gathered := comm.gatherv(mine, root=1):
+            assert torch.equal(gathered[0], table)
+        comm.sendrecv(table[comm.rank].clone(), (comm.rank + 1) % 3, table[:, 0], None)
+        assert table[0, 0] == 3 * ((comm.rank - 1) % 3)
+
+    group(work)
+
+
+def test_a_state_dict_is_one_call(group):
+    def work(comm):
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+        comm.broadcast(model.state_dict(), root=1)
+        return model[0].weight.tolist()
+
+    first, *others = group(work)
+    assert others == [first, first]
+
+
+def test_a_request_writes_back_into_an_inference_tensor(group):
+    def work(comm):
+        with torch.inference_mode():
+            values = torch.ones(4)
+            comm.allreduce(values[::2], async_op=True)
+        comm.leave()
+        return values.tolist()
+
+    assert group(work) == [[3, 1, 3, 1]] * 3
 
 
 def test_types_of_one_size_are_told_apart(group):

@@ -13,6 +13,7 @@ namespace binding {
 namespace {
 
 thread_local LibraryCall* innermost_call = nullptr;
+thread_local int request_callbacks = 0;
 
 // Once the interpreter is shutting down, it ends a daemon thread that asks for the lock by unwinding its stack, which
 // would abort the process at the first destructor. Such a thread waits for the exit here instead.
@@ -90,6 +91,29 @@ bool LibraryCall::try_call_back(const std::function<void()>& body) {
   innermost_call = innermost;
   return !raised_;
 }
+
+void call_back_for_request(const std::function<void()>& body) {
+  std::optional<std::string> raised;
+  LibraryCall* const innermost = std::exchange(innermost_call, nullptr);
+  ++request_callbacks;
+  try {
+    if (Py_IsInitialized() == 0) wait_for_exit();  // There may be no interpreter left to make a thread's state in.
+    const PyGILState_STATE state = PyGILState_Ensure();
+    try {
+      body();
+    } catch (const std::exception&) {
+      raised = text_of(std::current_exception());
+    }
+    PyGILState_Release(state);
+  } catch (const abi::__forced_unwind&) {
+    wait_for_exit();
+  }
+  --request_callbacks;
+  innermost_call = innermost;
+  if (raised) throw std::runtime_error(*raised);
+}
+
+bool is_in_request_callback() { return request_callbacks > 0; }
 
 std::optional<std::string> unwinding_failure() noexcept {
   if (PyErr_Occurred() == nullptr) return {};

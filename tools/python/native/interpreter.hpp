@@ -66,6 +66,11 @@ void without_gil(const Body& body) {
   LibraryCall().without_gil(body);
 }
 
+/// Runs Python code for a request, on whichever thread the library chose. If it raises, this throws the text.
+void call_back_for_request(const std::function<void()>& body);
+/// Whether this thread is in such code, which `leave` would wait for.
+bool is_in_request_callback();
+
 /// The text of the exception that is unwinding this thread's Python stack, if one is and it means a failure.
 std::optional<std::string> unwinding_failure() noexcept;
 

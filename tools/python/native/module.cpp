@@ -11,7 +11,9 @@
 #include "interpreter.hpp"
 #include "lingering.hpp"
 #include "log_queue.hpp"
+#include "request.hpp"
 #include "system_exit.hpp"
+#include "view.hpp"
 
 namespace binding {
 namespace {
@@ -113,6 +115,8 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   // Daemon threads may hold objects until the process ends.
   nanobind::set_leak_warnings(false);
   binding::translate_errors();
+  binding::bind_view(module);
+  binding::bind_request(module);
   binding::bind_communicator(module);
   binding::bind_tracker(module);
   binding::bind_launcher(module);

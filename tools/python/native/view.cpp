@@ -233,12 +233,12 @@ std::optional<rallypoint::Buffer> View::numbers_for(Op op) const {
 }
 
 Op op_named(std::string_view name) {
-  for (const Op op : {Op::sum, Op::max, Op::min, Op::mean, Op::bit_and, Op::bit_or, Op::bit_xor}) {
+  for (const Op op : {Op::sum, Op::max, Op::min, Op::mean, Op::product, Op::bit_and, Op::bit_or, Op::bit_xor}) {
     if (to_string(op) == name) return op;
   }
   throw rallypoint::Error(
       rallypoint::ErrorCode::invalid_argument,
-      "there is no operator '" + std::string(name) + "'; use sum, mean, max, min, bit_and, bit_or or bit_xor");
+      "there is no operator '" + std::string(name) + "'; use sum, mean, product, max, min, bit_and, bit_or or bit_xor");
 }
 
 void bind_view(nb::module_& module) {

@@ -13,10 +13,11 @@ from rallypoint import _core
 from rallypoint._communicator import Communicator
 from rallypoint._error import Error
 from rallypoint._joining import current, finalize, init, join
+from rallypoint._request import Request
 from rallypoint._run import run
 from rallypoint._tracker import Tracker
 
-__all__ = ["Communicator", "Error", "Stats", "Tracker", "current", "finalize", "info", "init", "join", "run"]
+__all__ = ["Communicator", "Error", "Request", "Stats", "Tracker", "current", "finalize", "info", "init", "join", "run"]
 __version__ = _core.version()
 
 if _TYPE_CHECKING:

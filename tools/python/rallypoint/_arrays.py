@@ -69,7 +69,7 @@ class Framework:
             raise invalid(f"{name_of(data)} is not contiguous, aligned and in native byte order; pass a copy that is")
         raise invalid(
             f"{name_of(data)} is not an array of numbers; pass a NumPy, PyTorch or CuPy array, "
-            "or use broadcast_object or allgather_object"
+            "or use a call whose name ends in _object"
         )
 
     def copy_back(self, data: Any, dense: Any) -> None:
@@ -103,7 +103,7 @@ class _NumPy(Framework):
         numpy = sys.modules["numpy"]
         PLAIN_CLASSES[numpy.ndarray] = None
         if data.dtype.hasobject:
-            raise invalid(f"{name_of(data)} holds Python objects; use broadcast_object or allgather_object")
+            raise invalid(f"{name_of(data)} holds Python objects; use a call whose name ends in _object")
         if type(data) is numpy.ndarray or type(data) in (numpy.memmap, numpy.matrix, numpy.recarray):
             return
         if hasattr(data, "_mask"):

@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import operator
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
-from rallypoint import _core, _endings, _logs, _objects, _scalars
-from rallypoint._allgatherv import Rows
-from rallypoint._arrays import PLAIN_CLASSES
+from rallypoint import _core, _endings, _logs
+from rallypoint._block_calls import BlockCalls
+from rallypoint._calls import Calls
 from rallypoint._error import Error, describe, encodable, invalid, is_clean_exit
+from rallypoint._messages import Messages
+from rallypoint._object_calls import ObjectCalls
 from rallypoint._operands import ArraysInFlight, Operand
+from rallypoint._reductions import Reductions
 
 if TYPE_CHECKING:
     from rallypoint._stats import Stats
 
 T = TypeVar("T")
-Op = Literal["sum", "mean", "max", "min", "bit_and", "bit_or", "bit_xor"]
 
 
-class Communicator:
-    """What `join` returns. One thread uses it at a time; `abort` is safe from any thread.
+class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
+    """One rank's membership of the whole group, which `join` returns, or of a subgroup.
+
+    Any thread may start a call, and a group runs its collectives in the order in which they were started.
 
     Leaving a `with` block leaves the group, and an exception in the block aborts the job with its text.
 
-    Every collective takes `label`, which is compared across ranks and shown in errors and the status, and `timeout`,
-    in seconds, for this call. A call on device arrays is enqueued on their framework's current stream, and its result
-    is valid only after `synchronize`.
+    Every collective and message takes `label`, which is compared across ranks and shown in errors and the status, and
+    `timeout`, in seconds, for this call. With `async_op=True` it returns a `Request` at once. A call on device arrays
+    is enqueued on their framework's current stream, and its result is valid only after `synchronize`.
     """
 
     __module__ = "rallypoint"
 
-    def __init__(self, native: _core.Communicator) -> None:
-        self._native = native
-        self._in_flight = ArraysInFlight()
+    def __init__(self, native: _core.Communicator, whole: Calls | None = None) -> None:
+        super().__init__(native, whole)
         self._is_recovering = False
 
     @property
     def rank(self) -> int:
-        """From 0 to `world_size` - 1. Both may change at `rejoin`."""
+        """From 0 to `world_size` - 1, within this group. Both may change at `rejoin`."""
         return self._native.rank
 
     @property
@@ -54,7 +58,7 @@ class Communicator:
 
     @property
     def local_world_size(self) -> int:
-        """The number of ranks on this host."""
+        """The number of the whole group's ranks on this host."""
         return self._native.local_world_size
 
     @property
@@ -79,157 +83,33 @@ class Communicator:
 
     @property
     def stats(self) -> Stats:
-        """Calls, bytes and waiting time so far."""
+        """Calls, bytes and waiting time so far, over all groups."""
         from rallypoint._stats import Stats
 
         return Stats(*self._native.stats())
 
-    def allreduce(self, data: T, /, op: Op = "sum", *, label: str = "", timeout: float | None = None) -> T:
-        """Reduces an array, or a list of arrays as one call, in place, and returns it. A number gives a new one."""
-        kind = type(data)
-        if kind in PLAIN_CLASSES and self._native.try_allreduce(data, PLAIN_CLASSES[kind], op, label, timeout):
-            return data
-        if _scalars.is_number(data):
-            return cast(T, self._allreduce_number(data, op, label, timeout))
-        if isinstance(data, list | tuple):
-            self._allreduce_list(data, op, label, timeout)
-            return cast(T, data)
-        operand = Operand(data, written=True, op=op)
-        try:
-            self._native.allreduce(operand.view, op, label, timeout)
-        finally:
-            self._hold(operand.view, operand)
-        operand.commit()
-        return data
+    def world_rank(self, rank: int | None = None) -> int:
+        """What `rank` of this group, by default this one, is in the whole group."""
+        return self._native.world_rank(self.rank if rank is None else rank)
 
-    def _hold(self, view: _core.View, *arrays: object) -> None:
-        if view.is_on_device:
-            self._in_flight.hold(arrays, *self._native.stats()[-2:])
+    def split(
+        self, color: int | None, key: int | None = None, *, label: str = "", timeout: float | None = None
+    ) -> Communicator | None:
+        """A collective: the ranks of each color form a group, in the order of their keys and then of their ranks.
+
+        A rank whose color is None gets None. The label is also the groups' name.
+        """
+        color, key = (None if each is None else _integer(each, "a color or a key") for each in (color, key))
+        native = self._native.split(color, key, label, timeout)
+        return None if native is None else Communicator(native, self._whole or self)
+
+    def subgroup(self, ranks: Iterable[int], name: str = "") -> Communicator:
+        """The group of these ranks, in this order. Only they call it, and it does not wait for them."""
+        listed = [_integer(rank, "a rank") for rank in ranks]
+        return Communicator(self._native.subgroup(listed, encodable(name)), self._whole or self)
 
     def _release_arrays(self) -> None:
         self._in_flight.release(*self._native.stats()[-2:])
-
-    def _allreduce_number(self, number: Any, op: Op, label: str, timeout: float | None) -> Any:
-        def reduce(values: Any, how: Op, stated_type: str | None = None, name: str = label) -> Any:
-            if stated_type is None:
-                return self.allreduce(values, how, label=name, timeout=timeout)
-            view = _core.View(values)
-            view.type = stated_type
-            self._native.allreduce(view, how, name, timeout)
-            return values
-
-        return _scalars.allreduce(number, op, self._native.world_size, reduce)
-
-    def _allreduce_list(self, arrays: Sequence[object], op: Op, label: str, timeout: float | None) -> None:
-        operands = [Operand(item, written=True, op=op) for item in arrays]
-        views = [operand.view for operand in operands]
-        spans = sorted((view.address, view.size) for view in views if view.size)
-        overlap = any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans))
-        if overlap or len(set(map(id, arrays))) < len(arrays):
-            raise invalid("two arrays in the list share memory, which would be reduced twice; list each only once")
-        try:
-            self._native.allreduce_list(views, op, label, timeout)
-        finally:
-            if views:
-                self._hold(views[0], operands)
-        for operand in operands:
-            operand.commit()
-
-    def broadcast(self, data: T, /, root: int = 0, *, label: str = "", timeout: float | None = None) -> T:
-        """Overwrites an array with `root`'s, and returns it. For a number, returns `root`'s."""
-        kind = type(data)
-        if kind in PLAIN_CLASSES and self._native.try_broadcast(data, PLAIN_CLASSES[kind], root, label, timeout):
-            return data
-        if _scalars.is_number(data):
-            return cast(T, self.broadcast_object(self._portable(data), root, label=label, timeout=timeout))
-        receives = root != self.rank
-        operand = Operand(data, written=receives)
-        try:
-            self._native.broadcast(operand.view, root, label, timeout)
-        finally:
-            self._hold(operand.view, operand)
-        if receives:
-            operand.commit()
-        return data
-
-    def allgather(self, data: Any, /, *, label: str = "", timeout: float | None = None) -> Any:
-        """Every rank's array, as a new one of the same kind with shape `(world_size, *data.shape)`.
-
-        For a number, a list of the ranks' numbers.
-        """
-        if _scalars.is_number(data):
-            return self.allgather_object(self._portable(data), label=label, timeout=timeout)
-        mine = Operand(data)
-        shape = mine.framework.shape(data)
-        if mine.view.type:
-            mine.view.shape = str(shape)
-        result = mine.framework.empty(data, (self.world_size, *shape))
-        try:
-            self._native.allgather(mine.view, mine.framework.view(result), label, timeout)
-        finally:
-            self._hold(mine.view, mine, result)
-        return result
-
-    def _portable(self, number: Any) -> Any:
-        """NumPy's scalars are not plain data."""
-        return number.item() if self.is_federated and hasattr(number, "item") else number
-
-    def allgatherv(self, data: T, /, *, label: str = "", timeout: float | None = None) -> tuple[T, list[int]]:
-        """Joins arrays that differ in length along their first axis. Returns the whole, and each rank's length.
-
-        An empty part may have any type and shape; its rank's result takes the others'.
-        """
-        rows = Rows(data)
-        try:
-            lengths = rows.gather(self._native, label, timeout)
-        finally:
-            self._hold(rows.view, rows)
-        return rows.whole, lengths
-
-    def reduce_scatter(
-        self,
-        data: Any,
-        output: T,
-        /,
-        op: Op = "sum",
-        *,
-        counts: Sequence[int] | None = None,
-        label: str = "",
-        timeout: float | None = None,
-    ) -> T:
-        """Reduces `data`, and gives block r of the result to rank r, in `output`, which is returned.
-
-        The blocks are equal, unless `counts` gives the number of elements in each.
-        """
-        if counts is not None and min(counts, default=0) < 0:
-            raise invalid("the counts of reduce_scatter cannot be negative")
-        source, result = Operand(data, op=op), Operand(output, written=True, op=op)
-        try:
-            self._native.reduce_scatter(source.view, result.view, op, counts, label, timeout)
-        finally:
-            self._hold(source.view, source, result)
-        result.commit()
-        return output
-
-    def allreducev(
-        self, value: bytes, /, merge: Callable[[bytes, bytes], bytes], *, label: str = "", timeout: float | None = None
-    ) -> bytes:
-        """Merges the ranks' values, of any length, in a fixed order. `merge` must be associative."""
-        return self._native.allreducev(bytes(memoryview(value)), merge, label, timeout)
-
-    def barrier(self, *, label: str = "", timeout: float | None = None) -> None:
-        """Returns once every rank has called it."""
-        self._native.barrier(label, timeout)
-
-    def broadcast_object(
-        self, value: T | None = None, /, root: int = 0, *, label: str = "", timeout: float | None = None
-    ) -> T:
-        """A copy of `root`'s value, on every rank. It travels as a pickle; in federated mode, only plain data does."""
-        return cast(T, _objects.broadcast(self._native, value, root, label, timeout))
-
-    def allgather_object(self, value: T, /, *, label: str = "", timeout: float | None = None) -> list[T]:
-        """Every rank's value, in rank order. They travel as pickles; in federated mode, only plain data does."""
-        return _objects.allgather(self._native, value, label, timeout)
 
     def synchronize(self, *, label: str = "", timeout: float | None = None) -> None:
         """Checks that all ranks enqueued the same device calls, and waits for them."""
@@ -253,7 +133,7 @@ class Communicator:
         self._native.rejoin()
         self._release_arrays()
 
-    def checkpoint(self, state: Any, /) -> None:
+    def checkpoint(self, state: object, /) -> None:
         """Keeps a copy of `state`, bytes or an array on the host, which must be the same on all ranks."""
         view = Operand(state).view
         if view.is_on_device:
@@ -292,7 +172,7 @@ class Communicator:
                 self.finish()
                 return result
             except BaseException as exception:
-                if not (isinstance(exception, Error) and self._native.can_recover_from(exception.code)):
+                if self._whole is not None or not self._may_recover_from(exception):
                     if has_begun and not is_clean_exit(exception):
                         self.abort(describe(exception))
                     raise
@@ -308,7 +188,10 @@ class Communicator:
         _logs.flush()
 
     def leave(self) -> None:
-        """Ends this rank's part without waiting for the others. Leaving twice does nothing."""
+        """Ends this rank's part in a subgroup; or in the whole group, and with that in all.
+
+        It waits for the open requests, but not for the others to leave. Leaving twice does nothing.
+        """
         try:
             self._native.leave()
             self._in_flight = ArraysInFlight()
@@ -322,12 +205,23 @@ class Communicator:
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
         if exception is None or is_clean_exit(exception):
             self.leave()
+        elif self._whole is not None and self._may_recover_from(exception):
+            with contextlib.suppress(Error):  # It is the same failure, which `recover` has yet to catch.
+                self.leave()
         else:
             self.abort(describe(exception))
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():  # This module's names may be gone by then.
-            _endings.note_drop(self)
+            _endings.note_drop(self, is_whole=self._whole is None)
 
     def __reduce__(self) -> str:
         raise TypeError("a communicator belongs to the process that joined, and cannot be pickled")
+
+
+def _integer(value: int, what: str) -> int:
+    """A bool is one too, as in `split(rank < 2)`."""
+    try:
+        return int(operator.index(value))
+    except TypeError:
+        raise invalid(f"{what} must be an integer, and this is {type(value).__name__!r}") from None

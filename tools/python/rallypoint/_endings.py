@@ -1,7 +1,9 @@
 """Ends the communicators that the program leaves open: by aborting the job if it has failed, and else by leaving."""
 
 import atexit
+import contextlib
 import functools
+import logging
 import os
 import sys
 import threading
@@ -9,7 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from rallypoint import _logs, _pool_exceptions, _uncaught  # noqa: F401 (the log's exit handler must be registered first, to run last)
+# The log's exit handler must be registered first, to run last.
+from rallypoint import _core, _logs, _pool_exceptions, _uncaught
 from rallypoint._error import Error, describe, is_clean_exit
 
 
@@ -33,7 +36,9 @@ class _Kept(list[_Member]):
 
 
 _open: weakref.WeakKeyDictionary[_Member, _Origin] = weakref.WeakKeyDictionary()
-_lock = threading.RLock()
+# Those that a request's callback was the last to hold.
+_dropped: list[_Member] = []
+_lock, _leaving = threading.RLock(), threading.RLock()
 _watcher: _uncaught.Watcher | None = None
 _ends_with_child = False
 
@@ -58,11 +63,26 @@ def note_end(comm: _Member) -> None:
     _open.pop(comm, None)
 
 
-def note_drop(comm: _Member) -> None:
+def note_drop(comm: _Member, is_whole: bool) -> None:
     """If an exception is being handled, `comm` stays open for as long as that exists, since it may yet be fatal."""
     exception, origin = sys.exc_info()[1], _open.get(comm)
     if exception is not None and origin is not None and origin == (threading.current_thread(), False):
         vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+    elif is_whole and _core.is_in_request_callback():
+        # `leave` waits for callbacks, so it cannot be part of one.
+        _dropped.append(comm)
+        with contextlib.suppress(RuntimeError):  # The interpreter is exiting, and `_leave_all` will see to it.
+            threading.Thread(target=_leave_dropped, name="rallypoint-leave", daemon=True).start()
+
+
+def _leave_dropped() -> None:
+    with _leaving:
+        while _dropped:
+            try:
+                _dropped[0].leave()
+            except Error as error:
+                _logs.emit(logging.ERROR, str(error))
+            note_end(_dropped.pop(0))
 
 
 def _still_open() -> list[tuple[_Member, _Origin]]:
@@ -86,11 +106,14 @@ def _abort_one(reference: Callable[[], _Member | None], exception: BaseException
 
 
 def _leave_all() -> None:
-    for comm, _ in _still_open():
-        try:
-            comm.leave()
-        except Error as error:
-            comm.abort(f"the interpreter exited before this rank could leave: {error}")
+    with _leaving:
+        for comm, _ in _still_open():
+            try:
+                comm.leave()
+            except Error as error:
+                comm.abort(f"the interpreter exited before this rank could leave: {error}")
+                _logs.emit(logging.ERROR, f"at the interpreter's exit: {error}")
+        _leave_dropped()
 
 
 def _leave_with_child() -> None:
@@ -112,9 +135,10 @@ def _leave_with_child() -> None:
 
 
 def _forget_parent() -> None:
-    global _lock, _ends_with_child
+    global _lock, _leaving, _ends_with_child
     _open.clear()
-    _lock, _ends_with_child = threading.RLock(), False
+    _dropped.clear()
+    _lock, _leaving, _ends_with_child = threading.RLock(), threading.RLock(), False
 
 
 os.register_at_fork(after_in_child=_forget_parent)

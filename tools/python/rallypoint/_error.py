@@ -45,6 +45,13 @@ def invalid(message: str) -> Error:
     return Error("invalid_argument", message)
 
 
+def expect_root(root: int, ranks: int) -> int:
+    """Before a rank acts on not being the root."""
+    if not 0 <= root < ranks:
+        raise invalid(f"root is {root}; expected a rank from 0 to {ranks - 1}")
+    return root
+
+
 def error_from_status(cause: Mapping[str, Any], details: str = "") -> Error:
     """`cause` is shaped like the `failure` of a tracker's status."""
     culprit = {key: cause[key] for key in _CULPRIT_FIELDS if cause.get(key, "") != ""}

@@ -14,6 +14,7 @@ class Operand:
     def __init__(self, data: Any, *, written: bool = False, op: str | None = None) -> None:
         self.framework = framework = framework_of(data)
         self.data = data
+        self.writes_back = False
         self._copy = None
         framework.admit(data)
         self.view = framework.view(data)
@@ -31,6 +32,11 @@ class Operand:
         if self._copy is not None and self._repeats_elements():
             raise invalid(f"{name_of(data)} repeats elements (its strides make them overlap); pass a copy")
         framework.note_write(data)
+        self.writes_back = self._copy is not None
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.view.is_on_device
 
     def _repeats_elements(self) -> bool:
         if self.view.size == 0:
@@ -46,8 +52,11 @@ class Operand:
 
     def commit(self) -> None:
         """Puts the result into the caller's array. On a device this follows the collective in stream order."""
-        if self._copy is not None:
+        if self.writes_back:
             self.framework.copy_back(self.data, self._copy)
+
+    def explain(self, error: Error) -> None:
+        """The library's errors say all that there is to say of one array."""
 
 
 class ArraysInFlight:

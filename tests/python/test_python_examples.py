@@ -1,0 +1,52 @@
+"""The examples that need only NumPy. The others are in test_python_peers.py."""
+
+import json
+import random
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from support import COMMAND, SOURCE_DIR
+
+EXAMPLES = SOURCE_DIR / "examples/python"
+draw = random.Random(1)
+FILES = {
+    "empty": b"",
+    "one newline": b"\n",
+    "fewer lines than ranks": b"b\na",
+    "one line spans the shards": b"z" * 5000 + b"\n\nb\na\n",
+    "equal lines": b"same\n" * 3000,
+    "bytes below the newline": b"a\tb\na\na\0\n\r\n\xff\xfe\na\r\n\x85\n",
+    "random bytes": draw.randbytes(400_000),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_sort_lines_agrees_with_sorted(processes, tmp_path, name):
+    source, result = tmp_path / "input", tmp_path / "output"
+    source.write_bytes(FILES[name])
+    result.write_bytes(b"what was there before\n" * 10)
+    job = processes.run(COMMAND, "run", "-n", 3, "--", sys.executable, EXAMPLES / "sort_lines.py", source, result)
+    lines = FILES[name].removesuffix(b"\n").split(b"\n") if FILES[name] else []
+    assert result.read_bytes() == b"".join(line + b"\n" for line in sorted(lines))
+    shares = json.loads(re.search(r"wrote (\[.*\])", job.stdout)[1])
+    assert max(shares) <= 1.2 * len(lines) / 3 + 2
+
+
+def heat_in_one_array(size, steps):
+    plate = np.zeros((size + 2, size + 2))
+    plate[0] = 100
+    for _ in range(steps):
+        around = plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:]
+        plate[1:-1, 1:-1] += 0.2 * (around - 4 * plate[1:-1, 1:-1])
+    return plate[1:-1, 1:-1]
+
+
+@pytest.mark.parametrize(("ranks", "size"), [(1, 10), (3, 10), (3, 2)])
+def test_heat_agrees_with_one_process(processes, tmp_path, ranks, size):
+    launcher = [COMMAND, "run", "-n", ranks, "--"] if ranks > 1 else []
+    output = tmp_path / "plate.npy"
+    processes.run(*launcher, sys.executable, EXAMPLES / "heat.py", "--size", size, "--steps", 40, "--output", output)
+    np.testing.assert_array_equal(np.load(output), heat_in_one_array(size, 40))
