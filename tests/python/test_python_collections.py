@@ -25,7 +25,7 @@ def test_dicts_are_matched_by_key_whatever_their_order(any_group):
 
 
 def test_equal_keys_of_other_types_match(group):
-    class Name(str, enum.Enum):  # noqa: UP042
+    class Name(str, enum.Enum):
         LOSS = "loss"
 
     keys = [(1, "loss"), (np.int64(1), np.str_("loss")), (1.0, Name.LOSS)]

@@ -58,7 +58,7 @@ def test_parties_have_requests_and_reductions_but_no_messages():
         assert (total.wait()["n"], comm.allreduce(2**40, "product")) == (2**63, 2**80)
         for call in (
             lambda: comm.send_object(1, 0),
-            lambda: comm.recv_object(),
+            comm.recv_object,
             lambda: comm.gather_object(1),
             lambda: comm.scatter_object([1, 2]),
             lambda: comm.alltoall_object([1, 2]),

@@ -257,7 +257,8 @@ def test_ctrl_c_ends_a_wait_and_the_job(script, tracker, wait):
 def test_a_death_ends_every_request(script, tracker):
     body = """
         comm = rp.join()
-        requests = [comm.barrier(async_op=True), comm.recv_object(async_op=True), comm.send(bytes(1 << 20), 1, async_op=True)]
+        requests = [comm.barrier(async_op=True), comm.recv_object(async_op=True)]
+        requests.append(comm.send(bytes(1 << 20), 1, async_op=True))
         print("started")
         for request in requests:
             try:
