@@ -97,9 +97,11 @@ def test_recovery_makes_its_groups_again(tmp_path):
                 if comm.rank == 1 and not (tmp_path / "died").exists():
                     (tmp_path / "died").touch()
                     os.kill(os.getpid(), signal.SIGKILL)
-                comm.recv(bytearray(1), comm.rank, async_op=True).on_done(lambda request: request.wait())
+                pending = comm.recv(bytearray(1), comm.rank, async_op=True)
+                pending.on_done(lambda request: request.wait())
                 total = part.allreduce(1, async_op=True).wait()
                 comm.send(b"x", comm.rank)
+                pending.wait()
             return total
 
         return comm.recover(body)

@@ -213,8 +213,10 @@ def test_a_clean_exit_completes_the_open_requests(script, tracker, ending):
     assert (exiting.wait(), exiting.output) == (0, "exiting\n[1, 0]\n")
 
 
-def test_an_exit_with_a_receive_that_nobody_answers_is_no_success(script, tracker):
-    children = [script("comm = rp.join(); comm.recv_object(async_op=True)", tracker, rank) for rank in range(2)]
+@pytest.mark.parametrize("source", ["1 - comm.rank", "None"])
+def test_an_exit_with_a_receive_that_nobody_answers_is_no_success(script, tracker, source):
+    body = f"comm = rp.join(); comm.recv_object({source}, async_op=True)"
+    children = [script(body, tracker, rank) for rank in range(2)]
     assert failure_of(tracker).code == "mismatch"
     assert all(child.wait() >= 0 and "recv" in child.stderr for child in children)
 

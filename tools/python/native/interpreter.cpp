@@ -110,7 +110,7 @@ void call_back_for_request(const std::function<void()>& body) {
   }
   --request_callbacks;
   innermost_call = innermost;
-  if (raised) throw std::runtime_error(*raised);
+  if (raised) throw rallypoint::Error(rallypoint::ErrorCode::aborted, *raised);
 }
 
 bool is_in_request_callback() { return request_callbacks > 0; }

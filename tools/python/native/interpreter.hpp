@@ -66,7 +66,7 @@ void without_gil(const Body& body) {
   LibraryCall().without_gil(body);
 }
 
-/// Runs Python code for a request, on whichever thread the library chose. If it raises, this throws the text.
+/// Runs Python code for a request, on whichever thread the library chose. If it raises, this throws `aborted`.
 void call_back_for_request(const std::function<void()>& body);
 /// Whether this thread is in such code, which `leave` would wait for.
 bool is_in_request_callback();

@@ -185,6 +185,7 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
     def abort(self, message: str) -> None:
         """Ends the job: every rank gets "aborted" with this text."""
         self._native.abort(encodable(str(message)))
+        _endings.note_abort(self)
         _logs.flush()
 
     def leave(self) -> None:

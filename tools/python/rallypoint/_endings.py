@@ -36,6 +36,7 @@ class _Kept(list[_Member]):
 
 
 _open: weakref.WeakKeyDictionary[_Member, _Origin] = weakref.WeakKeyDictionary()
+_aborted: weakref.WeakSet[_Member] = weakref.WeakSet()
 # Those that a request's callback was the last to hold.
 _dropped: list[_Member] = []
 _lock, _leaving = threading.RLock(), threading.RLock()
@@ -63,6 +64,10 @@ def note_end(comm: _Member) -> None:
     _open.pop(comm, None)
 
 
+def note_abort(comm: _Member) -> None:
+    _aborted.add(comm)
+
+
 def note_drop(comm: _Member, is_whole: bool) -> None:
     """If an exception is being handled, `comm` stays open for as long as that exists, since it may yet be fatal."""
     exception, origin = sys.exc_info()[1], _open.get(comm)
@@ -75,13 +80,19 @@ def note_drop(comm: _Member, is_whole: bool) -> None:
             threading.Thread(target=_leave_dropped, name="rallypoint-leave", daemon=True).start()
 
 
+def _report(comm: _Member, error: Error) -> None:
+    """There is nobody to raise it to, and it may be that of a request which nobody waited for."""
+    if comm not in _aborted and error.code != "invalid_argument":
+        _logs.emit(logging.ERROR, str(error))
+
+
 def _leave_dropped() -> None:
     with _leaving:
         while _dropped:
             try:
                 _dropped[0].leave()
             except Error as error:
-                _logs.emit(logging.ERROR, str(error))
+                _report(_dropped[0], error)
             note_end(_dropped.pop(0))
 
 
@@ -111,8 +122,8 @@ def _leave_all() -> None:
             try:
                 comm.leave()
             except Error as error:
+                _report(comm, error)
                 comm.abort(f"the interpreter exited before this rank could leave: {error}")
-                _logs.emit(logging.ERROR, f"at the interpreter's exit: {error}")
         _leave_dropped()
 
 
