@@ -143,10 +143,24 @@ def refusals(comm):
         lambda: comm.allreduce(LikeCuPy([1]), async_op=True),
         lambda: comm.send(LikeCuPy([1]), comm.rank),
         lambda: comm.recv(LikeCuPy([1])),
+        lambda: comm.broadcast([LikeCuPy([1])]),
+        lambda: comm.gatherv(LikeCuPy([1])),
+        lambda: comm.scatterv(LikeCuPy([1, 2]), [1, 1]),
+        lambda: comm.alltoallv(LikeCuPy([1, 2]), [1, 1]),
     ):
         with pytest.raises(rp.Error) as caught:
             refused()
         assert caught.value.code == "unsupported"
+
+
+def blocks(comm):
+    total = comm.reduce(LikeCuPy([comm.rank + 2]), "product")
+    stacked = comm.gather(LikeCuPy([comm.rank]), root=1)
+    mine = comm.scatter(LikeCuPy([7, 8]), LikeCuPy([0]))
+    swapped = comm.alltoall(LikeCuPy([comm.rank, comm.rank + 2]))
+    comm.synchronize()
+    assert (stacked if comm.rank else total).tolist() == ([[0], [1]] if comm.rank else [6])
+    assert (mine.tolist(), swapped.tolist()) == ([7 + comm.rank], [2 * comm.rank, 2 * comm.rank + 1])
 
 
 def in_a_subgroup(comm):
@@ -165,6 +179,7 @@ with rp.join(device_transport=sys.argv[1]) as comm:
     call("cuStreamCreate", ctypes.byref(stream), 1)
     collectives(comm)
     refusals(comm)
+    blocks(comm)
     in_a_subgroup(comm)
     if sys.argv[1] == "nccl":
         stream_order(comm)
