@@ -1,10 +1,14 @@
 #include "tests/conformance/job.hpp"
 
 #include <doctest/doctest.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 #include <thread>
+
+#include "tests/conformance/pretend_host.hpp"
 
 namespace rallypoint::detail::conformance {
 namespace {
@@ -55,6 +59,14 @@ std::optional<Error> error_of(const std::function<void()>& action) {
   }
 }
 
+/// One process holds the links of all ranks.
+void allow_all_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 std::string message_of(const std::optional<Error>& error) { return error ? error->what() : "no error"; }
 
 }  // namespace
@@ -62,10 +74,10 @@ std::string message_of(const std::optional<Error>& error) { return error ? error
 const std::string& backend_under_test() {
   static const std::string backend = [] {
     const char* const chosen = std::getenv("CONFORMANCE_BACKEND");
-    for (const char* known : {"solo", "in-memory", "tcp", "shared-memory", "federated"}) {
+    for (const char* known : {"solo", "in-memory", "tcp", "shared-memory", "hosts", "federated"}) {
       if (chosen != nullptr && std::string_view(chosen) == known) return known;
     }
-    throw std::runtime_error("set CONFORMANCE_BACKEND to solo, in-memory, tcp, shared-memory or federated");
+    throw std::runtime_error("set CONFORMANCE_BACKEND to solo, in-memory, tcp, shared-memory, hosts or federated");
   }();
   return backend;
 }
@@ -76,6 +88,15 @@ std::vector<int> worlds(std::vector<int> wanted) {
 }
 
 Outcome run_job(int world_size, const Body& body, const Adjust& adjust) {
+  std::vector<int> hosts(world_size);
+  for (int rank = 0; rank < world_size; ++rank) hosts[rank] = rank % (world_size > 4 ? 3 : 2);
+  return run_job(hosts, body, adjust);
+}
+
+Outcome run_job(const std::vector<int>& hosts, const Body& body, const Adjust& adjust) {
+  allow_all_descriptors();
+  const auto world_size = static_cast<int>(hosts.size());
+  const bool has_hosts = backend_under_test() == "hosts";
   const std::optional<Tracker> tracker = start_tracker(world_size);
   Outcome outcome{std::vector<std::optional<Error>>(world_size), {}, tracker.has_value()};
   std::vector<std::jthread> threads;
@@ -84,10 +105,12 @@ Outcome run_job(int world_size, const Body& body, const Adjust& adjust) {
     WorkerSettings settings = settings_for(rank, world_size, tracker);
     if (adjust) adjust(rank, settings);
     threads.emplace_back([&, rank, settings] {
+      if (has_hosts) pretend_host(hosts[rank]);
       outcome.ranks[rank] = error_of([&] {
         Communicator comm = Communicator::join(settings);
         CHECK(comm.rank() == rank);
         CHECK(comm.world_size() == world_size);
+        if (has_hosts) CHECK(comm.local_world_size() == std::ranges::count(hosts, hosts[rank]));
         body(comm);
         comm.leave();
       });

@@ -9,7 +9,7 @@
 #include <vector>
 
 /// Jobs whose ranks are threads, on the backend that the variable CONFORMANCE_BACKEND names: solo, in-memory, tcp,
-/// shared-memory or federated.
+/// shared-memory, hosts or federated. With hosts, the ranks are on several, and those of each share memory.
 namespace rallypoint::detail::conformance {
 
 const std::string& backend_under_test();
@@ -28,8 +28,10 @@ struct Outcome {
 using Body = std::function<void(Communicator&)>;
 using Adjust = std::function<void(int rank, WorkerSettings&)>;
 
-/// Each rank joins, runs `body` and leaves.
+/// Each rank joins, runs `body` and leaves. Several hosts take turns, so their ranks are not in the hosts' order.
 Outcome run_job(int world_size, const Body& body, const Adjust& adjust = {});
+/// The same with rank r on `hosts[r]`, where the backend has hosts.
+Outcome run_job(const std::vector<int>& hosts, const Body& body, const Adjust& adjust = {});
 
 void expect_success(const Outcome& outcome);
 /// Every rank and the tracker give this code and culprit, and one message, which holds each of `words`.

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-pytest.register_assert_rewrite("puppets", "chaos")
+pytest.register_assert_rewrite("puppets", "chaos", "groups")
 
 from puppets import Job  # noqa: E402
 

@@ -13,16 +13,16 @@
 #include <chrono>
 #include <csignal>
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "checked_calls.hpp"
+#include "group_commands.hpp"
 #include "socket_trap.hpp"
+#include "speech.hpp"
 
 namespace puppet {
 namespace {
 
-using Json = nlohmann::json;
 using Clock = std::chrono::steady_clock;
 using rallypoint::Communicator;
 using rallypoint::Seconds;
@@ -31,30 +31,9 @@ std::atomic<bool> interrupted{false};
 std::atomic<bool> held_up{false};
 std::atomic<bool> asked_to_stop{false};
 
-void say(const std::string& topic, Json facts) {
-  facts["time"] = Seconds(Clock::now().time_since_epoch()).count();
-  std::cout << topic + " " + facts.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n" << std::flush;
-}
-
-Json to_json(const rallypoint::Error& error) {
-  const auto or_null = [](std::optional<int> rank) { return rank ? Json(*rank) : Json(); };
-  return {{"code", to_string(error.code())}, {"message", error.what()}, {"rank", or_null(error.rank())},
-          {"task_id", error.task_id()},      {"host", error.host()},    {"other_rank", or_null(error.other_rank())}};
-}
-
 Json place_of(const Communicator& comm) {
   return {
       {"rank", comm.rank()}, {"world_size", comm.world_size()}, {"generation", comm.generation()}, {"pid", getpid()}};
-}
-
-Call to_call(const Json& command) {
-  Call call{.kind = command.at("do"), .count = command.value("count", std::size_t{16})};
-  if (command.value("type", "") == "float32") call.type = rallypoint::DataType::float32;
-  if (command.value("op", "") == "max") call.op = rallypoint::Op::max;
-  call.root = command.value("root", 0);
-  if (command.contains("label")) call.options.label = command["label"].get_ref<const std::string&>();
-  if (command.contains("timeout")) call.options.timeout = Seconds(command["timeout"].get<double>());
-  return call;
 }
 
 Seconds duration_of(const Json& command, const char* key) { return Seconds(command.value(key, 0.0)); }
@@ -97,17 +76,13 @@ class Puppet {
  public:
   /// Returns whether the command succeeded.
   bool obey(const std::string& line) {
-    Json reply = Json::object();
-    try {
+    const Json reply = attempt([&](Json& facts) {
       const Json command = Json::parse(line);
+      if (GroupCommands::knows(command)) return groups_.obey(command, comm(), facts);
       const auto special = commands_.find(command.at("do"));
       if (special == commands_.end()) call_and_check(comm(), to_call(command));
-      if (special != commands_.end()) special->second(command, reply);
-    } catch (const rallypoint::Error& error) {
-      reply["error"] = to_json(error);
-    } catch (const std::exception& error) {
-      reply["error"] = {{"code", "not ours"}, {"message", error.what()}};
-    }
+      if (special != commands_.end()) special->second(command, facts);
+    });
     say("reply " + std::to_string(++replies_), reply);
     return !reply.contains("error");
   }
@@ -219,6 +194,7 @@ class Puppet {
 
   std::optional<rallypoint::Tracker> tracker_;
   std::optional<Communicator> comm_;
+  GroupCommands groups_;
   int replies_ = 0;
   const std::map<std::string, std::function<void(const Json&, Json&)>> commands_{
       {"join", [this](const Json& command, Json& reply) { join(command, reply); }},

@@ -4,6 +4,7 @@ import contextlib
 import hmac
 import json
 import os
+import random
 import resource
 import socket
 import struct
@@ -21,6 +22,19 @@ def connect(port):
 def frame(content):
     body = content if isinstance(content, bytes) else json.dumps(content).encode()
     return struct.pack(">I", len(body)) + body
+
+
+JUNK = [
+    b"",
+    b"GET / HTTP/1.1\r\nHost: example\r\n\r\n",
+    b"SSH-2.0-client\r\n",
+    b"\x16\x03\x01\x02\x00\x01",
+    random.Random(0).randbytes(100 << 10),
+    frame(HELLO),
+    frame(HELLO) + frame({"type": "join", "task_id": "0", "proof": "a guess"}),
+    frame({"type": "abort", "generation": 1, "cause": {"code": 5, "message": "from a stranger"}}),
+    frame({"type": "peer_hello", "job": "a guess", "generation": 1, "from": 2, "to": 0}),
+]
 
 
 def read_frame(connection):
@@ -52,12 +66,24 @@ def send_and_hang_up(port, data):
         connection.sendall(data)
 
 
+def tcp_sockets(process):
+    """The local address, the remote one and the state of each that the process holds, as /proc/net/tcp has them."""
+    held = set()
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            held.add(os.readlink(link))
+    sockets = [line.split() for line in Path(f"/proc/{process.pid}/net/tcp").read_text().splitlines()[1:]]
+    return {tuple(fields[1:4]) for fields in sockets if f"socket:[{fields[9]}]" in held}
+
+
 def listening_port(process):
     """Of a process that has exactly one listener."""
-    held = {os.readlink(link) for link in Path(f"/proc/{process.pid}/fd").iterdir() if link.exists()}
-    sockets = [line.split() for line in Path(f"/proc/{process.pid}/net/tcp").read_text().splitlines()[1:]]
-    (local,) = (fields[1] for fields in sockets if fields[3] == "0A" and f"socket:[{fields[9]}]" in held)
+    (local,) = (local for local, _, state in tcp_sockets(process) if state == "0A")
     return int(local.rpartition(":")[2], 16)
+
+
+def connections_between(one, other):
+    return len(tcp_sockets(one) & {(remote, local, state) for local, remote, state in tcp_sockets(other)})
 
 
 @contextlib.contextmanager

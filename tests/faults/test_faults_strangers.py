@@ -1,7 +1,6 @@
 """Callers that are not workers, the limits in common/base/limits.hpp, and workers' text on a terminal."""
 
 import contextlib
-import random
 import re
 import select
 import signal
@@ -11,6 +10,7 @@ import pytest
 from puppets import SHORT, begin, freeze, is_sanitized, resident_mib, results, together
 from strangers import (
     HELLO,
+    JUNK,
     connect,
     frame,
     listening_port,
@@ -27,18 +27,6 @@ KIB, MIB = 1 << 10, 1 << 20
 HANDSHAKE_FRAME_BYTES, FRAME_BYTES, NESTING = 16 * KIB, MIB, 16
 TASK_ID_BYTES, LABEL_BYTES, MESSAGE_BYTES = 1024, 256, 64 * KIB
 PENDING_HANDSHAKES = 1024
-
-JUNK = [
-    b"",
-    b"GET / HTTP/1.1\r\nHost: example\r\n\r\n",
-    b"SSH-2.0-client\r\n",
-    b"\x16\x03\x01\x02\x00\x01",
-    random.Random(0).randbytes(100 * KIB),
-    frame(HELLO),
-    frame(HELLO) + frame({"type": "join", "task_id": "0", "proof": "a guess"}),
-    frame({"type": "abort", "generation": 1, "cause": {"code": 5, "message": "from a stranger"}}),
-    frame({"type": "peer_hello", "job": "a guess", "generation": 1, "from": 2, "to": 0}),
-]
 
 
 def test_junk_on_any_port_at_any_time_changes_nothing(job_on_each_transport):
