@@ -272,7 +272,8 @@ void Mailbox::rest(Lock& lock) {
   const bool is_needed = !std::exchange(had_caller_, false) || open_.has_urgent() || board_->has_output();
   is_courier_watching_ = is_needed && !has_driver_;
   if (is_courier_watching_ && !board_->prepare_for_sleep(watched)) return;
-  const Duration limit = is_courier_watching_ ? next_look_ - clock_.now() : standby_time;
+  const Duration limit =
+      is_courier_watching_ ? std::min<Duration>(next_look_ - clock_.now(), wait_slice) : standby_time;
   lock.unlock();
   courier_bell_->sleep(watched, limit);
   lock = enter();
@@ -280,9 +281,11 @@ void Mailbox::rest(Lock& lock) {
 }
 
 void Mailbox::look(Lock& lock) {
-  const Instant now = clock_.now();
-  next_look_ = now + wait_slice;
+  const Instant began = std::chrono::steady_clock::now();
+  const Instant now = clock_.now(began);
   const bool has_changed = board_->look(now) || was_leaving_ != is_leaving_;
+  // A look visits every open transfer, and with very many would otherwise leave the callers no time with the lock.
+  next_look_ = now + std::max<Duration>(wait_slice, 10 * (std::chrono::steady_clock::now() - began));
   was_leaving_ = is_leaving_;
   is_stalled_ = board_->is_stalled();
   lock.unlock();

@@ -174,16 +174,19 @@ void Switchboard::time_out_leaving(Duration limit) {
 
 std::vector<Transfer*> Switchboard::find_stalled(Instant now) {
   std::vector<Transfer*> stalled;
+  std::vector<Transfer*> in_background;
   for (Transfer* open = open_.oldest(); open != nullptr && !fault_; open = open->newer) {
     if (!open->progress) open->progress.emplace(open->timeout, now);
     const LinkTraffic traffic = open->is_matched ? by_peer_[open->peer()]->traffic() : LinkTraffic{};
     open->progress->look(now, traffic.sent + traffic.received);
-    if (open->progress->is_stalled() || open->progress->has_timed_out()) stalled.push_back(open);
+    std::vector<Transfer*>& alike = open->is_waited_for() ? stalled : in_background;
+    const bool is_stalled = open->progress->is_stalled() || open->progress->has_timed_out();
+    if (is_stalled && alike.size() < limits::reported_waits) alike.push_back(open);
     if (!open->progress->has_timed_out()) continue;
     fault_.emplace(MessageFault::Kind::timeout, open->peer(), open->call);
     fault_->limit = open->timeout;
   }
-  std::ranges::stable_partition(stalled, [](const Transfer* each) { return each->is_waited_for(); });
+  stalled.insert(stalled.end(), in_background.begin(), in_background.end());
   stalled.resize(std::min(stalled.size(), limits::reported_waits));
   return stalled;
 }
