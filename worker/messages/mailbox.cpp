@@ -112,7 +112,8 @@ void Mailbox::hand_over() {
   after_moving();
   if (has_driver_ || !board_) return;
   if (followers_ != 0) return changed_.notify_all();
-  const bool needs_courier = board_->has_output() || (open_.has_urgent() && !is_courier_watching_);
+  const bool needs_courier =
+      board_->has_output() || (open_.has_urgent() && (!is_courier_watching_ || board_->has_input_from_self()));
   if (needs_courier && !std::exchange(is_courier_called_, true)) courier_bell_->ring();
 }
 

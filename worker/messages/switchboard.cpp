@@ -128,6 +128,11 @@ std::size_t Switchboard::move(bool with_doorbells) {
 
 bool Switchboard::has_output() const { return !fault_ && std::ranges::any_of(busy_, &Channel::has_output); }
 
+bool Switchboard::has_input_from_self() {
+  const Channel* const own = std::cmp_less(rank_, by_peer_.size()) ? by_peer_[rank_] : nullptr;
+  return !fault_ && own != nullptr && own->pipe() != nullptr && !own->pipe()->prepare_for_sleep(false);
+}
+
 bool Switchboard::prepare_for_sleep(std::vector<pollfd>& watched) {
   if (fault_) return true;
   for (const Channel& channel : channels_) {

@@ -32,6 +32,8 @@ class Switchboard {
   /// Whether `move_busy` needs no system call, as far as the last one could tell.
   [[nodiscard]] bool is_in_memory() const { return is_in_memory_; }
   [[nodiscard]] bool has_output() const;
+  /// Which wakes no sleeper, since that pipe has no socket.
+  bool has_input_from_self();
 
   /// Adds what to poll. False if something can move already.
   bool prepare_for_sleep(std::vector<pollfd>& watched);
