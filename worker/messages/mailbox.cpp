@@ -66,6 +66,9 @@ void Mailbox::end_all(const Failure& cause) {
 /// With `intake_mutex_` held.
 void Mailbox::start_courier() try {
   if (has_courier_ || !is_open_) return;
+  if (!courier_bell_ && !has_spare_descriptors(2)) {
+    raise_system("it needs 2 more descriptors, and 1 for each peer", EMFILE);
+  }
   if (!driver_bell_) driver_bell_.emplace();
   if (!courier_bell_) courier_bell_.emplace();
   courier_ = start_thread([this] { run_courier(); });
