@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/text.hpp"
@@ -92,7 +93,14 @@ void InMemoryJob::leave(int rank) {
   const std::lock_guard lock(mutex_);
   Slot& slot = slots_[static_cast<std::size_t>(rank)];
   const Rank* const member = std::exchange(slot.member, nullptr);
-  if (member != nullptr) slot.departed = RankSnapshot{member->who, member->worker->activity({}), true};
+  if (member == nullptr) return;
+  slot.departed = RankSnapshot{member->who, member->worker->activity({}), true};
+  // A small send may complete just as its receiver leaves, and then neither of them has seen anything wrong.
+  if (!std::ranges::all_of(slots_, [](const Slot& each) { return each.departed.has_value(); })) return;
+  std::vector<RankSnapshot> ranks;
+  ranks.reserve(slots_.size());
+  for (const Slot& each : slots_) ranks.push_back(each.departed.value());
+  if (const std::optional<Failure> orphans = find_unreceived_messages(ranks)) fail_locked(*orphans);
 }
 
 std::shared_ptr<InMemoryTransport> InMemoryJob::transport_of(const GroupIdentity& group) {
