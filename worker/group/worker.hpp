@@ -34,6 +34,7 @@ class Worker final : BackendOwner, Mailbox::Owner {
   /// Asks `is_done`, which waits for about one `wait_slice`, until it is. An interruption fails the job, and is thrown
   /// only then, since the caller's buffers are in use until then.
   void await(const auto& is_done) {
+    InterruptionNote interruption;
     while (!is_done()) {
       try {
         raise_if_interrupted();
@@ -43,6 +44,7 @@ class Worker final : BackendOwner, Mailbox::Owner {
         throw;
       }
     }
+    interruption.rethrow();
   }
 
   /// `Mailbox::start`, unless the job has failed.
