@@ -85,13 +85,8 @@ TEST_CASE("4,096 groups may be in use, and leaving one makes room for another" *
   });
 }
 
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool has_room_for_a_million = false;
-#else
-constexpr bool has_room_for_a_million = true;
-#endif
-
-TEST_CASE("1,048,576 requests may be open" * doctest::skip(!backend_is("solo") || !has_room_for_a_million)) {
+// test_request_limit.py runs it.
+TEST_CASE("1,048,576 requests may be open" * doctest::skip()) {
   const Outcome outcome = run_job(1, [](Communicator& comm) {
     void* const nothing = nullptr;
     std::vector<Request> requests(1 << 20);

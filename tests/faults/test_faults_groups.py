@@ -58,6 +58,17 @@ def test_a_death_in_the_middle_of_large_transfers_leaves_their_buffers_alone(job
     end_without_a_crash(job.all_but(1))
 
 
+def test_a_death_is_seen_behind_bytes_that_nobody_reads(job_on_each_transport):
+    """The end of a TCP stream cannot pass them."""
+    job = job_on_each_transport(2)
+    victim, other = job.form()
+    start(victim, "allreduce", count=4 * MIB)
+    other.begin("recv")
+    job.tracker.wait_for_status(lambda status: len(status["waits"]) == 2)
+    kill(victim)
+    job.fails([other], "peer_lost", rank=0)
+
+
 def test_a_frozen_rank_is_named_to_those_that_wait_for_messages(job_on_each_transport):
     job = job_on_each_transport(3, heartbeat_timeout=SHORT)
     job.form()

@@ -34,8 +34,9 @@ def test_a_death_at_every_step_of_a_first_link_is_named_to_all(job_on_each_trans
         doomed.do("set_trap", socket_call=step)
         doomed.signal(signal.SIGUSR2)
         doomed.expect("trap armed")
+        # The victim is told first, since the other's dialling may be the end of it.
         if kind == "message":
-            exchange(job, 0, 1)
+            exchange(job, victim, 1 - victim)
         else:
             begin([doomed, other], "allreduce", group="pair")
 

@@ -50,7 +50,10 @@ def test_the_rank_at_the_end_of_a_chain_is_blamed_and_the_chain_is_shown(job_on_
     first.begin("barrier", group="left")
     second.begin(last_step, group="right", source=1)
     chain = ["rank 0 waits for rank 1", '"left"', "rank 1 waits for rank 2", '"right"']
-    job.tracker.wait_for_status(lambda status: status["awaited"] == [2])
+    status = job.tracker.wait_for_status(lambda status: len(status["chain"]) == 2)
+    assert status["awaited"] == [2] and not status["cycle"]
+    steps = [(step["rank"], step["awaited"], step["call"]["group"]["name"]) for step in status["chain"]]
+    assert steps == [(0, 1, "left"), (1, 2, "right")]
     await_status_text(job, *chain)
 
     impatient.begin("recv", source=0, timeout=0.5)
@@ -81,6 +84,7 @@ def await_cycle(job):
     line = job.tracker.expect("cycle").string
     assert all(step in line for step in CYCLE)
     await_status_text(job, "cycle", *CYCLE)
+    assert [(step["rank"], step["awaited"]) for step in job.tracker.status()["cycle"]] == [(0, 1), (1, 0)]
 
 
 @pytest.mark.parametrize("kind", ["recv", "send", "groups"])
@@ -110,7 +114,7 @@ def test_a_cycle_that_another_thread_breaks_is_no_failure(job_on_each_transport,
     block_in(job.workers[1], **calls[1][1]).result()
     assert errors_of_requests(job.workers[0]) == [None]
     assert all("error" not in announcement(worker, "thread") for worker in job.workers)
-    job.tracker.wait_for_status(lambda status: not status["awaited"])
+    job.tracker.wait_for_status(lambda status: not status["cycle"])
     job.succeeds()
 
 
@@ -121,7 +125,7 @@ def test_requests_that_nobody_waits_for_are_no_cycle(job_on_each_transport, kind
     calls = cycle_of(job, kind)
     for worker, (started, _) in zip(job.workers, calls, strict=False):
         start(worker, **started)
-    job.await_time_in_call(job.workers[2].begin("barrier"), 2 * SHORT)
+    job.await_time_in_call(job.workers[2].begin("barrier"), SHORT)
 
     results([block_in(worker, **later) for worker, (_, later) in zip(job.workers, calls, strict=False)])
     assert errors_of_requests(job.workers[0]) == errors_of_requests(job.workers[1]) == [None]
