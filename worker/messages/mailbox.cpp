@@ -66,6 +66,9 @@ void Mailbox::end_all(const Failure& cause) {
 /// With `intake_mutex_` held.
 void Mailbox::start_courier() try {
   if (has_courier_ || !is_open_) return;
+  if (!courier_bell_ && !has_spare_descriptors(2)) {
+    raise_system("it needs 2 more descriptors, and 1 for each peer", EMFILE);
+  }
   if (!driver_bell_) driver_bell_.emplace();
   if (!courier_bell_) courier_bell_.emplace();
   courier_ = start_thread([this] { run_courier(); });
@@ -112,7 +115,8 @@ void Mailbox::hand_over() {
   after_moving();
   if (has_driver_ || !board_) return;
   if (followers_ != 0) return changed_.notify_all();
-  const bool needs_courier = board_->has_output() || (open_.has_urgent() && !is_courier_watching_);
+  const bool needs_courier =
+      board_->has_output() || (open_.has_urgent() && (!is_courier_watching_ || board_->has_input_from_self()));
   if (needs_courier && !std::exchange(is_courier_called_, true)) courier_bell_->ring();
 }
 
@@ -287,7 +291,8 @@ void Mailbox::rest(Lock& lock) {
   const bool is_needed = !std::exchange(had_caller_, false) || open_.has_urgent() || board_->has_output();
   is_courier_watching_ = is_needed && !has_driver_;
   if (is_courier_watching_ && !board_->prepare_for_sleep(watched)) return;
-  const Duration limit = is_courier_watching_ ? next_look_ - clock_.now() : standby_time;
+  const Duration limit =
+      is_courier_watching_ ? std::min<Duration>(next_look_ - clock_.now(), wait_slice) : standby_time;
   lock.unlock();
   courier_bell_->sleep(watched, limit);
   lock = enter();
@@ -295,9 +300,11 @@ void Mailbox::rest(Lock& lock) {
 }
 
 void Mailbox::look(Lock& lock) {
-  const Instant now = clock_.now();
-  next_look_ = now + wait_slice;
+  const Instant began = std::chrono::steady_clock::now();
+  const Instant now = clock_.now(began);
   const bool has_changed = board_->look(now) || was_leaving_ != is_leaving_;
+  // A look visits every open transfer, and with very many would otherwise leave the callers no time with the lock.
+  next_look_ = now + std::max<Duration>(wait_slice, 10 * (std::chrono::steady_clock::now() - began));
   was_leaving_ = is_leaving_;
   is_stalled_ = board_->is_stalled();
   lock.unlock();
