@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/hash.hpp"
-#include "worker/backend/call_log.hpp"
+#include "worker/group/call_log.hpp"
 
 namespace rallypoint::detail {
 namespace {
