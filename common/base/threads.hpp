@@ -21,4 +21,16 @@ std::thread start_thread(Body body) {
   return std::thread(std::move(body));
 }
 
+/// Puts off `pthread_cancel`, for a wait during which other threads hold pointers into this one's stack.
+class Uncancellable {
+ public:
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { pthread_setcancelstate(previous_, nullptr); }
+
+ private:
+  int previous_ = PTHREAD_CANCEL_ENABLE;
+};
+
 }  // namespace rallypoint::detail

@@ -48,7 +48,7 @@ std::optional<Failure> find_missing_sender(std::span<const RankSnapshot> ranks);
 std::optional<Failure> find_missing_receiver(std::span<const RankSnapshot> ranks);
 /// `mismatch`, for a message of `waiter`'s whose other end has left.
 Failure blame_for_leaving(const WorkerId& leaver, const WorkerId& waiter, const MessageWait& message);
-/// `mismatch` unless as many messages were received as were sent. All ranks must have left.
+/// `mismatch` unless as many messages were received as were sent. All ranks must have left, or be in `finish`.
 std::optional<Failure> find_unreceived_messages(std::span<const RankSnapshot> ranks);
 
 /// The ranks that have not entered the newest call of the whole group.

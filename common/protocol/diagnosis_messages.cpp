@@ -85,10 +85,11 @@ std::optional<Failure> find_unreceived_messages(std::span<const RankSnapshot> ra
   // Sending more than one receives is no fault, so nobody is blamed.
   return Failure{
       ErrorCode::mismatch,
-      fmt::format("every rank has left, but {} message{} sent and never received (rank{} {} sent more than {} "
-                  "received); {}",
-                  static_cast<std::int64_t>(total), total == 1 ? " was" : "s were", in_surplus.size() == 1 ? "" : "s",
-                  describe_numbers(in_surplus), in_surplus.size() == 1 ? "it" : "they", message_rule)};
+      fmt::format(
+          "every rank has finished or left, but {} message{} sent and never received (rank{} {} sent more than {} "
+          "received); {}",
+          static_cast<std::int64_t>(total), total == 1 ? " was" : "s were", in_surplus.size() == 1 ? "" : "s",
+          describe_numbers(in_surplus), in_surplus.size() == 1 ? "it" : "they", message_rule)};
 }
 
 }  // namespace rallypoint::detail

@@ -118,6 +118,7 @@ TEST_CASE("the watch ends a wait by throwing, and sees which link is awaited") {
     Activity activity;
     int watches = 0;
     group.on_watch = [&](int rank) {
+      group[rank].add_traffic(activity);
       activity.links = group[rank].links();
       // Under load, the first slice may pass in one yield.
       if (++watches == 3) throw std::runtime_error("enough");

@@ -113,3 +113,11 @@ TEST_CASE("after finish, collectives work and the calls of recovery are refused"
   on_every_backend(body);
   CHECK(in_group("tracker", 3, body, 1) == "no error");
 }
+
+TEST_CASE("finish does not commit while a message is unreceived") {
+  const auto body = [](Communicator& comm, int rank) {
+    if (rank == 0) comm.send(std::array{1}, 1);
+    CHECK_ERROR(comm.finish(), "mismatch", "1 message was sent and never received");
+  };
+  check_text(in_group("tracker", 2, body), {"mismatch"});
+}

@@ -12,7 +12,7 @@ thread_jobs = declare_dependency(
 
 conformance = executable('conformance_test', 'failures_test.cpp', 'layouts_test.cpp', 'results_test.cpp',
   link_with: reference, dependencies: thread_jobs)
-groups = executable('groups_test', 'bad_input_test.cpp', 'costs_test.cpp', 'groups_test.cpp', 'messages_test.cpp',
+groups = executable('groups_test', 'bad_input_test.cpp', 'costs_test.cpp', 'endings_test.cpp', 'groups_test.cpp', 'messages_test.cpp',
   'requests_test.cpp', 'rooted_test.cpp', link_with: reference, dependencies: thread_jobs)
 
 test('conformance solo', conformance, args: '--test-suite-exclude=several ranks', env: {'CONFORMANCE_BACKEND': 'solo'})

@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -107,6 +108,36 @@ def test_recovery_makes_its_groups_again(tmp_path):
         return comm.recover(body)
 
     assert rp.run(work, 2, max_restarts=1) == [2, 2]
+
+
+def test_a_callback_of_a_lost_generation_makes_no_call_in_the_next():
+    def work(comm):
+        outcomes = []
+
+        def late(_request):
+            # A `rejoin` that did not wait for this callback would be over long before this wait is.
+            resumed.wait(1)
+            try:
+                outcomes.append(comm.allreduce(100))
+            except rp.Error as error:
+                outcomes.append(error.code)
+
+        def body(_saved):
+            if comm.generation == 0:
+                if comm.rank == 1:
+                    comm.recv(bytearray(1), 0)
+                    os.kill(os.getpid(), signal.SIGKILL)
+                request = comm.recv(bytearray(1), 1, async_op=True)
+                request.on_done(late)
+                comm.send(b"x", 1)
+                request.wait()
+            resumed.set()
+            return comm.allreduce(1), outcomes
+
+        resumed = threading.Event()
+        return comm.recover(body)
+
+    assert rp.run(work, 2, max_restarts=1) == [(2, ["peer_lost"]), (2, [])]
 
 
 def test_bad_arguments_are_explained_and_cost_nothing(group):

@@ -127,7 +127,10 @@ void Generation::on(Member& member, const wire::Finish& finish, Instant now) {
   observe(member, finish.activity, now);
   // No link carries this call, so nobody else compares what the ranks claim in it.
   if (finished_.insert(*member.rank).second && finished_.size() == group_.size() && !failure_) {
-    failure_ = find_mismatch(snapshots_of(group_));
+    const std::vector<RankSnapshot> ranks = snapshots_of(group_);
+    failure_ = find_mismatch(ranks);
+    // Work that is committed must not have a part still on its way.
+    if (!failure_) failure_ = find_unreceived_messages(ranks);
   }
 }
 

@@ -27,7 +27,8 @@ void leave_or_abort(const GroupHandle& handle) noexcept {
   // Each thread has its own count. The exception's text is out of reach until something catches it.
   const int exceptions_before = std::this_thread::get_id() == handle.making_thread ? handle.exceptions_at_making : 0;
   // A subgroup's scope may well be left by an error that `recover`, or the program, goes on from.
-  const bool is_in_the_middle = handle.group->is_whole() || (!had_failed && !handle.group->queue().is_idle());
+  const bool is_in_the_middle =
+      handle.group->is_whole() || (!had_failed && handle.worker->has_open_requests(*handle.group));
   const bool aborts = std::uncaught_exceptions() > exceptions_before && is_in_the_middle;
   if (aborts) worker.abort("an exception left the scope of its communicator");
   try {

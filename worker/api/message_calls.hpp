@@ -40,6 +40,7 @@ inline void describe_transfer(Transfer& transfer, const Group& group, const Mess
   call.tag = end.tag;
   state_layout(call, end.layout);
   transfer.timeout = apply_options(call, options, group.worker().config);
+  transfer.is_from_callback = is_library_thread;
   transfer.buffer = {const_cast<std::byte*>(end.bytes.data()), end.bytes.size()};
 }
 
@@ -116,6 +117,9 @@ class MessageRequest final : public RequestState, Transfer::Listener {
 
   void help() override { worker().mailbox.wait(call_.transfers()); }
   void hurry() override { worker().mailbox.hurry(call_.transfers()); }
+  void note_sequel() override {
+    for (Transfer* transfer : call_.transfers()) transfer->has_sequel = true;
+  }
   void advance() override { worker().mailbox.poll(); }
   void count_waiting_threads(int change) override {
     for (Transfer* transfer : call_.transfers()) transfer->waiting_threads += change;

@@ -62,6 +62,8 @@ bool Communicator::can_recover_from(ErrorCode caught) const {
 void Communicator::rejoin() {
   Group& group = whole_group_in(handle_, "rejoin");
   Worker& worker = group.worker();
+  group.expect_open();
+  worker.end_requests();
   const Group::Turn turn(group);
   expect_unfinished(worker, "rejoin");
   if (!worker.failure()) reject_argument("this group has not failed; call rejoin only after peer_lost");

@@ -42,9 +42,9 @@ bool Request::wait(Seconds limit) const {
 
 bool Request::done() const { return !state_ || state_->poll(); }
 
-void Request::add_callback(std::function<void(std::exception_ptr)> callback) const {
+void Request::add_callback(std::function<void(std::exception_ptr)> callback, bool may_call) const {
   if (!state_) return callback(nullptr);
-  state_->add_callback(std::move(callback));
+  state_->add_callback(std::move(callback), may_call);
 }
 
 RequestState& Request::ended() const {

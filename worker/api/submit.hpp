@@ -38,6 +38,7 @@ class CollectiveRequest final : public CallQueue::Request {
 
   void perform(bool may_spin) override {
     if (group_->is_released) group_->expect_open();
+    group_->throw_if_failed();
     operation_.may_spin = may_spin;
     try {
       if constexpr (std::is_void_v<std::invoke_result_t<Steps&, Group&, Operation&>>) {

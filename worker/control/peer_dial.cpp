@@ -46,10 +46,19 @@ void PeerDial::on_data(std::string_view bytes) {
       return retry(error.what());
     }
     if (!stream_->handshake.proven_peer()) return;
-    if (stream_->needs_receipt()) return connection_->limit_reads(PeerStream::receipt.size());
+    if (stream_->needs_receipt()) return await_receipt();
   }
   timer_.cancel();
   std::exchange(done_, {})(connection_->release(), {});
+}
+
+// A peer that is only slow will yet take this link, so a second must not be dialled beside it.
+void PeerDial::await_receipt() {
+  connection_->limit_reads(PeerStream::receipt.size());
+  timer_.after(attempts_.attempt_time(), [this] {
+    if (!attempts_.has_waited_too_long(clock_.now())) return await_receipt();
+    std::exchange(done_, {})({}, "the handshake was never completed");
+  });
 }
 
 void PeerDial::retry(const std::string& problem) {

@@ -23,6 +23,7 @@ class PeerDial {
   void dial();
   void start_handshake(Descriptor socket);
   void on_data(std::string_view bytes);
+  void await_receipt();
   void retry(const std::string& problem);
 
   EventLoop& loop_;

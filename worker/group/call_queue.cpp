@@ -15,7 +15,9 @@ namespace {
 }  // namespace
 
 void CallQueue::push(std::shared_ptr<Request> request) {
+  if (is_held_by_this_thread()) refuse_call_within_call();
   const Lock lock(mutex_);
+  ++open_requests_;
   if (request->is_urgent_) ++urgent_entries_;
   entries_.push_back({std::move(request), {}});
   if ((state_.fetch_or(queued) & held) == 0) schedule();
@@ -52,6 +54,7 @@ void CallQueue::run_next(Lock& lock) {
   } catch (...) {
     error = std::current_exception();
   }
+  --open_requests_;
   request->end(std::move(error));
   request.reset();
   lock.lock();
@@ -155,7 +158,11 @@ void CallQueue::run_if_idle(const std::function<void()>& chore) {
 
 bool CallQueue::has_blocking_call() {
   const Lock lock(mutex_);
-  return callers_ != 0 || (is_held() && !is_running_requests_);
+  const auto is_the_programs = [this](std::thread::id thread) {
+    return thread != std::thread::id() && !worker_.callback_threads.has_thread(thread);
+  };
+  return (!is_running_requests_ && is_the_programs(holder_)) ||
+         (callers_ != 0 && std::ranges::any_of(entries_, is_the_programs, &Entry::caller));
 }
 
 }  // namespace rallypoint::detail

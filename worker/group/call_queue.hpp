@@ -71,8 +71,8 @@ class CallQueue final : public ThreadPool::Job, public std::enable_shared_from_t
 
   /// Whether this thread is in a call, as in one of its callbacks.
   [[nodiscard]] bool is_held_by_this_thread() const { return holder_ == std::this_thread::get_id(); }
-  [[nodiscard]] bool is_idle() const { return state_ == 0; }
-  /// Whether some thread is in a blocking call.
+  [[nodiscard]] bool has_open_requests() const { return open_requests_ != 0; }
+  /// Whether a thread of the program's own is in a blocking call.
   [[nodiscard]] bool has_blocking_call();
   /// Whether the running call keeps no thread of the program's waiting.
   [[nodiscard]] bool is_in_background() const { return is_pooled_ && waiting_threads_ == 0; }
@@ -109,6 +109,7 @@ class CallQueue final : public ThreadPool::Job, public std::enable_shared_from_t
   std::atomic<unsigned> state_ = 0;
   std::atomic<std::thread::id> holder_{};
   std::atomic<int> waiting_threads_ = 0;
+  std::atomic<std::size_t> open_requests_ = 0;
   std::atomic<bool> is_pooled_ = false;
 
   std::mutex mutex_;

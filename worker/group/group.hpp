@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -87,6 +88,8 @@ class Group {
   std::atomic<State> state = State::unused;
   /// It has been closed for good. A request that was started as that happened must not open it again.
   bool is_released = false;
+  /// How many of each list and name, by their hash. The registry's lock guards it.
+  std::map<std::uint64_t, std::uint64_t> subgroups_made;
   Devices devices;
 
  private:

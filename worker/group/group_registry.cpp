@@ -28,13 +28,13 @@ GroupRegistry::GroupRegistry(Worker& worker)
   in_use_.push_back(whole_.get());
 }
 
-std::shared_ptr<Group> GroupRegistry::make(const Group& parent, std::span<const int> members, int rank,
+std::shared_ptr<Group> GroupRegistry::make(Group& parent, std::span<const int> members, int rank,
                                            std::string_view name) {
   std::uint64_t hash = mix(mix(1, parent.identity().id), hash_name(name));
   for (const int member : members) hash = mix(hash, static_cast<std::uint64_t>(member));
   const std::lock_guard lock(mutex_);
   parent.expect_open();
-  const GroupId id = std::max(mix(hash, made_[hash]++), mailbox_links + 1);
+  const GroupId id = std::max(mix(hash, parent.subgroups_made[hash]++), mailbox_links + 1);
   GroupIdentity identity{id, std::string(name), RankList::of(members)};
   push_newest(newest_, identity, newest_groups_kept);
   return subgroups_[id] = std::make_shared<Group>(worker_, std::move(identity), rank);
@@ -67,7 +67,7 @@ void GroupRegistry::remove(Group& group) {
 void GroupRegistry::start_generation(int rank, int size) {
   const std::lock_guard lock(mutex_);
   whole_->renumber(rank, size);
-  made_.clear();
+  whole_->subgroups_made.clear();
   newest_.clear();
   left_.clear();
 }

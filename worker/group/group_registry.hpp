@@ -8,7 +8,6 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "worker/group/group.hpp"
@@ -23,7 +22,7 @@ class GroupRegistry {
   /// It lasts through all generations.
   [[nodiscard]] const std::shared_ptr<Group>& whole() const { return whole_; }
   /// `members` are world ranks, of which this rank is number `rank`.
-  std::shared_ptr<Group> make(const Group& parent, std::span<const int> members, int rank, std::string_view name);
+  std::shared_ptr<Group> make(Group& parent, std::span<const int> members, int rank, std::string_view name);
   /// Throws `invalid_argument` if too many are in use.
   void note_use(Group& group);
   /// For a subgroup that has been left, or whose generation has ended.
@@ -51,8 +50,6 @@ class GroupRegistry {
   std::map<GroupId, std::shared_ptr<Group>> subgroups_;
   /// The whole group is the first.
   std::vector<Group*> in_use_;
-  /// By a hash of their parent, list and name: how many have been made in this generation.
-  std::unordered_map<std::uint64_t, std::uint64_t> made_;
   // The last few of each, newest first.
   std::deque<GroupIdentity> newest_;
   std::deque<GroupActivity> left_;

@@ -26,10 +26,12 @@ struct StatedLayout {
 ///   allgatherv             `input` to what `allocate` returns; see allgatherv_sizes.hpp
 ///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
 ///   reduce                 `input` to `output`, which is `input` on the root and empty elsewhere
-///   gather, scatter, alltoall   `input` to `output`, in blocks of `call.count`; empty where a rank has none
-///   their v forms          `input`, with `counts[r]` bytes for rank r unless it is a gather, to what `allocate`
-///   returns split                  an allgather allreducev             in place on `value`, by `merge` the other kinds
-///   a barrier
+///   gather, scatter,       `input` to `output`, in blocks of `call.count`; empty where a rank has none
+///     alltoall
+///   their v forms          `input` to what `allocate` returns; unless it is a gather, `counts[r]` bytes go to rank r
+///   split                  an allgather
+///   allreducev             in place on `value`, by `merge`
+///   the other kinds        a barrier
 struct Operation {
   /// The group sets its id and the number.
   Call call{};

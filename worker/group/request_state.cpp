@@ -76,10 +76,11 @@ bool RequestState::wait(Duration limit) {
     } else {
       hurry();
       Countdown countdown(limit);
-      // After a failure it soon ends, and an interruption must wait for that.
       worker_->await([&] {
-        const Duration left = worker_->failure() ? forever : limit - countdown.waited();
-        return wait_idly(std::clamp<Duration>(left, {}, wait_slice)) || left <= wait_slice;
+        // After a failure it soon ends, and an interruption must wait for that. There may be no other thread to end it.
+        if (worker_->failure()) return help(), has_ended();
+        const Duration left = limit - countdown.waited();
+        return wait_idly(std::clamp<Duration>(left, {}, wait_slice)) || (left <= wait_slice && !worker_->failure());
       });
     }
   }
@@ -91,12 +92,14 @@ bool RequestState::wait(Duration limit) {
 bool RequestState::poll() {
   if (has_ended()) return true;
   expect_own_process();
-  advance();
+  const Uncancellable uncancellable;
+  worker_->failure() ? help() : advance();
   return has_ended();
 }
 
-void RequestState::add_callback(Callback callback) {
+void RequestState::add_callback(Callback callback, bool may_call) {
   expect_own_process();
+  if (may_call) note_sequel();
   {
     const std::lock_guard lock(mutex_);
     if (has_ended()) return dispatch(std::move(callback));
@@ -112,7 +115,10 @@ void RequestState::abandon() noexcept {
   }
   try {
     wait(forever);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): it is the job's, so the next call raises it.
+  } catch (...) {
+    // Its own error is the job's, so the next call raises it. If it could not be waited for, it must never run.
+    if (!has_ended())
+      worker_->abort("a request was dropped in a callback of its own group's call, where it cannot end");
   }
 }
 

@@ -36,7 +36,7 @@ class RequestState {
   bool wait(Duration limit);
   /// `has_ended`, after doing what takes no waiting.
   bool poll();
-  void add_callback(Callback callback);
+  void add_callback(Callback callback, bool may_call);
   /// For the `Request`'s destructor.
   void abandon() noexcept;
   [[nodiscard]] bool is_inherited() const { return fork_guard_.inherited(); }
@@ -52,6 +52,8 @@ class RequestState {
   /// Has the library's threads make haste.
   virtual void hurry() = 0;
   virtual void advance() {}
+  /// A callback may make calls.
+  virtual void note_sequel() {}
   /// So that the tracker knows whether the call holds up this rank.
   virtual void count_waiting_threads(int change) = 0;
 

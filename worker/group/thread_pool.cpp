@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -31,6 +32,7 @@ struct ThreadPool::State : std::enable_shared_from_this<State> {
   std::list<std::shared_ptr<Job>> jobs;
   std::uint64_t submitted = 0;
   int threads = 0;
+  std::set<std::thread::id> thread_ids;
   /// Jobs that have been taken and have not ended, and those of them that are running.
   int taken = 0;
   int busy = 0;
@@ -85,6 +87,7 @@ struct ThreadPool::State : std::enable_shared_from_this<State> {
     is_library_thread = true;
     this_threads_pool = this;
     Lock lock(mutex);
+    thread_ids.insert(std::this_thread::get_id());
     for (bool has_just_run = false, has_seen_work = false;;) {
       const bool is_due = busy == 0 || has_just_run || std::chrono::steady_clock::now() - last_start >= patience;
       if (!jobs.empty() && is_due) {
@@ -102,6 +105,7 @@ struct ThreadPool::State : std::enable_shared_from_this<State> {
         break;
       }
     }
+    thread_ids.erase(std::this_thread::get_id());
     --threads;
     has_ended.notify_all();
   }
@@ -139,6 +143,11 @@ void ThreadPool::stop() noexcept {
   pool.is_stopping = true;
   pool.has_work.notify_all();
   pool.has_ended.wait(lock, [&] { return pool.threads == pool.own_threads(); });
+}
+
+bool ThreadPool::has_thread(std::thread::id thread) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->thread_ids.contains(thread);
 }
 
 std::uint64_t ThreadPool::jobs_submitted() const {

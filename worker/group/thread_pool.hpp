@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <thread>
 
 #include "common/base/failure.hpp"
 #include "common/base/time.hpp"
@@ -40,6 +41,7 @@ class ThreadPool {
   /// Waits for the jobs and the threads to end.
   void stop() noexcept;
   [[nodiscard]] std::uint64_t jobs_submitted() const;
+  [[nodiscard]] bool has_thread(std::thread::id thread) const;
 
  private:
   struct State;

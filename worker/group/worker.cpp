@@ -91,6 +91,7 @@ void Worker::raise_if_interrupted() try { caller().raise_if_interrupted(); } cat
 
 bool Worker::start_messages(Mailbox::Transfers transfers, bool drives) {
   backend_->raise_if_failed();
+  const Uncancellable uncancellable;
   try {
     return mailbox.start(transfers, drives);
   } catch (const Error& error) {
@@ -104,6 +105,11 @@ void Worker::check_first_links() {
   if (has_finished) return;
   Group& whole = *groups.whole();
   whole.queue().run_if_idle([&] { whole.check_links(); });
+}
+
+bool Worker::has_open_requests(const Group& group) {
+  const auto is_its = [&](const Transfer& open) { return open.call.group == group.identity().id; };
+  return group.queue().has_open_requests() || mailbox.has_open(is_its);
 }
 
 void Worker::abort(std::string_view message) noexcept {

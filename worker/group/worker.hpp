@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/threads.hpp"
 #include "worker/backend/calling_thread.hpp"
 #include "worker/group/checkpoint.hpp"
 #include "worker/group/group_registry.hpp"
@@ -35,6 +36,7 @@ class Worker final : BackendOwner, Mailbox::Owner {
   /// Asks `is_done`, which waits for about one `wait_slice`, until it is. An interruption fails the job, and is thrown
   /// only then, since the caller's buffers are in use until then.
   void await(const auto& is_done) {
+    const Uncancellable uncancellable;
     InterruptionNote interruption;
     while (!is_done()) {
       try {
@@ -53,10 +55,15 @@ class Worker final : BackendOwner, Mailbox::Owner {
   /// For a stalled wait. The tracker may be dead, and then only the links can tell of a failure.
   void check_first_links();
 
+  [[nodiscard]] bool has_open_requests(const Group& group);
+
   void abort(std::string_view message) noexcept;
   /// Makes the exception that is being handled the job's cause, unless it has one.
   void fail_after_exception(std::string_view what) noexcept;
 
+  /// Before `rejoin`, while the failure still stands. A callback that ran later would make its calls in the next
+  /// generation, where they would meet the wrong ones.
+  void end_requests();
   /// For the thread that holds the whole group, after a failure.
   void rejoin();
   void leave();

@@ -54,8 +54,10 @@ void Worker::refuse_leaving_if_busy(std::span<const std::shared_ptr<Group>> leav
     return std::ranges::any_of(leaving, [&](const auto& group) { return (group->queue().*is)(); });
   };
   // A callback that is in a call is waited for.
-  const bool is_busy = (is_any(&CallQueue::has_blocking_call) || mailbox.has_blocking_call(messages)) &&
-                       callback_threads.wait_until_idle({});
+  const auto is_blocking = [&](const Transfer& open) {
+    return open.listener == nullptr && !open.is_from_callback && open.call.group == messages.value_or(open.call.group);
+  };
+  const bool is_busy = is_any(&CallQueue::has_blocking_call) || mailbox.has_open(is_blocking);
   if (is_busy || is_any(&CallQueue::is_held_by_this_thread)) {
     throw InUse("this communicator is in another call; leave once that has returned, or end it with abort");
   }
@@ -64,29 +66,45 @@ void Worker::refuse_leaving_if_busy(std::span<const std::shared_ptr<Group>> leav
 void Worker::leave(const std::shared_ptr<Group>& subgroup) {
   if (subgroup->state >= Group::State::left) return;
   refuse_leaving_if_busy({&subgroup, 1}, subgroup->identity().id);
-  const CallQueue::Turn turn(subgroup->queue());
+  const Uncancellable uncancellable;
   FirstException error;
-  error.attempt([&] { subgroup->devices.leave(); });
-  release(*subgroup, Group::State::left);
+  {
+    const CallQueue::Turn turn(subgroup->queue());
+    error.attempt([&] { subgroup->devices.leave(); });
+    release(*subgroup, Group::State::left);
+  }
+  const GroupId id = subgroup->identity().id;
+  mailbox.note_left(id);
+  await([&] { return mailbox.wait_for_those([id](const Transfer& open) { return open.call.group == id; }); });
   error.rethrow();
   backend_->raise_if_failed();
 }
 
-/// Until all collectives and callbacks have ended, those that callbacks start included.
+/// Until all has ended that may lead to a call: callbacks, the messages that have one, and collectives.
 void Worker::await_requests() {
   std::uint64_t callbacks = 0;
   do {
     callbacks = callback_threads.jobs_submitted();
     await([this] { return callback_threads.wait_until_idle(wait_slice); });
+    await([this] { return mailbox.wait_for_those([](const Transfer& open) { return open.has_sequel.load(); }); });
     for (const std::shared_ptr<Group>& subgroup : groups.subgroups()) const CallQueue::Turn turn(subgroup->queue());
     const CallQueue::Turn turn(groups.whole()->queue());
   } while (callbacks != callback_threads.jobs_submitted());
+}
+
+void Worker::end_requests() {
+  const std::optional<Failure> cause = failure();
+  if (!cause || groups.whole()->queue().is_held_by_this_thread()) return;
+  mailbox.close(*cause);
+  await_requests();
 }
 
 void Worker::flush_messages() {
   Countdown countdown(config.timeout);
   await([&] {
     if (failure() || mailbox.flush()) return true;
+    // They have limits of their own.
+    if (open_requests != 0) countdown = Countdown(config.timeout);
     if (countdown.has_run_out()) mailbox.time_out_flush(config.timeout);
     return false;
   });
@@ -101,6 +119,7 @@ void Worker::leave() {
   refuse_leaving_if_busy(all, {});
   if (is_leaving_.exchange(true)) throw InUse("another thread is leaving this communicator");
 
+  const Uncancellable uncancellable;
   FirstException error;
   error.attempt([this] { await_requests(); });
   whole.state = Group::State::left;

@@ -158,9 +158,16 @@ Transfer* Channel::take_receive() {
   return receive;
 }
 
+Arrival& Channel::keep_incoming(Bytes body) {
+  if (matcher_.has_left(incoming_.envelope.group)) {
+    throw MessageFault(MessageFault::Kind::unreceived, peer_, {}, incoming_.call(rank_));
+  }
+  return matcher_.keep({peer_, incoming_.envelope, incoming_.text, std::move(body)});
+}
+
 void Channel::on_offer() {
   if (Transfer* receive = take_receive()) return deliver(*receive, incoming_);
-  Arrival& kept = matcher_.keep({peer_, incoming_.envelope, incoming_.text});
+  Arrival& kept = keep_incoming({});
   if (kept.envelope.size > most_eager_bytes) return;
   short_offers_kept_[kept.envelope.number] = &kept;
   return_credit_if_due();
@@ -189,6 +196,18 @@ void Channel::on_peer_leaving() {
   }
   if (has_heard_goodbye_) return say_goodbye();
   if (!has_said_goodbye_) writer_.write({.kind = Kind::closing_seen});
+}
+
+void Channel::ask_if_left(GroupId group) {
+  if (pipe_ && !has_output() && !has_said_goodbye_)
+    writer_.write({.kind = Kind::has_left_group_question, .group = group});
+}
+
+void Channel::on_peer_left(GroupId group) {
+  const Transfer* const in_vain = open_.find([&](const Transfer& open) {
+    return !open.is_send() && !open.is_matched && open.peer() == peer_ && open.call.group == group;
+  });
+  if (in_vain != nullptr) throw MessageFault(MessageFault::Kind::unanswered, peer_, in_vain->call);
 }
 
 void Channel::say_closing() {
@@ -232,7 +251,7 @@ void Channel::on_body() {
       if (target_ != nullptr) return complete_eager(*target_);
       // A receive may have been posted while the body was coming.
       if (Transfer* receive = take_receive()) return deliver(*receive, incoming_);
-      matcher_.keep({peer_, envelope, incoming_.text, std::exchange(incoming_.body, {})});
+      keep_incoming(std::exchange(incoming_.body, {}));
       return;
     case Kind::offer:
       return on_offer();
@@ -249,6 +268,11 @@ void Channel::on_body() {
       return on_credit(envelope.number);
     case Kind::closing:
       return on_peer_leaving();
+    case Kind::has_left_group_question:
+      if (!matcher_.has_left(envelope.group) || has_said_goodbye_) return;
+      return writer_.write({.kind = Kind::has_left_group, .group = envelope.group});
+    case Kind::has_left_group:
+      return on_peer_left(envelope.group);
     case Kind::closing_seen:
       is_closing_seen_ = true;
       return;

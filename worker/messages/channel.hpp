@@ -51,6 +51,8 @@ class Channel {
   /// The newest send, without its label.
   [[nodiscard]] std::optional<Call> last_send() const;
 
+  void ask_if_left(GroupId group);
+
   // Leaving, once all sends have ended. Each is said once, however often it is called.
   void say_closing();
   [[nodiscard]] bool has_seen_closing() const { return is_closing_seen_ || has_heard_goodbye_ || lost_by_; }
@@ -79,6 +81,8 @@ class Channel {
   void on_late_body();
   void on_credit(std::size_t bytes);
   void on_peer_leaving();
+  void on_peer_left(GroupId group);
+  Arrival& keep_incoming(Bytes body);
 
   Transfer* take_receive();
   void match(Transfer& receive, const Arrival& arrival);

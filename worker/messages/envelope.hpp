@@ -36,6 +36,9 @@ struct Envelope {
     closing_seen = 8,
     /// The last frame. It is answered with another.
     goodbye = 9,
+    /// From a rank whose receive has stalled. Only one that has left that subgroup answers.
+    has_left_group_question = 10,
+    has_left_group = 11,
   };
 
   Kind kind = Kind::message;

@@ -235,12 +235,23 @@ void Mailbox::hurry(Transfers transfers) {
   hand_over();
 }
 
-bool Mailbox::has_blocking_call(std::optional<GroupId> group) {
+bool Mailbox::has_open(const Choice& is_chosen) {
   const Lock lock = enter();
-  for (const Transfer* open = open_.oldest(); open != nullptr; open = open->newer) {
-    if (open->listener == nullptr && open->call.group == group.value_or(open->call.group)) return true;
+  return open_.find(is_chosen) != nullptr;
+}
+
+bool Mailbox::wait_for_those(const Choice& is_chosen) {
+  Lock lock = enter();
+  for (Transfer* open = open_.oldest(); open != nullptr; open = open->newer) {
+    if (is_chosen(*open)) open->waiting_threads = std::max(open->waiting_threads.load(), 1);
   }
-  return false;
+  return drive(lock, [&] { return !board_ || (!board_->fault() && open_.find(is_chosen) == nullptr); });
+}
+
+void Mailbox::note_left(GroupId group) {
+  const Lock lock = enter();
+  if (board_) board_->note_left(group);
+  after_moving();
 }
 
 bool Mailbox::flush() {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,10 @@ namespace rallypoint::detail {
 /// One thread that waits for a message is the *driver*: it moves the bytes itself, so that no message has to change
 /// threads. While none does, the *courier* does, a thread that starts with the first message and never spins. It also
 /// keeps the deadlines, and takes faults to the owner.
+///
+/// Whoever has touched the pipes wakes a sleeping driver, whose input it may have taken (`after_moving`). A caller that
+/// goes wakes the courier if output is pending, or if an urgent transfer is open and the courier is not watching
+/// (`hand_over`). All else can wait for the courier's next look.
 class Mailbox {
  public:
   /// It is called with none of the mailbox's locks held.
@@ -59,8 +64,13 @@ class Mailbox {
   void poll();
   /// Somebody is waiting for these by other means than `wait`.
   void hurry(Transfers transfers);
-  /// Whether a thread is in a blocking call for a message of `group`, or without one of any.
-  [[nodiscard]] bool has_blocking_call(std::optional<GroupId> group);
+
+  using Choice = std::function<bool(const Transfer&)>;
+  [[nodiscard]] bool has_open(const Choice& is_chosen);
+  /// `wait` for all the open transfers that are chosen, and for a fault to be judged.
+  bool wait_for_those(const Choice& is_chosen);
+  /// This rank will start no more transfers in that subgroup.
+  void note_left(GroupId group);
 
   /// Waits, for about one `wait_slice` at most, until all that was sent has arrived and no transfer is open, or until
   /// the job has failed. No transfer may start after the first call.

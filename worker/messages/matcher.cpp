@@ -1,6 +1,9 @@
 #include "worker/messages/matcher.hpp"
 
+#include <algorithm>
 #include <utility>
+
+#include "common/base/limits.hpp"
 
 namespace rallypoint::detail {
 
@@ -71,6 +74,16 @@ Arrival& Matcher::keep(Arrival arrival) {
   const auto kept = in_order.insert(in_order.end(), std::move(arrival));
   by_source[kept->source].push_back(kept);
   return *kept;
+}
+
+const Arrival* Matcher::note_left(GroupId group) {
+  if (left_.insert(group).second) left_in_order_.push_back(group);
+  if (left_in_order_.size() > limits::groups_in_use) {
+    left_.erase(left_in_order_.front());
+    left_in_order_.pop_front();
+  }
+  const auto found = std::ranges::find(arrivals_, group, [](const auto& entry) { return entry.first.group; });
+  return found == arrivals_.end() ? nullptr : &found->second.in_order.front();
 }
 
 const Arrival* Matcher::any_unreceived() const {

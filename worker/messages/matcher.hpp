@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "worker/messages/envelope.hpp"
 #include "worker/messages/transfer.hpp"
@@ -32,6 +34,10 @@ class Matcher {
   Transfer* take_receive(int source, const Envelope& envelope);
   /// For a message that no receive waits for. It stays in place until `post` gives it out.
   Arrival& keep(Arrival arrival);
+
+  /// Returns a message of that subgroup that is still here, or null. Only the last few thousand are remembered.
+  const Arrival* note_left(GroupId group);
+  [[nodiscard]] bool has_left(GroupId group) const { return left_.contains(group); }
 
   [[nodiscard]] bool awaits_any_rank() const { return waiting_for_any_ != 0; }
   /// Null if there is none.
@@ -71,6 +77,8 @@ class Matcher {
   std::uint64_t posted_ = 0;
   /// By keys whose source is `any_rank`.
   std::unordered_map<Key, Arrivals, Hash> arrivals_;
+  std::unordered_set<GroupId> left_;
+  std::deque<GroupId> left_in_order_;
 };
 
 }  // namespace rallypoint::detail

@@ -29,6 +29,12 @@ class OpenTransfers {
   void end_all(const Failure& failure);
 
   [[nodiscard]] Transfer* oldest() const { return oldest_; }
+  /// The oldest that is chosen, or null.
+  [[nodiscard]] Transfer* find(const auto& is_chosen) const {
+    Transfer* open = oldest_;
+    while (open != nullptr && !is_chosen(*open)) open = open->newer;
+    return open;
+  }
   [[nodiscard]] std::size_t sends() const { return sends_; }
   [[nodiscard]] bool has_urgent() const { return urgent_ != 0; }
   /// Whether any has ended since the last call.

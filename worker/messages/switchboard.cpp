@@ -32,8 +32,7 @@ void Switchboard::attempt(const auto& step) {
 }
 
 void Switchboard::note_break(const PeerFault& broken) {
-  const Transfer* open = open_.oldest();
-  while (open != nullptr && open->peer() != broken.peer) open = open->newer;
+  const Transfer* const open = open_.find([&](const Transfer& each) { return each.peer() == broken.peer; });
   Channel& channel = *by_peer_[broken.peer];
   // After `finish` a process may exit without leaving. A death is the tracker's to name, and a message that was lost
   // shows at its receive, or in the balance.
@@ -150,6 +149,26 @@ void Switchboard::expect_none_unreceived() const {
   }
 }
 
+void Switchboard::note_left(GroupId group) {
+  attempt([&] {
+    if (const Arrival* orphan = matcher_.note_left(group)) {
+      throw MessageFault(MessageFault::Kind::unreceived, orphan->source, {}, orphan->call(rank_));
+    }
+  });
+}
+
+// The answer comes behind all that the peer has sent in that group, which no word from the tracker could promise.
+void Switchboard::ask_about_groups(std::span<Transfer* const> stalled, Instant now) {
+  if (stalled.empty() || now < next_question_) return;
+  next_question_ = now + 10 * wait_slice;
+  for (const Transfer* each : stalled) {
+    if (each->is_send() || each->is_matched || each->peer() == any_rank || each->call.group == whole_group) continue;
+    Channel& channel = *by_peer_[each->peer()];
+    attempt([&] { channel.ask_if_left(each->call.group); });
+    list_if_busy(channel);
+  }
+}
+
 Switchboard::Leaving Switchboard::continue_leaving() {
   is_leaving_ = true;
   const auto tell_all = [this](void (Channel::*say)(), bool (Channel::*is_answered)() const) {
@@ -216,6 +235,7 @@ bool Switchboard::look(Instant now) {
   if (fault_) return false;
   const std::vector<Transfer*> stalled = find_stalled(now);
   const std::vector<Call> unsent = find_unsent(now);
+  ask_about_groups(stalled, now);
   is_stalled_ = !stalled.empty() || !unsent.empty();
   std::vector<LinkTraffic> links;
   for (const Channel& channel : channels_) {

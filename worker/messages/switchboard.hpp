@@ -50,6 +50,9 @@ class Switchboard {
   bool look(Instant now);
   [[nodiscard]] bool is_stalled() const { return is_stalled_; }
 
+  /// From now on, a message in that subgroup that no receive waits for is a fault.
+  void note_left(GroupId group);
+
   enum class Leaving { sending, closing, receiving, saying_goodbye, done };
   /// Takes leaving as far as it can go now. After the first call, no transfer may start.
   Leaving continue_leaving();
@@ -64,6 +67,7 @@ class Switchboard {
   std::size_t move(bool with_doorbells);
   std::vector<Transfer*> find_stalled(Instant now);
   std::vector<Call> find_unsent(Instant now);
+  void ask_about_groups(std::span<Transfer* const> stalled, Instant now);
   void note_break(const PeerFault& broken);
   void expect_none_unreceived() const;
 
@@ -78,6 +82,7 @@ class Switchboard {
   bool is_in_memory_ = true;
   bool is_leaving_ = false;
   bool is_stalled_ = false;
+  Instant next_question_{};
   /// The channels whose copies have been waiting for a pipe, and since when.
   std::unordered_map<int, CallProgress> unlinked_;
   std::optional<MessageFault> fault_;

@@ -35,8 +35,12 @@ struct Transfer {
   /// Holds the buffer of a receive of `any_size`.
   Bytes owned{};
   Listener* listener = nullptr;
-  /// For one that has a listener. Any thread may change it.
+  /// Its caller is a request's callback.
+  bool is_from_callback = false;
+  // For one that has a listener. Any thread may change these.
   std::atomic<int> waiting_threads = 0;
+  /// Its end may lead to further calls.
+  std::atomic<bool> has_sequel = false;
 
   bool has_ended = false;
   /// The job's, if that is why it ended. It lasts as long as the mailbox.

@@ -21,7 +21,7 @@ Request::~Request() {
   // A forked child has none of the threads that would end it.
   if (forks_ != forks) return;
   try {
-    orphan->call.on_done([orphan] { call_back_for_request([orphan] { delete orphan; }); });
+    orphan->call.on_done([orphan] { call_back_for_request([orphan] { delete orphan; }); }, false);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): to keep the buffers for ever is safe.
   }
 }
@@ -51,11 +51,12 @@ void Request::release() {
   started_->owner.reset();
 }
 
-void Request::on_done(nb::callable callback) const {
+void Request::on_done(nb::callable callback, bool may_call) const {
   const rallypoint::Request& started = call();
   // The library copies and destroys its callbacks without the GIL.
   const nb::handle held = callback.release();
-  started.on_done([held](const std::exception_ptr& error) { call_back_for_request([&] { nb::steal(held)(!error); }); });
+  started.on_done([held](const std::exception_ptr& error) { call_back_for_request([&] { nb::steal(held)(!error); }); },
+                  may_call);
 }
 
 nb::object to_python(const Sizes& sizes) { return nb::cast(sizes); }

@@ -34,7 +34,7 @@ class Request {
   /// Frees the owner and the message, once the result has been taken.
   void release();
   /// Calls `callback(succeeded)` on a thread of the library's.
-  void on_done(nb::callable callback) const;
+  void on_done(nb::callable callback, bool may_call) const;
 
  private:
   struct Started {

@@ -35,7 +35,7 @@ class Request(Generic[T_co]):
         self._finish: Callable[[Any], T_co] | None = finish
         self._lock = threading.RLock()
         if self._writes_back():
-            native.on_done(self._settle_if)
+            native.on_done(self._settle_if, False)
 
     def wait(self, timeout: float | None = None) -> T_co:
         """Returns what the blocking call would have, or raises its error; and the same each time.
@@ -84,7 +84,7 @@ class Request(Generic[T_co]):
                         traceback.print_exc()
                     raise
 
-        self._native.on_done(run)
+        self._native.on_done(run, True)
 
     def __await__(self) -> Generator[Any, None, T_co]:
         """Under asyncio. Cancelling the task that awaits does not cancel the call."""
@@ -97,7 +97,7 @@ class Request(Generic[T_co]):
                 with contextlib.suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(ended.set)
 
-            self._native.on_done(wake)
+            self._native.on_done(wake, False)
             yield from ended.wait().__await__()
         return self.wait()
 

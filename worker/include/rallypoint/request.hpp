@@ -39,12 +39,13 @@ class RP_API Request {
 
   /// Runs `callback` once it has ended, on a thread of the library's, where it may start calls and wait for them. It
   /// takes nothing, or a `std::exception_ptr` that is null after success. An exception from it aborts the job.
+  /// Without `may_call` it promises to start none, so that `leave` can tell at once that a receive will never end.
   template <class Callback>
-  void on_done(Callback callback) const {
+  void on_done(Callback callback, bool may_call = true) const {
     if constexpr (std::is_invocable_v<Callback&, std::exception_ptr>) {
-      add_callback(std::move(callback));
+      add_callback(std::move(callback), may_call);
     } else {
-      add_callback([callback = std::move(callback)](const std::exception_ptr&) mutable { callback(); });
+      add_callback([callback = std::move(callback)](const std::exception_ptr&) mutable { callback(); }, may_call);
     }
   }
 
@@ -58,7 +59,7 @@ class RP_API Request {
   Bytes& bytes() const;
 
  private:
-  void add_callback(std::function<void(std::exception_ptr)> callback) const;
+  void add_callback(std::function<void(std::exception_ptr)> callback, bool may_call) const;
   detail::RequestState& ended() const;
 
   std::shared_ptr<detail::RequestState> state_;
