@@ -1,3 +1,4 @@
+#include <array>
 #include <optional>
 
 #include "tests/conformance/stories.hpp"
@@ -94,8 +95,7 @@ TEST_CASE("subgroup waits for nobody, and its list gives the ranks" * unless_fed
 
 TEST_CASE("equal groups stay apart, and may be used in opposite orders" * unless_federated()) {
   succeeds(2, [](Communicator& comm) {
-    std::vector<Communicator> groups;
-    for (int made = 0; made < 2; ++made) groups.push_back(comm.subgroup({0, 1}, "twin"));
+    std::array groups{comm.subgroup({0, 1}, "twin"), comm.subgroup({0, 1}, "twin")};
     std::vector<Ints> values{Ints(300'000, 1), Ints(300'000, 10)};
     const int first = comm.rank();
     const Request request = groups[first].async().allreduce(values[first]);

@@ -1,5 +1,4 @@
 #include <array>
-#include <atomic>
 
 #include "tests/conformance/reference.hpp"
 #include "tests/conformance/stories.hpp"
@@ -76,6 +75,7 @@ TEST_CASE("order holds within a tag, whatever the sizes, and tags are taken in a
     const int other = comm.world_size() - 1 - comm.rank();
     std::vector<Ints> messages;
     std::vector<Request> sends;
+    sends.reserve(30);
     for (int number = 0; number < 30; ++number) {
       sends.push_back(
           comm.async().send(messages.emplace_back(number % 4 == 0 ? 50'000 : 1, number), other, number % 3));
