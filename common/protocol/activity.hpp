@@ -85,6 +85,15 @@ inline bool are_paired(const MessageWait& send, int sender, const MessageWait& r
          send.call.tag == receive.call.tag;
 }
 
+/// A message that has come, and that no receive has asked for.
+struct UnreceivedMessage {
+  int source = 0;
+  GroupIdentity group{};
+  Call send{};
+
+  RP_FIELDS(source, group, send)
+};
+
 /// What a worker is doing, as it tells the tracker. Its size does not grow with the worker's groups or peers: each list
 /// holds what was asked for, and at most `limits::reported_waits` entries more.
 struct Activity {
@@ -108,6 +117,8 @@ struct Activity {
   std::vector<GroupIdentity> made_instead{};
   /// Those that a thread waits for come first.
   std::vector<MessageWait> messages{};
+  /// One from a rank that a stalled receive waits for. It may have the wrong tag or group.
+  std::optional<UnreceivedMessage> unreceived{};
   /// Messages sent less messages received, in this generation.
   std::int64_t message_balance = 0;
   /// It is in `leave` and will start nothing more. Like those of a rank that has left, all its messages have reached
@@ -121,7 +132,7 @@ struct Activity {
   std::uint64_t device_calls_completed = 0;
 
   RP_SPARSE_FIELDS(recent, in_call, stalled, in_background, links, device, groups, unknown_groups, made_instead,
-                   messages, message_balance, is_leaving, bytes_sent, bytes_received, time_waiting,
+                   messages, unreceived, message_balance, is_leaving, bytes_sent, bytes_received, time_waiting,
                    device_calls_enqueued, device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }

@@ -246,10 +246,34 @@ class TimeoutCase {
   WaitGraph::Reach possible_;
 };
 
+/// A receive with a mistyped tag looks like any other that waits.
+std::string hint_at_unreceived(std::span<const RankSnapshot> ranks, int waiter) {
+  const auto holds_one = [](const RankSnapshot& rank) { return rank.is_current && rank.activity.unreceived; };
+  const auto holder = holds_one(ranks[waiter]) ? ranks.begin() + waiter : std::ranges::find_if(ranks, holds_one);
+  if (holder == ranks.end()) return {};
+  const UnreceivedMessage& message = *holder->activity.unreceived;
+  return fmt::format(
+      "; or check tags and groups, since rank {} holds a message of rank {} that it has not asked for: {}",
+      *holder->who.rank, message.source, describe(message.send, message.group));
+}
+
+/// Whether an event loop waits for a request cannot be seen, so no chain goes on through it.
+std::string hint_at_request(const RankSnapshot& culprit) {
+  for (const StalledCall& stall : culprit.activity.stalls()) {
+    if (!stall.in_background) continue;
+    return fmt::format("; it may be held up by its own request, {}, which has not ended",
+                       describe(stall.call, stall.group));
+  }
+  return {};
+}
+
 }  // namespace
 
 Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, const wire::Symptom& symptom) {
-  return TimeoutCase(ranks, waiter, symptom).explain();
+  Failure cause = TimeoutCase(ranks, waiter, symptom).explain();
+  if (cause.rank && *cause.rank != waiter) cause.message += hint_at_request(ranks[*cause.rank]);
+  cause.message += hint_at_unreceived(ranks, waiter);
+  return cause;
 }
 
 }  // namespace rallypoint::detail

@@ -87,5 +87,18 @@ TEST_CASE("a message to or from a rank that has left the subgroup is a mismatch"
   expect_failure(run_ranks({sender, leaver}), ErrorCode::mismatch, 1, {"never received", "pair", "tag 5"});
 }
 
+TEST_CASE("a receive with the wrong tag is shown the message that came instead" * unless_several_with_messages()) {
+  const Body receiver = [](Communicator& comm) { comm.recv(Ints(1), 1, 8, {.timeout = Seconds(1)}); };
+  const Body waiter = [](Communicator& comm) {
+    comm.send(Ints(1), 0, 7);
+    comm.barrier();
+  };
+  expect_failure(run_ranks({receiver, waiter}), ErrorCode::timeout, {}, {"tag 8", "has not asked for", "tag 7"});
+  const Body patient = [](Communicator& comm) { comm.recv(Ints(1), 1, 8); };
+  const Body leaver = [](Communicator& comm) { comm.send(Ints(1), 0, 7); };
+  const Outcome outcome = run_ranks({patient, leaver});
+  rallypoint::testing::check_text(outcome.ranks[0].value().what(), {"never sent", "tag 8", "tag 7"});
+}
+
 }  // namespace
 }  // namespace rallypoint::detail::conformance

@@ -116,6 +116,12 @@ std::string summarize_running(const JobStatus& status) {
   if (waiting.empty() && !awaited.empty() && !status.waits.empty()) {
     return fmt::format("No thread is known to be waiting, but a request waits for {}", name_workers(awaited));
   }
+  if (waiting.empty() && !status.waits.empty()) {
+    const SharedWait& wait = status.waits.front().wait;
+    return fmt::format("No thread is known to be waiting, but a request of rank {} has been open for {}: {}",
+                       wait.waiters.front(), describe(status.waits.front().elapsed),
+                       describe(wait.stall.call, wait.stall.group));
+  }
   if (waiting.empty()) {
     const auto running = std::ssize(workers_in(status, WorkerState::running));
     if (running == 0) return "Every rank has left; waiting for their processes to end";

@@ -20,11 +20,14 @@ void CallQueue::push(std::shared_ptr<Request> request) {
   ++open_requests_;
   if (request->is_urgent_) ++urgent_entries_;
   entries_.push_back({std::move(request), {}});
-  if ((state_.fetch_or(queued) & held) == 0) schedule();
+  if ((state_.fetch_or(queued) & held) != 0) return;
+  if (helpers_ != 0) changed_.notify_all();
+  schedule();
 }
 
+// A helper that stops waiting either takes the queue, or calls this.
 void CallQueue::schedule() {
-  if (!is_request_next()) return;
+  if (!is_request_next() || helpers_ != 0) return;
   if (!std::exchange(is_scheduled_, true))
     return worker_.group_threads.submit(shared_from_this(), urgent_entries_ != 0);
   if (urgent_entries_ != 0) worker_.group_threads.hurry();
@@ -72,7 +75,7 @@ void CallQueue::release() {
 bool CallQueue::claim() {
   const Lock lock(mutex_);
   is_scheduled_ = false;
-  if (!is_request_next() || is_held()) return false;
+  if (!is_request_next() || is_held() || helpers_ != 0) return false;
   hold_for_requests();
   is_pooled_ = true;
   return true;
@@ -95,7 +98,8 @@ void CallQueue::help(Request& request) {
   ++helpers_;
   changed_.wait_for(lock, wait_slice, [&] { return request.has_ended() || can_help(); });
   --helpers_;
-  if (request.has_ended() || !can_help()) return;
+  if (!can_help()) return;
+  if (request.has_ended()) return schedule();
   hold_for_requests();
   while (!request.has_ended() && is_request_next()) run_next(lock);
   release();

@@ -161,6 +161,7 @@ Activity Worker::activity(std::span<const Question> questions) const {
   Activity activity = groups.activity(questions, has_left);
   add_links_of_interest(activity.links, mailbox.report(activity), questions);
   for (MessageWait& wait : activity.messages) wait.group = groups.identity_of(wait.group.id);
+  if (activity.unreceived) activity.unreceived->group = groups.identity_of(activity.unreceived->send.group);
   groups.add_traffic(activity);
   mailbox.add_traffic(activity);
   return activity;

@@ -102,7 +102,7 @@ void Worker::end_requests() {
 void Worker::flush_messages() {
   Countdown countdown(config.timeout);
   await([&] {
-    if (failure() || mailbox.flush()) return true;
+    if (failure() || mailbox.flush(has_finished)) return true;
     // They have limits of their own.
     if (open_requests != 0) countdown = Countdown(config.timeout);
     if (countdown.has_run_out()) mailbox.time_out_flush(config.timeout);

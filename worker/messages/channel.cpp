@@ -37,6 +37,7 @@ void Channel::start_send(Transfer& send) {
   if (has_heard_goodbye_) throw MessageFault(MessageFault::Kind::unanswered, peer_, call);
   Envelope& envelope = last_sent_.emplace(Envelope{
       .tag = call.tag, .group = call.group, .size = call.count, .type = call.claims.type, .shape = call.claims.shape});
+  last_label_ = call.label;
   const bool is_short = call.count <= most_eager_bytes;
   if (is_short && unreceived_ < unreceived_window_bytes) {
     send_eagerly(send.buffer, call.label, call.layout);
@@ -58,6 +59,7 @@ void Channel::send_eagerly(std::span<const std::byte> body, std::string_view lab
 bool Channel::send_at_once(const Envelope& envelope, std::span<const std::byte> body) {
   if (is_peer_leaving_ || unreceived_ >= unreceived_window_bytes) return false;
   last_sent_ = envelope;
+  last_label_.clear();
   send_eagerly(body);
   return true;
 }
@@ -352,7 +354,10 @@ LinkTraffic Channel::traffic() const {
 }
 
 std::optional<Call> Channel::last_send() const {
-  return last_sent_ ? std::optional(Arrival{.envelope = *last_sent_}.call(peer_)) : std::nullopt;
+  if (!last_sent_) return {};
+  Call send = Arrival{.envelope = *last_sent_}.call(peer_);
+  send.label = last_label_;
+  return send;
 }
 
 void Channel::reject_frame() const {

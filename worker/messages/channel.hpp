@@ -48,7 +48,7 @@ class Channel {
   [[nodiscard]] bool is_leaving() const { return has_said_closing_ || has_said_goodbye_; }
   [[nodiscard]] bool has_output() const { return !writer_.is_empty(); }
   [[nodiscard]] LinkTraffic traffic() const;
-  /// The newest send, without its label.
+  /// The newest send, without its shape.
   [[nodiscard]] std::optional<Call> last_send() const;
 
   void ask_if_left(GroupId group);
@@ -61,7 +61,11 @@ class Channel {
 
   /// For a pipe that broke while nothing waited on it. That is a fault only if it is needed again.
   void note_loss(std::string detail);
+  [[nodiscard]] bool is_lost() const { return lost_by_.has_value(); }
   void expect_not_lost() const;
+  void expect_sends_arrived() const {
+    if (last_sent_) expect_not_lost();
+  }
 
   /// For the mailbox: whether it is in the list of busy channels.
   bool is_listed = false;
@@ -101,6 +105,7 @@ class Channel {
 
   FrameWriter writer_;
   std::optional<Envelope> last_sent_;
+  std::string last_label_;
   /// What the peer holds of ours, as far as we have heard.
   std::size_t unreceived_ = 0;
   std::uint32_t offers_made_ = 0;

@@ -254,12 +254,12 @@ void Mailbox::note_left(GroupId group) {
   after_moving();
 }
 
-bool Mailbox::flush() {
+bool Mailbox::flush(bool may_peers_exit) {
   Lock lock = enter();
-  return drive(lock, [this] {
+  return drive(lock, [&] {
     if (!board_) return true;
     take_new_pipes();
-    const Switchboard::Leaving stage = board_->continue_leaving();
+    const Switchboard::Leaving stage = board_->continue_leaving(may_peers_exit);
     if (stage == Switchboard::Leaving::receiving || stage == Switchboard::Leaving::done) is_leaving_ = true;
     return stage == Switchboard::Leaving::done;
   });

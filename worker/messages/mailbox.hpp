@@ -74,7 +74,7 @@ class Mailbox {
 
   /// Waits, for about one `wait_slice` at most, until all that was sent has arrived and no transfer is open, or until
   /// the job has failed. No transfer may start after the first call.
-  bool flush();
+  bool flush(bool may_peers_exit);
   /// For a `flush` that has taken `limit`.
   void time_out_flush(Duration limit);
 

@@ -1,6 +1,7 @@
 #include "worker/messages/matcher.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "common/base/limits.hpp"
@@ -84,6 +85,15 @@ const Arrival* Matcher::note_left(GroupId group) {
   }
   const auto found = std::ranges::find(arrivals_, group, [](const auto& entry) { return entry.first.group; });
   return found == arrivals_.end() ? nullptr : &found->second.in_order.front();
+}
+
+const Arrival* Matcher::unreceived_from(int source) const {
+  if (source == any_rank) return any_unreceived();
+  for (const auto& [key, arrivals] : arrivals_ | std::views::take(64)) {
+    if (const auto found = arrivals.by_source.find(source); found != arrivals.by_source.end())
+      return &*found->second.front();
+  }
+  return nullptr;
 }
 
 const Arrival* Matcher::any_unreceived() const {

@@ -42,6 +42,8 @@ class Matcher {
   [[nodiscard]] bool awaits_any_rank() const { return waiting_for_any_ != 0; }
   /// Null if there is none.
   [[nodiscard]] const Arrival* any_unreceived() const;
+  /// The same, of one sender, or `any_rank`. It looks through only the first few groups and tags.
+  [[nodiscard]] const Arrival* unreceived_from(int source) const;
 
  private:
   struct Key {

@@ -21,6 +21,9 @@ std::optional<Failure> explain(const MessageFault& fault, const WorkerId& self, 
   const std::string where = group.id == whole_group ? "" : " in " + describe(group);
   const std::string ours = fault.ours ? describe_with_layout(*fault.ours) : "";
   const std::string theirs = fault.theirs ? describe_with_layout(*fault.theirs) : "";
+  const bool is_elsewhere = fault.theirs && fault.theirs->group != group.id;
+  const std::string other_message =
+      theirs.empty() ? "" : fmt::format(", and it did send {}{}", theirs, is_elsewhere ? " in another group" : "");
   switch (fault.kind) {
     case MessageFault::Kind::differs:
       return blame(ErrorCode::mismatch, self,
@@ -37,9 +40,9 @@ std::optional<Failure> explain(const MessageFault& fault, const WorkerId& self, 
     case MessageFault::Kind::unanswered:
       return blame(ErrorCode::mismatch, peer,
                    fmt::format("left, and never {} the message of {}{} by {}; every message needs a send and a receive "
-                               "with the same group and tag",
+                               "with the same group and tag{}",
                                fault.ours && fault.ours->kind == CallKind::send ? "received" : "sent", ours, where,
-                               describe(self)),
+                               describe(self), other_message),
                    self.rank);
     case MessageFault::Kind::system:
       return blame(ErrorCode::system, self, "cannot go on with its messages: " + fault.detail);

@@ -17,7 +17,7 @@ struct MessageFault : std::exception {
     differs,
     /// This rank is leaving without having received `theirs`.
     unreceived,
-    /// The peer has left, or is leaving, and will never answer `ours`.
+    /// The peer has left, or is leaving, and will never answer `ours`. `theirs` may be a message that it sent instead.
     unanswered,
     /// The pipe has failed, as `detail` says. `ours` may have been lost on it.
     broken,

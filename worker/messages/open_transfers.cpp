@@ -38,7 +38,7 @@ void OpenTransfers::end_all(const Failure& failure) {
 }
 
 bool OpenTransfers::publish(std::span<Transfer* const> stalled, std::span<const Call> unsent,
-                            std::vector<LinkTraffic> links) {
+                            std::vector<LinkTraffic> links, std::optional<UnreceivedMessage> unreceived) {
   std::vector<Wait> waits;
   for (Transfer* transfer : stalled) {
     transfer->is_reported = true;
@@ -47,13 +47,14 @@ bool OpenTransfers::publish(std::span<Transfer* const> stalled, std::span<const 
   for (const Call& call : unsent) waits.push_back({nullptr, call, true});
   const std::lock_guard lock(report_mutex_);
   links_ = std::move(links);
+  unreceived_ = std::move(unreceived);
   published_ = std::chrono::steady_clock::now();
   waits_.swap(waits);
   return std::exchange(has_withdrawn_, false) || waits != waits_;
 }
 
 void OpenTransfers::start_generation() {
-  publish({}, {}, {});
+  publish({}, {}, {}, {});
   balance_.add(-balance_.total());
 }
 
@@ -61,6 +62,7 @@ std::vector<LinkTraffic> OpenTransfers::report(Activity& activity) const {
   activity.message_balance = static_cast<std::int64_t>(balance_.total());
   const std::lock_guard lock(report_mutex_);
   for (const Wait& wait : waits_) activity.messages.push_back({{wait.call.group}, wait.call, wait.in_background});
+  activity.unreceived = unreceived_;
   std::vector<LinkTraffic> links = links_;
   // Nobody is reading, so silence says nothing of the network.
   if (std::chrono::steady_clock::now() - published_ > 10 * wait_slice) {

@@ -42,7 +42,8 @@ class OpenTransfers {
 
   /// Replaces what is reported. `unsent` are sends that have ended, but whose copies cannot leave. Returns whether the
   /// waits differ from those that were published before.
-  bool publish(std::span<Transfer* const> stalled, std::span<const Call> unsent, std::vector<LinkTraffic> links);
+  bool publish(std::span<Transfer* const> stalled, std::span<const Call> unsent, std::vector<LinkTraffic> links,
+               std::optional<UnreceivedMessage> unreceived);
   void start_generation();
   /// Adds the waits, whose groups have only their ids, and the totals. Returns the links.
   std::vector<LinkTraffic> report(Activity& activity) const;
@@ -80,6 +81,7 @@ class OpenTransfers {
   std::vector<Wait> waits_;
   bool has_withdrawn_ = false;
   std::vector<LinkTraffic> links_;
+  std::optional<UnreceivedMessage> unreceived_;
   Instant published_{};
 };
 

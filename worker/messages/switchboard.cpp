@@ -24,6 +24,8 @@ void Switchboard::attempt(const auto& step) {
     if (is_leaving_) expect_none_unreceived();
   } catch (const MessageFault& fault) {
     fault_ = fault;
+    if (fault.kind != MessageFault::Kind::unanswered) return;
+    if (const Arrival* other = matcher_.unreceived_from(fault.peer)) fault_->theirs = other->call(rank_);
   } catch (const PeerFault& broken) {
     note_break(broken);
   } catch (const std::exception& error) {
@@ -36,8 +38,8 @@ void Switchboard::note_break(const PeerFault& broken) {
   Channel& channel = *by_peer_[broken.peer];
   // After `finish` a process may exit without leaving. A death is the tracker's to name, and a message that was lost
   // shows at its receive, or in the balance.
-  const bool is_needed =
-      open != nullptr || matcher_.awaits_any_rank() || (channel.has_output() && !channel.is_leaving());
+  const bool is_needed = open != nullptr || matcher_.awaits_any_rank() || channel.is_lost() ||
+                         (channel.has_output() && !channel.is_leaving());
   if (!is_needed) return channel.note_loss(broken.detail);
   fault_.emplace(MessageFault::Kind::broken, broken.peer, open != nullptr ? open->call : channel.last_send(),
                  std::nullopt, broken.detail);
@@ -169,7 +171,7 @@ void Switchboard::ask_about_groups(std::span<Transfer* const> stalled, Instant n
   }
 }
 
-Switchboard::Leaving Switchboard::continue_leaving() {
+Switchboard::Leaving Switchboard::continue_leaving(bool may_peers_exit) {
   is_leaving_ = true;
   const auto tell_all = [this](void (Channel::*say)(), bool (Channel::*is_answered)() const) {
     attempt([&] {
@@ -185,7 +187,11 @@ Switchboard::Leaving Switchboard::continue_leaving() {
   if (open_.oldest() != nullptr) {
     return tell_all(&Channel::say_closing, &Channel::has_seen_closing) ? Leaving::receiving : Leaving::closing;
   }
-  return tell_all(&Channel::say_goodbye, &Channel::has_ended) ? Leaving::done : Leaving::saying_goodbye;
+  const bool have_all_ended = tell_all(&Channel::say_goodbye, &Channel::has_ended);
+  attempt([&] {
+    if (!may_peers_exit) std::ranges::for_each(channels_, &Channel::expect_sends_arrived);
+  });
+  return have_all_ended && !fault_ ? Leaving::done : Leaving::saying_goodbye;
 }
 
 void Switchboard::time_out_leaving(Duration limit) {
@@ -216,6 +222,14 @@ std::vector<Transfer*> Switchboard::find_stalled(Instant now) {
   return stalled;
 }
 
+std::optional<UnreceivedMessage> Switchboard::find_unreceived(std::span<Transfer* const> stalled) const {
+  for (const Transfer* each : stalled) {
+    const Arrival* const arrival = each->is_send() ? nullptr : matcher_.unreceived_from(each->peer());
+    if (arrival != nullptr) return UnreceivedMessage{.source = arrival->source, .send = arrival->call(rank_)};
+  }
+  return {};
+}
+
 // If their receiver has left, nothing else would tell until the dialling gave up.
 std::vector<Call> Switchboard::find_unsent(Instant now) {
   std::vector<Call> unsent;
@@ -244,7 +258,7 @@ bool Switchboard::look(Instant now) {
     link.awaited = std::ranges::any_of(
         stalled, [&](const Transfer* each) { return each->peer() == link.peer || each->peer() == any_rank; });
   }
-  return open_.publish(stalled, unsent, std::move(links));
+  return open_.publish(stalled, unsent, std::move(links), find_unreceived(stalled));
 }
 
 }  // namespace rallypoint::detail

@@ -55,7 +55,8 @@ class Switchboard {
 
   enum class Leaving { sending, closing, receiving, saying_goodbye, done };
   /// Takes leaving as far as it can go now. After the first call, no transfer may start.
-  Leaving continue_leaving();
+  /// `may_peers_exit` is whether they may do so without a goodbye.
+  Leaving continue_leaving(bool may_peers_exit);
   /// For leaving that has taken `limit`.
   void time_out_leaving(Duration limit);
 
@@ -68,6 +69,7 @@ class Switchboard {
   std::vector<Transfer*> find_stalled(Instant now);
   std::vector<Call> find_unsent(Instant now);
   void ask_about_groups(std::span<Transfer* const> stalled, Instant now);
+  [[nodiscard]] std::optional<UnreceivedMessage> find_unreceived(std::span<Transfer* const> stalled) const;
   void note_break(const PeerFault& broken);
   void expect_none_unreceived() const;
 
