@@ -76,6 +76,10 @@ def main() -> None:
     parser.add_argument("input")
     parser.add_argument("output")
     options = parser.parse_args()
+    if not os.path.isfile(options.input):
+        parser.error(f"the input must be a regular file, since each rank reads a part; {options.input} is not one")
+    if os.path.exists(options.output) and not os.path.isfile(options.output):
+        parser.error(f"the output must be a regular file, since each rank writes a part; {options.output} is not one")
 
     with rp.join() as comm:
         lines = sort(comm, read_share(options.input, comm.rank, comm.world_size))

@@ -1,6 +1,7 @@
 """The examples that need only NumPy. The others are in test_python_peers.py."""
 
 import json
+import os
 import random
 import re
 import sys
@@ -33,6 +34,15 @@ def test_sort_lines_agrees_with_sorted(processes, tmp_path, name):
     assert result.read_bytes() == b"".join(line + b"\n" for line in sorted(lines))
     shares = json.loads(re.search(r"wrote (\[.*\])", job.stdout)[1])
     assert max(shares) <= 1.2 * len(lines) / 3 + 2
+
+
+@pytest.mark.parametrize("which", ["input", "output"])
+def test_sort_lines_refuses_a_pipe(processes, tmp_path, which):
+    (tmp_path / "file").touch()
+    os.mkfifo(tmp_path / "pipe")
+    paths = ["pipe", "file"] if which == "input" else ["file", "pipe"]
+    job = processes.run(sys.executable, EXAMPLES / "sort_lines.py", *paths, cwd=tmp_path, status=2)
+    assert f"the {which} must be a regular file" in job.stderr
 
 
 def heat_in_one_array(size, steps):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 from rallypoint import _core
-from rallypoint._error import Error
+from rallypoint._error import Error, expect_integer, expect_op, expect_seconds, expect_text
 from rallypoint._operands import ArraysInFlight
-from rallypoint._request import Request
+from rallypoint._request import Request, Unread
 
 if TYPE_CHECKING:
 
@@ -44,6 +46,7 @@ class Calls:
         self._native = native
         self._in_flight = ArraysInFlight()
         self._whole = whole  # Dropping the whole group would end its subgroups.
+        self._unread: Unread = Unread() if whole is None else whole._unread
 
     def _perform(
         self,
@@ -52,15 +55,23 @@ class Calls:
         arguments: Sequence[Argument],
         finish: Callable[[Any], Any],
         async_op: bool,
+        request: type[Request[Any]] = Request,
     ) -> Any:
         """Gives `finish(call(*values))`, or a request for it. `values` are the native forms of `arguments`."""
         if async_op:
-            return Request(self, call(*values, (self, values, arguments)), arguments, finish)
+            try:
+                return request(self, call(*values, (self, values, arguments)), arguments, finish)
+            except TypeError:
+                name_bad_argument()
+                raise
         try:
             outcome = call(*values, None)
         except Error as error:
             for argument in arguments:
                 argument.explain(error)
+            raise
+        except TypeError:
+            name_bad_argument()
             raise
         finally:
             if arguments and arguments[0].is_on_device:
@@ -71,6 +82,29 @@ class Calls:
 
     def _may_recover_from(self, exception: BaseException) -> bool:
         return isinstance(exception, Error) and (self._whole or self)._native.can_recover_from(exception.code)
+
+
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(("to", "tag", "root", "device"), expect_integer),
+    "source": lambda name, value: value is None or expect_integer(name, value),
+    "op": expect_op,
+    "label": expect_text,
+    "timeout": expect_seconds,
+}
+
+
+def name_bad_argument() -> None:
+    """After a native call's `TypeError`: raises for the argument of the caller's that has the wrong type, if one has.
+
+    The arguments are read from the public method's frame, so that a correct call pays nothing for these checks.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (frame.f_code.co_name.startswith("_") or not isinstance(frame.f_locals.get("self"), Calls)):
+        frame = frame.f_back
+    if frame:
+        for name in frame.f_code.co_varnames[: frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount]:
+            if name in _CHECKS:
+                _CHECKS[name](name, frame.f_locals[name])
 
 
 def unchanged(outcome: Any) -> Any:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from rallypoint import _core, _endings, _logs
 from rallypoint._block_calls import BlockCalls
-from rallypoint._calls import Calls
-from rallypoint._error import Error, describe, encodable, invalid, is_clean_exit
+from rallypoint._calls import Calls, name_bad_argument
+from rallypoint._error import Error, describe, encodable, expect_integer, invalid, is_clean_exit, wrong_type
 from rallypoint._messages import Messages
 from rallypoint._object_calls import ObjectCalls
 from rallypoint._operands import ArraysInFlight, Operand
@@ -90,7 +89,7 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
     def world_rank(self, rank: int | None = None) -> int:
         """What `rank` of this group, by default this one, is in the whole group."""
-        return self._native.world_rank(self.rank if rank is None else rank)
+        return self._native.world_rank(self.rank if rank is None else expect_integer("rank", rank))
 
     def split(
         self, color: int | None, key: int | None = None, *, label: str = "", timeout: float | None = None
@@ -99,13 +98,22 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
         A rank whose color is None gets None. The label is also the groups' name.
         """
-        color, key = (None if each is None else _integer(each, "a color or a key") for each in (color, key))
-        native = self._native.split(color, key, label, timeout)
+        color = None if color is None else expect_integer("color", color)
+        key = None if key is None else expect_integer("key", key)
+        try:
+            native = self._native.split(color, key, label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
         return None if native is None else Communicator(native, self._whole or self)
 
     def subgroup(self, ranks: Iterable[int], name: str = "") -> Communicator:
         """The group of these ranks, in this order. Only they call it, and it does not wait for them."""
-        listed = [_integer(rank, "a rank") for rank in ranks]
+        if not isinstance(ranks, Iterable):
+            raise wrong_type("ranks", ranks, "a list of integers")
+        if not isinstance(name, str):
+            raise wrong_type("name", name, "text")
+        listed = [expect_integer("each of ranks", rank) for rank in ranks]
         return Communicator(self._native.subgroup(listed, encodable(name)), self._whole or self)
 
     def _release_arrays(self) -> None:
@@ -113,16 +121,28 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
     def synchronize(self, *, label: str = "", timeout: float | None = None) -> None:
         """Checks that all ranks enqueued the same device calls, and waits for them."""
-        self._native.synchronize(label, timeout)
+        try:
+            self._native.synchronize(label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
         self._release_arrays()
 
     def nccl_communicator(self, device: int, *, label: str = "", timeout: float | None = None) -> int:
         """The address of the live `ncclComm_t` for `device`. A collective call; the handle stays Rallypoint's."""
-        return self._native.nccl_communicator(device, label, timeout)
+        try:
+            return self._native.nccl_communicator(device, label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
 
     def nccl_unique_id(self, *, label: str = "", timeout: float | None = None) -> bytes:
         """A fresh `ncclUniqueId`, the same on all ranks. A collective call."""
-        return self._native.nccl_unique_id(label, timeout)
+        try:
+            return self._native.nccl_unique_id(label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
 
     def can_rejoin(self) -> bool:
         """Whether this group has failed in a way that `rejoin` may follow."""
@@ -130,6 +150,8 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
     def rejoin(self) -> None:
         """After "peer_lost", waits for the next generation. The rank and the world size may change."""
+        if self._whole is None and self.can_rejoin():
+            self._unread.forgive()
         self._native.rejoin()
         self._release_arrays()
 
@@ -142,11 +164,20 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
     def restore(self, *, label: str = "", timeout: float | None = None) -> bytes | None:
         """The newest checkpoint that any member holds, or None if there never was one. A collective call."""
-        return self._native.restore(label, timeout)
+        try:
+            return self._native.restore(label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
 
     def finish(self, *, label: str = "", timeout: float | None = None) -> None:
         """Commits the work: once this has returned on any rank, nothing is done again. The job can still fail."""
-        self._native.finish(label, timeout)
+        self._unread.find_dropped()
+        try:
+            self._native.finish(label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
         self._release_arrays()
 
     def recover(self, body: Callable[[bytes | None], T]) -> T:
@@ -194,7 +225,10 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
         It waits for the open requests, but not for the others to leave. Leaving twice does nothing.
         """
         try:
+            if self._whole is None:
+                self._unread.find_dropped()
             self._native.leave()
+            self._unread.has_left |= self._whole is None
             self._in_flight = ArraysInFlight()
             _endings.note_end(self)
         finally:
@@ -218,11 +252,3 @@ class Communicator(Reductions, BlockCalls, ObjectCalls, Messages):
 
     def __reduce__(self) -> str:
         raise TypeError("a communicator belongs to the process that joined, and cannot be pickled")
-
-
-def _integer(value: int, what: str) -> int:
-    """A bool is one too, as in `split(rank < 2)`."""
-    try:
-        return int(operator.index(value))
-    except TypeError:
-        raise invalid(f"{what} must be an integer, and this is {type(value).__name__!r}") from None

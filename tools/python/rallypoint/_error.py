@@ -1,6 +1,8 @@
 """The package's one exception type."""
 
 import builtins
+import math
+import operator
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -45,8 +47,43 @@ def invalid(message: str) -> Error:
     return Error("invalid_argument", message)
 
 
+def wrong_type(name: str, value: object, expected: str) -> Error:
+    return invalid(f"{name} must be {expected}, and this is {type(value).__name__!r}")
+
+
+def expect_integer(name: str, value: Any) -> int:
+    """A bool is one too, as in `split(rank < 2)`."""
+    try:
+        number = int(operator.index(value))
+    except TypeError:
+        raise wrong_type(name, value, "an integer") from None
+    if number.bit_length() > 63:
+        raise invalid(f"{name} does not fit in 64 bits") from None
+    return number
+
+
+def expect_text(name: str, value: object, expected: str = "text") -> None:
+    if not isinstance(value, str):
+        raise wrong_type(name, value, expected) from None
+    if encodable(value) != value:
+        raise invalid(f"{name} is {value!r}, which has no UTF-8 form") from None
+
+
+def expect_op(name: str, value: object) -> None:
+    expect_text(name, value, "an operator's name, such as 'sum'")
+
+
+def expect_seconds(name: str, value: Any) -> None:
+    try:
+        math.isnan(0 if value is None else value)
+    except (TypeError, OverflowError):
+        raise wrong_type(name, value, "a float of seconds, or None") from None
+
+
 def expect_root(root: int, ranks: int) -> int:
     """Before a rank acts on not being the root."""
+    if type(root) is not int:
+        root = expect_integer("root", root)
     if not 0 <= root < ranks:
         raise invalid(f"root is {root}; expected a rank from 0 to {ranks - 1}")
     return root

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rallypoint import _objects
 from rallypoint._arrays import PLAIN_CLASSES
-from rallypoint._calls import Calls, unchanged
+from rallypoint._calls import Calls, name_bad_argument, unchanged
 from rallypoint._operands import Operand
 from rallypoint._pickles import to_pickle
+from rallypoint._request import ObjectRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,8 +36,12 @@ class Messages(Calls):
         async_op: bool = False,
     ) -> Any:
         """Sends an array to rank `to`. Up to 64 KiB are usually copied; a larger one waits for the receive."""
-        if type(data) in PLAIN_CLASSES and not async_op and self._native.try_send(data, to, tag, label, timeout):
-            return None
+        try:
+            if type(data) in PLAIN_CLASSES and not async_op and self._native.try_send(data, to, tag, label, timeout):
+                return None
+        except TypeError:
+            name_bad_argument()
+            raise
         array = Operand(data)
         return self._perform(self._native.send, (array.view, to, tag, label, timeout), [array], unchanged, async_op)
 
@@ -60,7 +65,11 @@ class Messages(Calls):
         """Fills `buffer` with the oldest message with this tag from `source`, or from any rank. Returns the sender."""
         kind = type(buffer)
         if kind in PLAIN_CLASSES and not async_op:
-            sender = self._native.try_recv(buffer, PLAIN_CLASSES[kind], source, tag, label, timeout)
+            try:
+                sender = self._native.try_recv(buffer, PLAIN_CLASSES[kind], source, tag, label, timeout)
+            except TypeError:
+                name_bad_argument()
+                raise
             if sender is not None:
                 return sender
         array = Operand(buffer, written=True)
@@ -90,7 +99,11 @@ class Messages(Calls):
         """`send` and `recv` at once, so that ranks in a ring cannot block each other. Returns the sender."""
         kind = type(buffer)
         if kind in PLAIN_CLASSES and type(data) in PLAIN_CLASSES and not async_op:
-            sender = self._native.try_sendrecv(data, to, buffer, PLAIN_CLASSES[kind], source, tag, label, timeout)
+            try:
+                sender = self._native.try_sendrecv(data, to, buffer, PLAIN_CLASSES[kind], source, tag, label, timeout)
+            except TypeError:
+                name_bad_argument()
+                raise
             if sender is not None:
                 return sender
         sent, received = Operand(data), Operand(buffer, written=True)
@@ -126,11 +139,14 @@ class Messages(Calls):
         timeout: float | None = None,
         async_op: bool = False,
     ) -> Any:
-        """The value of a `send_object` from `source`, or from any rank. `with_source` gives `(value, sender)`."""
+        """The value of a `send_object` from `source`, or from any rank. `with_source` gives `(value, sender)`.
+
+        A request that takes a message and is dropped without giving out its value aborts the job.
+        """
 
         def finish(message: tuple[bytes, int]) -> Any:
             value = pickle.loads(message[0])
             return (value, message[1]) if with_source else value
 
         values = _objects.TYPE, source, tag, label, timeout
-        return self._perform(self._native.recv_bytes, values, (), finish, async_op)
+        return self._perform(self._native.recv_bytes, values, (), finish, async_op, ObjectRequest)

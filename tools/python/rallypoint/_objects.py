@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from rallypoint import _core, _plain_data
-from rallypoint._calls import Calls
+from rallypoint._calls import Calls, name_bad_argument
 from rallypoint._error import expect_root, invalid
 from rallypoint._pickles import to_pickle
 
@@ -39,7 +39,11 @@ def broadcast(comm: Calls, value: object, root: int, label: str, timeout: float 
     sends = expect_root(root, native.world_size) == native.rank
     pickled = to_pickle(value) if sends else b""
     size = bytearray(len(pickled).to_bytes(_SIZE_BYTES, "little"))
-    native.broadcast(view_of(size), root, label, timeout, None)
+    try:
+        native.broadcast(view_of(size), root, label, timeout, None)
+    except TypeError:
+        name_bad_argument()
+        raise
     received = pickled if sends else bytearray(int.from_bytes(size, "little"))
     native.broadcast(view_of(received), root, label, timeout, None)
     # The root's own value may share objects with the rest of its state, which would then pickle unlike the others'.

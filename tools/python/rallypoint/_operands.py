@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from rallypoint._arrays import framework_of, name_of
-from rallypoint._error import Error, invalid
+from rallypoint._error import Error, expect_op, invalid
 
 
 class Operand:
@@ -23,8 +23,12 @@ class Operand:
             self.view = framework.view(self._copy)
             if not self.view.is_dense:
                 raise Error("unsupported", f"{name_of(data)} has elements of a type that cannot be sent")
-        if op is not None and not self.view.can_reduce(op):
-            raise invalid(f"{name_of(data)} cannot be reduced with {op}; convert it to integers or floats")
+        try:
+            if op is not None and not self.view.can_reduce(op):
+                raise invalid(f"{name_of(data)} cannot be reduced with {op}; convert it to integers or floats")
+        except TypeError:
+            expect_op("op", op)
+            raise
         if not written:
             return
         if framework.is_read_only(data, self.view):

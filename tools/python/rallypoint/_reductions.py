@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from rallypoint import _cells, _core, _objects, _scalars
 from rallypoint._arrays import PLAIN_CLASSES
-from rallypoint._calls import Calls, unchanged
+from rallypoint._calls import Calls, name_bad_argument, unchanged
 from rallypoint._collection import Collection, is_collection
-from rallypoint._error import expect_root, invalid
+from rallypoint._error import expect_integer, expect_root, invalid, wrong_type
 from rallypoint._operands import Operand
 
 if TYPE_CHECKING:
@@ -36,12 +36,16 @@ class Reductions(Calls):
         A list or a dict of arrays and numbers is reduced in place as one call. Dicts are matched by key.
         """
         kind = type(data)
-        if (
-            kind in PLAIN_CLASSES
-            and not async_op
-            and self._native.try_allreduce(data, PLAIN_CLASSES[kind], op, label, timeout)
-        ):
-            return data
+        try:
+            if (
+                kind in PLAIN_CLASSES
+                and not async_op
+                and self._native.try_allreduce(data, PLAIN_CLASSES[kind], op, label, timeout)
+            ):
+                return data
+        except TypeError:
+            name_bad_argument()
+            raise
         if _scalars.is_number(data):
             return self._allreduce_number(data, op, label, timeout, async_op)
         return self._allreduce(data, op, label, timeout, async_op)
@@ -72,7 +76,11 @@ class Reductions(Calls):
             native.allreduce(view, how, name, timeout, None)
             return values
 
-        return _scalars.allreduce(number, op, native.world_size, reduce)
+        try:
+            return _scalars.allreduce(number, op, native.world_size, reduce)
+        except TypeError:
+            name_bad_argument()
+            raise
 
     @overload
     def reduce(self, data: T, /, op: Op = ..., root: int = ..., **options: Unpack[Blocking]) -> T | None: ...
@@ -128,8 +136,12 @@ class Reductions(Calls):
 
         The blocks are equal, unless `counts` gives the number of elements in each.
         """
-        if counts is not None and min(counts, default=0) < 0:
-            raise invalid("the counts of reduce_scatter cannot be negative")
+        if counts is not None:
+            if not isinstance(counts, Iterable):
+                raise wrong_type("counts", counts, "a list of integers")
+            counts = [expect_integer("each of counts", count) for count in counts]
+            if min(counts, default=0) < 0:
+                raise invalid("the counts of reduce_scatter cannot be negative")
         source, result = Operand(data, op=op), Operand(output, written=True, op=op)
         values = source.view, result.view, op, counts, label, timeout
         return self._perform(self._native.reduce_scatter, values, [source, result], lambda _: output, async_op)
@@ -138,7 +150,13 @@ class Reductions(Calls):
         self, value: bytes, /, merge: Callable[[bytes, bytes], bytes], *, label: str = "", timeout: float | None = None
     ) -> bytes:
         """Merges the ranks' values, of any length, in a fixed order. `merge` must be associative."""
-        return self._native.allreducev(bytes(memoryview(value)), merge, label, timeout)
+        if not callable(merge):
+            raise wrong_type("merge", merge, "a function")
+        try:
+            return self._native.allreducev(bytes(memoryview(value)), merge, label, timeout)
+        except TypeError:
+            name_bad_argument()
+            raise
 
     @overload
     def broadcast(self, data: T, /, root: int = ..., **options: Unpack[Blocking]) -> T: ...
@@ -152,12 +170,16 @@ class Reductions(Calls):
         A list or a dict of arrays and numbers is overwritten in one call. Dicts are matched by key.
         """
         kind = type(data)
-        if (
-            kind in PLAIN_CLASSES
-            and not async_op
-            and self._native.try_broadcast(data, PLAIN_CLASSES[kind], root, label, timeout)
-        ):
-            return data
+        try:
+            if (
+                kind in PLAIN_CLASSES
+                and not async_op
+                and self._native.try_broadcast(data, PLAIN_CLASSES[kind], root, label, timeout)
+            ):
+                return data
+        except TypeError:
+            name_bad_argument()
+            raise
         return self._broadcast(data, root, label, timeout, async_op)
 
     def _broadcast(self, data: Any, root: int, label: str, timeout: float | None, async_op: bool) -> Any:
@@ -181,4 +203,8 @@ class Reductions(Calls):
         """Returns once every rank has called it."""
         if async_op:
             return self._perform(self._native.barrier, (label, timeout), (), unchanged, async_op)
-        return self._native.barrier(label, timeout, None)
+        try:
+            return self._native.barrier(label, timeout, None)
+        except TypeError:
+            name_bad_argument()
+            raise

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import logging
+import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from rallypoint import _core
-from rallypoint._error import Error, invalid
+from rallypoint import _core, _logs
+from rallypoint._error import Error, expect_seconds, invalid
 
 if TYPE_CHECKING:
     from rallypoint._calls import Argument, Calls
@@ -42,8 +46,10 @@ class Request(Generic[T_co]):
 
         If the call is still going after `timeout` seconds, this raises Python's `TimeoutError`, and the call goes on.
         """
-        if timeout is not None and not timeout >= 0:
-            raise invalid(f"timeout is {timeout}; expected seconds, or None for no limit")
+        if timeout is not None:
+            expect_seconds("timeout", timeout)
+            if not timeout >= 0:
+                raise invalid(f"timeout is {timeout}; expected seconds, or None for no limit")
         if self._finish is None:
             return self._result
         try:
@@ -124,3 +130,61 @@ class Request(Generic[T_co]):
             self._result = self._finish(self._native.result())
             self._finish, self._arguments = None, ()
             self._native.release()
+
+
+_LOST = (
+    "a recv_object request took a message and was dropped before its value was read, so the message is lost; "
+    "a timeout or a cancelled await does not cancel the receive, so keep the request and wait for it again"
+)
+
+
+class Unread:
+    """The `recv_object` requests, of a whole group and its subgroups, that have not given out their values."""
+
+    def __init__(self) -> None:
+        self.requests: weakref.WeakSet[ObjectRequest[Any]] = weakref.WeakSet()
+        self.rejoins = 0
+        self.has_left = False
+
+    def find_dropped(self) -> None:
+        """Before success is declared. A cancelled task's request is often in a cycle, and not yet finalized."""
+        if self.requests:
+            gc.collect()
+
+    def forgive(self) -> None:
+        """The work that these messages belonged to is done again."""
+        self.rejoins += 1
+        self.requests.clear()
+
+
+class ObjectRequest(Request[T_co]):
+    """The only holder of its message, which must not vanish from a job that succeeds."""
+
+    __slots__ = ("_is_read", "_rejoins")
+
+    def __init__(
+        self, comm: Calls, native: _core.Request, arguments: Sequence[Argument], finish: Callable[[Any], T_co]
+    ) -> None:
+        self._is_read, self._rejoins = False, comm._unread.rejoins
+        super().__init__(comm, native, arguments, finish)
+        comm._unread.requests.add(self)
+
+    def _settle(self) -> None:
+        self._is_read = True  # Even if it cannot be unpickled, since the caller is told.
+        self._comm._unread.requests.discard(self)
+        super()._settle()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._is_read or is_finalizing():
+            return
+        whole, rejoins = self._comm._whole or self._comm, self._rejoins
+
+        def abort_if(succeeded: bool) -> None:
+            if succeeded and not whole._native.can_rejoin() and rejoins == whole._unread.rejoins:
+                whole._native.abort(_LOST)
+
+        with contextlib.suppress(Error):  # The call has failed, or this is a forked child.
+            if not whole._unread.has_left:
+                self._native.on_done(abort_if, False)
+            elif rejoins == whole._unread.rejoins and self._native.wait(0):
+                _logs.emit(logging.ERROR, _LOST)
