@@ -3,6 +3,7 @@ package org.rallypoint;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.rallypoint.CallOptions.DEFAULT;
 import static org.rallypoint.Communicator.ANY_SOURCE;
 import static org.rallypoint.Jobs.assertFails;
@@ -40,6 +41,31 @@ class GroupsTest {
       });
       tracker.waitFor();
     }
+  }
+
+  @Test
+  void useReturnsTheResultAndClosesOnlyTheSubgroup() {
+    Jobs.succeed(comm -> {
+      Communicator pair = comm.subgroup(BOTH);
+      assertArrayEquals(new int[] {2}, pair.use(same -> same.allreduce(new int[] {1})));
+      assertInvalid("closed", pair::barrier);
+      comm.barrier();
+    });
+  }
+
+  @Test
+  void anExceptionInUseIsTheJobsCause() {
+    RallypointException cause = Jobs.fail(comm -> {
+      Communicator pair = comm.subgroup(BOTH);
+      if (comm.rank() == 0) {
+        assertFails(ErrorCode.ABORTED, "my bug", () -> pair.use(same -> same.recv(new int[1], 1)));
+      } else {
+        assertThrows(IllegalStateException.class, () -> pair.use(same -> {
+          throw new IllegalStateException("my bug");
+        }));
+      }
+    });
+    assertEquals(ErrorCode.ABORTED, cause.code());
   }
 
   @Test

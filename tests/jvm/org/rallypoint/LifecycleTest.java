@@ -245,9 +245,13 @@ class LifecycleTest {
             alone.add(comm.subgroup(new int[] {comm.rank()}));
             counted[0] = state.orElse(new byte[1])[0];
             while (counted[0] < 10) {
-              counted[0] += comm.allreduce(new byte[] {1})[0];
-              comm.checkpoint(counted);
-              comm.barrier();
+              // The loss passes through a subgroup's use, which must not abort for it.
+              comm.subgroup(new int[] {comm.rank()}).use(unused -> {
+                counted[0] += comm.allreduce(new byte[] {1})[0];
+                comm.checkpoint(counted);
+                comm.barrier();
+                return null;
+              });
             }
           });
           // One step of three workers, then four of two. Starting again would have ended at 10.

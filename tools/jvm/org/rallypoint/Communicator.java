@@ -28,7 +28,7 @@ public final class Communicator extends Collectives implements AutoCloseable {
   }
 
   /**
-   * The work that {@link #call} runs.
+   * The work that {@link #call} or {@link #use} runs.
    *
    * @param <R> what it returns
    * @param <E> what it may throw
@@ -77,11 +77,22 @@ public final class Communicator extends Collectives implements AutoCloseable {
    */
   public static <R, E extends Exception> R call(Map<String, ?> settings, Task<R, E> task) throws E {
     required(task, "task");
-    try (Communicator comm = join(settings)) {
+    return join(settings).use(task);
+  }
+
+  /**
+   * Runs {@code task} on this group, closes the group, and returns the result. Whatever {@code task} throws aborts the
+   * job with its text, and is thrown on. On a subgroup, a loss that {@link #recover} can mend is only thrown on.
+   */
+  public <R, E extends Exception> R use(Task<R, E> task) throws E {
+    required(task, "task");
+    try (Communicator comm = this) {
       try {
         return task.call(comm);
       } catch (Throwable error) {
-        comm.group.abortWith(error);
+        if (group.isWhole() || !group.canRecoverFrom(error)) {
+          group.abortWith(error);
+        }
         throw error;
       }
     }
@@ -307,12 +318,6 @@ public final class Communicator extends Collectives implements AutoCloseable {
     }
   }
 
-  private boolean canRecoverFrom(RallypointException error) {
-    boolean[] answer = {false};
-    group.handle.runIfOpen(comm -> answer[0] = Native.canRecoverFrom(comm, error.code().ordinal() + 1));
-    return answer[0];
-  }
-
   /** Returns false after a loss. */
   private <E extends Exception> boolean attempt(Body<E> body) throws E {
     try {
@@ -320,7 +325,7 @@ public final class Communicator extends Collectives implements AutoCloseable {
       finish();
       return true;
     } catch (Throwable error) {
-      if (error instanceof RallypointException && canRecoverFrom((RallypointException) error)) {
+      if (group.canRecoverFrom(error)) {
         return false;
       }
       group.abortWith(error);
@@ -346,6 +351,9 @@ public final class Communicator extends Collectives implements AutoCloseable {
   /**
    * Leaves a subgroup; or the whole group, and with that all. It throws the job's failure if no earlier call has. If
    * another thread is inside a call on what it would leave, it aborts the job instead. Closing twice does nothing.
+   *
+   * <p>It cannot see an exception that ends a {@code try} with resources, so the others learn only that this rank
+   * left. {@link #use} tells them the cause.
    */
   @Override
   public void close() {

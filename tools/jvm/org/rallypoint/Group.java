@@ -76,6 +76,15 @@ final class Group {
     });
   }
 
+  boolean canRecoverFrom(Throwable error) {
+    boolean[] answer = {false};
+    if (error instanceof RallypointException) {
+      int code = ((RallypointException) error).code().ordinal() + 1;
+      whole.handle.runIfOpen(comm -> answer[0] = Native.canRecoverFrom(comm, code));
+    }
+    return answer[0];
+  }
+
   void abort(String message) {
     handle.runIfOpen(comm -> {
       whole.callerKnowsOfFailure = true;
