@@ -33,6 +33,8 @@ void Channel::attach(std::unique_ptr<Pipe> pipe) {
 
 void Channel::start_send(Transfer& send) {
   const Call& call = send.call;
+  // An invitation may have come.
+  if (call.count > most_eager_bytes && pipe_ && pipe_->is_in_memory()) read_some();
   expect_not_lost();
   if (has_heard_goodbye_) throw MessageFault(MessageFault::Kind::unanswered, peer_, call);
   Envelope& envelope = last_sent_.emplace(Envelope{
@@ -43,14 +45,22 @@ void Channel::start_send(Transfer& send) {
     send_eagerly(send.buffer, call.label, call.layout);
     return open_.end(send);
   }
-  envelope.kind = Kind::offer;
-  envelope.number = send.offer = ++offers_made_;
+  const bool is_invited = !is_short && invitation_ && invitation_->number == messages_sent_ &&
+                          invitation_->group == call.group && invitation_->tag == call.tag;
+  envelope.kind = is_invited ? Kind::invited_offer : Kind::offer;
+  envelope.number = send.offer = ++messages_sent_;
+  if (is_invited) {
+    send.is_matched = true;
+    writer_.write(envelope, {}, call.label, call.layout);
+    return writer_.write_in_parts(send);
+  }
   offered_[send.offer] = &send;
   if (is_short) short_offers_[send.offer] = &send;
   writer_.write(envelope, {}, call.label, call.layout);
 }
 
 void Channel::send_eagerly(std::span<const std::byte> body, std::string_view label, std::string_view layout) {
+  ++messages_sent_;
   unreceived_ += charge_for(body.size());
   last_sent_->number = std::exchange(credit_owed_, 0);
   writer_.write(*last_sent_, body, label, layout);
@@ -64,11 +74,14 @@ bool Channel::send_at_once(const Envelope& envelope, std::span<const std::byte> 
   return true;
 }
 
-bool Channel::receive_at_once(const Envelope& expected, ByteSpan buffer, Waiter& waiter) {
+bool Channel::receive_at_once(const Envelope& expected, ByteSpan buffer, LongSpin& spin) {
   if (reading_ != Reading::envelope || room_.size() != sizeof(Envelope) || has_heard_goodbye_) return false;
   Pipe::Written frame;
-  if (!waiter.spin_until([&] { return frame = pipe_->peek(), frame.front.size() + frame.back.size() != 0; }))
-    return false;
+  const auto has_come = [&] {
+    frame = pipe_->peek();
+    return !frame.front.empty() || !frame.back.empty();
+  };
+  if (!has_come() && !(pipe_->is_worth_spinning() && spin.until(has_come))) return false;
   if (frame.front.size() < sizeof(Envelope)) return false;
   Envelope envelope;
   std::memcpy(&envelope, frame.front.data(), sizeof envelope);
@@ -83,6 +96,7 @@ bool Channel::receive_at_once(const Envelope& expected, ByteSpan buffer, Waiter&
   }
   copy_between_cores(buffer.data(), body);
   pipe_->skip();
+  ++messages_come_;
   unreceived_ -= envelope.number;
   credit_owed_ += charge_for(buffer.size());
   return_credit_if_due();
@@ -112,6 +126,10 @@ void Channel::await_message(Transfer& receive) {
   expect_not_lost();
   if (is_peer_leaving_) throw MessageFault(MessageFault::Kind::unanswered, peer_, receive.call);
   ++awaited_;
+  // It saves the sender a round trip. Over TCP it would be paced behind our last long message, and cost more than that.
+  if (receive.buffer.size() <= most_eager_bytes || awaited_ != 1 || !pipe_ || !pipe_->is_in_memory()) return;
+  writer_.write(
+      {.kind = Kind::invitation, .tag = receive.call.tag, .number = messages_come_, .group = receive.call.group});
 }
 
 void Channel::match(Transfer& receive, const Arrival& arrival) {
@@ -173,6 +191,13 @@ void Channel::on_offer() {
   if (kept.envelope.size > most_eager_bytes) return;
   short_offers_kept_[kept.envelope.number] = &kept;
   return_credit_if_due();
+}
+
+void Channel::on_invited_offer() {
+  Transfer* const receive = take_receive();
+  if (receive == nullptr) reject_frame();
+  match(*receive, incoming_);
+  accepted_[incoming_.envelope.number] = receive;
 }
 
 void Channel::on_late_body() {
@@ -249,6 +274,7 @@ void Channel::on_body() {
   const Envelope& envelope = incoming_.envelope;
   switch (envelope.kind) {
     case Kind::message:
+      ++messages_come_;
       on_credit(envelope.number);
       if (target_ != nullptr) return complete_eager(*target_);
       // A receive may have been posted while the body was coming.
@@ -256,7 +282,14 @@ void Channel::on_body() {
       keep_incoming(std::exchange(incoming_.body, {}));
       return;
     case Kind::offer:
+      ++messages_come_;
       return on_offer();
+    case Kind::invited_offer:
+      ++messages_come_;
+      return on_invited_offer();
+    case Kind::invitation:
+      invitation_ = envelope;
+      return;
     case Kind::accept:
       return on_accept();
     case Kind::part:

@@ -8,6 +8,7 @@
 
 #include "worker/algorithms/team.hpp"
 #include "worker/messages/frame_writer.hpp"
+#include "worker/messages/long_spin.hpp"
 #include "worker/messages/matcher.hpp"
 #include "worker/messages/open_transfers.hpp"
 
@@ -36,7 +37,7 @@ class Channel {
   // The short cut, on a pipe in memory that nothing else is waiting on. False if the message must go the long way.
   bool send_at_once(const Envelope& envelope, std::span<const std::byte> body);
   /// It spins for a moment at most.
-  bool receive_at_once(const Envelope& expected, ByteSpan buffer, Waiter& waiter);
+  bool receive_at_once(const Envelope& expected, ByteSpan buffer, LongSpin& spin);
 
   /// Returns how many bytes moved.
   std::size_t move_some();
@@ -81,6 +82,7 @@ class Channel {
   void on_head();
   void on_body();
   void on_offer();
+  void on_invited_offer();
   void on_accept();
   void on_late_body();
   void on_credit(std::size_t bytes);
@@ -108,7 +110,11 @@ class Channel {
   std::string last_label_;
   /// What the peer holds of ours, as far as we have heard.
   std::size_t unreceived_ = 0;
-  std::uint32_t offers_made_ = 0;
+  /// Messages and offers in each direction, which wrap. An offer goes by its number among them.
+  std::uint32_t messages_sent_ = 0;
+  std::uint32_t messages_come_ = 0;
+  /// The newest that has come. It holds only while no message has crossed it or followed it.
+  std::optional<Envelope> invitation_;
   /// By their offers: the sends that await an answer, and those of them that only lack room in the window.
   std::unordered_map<std::uint32_t, Transfer*> offered_;
   std::map<std::uint32_t, Transfer*> short_offers_;

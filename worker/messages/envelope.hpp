@@ -39,6 +39,10 @@ struct Envelope {
     /// From a rank whose receive has stalled. Only one that has left that subgroup answers.
     has_left_group_question = 10,
     has_left_group = 11,
+    /// A long receive waits for this group and tag, after `number` messages and offers have come.
+    invitation = 12,
+    /// An offer that was invited, and so needs no answer: its parts follow.
+    invited_offer = 13,
   };
 
   Kind kind = Kind::message;

@@ -157,7 +157,7 @@ bool Mailbox::drive(Lock& lock, const auto& is_done) {
     waiter_.begin_call();
     while (!is_done() && !is_slice_over_) {
       let_others_in(lock);
-      if (has_moved() || (board_->is_in_memory() && waiter_.spin_until(has_moved))) continue;
+      if (has_moved() || (board_->is_worth_spinning() && spin_.until(has_moved))) continue;
       lock.unlock();
       const auto has_moved_locked = [&] {
         const Lock held = enter();
@@ -177,7 +177,7 @@ bool Mailbox::try_at_once(bool is_send, int peer, const Envelope& envelope, Byte
   if (!lock || !board_ || has_driver_ || contenders_.load(std::memory_order_relaxed) != 0) return false;
   Channel* const channel = board_->idle_channel_in_memory(peer);
   if (channel == nullptr) return false;
-  if (!(is_send ? channel->send_at_once(envelope, buffer) : channel->receive_at_once(envelope, buffer, waiter_)))
+  if (!(is_send ? channel->send_at_once(envelope, buffer) : channel->receive_at_once(envelope, buffer, spin_)))
     return false;
   open_.count_at_once(is_send, buffer.size());
   had_caller_ = true;

@@ -120,6 +120,7 @@ class Mailbox {
   bool is_driver_asleep_ = false;
   bool is_slice_over_ = false;
   Waiter waiter_{[this] { is_slice_over_ = true; }};
+  LongSpin spin_;
   std::vector<pollfd> watched_by_driver_;
   /// The other threads that are waiting.
   int followers_ = 0;

@@ -88,12 +88,10 @@ void Switchboard::attach(int peer, std::unique_ptr<Pipe> pipe) {
 std::size_t Switchboard::move_busy() {
   if (matcher_.awaits_any_rank()) return move(false);
   std::size_t moved = 0;
-  is_in_memory_ = true;
   attempt([&] {
     for (std::size_t index = 0; index < busy_.size();) {
       Channel& channel = *busy_[index];
       if (channel.is_busy()) {
-        is_in_memory_ = is_in_memory_ && (channel.pipe() == nullptr || channel.pipe()->is_in_memory());
         moved += channel.move_some();
         ++index;
       } else {
@@ -109,12 +107,12 @@ std::size_t Switchboard::move_busy() {
 std::size_t Switchboard::move(bool with_doorbells) {
   std::size_t moved = 0;
   polled_.clear();
-  is_in_memory_ = true;
+  bool is_in_memory = true;
   for (const Channel& channel : channels_) {
     polled_.push_back(watch_for(channel));
-    is_in_memory_ = is_in_memory_ && (channel.pipe() == nullptr || channel.pipe()->is_in_memory());
+    is_in_memory = is_in_memory && (channel.pipe() == nullptr || channel.pipe()->is_in_memory());
   }
-  if (with_doorbells || !is_in_memory_) poll(polled_.data(), polled_.size(), 0);
+  if (with_doorbells || !is_in_memory) poll(polled_.data(), polled_.size(), 0);
   attempt([&] {
     for (auto state = polled_.begin(); Channel & channel : channels_) {
       Pipe* const pipe = channel.pipe();
@@ -126,6 +124,19 @@ std::size_t Switchboard::move(bool with_doorbells) {
     }
   });
   return moved;
+}
+
+bool Switchboard::is_worth_spinning() const {
+  bool is_worth_it = false;
+  const auto is_in_memory = [&](const Channel& channel) {
+    const Pipe* const pipe = channel.pipe();
+    is_worth_it = is_worth_it || (pipe != nullptr && pipe->is_worth_spinning());
+    return pipe == nullptr || pipe->is_in_memory();
+  };
+  const bool are_all = matcher_.awaits_any_rank()
+                           ? std::ranges::all_of(channels_, is_in_memory)
+                           : std::ranges::all_of(busy_, [&](const Channel* channel) { return is_in_memory(*channel); });
+  return are_all && is_worth_it;
 }
 
 bool Switchboard::has_output() const { return !fault_ && std::ranges::any_of(busy_, &Channel::has_output); }

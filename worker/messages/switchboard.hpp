@@ -37,8 +37,8 @@ class Switchboard {
   std::size_t move_busy();
   /// Tries all that have input or room.
   std::size_t move_all() { return move(true); }
-  /// Whether `move_busy` needs no system call, as far as the last one could tell.
-  [[nodiscard]] bool is_in_memory() const { return is_in_memory_; }
+  /// Whether all that is awaited comes through memory, and some of it from another CPU.
+  [[nodiscard]] bool is_worth_spinning() const;
   [[nodiscard]] bool has_output() const;
   /// Which wakes no sleeper, since that pipe has no socket.
   bool has_input_from_self();
@@ -81,7 +81,6 @@ class Switchboard {
   std::vector<Channel*> by_peer_;
   std::vector<Channel*> busy_;
   std::vector<pollfd> polled_;
-  bool is_in_memory_ = true;
   bool is_leaving_ = false;
   bool is_stalled_ = false;
   Instant next_question_{};

@@ -23,6 +23,9 @@ class Pipe {
   /// Whether `read` and `write` need no system call.
   [[nodiscard]] virtual bool is_in_memory() const = 0;
 
+  /// Whether it is in memory, and the peer last wrote from another CPU than ours. Otherwise spinning only delays it.
+  [[nodiscard]] virtual bool is_worth_spinning() const { return false; }
+
   /// Looks at what one `write` has put into memory, without taking it: both parts, or nothing. `skip` takes it.
   struct Written {
     std::span<const std::byte> front;

@@ -10,6 +10,14 @@
 
 namespace rallypoint::detail {
 
+inline void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 /// A total that one thread adds to and any may read.
 class RelaxedCounter {
  public:
@@ -72,14 +80,6 @@ class Waiter {
 
  private:
   static constexpr std::size_t bytes_between_checks = 1U << 20U;
-
-  static void relax_cpu() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
 
   void start_clock();
   void begin_wait();

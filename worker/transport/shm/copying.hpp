@@ -12,4 +12,15 @@ inline void copy_between_cores(std::byte* to, std::span<const std::byte> from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
+/// Takes these cache lines from the core that read them last, without waiting for them.
+inline void claim_for_writing(std::span<std::byte> bytes) {
+  for (std::size_t offset = 0; offset < bytes.size(); offset += 64) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" : : "m"(bytes[offset]));  // The builtin would only fetch it for reading.
+#else
+    __builtin_prefetch(&bytes[offset], 1);
+#endif
+  }
+}
+
 }  // namespace rallypoint::detail

@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -43,6 +44,7 @@ struct Ring {
 
   /// What the reader is done with. It tells in steps, since each costs a fence.
   alignas(128) std::atomic<Position> released;
+  alignas(128) std::atomic<int> writer_cpu;
   Flag reader_sleeps;
   Flag writer_sleeps;
   std::array<Cell, cell_count> cells;
@@ -56,6 +58,9 @@ struct Ring {
   }
 };
 static_assert(std::atomic<Ring::Position>::is_always_lock_free && Ring::piece_bytes <= UINT16_MAX);
+
+/// After a message of up to this size, the next is likely to be as long, and there is time to make ready for it.
+constexpr std::size_t most_claimed_ahead = 4 * kibibyte;
 
 class RingPipe final : public Pipe {
  public:
@@ -81,7 +86,9 @@ class RingPipe final : public Pipe {
     cell.bulk_size = static_cast<std::uint16_t>(bulk_size);
     Ring::pass(written_, bulk_size);
     cell.number.store(written_.cells, std::memory_order_release);
+    if (const int cpu = sched_getcpu(); cpu != out_.writer_cpu.load(std::memory_order_relaxed)) out_.writer_cpu = cpu;
     wake(out_.reader_sleeps);
+    if (bulk_size <= most_claimed_ahead) claim_for_writing(clip(out_.bulk_from(written_), 0, bulk_size));
     return head.size() + body.size();
   }
 
@@ -110,6 +117,9 @@ class RingPipe final : public Pipe {
 
   [[nodiscard]] bool has_input_at_hand() const override { return !inline_left_.empty() || !bulk_left_.empty(); }
   [[nodiscard]] bool is_in_memory() const override { return true; }
+  [[nodiscard]] bool is_worth_spinning() const override {
+    return in_.writer_cpu.load(std::memory_order_relaxed) != sched_getcpu();
+  }
   [[nodiscard]] int socket() const override { return doorbell_.get(); }
 
   bool prepare_for_sleep(bool wants_room) override {
