@@ -44,7 +44,9 @@ class Channel {
 
   /// Whether something of ours is waiting on it.
   [[nodiscard]] bool is_busy() const {
-    return awaited_ != 0 || !offered_.empty() || !accepted_.empty() || has_output() || is_ending();
+    const bool is_filling_a_receive = reading_ == Reading::body && target_ != nullptr;
+    return awaited_ != 0 || is_filling_a_receive || !offered_.empty() || !accepted_.empty() || has_output() ||
+           is_ending();
   }
   [[nodiscard]] bool is_leaving() const { return has_said_closing_ || has_said_goodbye_; }
   [[nodiscard]] bool has_output() const { return !writer_.is_empty(); }
