@@ -341,7 +341,7 @@ void Channel::on_room_filled() {
 std::size_t Channel::read_some() {
   std::size_t total = 0;
   while (!has_heard_goodbye_) {
-    const std::size_t size = pipe_->read(room_);
+    const std::size_t size = pipe_->read(room_, is_filling_a_receive() ? target_->buffer.size() : 0);
     if (size == 0) break;
     total += size;
     room_ = room_.subspan(size);

@@ -44,8 +44,7 @@ class Channel {
 
   /// Whether something of ours is waiting on it.
   [[nodiscard]] bool is_busy() const {
-    const bool is_filling_a_receive = reading_ == Reading::body && target_ != nullptr;
-    return awaited_ != 0 || is_filling_a_receive || !offered_.empty() || !accepted_.empty() || has_output() ||
+    return awaited_ != 0 || is_filling_a_receive() || !offered_.empty() || !accepted_.empty() || has_output() ||
            is_ending();
   }
   [[nodiscard]] bool is_leaving() const { return has_said_closing_ || has_said_goodbye_; }
@@ -79,6 +78,7 @@ class Channel {
   [[nodiscard]] bool is_ending() const {
     return (has_said_closing_ && !has_seen_closing()) || (has_said_goodbye_ && pipe_);
   }
+  [[nodiscard]] bool is_filling_a_receive() const { return reading_ == Reading::body && target_ != nullptr; }
   std::size_t read_some();
   void on_room_filled();
   void on_head();

@@ -16,8 +16,8 @@ class Pipe {
 
   /// Returns how many bytes it took from the front of `head` and `body`, as if they were one.
   virtual std::size_t write(std::span<const std::byte> head, std::span<const std::byte> body) = 0;
-  /// Returns how much of `room`, which is not empty, it filled.
-  virtual std::size_t read(std::span<std::byte> room) = 0;
+  /// Returns how much of `room`, which is not empty, it filled. `whole_size` is that of the buffer that it is in.
+  virtual std::size_t read(std::span<std::byte> room, std::size_t whole_size) = 0;
   /// Whether there is input that it has already fetched, and that `socket` would not show.
   [[nodiscard]] virtual bool has_input_at_hand() const = 0;
   /// Whether `read` and `write` need no system call.

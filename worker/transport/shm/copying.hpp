@@ -1,6 +1,13 @@
 #pragma once
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+#include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -10,6 +17,21 @@ namespace rallypoint::detail {
 /// without first fetching them, which between cores that share no cache is three times as fast as a loop of stores.
 inline void copy_between_cores(std::byte* to, std::span<const std::byte> from) {
   if (!from.empty()) std::memcpy(to, from.data(), from.size());
+}
+
+/// For a part of a buffer that is too large to stay in the cache.
+inline void copy_past_the_cache(std::byte* to, std::span<const std::byte> from) {
+  std::size_t done = 0;
+#if defined(__x86_64__)
+  done = std::min(from.size(), -std::bit_cast<std::uintptr_t>(to) % 64);
+  copy_between_cores(to, from.first(done));
+  for (const std::size_t end = done + (from.size() - done) / 64 * 64; done < end; done += sizeof(__m128i)) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.data() + done));
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done), bytes);
+  }
+  _mm_sfence();
+#endif
+  copy_between_cores(to + done, from.subspan(done));
 }
 
 /// Takes these cache lines from the core that read them last, without waiting for them.

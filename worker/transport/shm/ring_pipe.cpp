@@ -62,6 +62,9 @@ static_assert(std::atomic<Ring::Position>::is_always_lock_free && Ring::piece_by
 /// After a message of up to this size, the next is likely to be as long, and there is time to make ready for it.
 constexpr std::size_t most_claimed_ahead = 4 * kibibyte;
 
+/// A longer message and its source together would not stay in the cache.
+constexpr std::size_t most_cached_bytes = 8 * mebibyte;
+
 class RingPipe final : public Pipe {
  public:
   RingPipe(int rank, int peer, std::shared_ptr<std::byte> memory, Descriptor doorbell)
@@ -92,14 +95,14 @@ class RingPipe final : public Pipe {
     return head.size() + body.size();
   }
 
-  std::size_t read(ByteSpan room) override {
+  std::size_t read(ByteSpan room, std::size_t whole_size) override {
     if (!has_input_at_hand() && !open_cell()) {
       if (has_hung_up_) throw PeerFault(PeerFault::Kind::broken, peer_, describe_break(0));
       return 0;
     }
     ByteSpan& source = inline_left_.empty() ? bulk_left_ : inline_left_;
     const ByteSpan taken = clip(source, 0, room.size());
-    copy_between_cores(room.data(), taken);
+    (whole_size > most_cached_bytes ? copy_past_the_cache : copy_between_cores)(room.data(), taken);
     source = source.subspan(taken.size());
     if (!has_input_at_hand()) release_some();
     return taken.size();

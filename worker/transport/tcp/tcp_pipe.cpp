@@ -24,7 +24,7 @@ class TcpPipe final : public Pipe {
   }
 
   // A short message comes with its header, in one system call. A long one goes straight to its place.
-  std::size_t read(ByteSpan room) override {
+  std::size_t read(ByteSpan room, std::size_t /*whole_size*/) override {
     if (at_hand_.empty()) {
       if (room.size() >= buffer_.size()) return receive(room);
       at_hand_ = ByteSpan(buffer_).first(receive(buffer_));
