@@ -25,4 +25,17 @@ binding_sources = files(
   'native/system_exit.cpp',
   'native/view.cpp',
 )
+
+# PyTorch imports these in every program, so they lie outside the package.
+top_level_files = [
+  '_rallypoint_torch.py',
+]
+python.install_sources(top_level_files)
+package = []
+foreach name : top_level_files
+  package += import('fs').copyfile(name)
+endforeach
+
 subdir('rallypoint')
+subdir('rallypoint.dist-info')
+alias_target('python', package)

@@ -49,10 +49,10 @@ package_files = [
 python.install_sources(package_files, subdir: 'rallypoint')
 
 # The copies make the package importable from the build directory.
-package = []
 foreach name : package_files
   package += import('fs').copyfile(name)
 endforeach
+subdir('torch')
 
 # Both binaries hold the library, so that the package needs no search path. Its symbols stay hidden, in case another
 # release of it is loaded into the same process.
@@ -80,5 +80,3 @@ if is_variable('federated_plugin')
     install_dir: package_dir,
     install_tag: 'python-runtime')
 endif
-
-alias_target('python', package)
