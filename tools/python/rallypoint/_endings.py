@@ -68,11 +68,15 @@ def note_abort(comm: _Member) -> None:
     _aborted.add(comm)
 
 
+def keep_open_during(exception: BaseException, comm: _Member) -> None:
+    vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+
+
 def note_drop(comm: _Member, is_whole: bool) -> None:
     """If an exception is being handled, `comm` stays open for as long as that exists, since it may yet be fatal."""
     exception, origin = sys.exc_info()[1], _open.get(comm)
     if exception is not None and origin is not None and origin == (threading.current_thread(), False):
-        vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+        keep_open_during(exception, comm)
     elif is_whole and _core.is_in_request_callback():
         # `leave` waits for callbacks, so it cannot be part of one.
         _dropped.append(comm)
@@ -105,10 +109,14 @@ def _still_open() -> list[tuple[_Member, _Origin]]:
 def _abort_for(exception: BaseException) -> None:
     if is_clean_exit(exception):
         return
+    text = describe(exception)
+    # Wrappers such as torch.multiprocessing.spawn's turn an exception into an exit status.
+    if isinstance(exception, SystemExit) and exception.__context__ is not None:
+        text += f", after {describe(exception.__context__)}"
     ending = threading.current_thread()
     for comm, origin in _still_open():
         if ending in (origin.thread, threading.main_thread()):
-            comm.abort(describe(exception))
+            comm.abort(text)
 
 
 def _abort_one(reference: Callable[[], _Member | None], exception: BaseException) -> None:

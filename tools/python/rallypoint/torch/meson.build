@@ -1,5 +1,16 @@
 torch_files = [
   '__init__.py',
+  '_backend.py',
+  '_errors.py',
+  '_forming.py',
+  '_member.py',
+  '_methods.py',
+  '_moves.py',
+  '_reductions.py',
+  '_roll_call.py',
+  '_tensors.py',
+  '_tracker_process.py',
+  '_work.py',
 ]
 python.install_sources(torch_files, subdir: 'rallypoint/torch')
 foreach name : torch_files

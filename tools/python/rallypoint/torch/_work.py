@@ -1,0 +1,100 @@
+"""PyTorch's handle on a call that has been started."""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from rallypoint._error import Error
+from rallypoint.torch._errors import DistBackendError
+
+if TYPE_CHECKING:
+    from rallypoint._request import Request
+    from rallypoint.torch._member import Member
+    from rallypoint.torch._tensors import Tensor
+
+VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+
+
+class Work(dist.Work):  # type: ignore[misc]
+    """It has no requests if the call has already ended. Several are those of one group, and end in order."""
+
+    def __init__(self, member: Member, requests: Sequence[Request[Any]], outputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._member, self._requests, self._outputs = member, requests, list(outputs)
+        self._future: Any = None
+        self.is_message = False
+
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        """As on Gloo, a `timeout` of zero is none, and one that passes raises without ending the call."""
+        limit = timeout.total_seconds() if timeout else 0
+        deadline = time.monotonic() + limit if limit > 0 else None
+        try:
+            for request in self._requests:
+                request.wait(deadline and max(0.0, deadline - time.monotonic()))
+        except Error as error:
+            raise self._member.raised(error) from None
+        except TimeoutError:
+            message = f"the wait timed out after {limit:g} s; the call goes on, and may be waited for again"
+            raise DistBackendError("timeout", message) from None
+        return True
+
+    def is_completed(self) -> bool:
+        return all(request.done() for request in self._requests)
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> DistBackendError | None:
+        try:
+            if self.is_completed():
+                self.wait()
+        except DistBackendError as error:
+            return error
+        return None
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._outputs
+
+    def source_rank(self) -> int:
+        self.wait()
+        sender = self._requests[0].wait() if self.is_message else None
+        if sender is None:
+            raise DistBackendError("invalid_argument", "only a receive has a source rank")
+        return int(sender)
+
+    _source_rank = source_rank
+
+    def get_future(self) -> Any:
+        """Its value is the list of outputs. Its callbacks run on threads that may start calls and wait for them."""
+        if self._future is not None:
+            return self._future
+        self._future = future = torch.futures.Future()
+        if not self._requests:
+            future.set_result(self._outputs)
+            return future
+        if VERSION < (2, 16):
+            # C++ takes an exception that Python has set for the value, and crashes. It does see a callback that raises.
+            self._future = future.then(lambda ended: ended.value())
+        member, requests, outputs = self._member, self._requests, self._outputs
+
+        def complete(_last: object) -> None:
+            try:
+                for request in requests:
+                    request.wait()
+            except Error as error:
+                future.set_exception(member.raised(error))
+            else:
+                future.set_result(outputs)
+
+        requests[-1].on_done(complete)
+        if not self.is_message and torch._C._current_graph_task_id() != -1:
+            # DDP waits in C++, which drops an error's class and ignores Ctrl-C. This comes first in `backward()`.
+            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+        return self._future
