@@ -6,8 +6,10 @@ import multiprocessing.connection
 import sys
 import tempfile
 
+import torch
 import torch.distributed as dist
 
+VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
 LIMIT = datetime.timedelta(seconds=60)
 
 

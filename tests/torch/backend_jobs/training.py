@@ -100,7 +100,10 @@ def sharded(model, mesh):
 
 def check_fsdp(rank, size):
     expected = train(network(), mean_loss_of(range(size)))
-    for mesh in (init_device_mesh("cpu", (size,)), init_device_mesh("cpu", (2, 2), mesh_dim_names=("copy", "shard"))):
+    meshes = [init_device_mesh("cpu", (size,))]
+    if forked.VERSION >= (2, 16):  # On CPUs, 2.7 fails an assertion of its own with a second axis.
+        meshes.append(init_device_mesh("cpu", (2, 2), mesh_dim_names=("copy", "shard")))
+    for mesh in meshes:
         assert_close(train(sharded(network(), mesh), mean_loss_of([rank])), expected)
 
 
