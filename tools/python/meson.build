@@ -29,6 +29,7 @@ binding_sources = files(
 # PyTorch imports these in every program, so they lie outside the package.
 top_level_files = [
   '_rallypoint_torch.py',
+  '_rallypoint_torch_watch.py',
 ]
 python.install_sources(top_level_files)
 package = []

@@ -23,6 +23,11 @@ class _Member(Protocol):
     def leave(self) -> None: ...
 
 
+class _Watch(Protocol):
+    def fail(self, exception: BaseException) -> None: ...
+    def leave(self) -> None: ...
+
+
 class _Origin(NamedTuple):
     thread: threading.Thread
     in_handler: bool
@@ -42,22 +47,35 @@ _dropped: list[_Member] = []
 _lock, _leaving = threading.RLock(), threading.RLock()
 _watcher: _uncaught.Watcher | None = None
 _ends_with_child = False
+# Of a rank that runs on PyTorch's own backends.
+_watch: _Watch | None = None
 
 
 def note_join(comm: _Member) -> None:
-    global _watcher, _ends_with_child  # noqa: PLW0603
     with _lock:
         _open[comm] = _Origin(threading.current_thread(), in_handler=sys.exc_info()[1] is not None)
-        if not comm.is_distributed:
-            return
-        _watcher = _watcher or _uncaught.Watcher(_abort_for)
-        _watcher.watch()
-        _pool_exceptions.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
-        if _uncaught.in_multiprocessing_child() and not _ends_with_child:
-            from multiprocessing.util import Finalize
+        if comm.is_distributed:
+            _notice_the_end()
+            _pool_exceptions.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
 
-            _ends_with_child = True
-            Finalize(None, _leave_with_child, exitpriority=-sys.maxsize)
+
+def note_watch(watch: _Watch | None) -> None:
+    global _watch  # noqa: PLW0603
+    with _lock:
+        _watch = watch
+        if watch is not None:
+            _notice_the_end()
+
+
+def _notice_the_end() -> None:
+    global _watcher, _ends_with_child  # noqa: PLW0603
+    _watcher = _watcher or _uncaught.Watcher(_abort_for)
+    _watcher.watch()
+    if _uncaught.in_multiprocessing_child() and not _ends_with_child:
+        from multiprocessing.util import Finalize
+
+        _ends_with_child = True
+        Finalize(None, _leave_with_child, exitpriority=-sys.maxsize)
 
 
 def note_end(comm: _Member) -> None:
@@ -133,6 +151,8 @@ def _leave_all() -> None:
                 _report(comm, error)
                 comm.abort(f"the interpreter exited before this rank could leave: {error}")
         _leave_dropped()
+        if _watch is not None:
+            _watch.leave()
 
 
 def _leave_with_child() -> None:
@@ -154,10 +174,10 @@ def _leave_with_child() -> None:
 
 
 def _forget_parent() -> None:
-    global _lock, _leaving, _ends_with_child
+    global _lock, _leaving, _ends_with_child, _watch
     _open.clear()
     _dropped.clear()
-    _lock, _leaving, _ends_with_child = threading.RLock(), threading.RLock(), False
+    _lock, _leaving, _ends_with_child, _watch = threading.RLock(), threading.RLock(), False, None
 
 
 os.register_at_fork(after_in_child=_forget_parent)

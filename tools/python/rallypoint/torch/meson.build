@@ -10,6 +10,14 @@ torch_files = [
   '_roll_call.py',
   '_tensors.py',
   '_tracker_process.py',
+  '_watch.py',
+  '_watch_calls.py',
+  '_watch_errors.py',
+  '_watch_ledger.py',
+  '_watch_nccl.py',
+  '_watch_reports.py',
+  '_watch_store.py',
+  '_watch_taps.py',
   '_work.py',
 ]
 python.install_sources(torch_files, subdir: 'rallypoint/torch')

@@ -1,0 +1,47 @@
+"""Tells a rank's own exceptions from those that only echo another rank's fault."""
+
+import errno
+import re
+import traceback
+from collections.abc import Iterator
+
+import torch.distributed as dist
+
+from rallypoint import _stacks
+from rallypoint._error import describe
+
+# Gloo's errors, and some of the others', are plain RuntimeErrors.
+_COMMUNICATION = re.compile(
+    r"gloo/transport/|Gloo connectFullMesh failed|monitoredBarrier|Operation timed out!|Socket Timeout|wait timeout"
+    r"|NCCL (error|communicator was aborted|operation (failed|timed out))|Watchdog caught collective"
+)
+_CANNOT_LISTEN = re.compile(rf"failed to (listen|bind)|{errno.errorcode[errno.EADDRINUSE]}")
+
+
+def is_from_communication(exception: BaseException | None) -> bool:
+    """So is whatever a handler of such an error raises in its place."""
+    return any(_is_communication(each) for each in _chain(exception))
+
+
+def reason(exception: BaseException) -> str:
+    """Such as "ValueError: no rows (at train.py:12 in step)"."""
+    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(exception.__traceback__)]
+    frames = [frame for stack in _stacks.describe({0: lines[::-1]}, 0) for frame in stack.frames if frame.is_own]
+    if not frames:
+        return describe(exception)
+    return f"{describe(exception)} (at {frames[0].file.decode()}:{frames[0].line} in {frames[0].function.decode()})"
+
+
+def _is_communication(exception: BaseException) -> bool:
+    if isinstance(exception, dist.DistError):
+        return not _CANNOT_LISTEN.search(str(exception))
+    return type(exception) is RuntimeError and bool(_COMMUNICATION.search(str(exception)))
+
+
+def _chain(exception: BaseException | None) -> Iterator[BaseException]:
+    seen, waiting = set(), [exception]
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += each.__cause__, each.__context__
