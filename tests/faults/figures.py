@@ -3,6 +3,7 @@
 import argparse
 import collections
 import concurrent.futures
+import functools
 import json
 import os
 import resource
@@ -12,7 +13,10 @@ import sys
 import time
 
 from chaos import compare_with_undisturbed_run, job_with_one_fault
+from preloaded import Preloaded
 from puppets import SHORT, Job, Puppet, announcement, begin, resident_mib, script, start_looping, together
+from random_jobs import job_with_one_fault as torch_job_with_one_fault
+from random_jobs import kind_of
 from strangers import silent_connections
 from tools.bench.speed.page import describe_setup, replace_section
 
@@ -204,8 +208,27 @@ def chaos():
         )
 
 
+def torch_faults():
+    """Kills are timed in milliseconds, so they run alone."""
+    seeds = range(int(os.environ.get("TORCH_FAULTS_JOBS", "200")))
+    kills = [seed for seed in seeds if kind_of(seed) == "kill"]
+    with Preloaded() as preloaded, concurrent.futures.ThreadPoolExecutor(3) as pool:
+        run = functools.partial(torch_job_with_one_fault, preloaded)
+        outcomes = [*pool.map(run, (seed for seed in seeds if seed not in kills)), *map(run, kills)]
+    yield (
+        f"{len(outcomes)} PyTorch jobs of 2 to 4 ranks, each with a hang, an exception, a freeze or a kill; half on Gloo",
+        "the right rank every time, the right line for every hang, and no other rank named",
+    )
+    for kind, until in [("hang", "its rank and line are in the status"), ("kill", "the launcher names the rank")]:
+        for backend in ("gloo", "rallypoint"):
+            times = [1000 * each.seconds for each in outcomes if (each.kind, each.backend) == (kind, backend)]
+            spread = f"median {statistics.median(times):,.0f} ms, worst {max(times):,.0f} ms of {len(times)}"
+            yield f"From a {kind} until {until}, backend `{backend}`", spread
+
+
 PARTS = {
-    part.__name__: part for part in (notice, crowd, catalogue, recovery, overhead, silence, random_faults, leaks, chaos)
+    part.__name__: part
+    for part in (notice, crowd, catalogue, recovery, overhead, silence, random_faults, leaks, chaos, torch_faults)
 }
 
 
@@ -215,10 +238,10 @@ def main():
         description=f"{__doc__} With --against, that commit's table comes first. If docs/performance.md has a table of"
         " exactly these parts, it is rewritten.",
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all but the last")
     parser.add_argument("--print-only", action="store_true", help="leave the docs as they are")
     options = parser.parse_args()
-    chosen = options.parts or PARTS
+    chosen = options.parts or [part for part in PARTS if part != "torch_faults"]
     if unknown := set(chosen) - set(PARTS):
         parser.error(f"no part is called {', '.join(unknown)}; choose from {', '.join(PARTS)}")
     lines = ["| Scenario | Result |\n|---|---|"]

@@ -12,6 +12,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from preloaded import Job, Preloaded
 
 from support import BUILD_DIR, COMMAND
 
@@ -69,6 +70,18 @@ class TorchJobs:
 @pytest.fixture
 def torch_jobs(processes, isolated, tmp_path):
     return TorchJobs(processes, isolated, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    with Preloaded() as server:
+        yield server
+
+
+@pytest.fixture
+def forked_job(preloaded, processes):
+    """Starts a job under `run --torch` at a fraction of the cost."""
+    return functools.partial(Job, preloaded, processes)
 
 
 @functools.cache
