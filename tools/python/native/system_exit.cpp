@@ -12,15 +12,19 @@ namespace {
 
 const PyMethodDef* original_exit = nullptr;
 
-// `sys.exit` raises a bare value, of which an exception is made only if somebody catches it.
+// `sys.exit` raises a bare value, of which an exception with a line is made only if somebody catches it.
 PyObject* exit_with_instance(PyObject* module, PyObject* const* arguments, Py_ssize_t count) {
+  PyFrameObject* const caller = PyEval_GetFrame();
   reinterpret_cast<_PyCFunctionFast>(reinterpret_cast<void (*)()>(original_exit->ml_meth))(module, arguments, count);
+  if (caller != nullptr) PyTraceBack_Here(caller);
   PyObject* type = nullptr;
   PyObject* value = nullptr;
   PyObject* traceback = nullptr;
   PyErr_Fetch(&type, &value, &traceback);
   PyErr_NormalizeException(&type, &value, &traceback);
-  PyErr_Restore(type, value, traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_XDECREF(traceback);
+  PyErr_Restore(type, value, nullptr);  // The interpreter adds that line itself.
   return nullptr;
 }
 
