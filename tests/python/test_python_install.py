@@ -48,6 +48,8 @@ def install_and_run(processes, tmp_path, build_env):
         assert processes.run(command, "run", "-n", 4, "--", python, "-c", JOB, **away).stdout.count("sum 4") == 4
         job = "import rallypoint as rp; print(rp.run(lambda comm: comm.allreduce(comm.rank), workers=4))"
         assert processes.run(python, "-c", job, **away).stdout == "[6, 6, 6, 6]\n"
+        job = "from importlib.metadata import entry_points as e; print(*[p.load() for p in e(group='torch.backends')])"
+        assert "function register" in processes.run(python, "-c", job, **away).stdout
         assert "version" in json.loads(processes.run(command, "info", "--json", **away).stdout)
 
     return run
@@ -64,6 +66,8 @@ def test_a_wheel_built_from_the_sdist(processes, tmp_path, build, install_and_ru
     for extra in "cu12", "cu13":
         assert f'Requires-Dist: nvidia-nccl-{extra}; extra == "{extra}"' in metadata
     assert {"rallypoint/py.typed", "rallypoint/_core.pyi", "rallypoint/xgboost.py"} <= set(names)
+    assert {"_rallypoint_torch.py", "_rallypoint_torch_watch.py", "rallypoint/torch/_backend.py"} <= set(names)
+    assert len({name.partition("/")[0] for name in names if ".dist-info" in name}) == 1
     assert [name for name in names if ".libs/" in name and not name.endswith("/")] == [], "it needs other libraries"
     install_and_run(audited)
 

@@ -1,9 +1,11 @@
 """The backend under each launcher, and what installing it does to `import torch`."""
 
+import configparser
 import shutil
 import sys
 
 import pytest
+import tomllib
 
 from support import BUILD_DIR, COMMAND, SOURCE_DIR
 
@@ -176,10 +178,6 @@ def test_a_pytorch_that_refuses_the_backend_can_still_be_imported(processes, tmp
 
 
 def test_the_build_directory_has_the_wheels_entry_points():
-    import configparser
-
-    import tomllib
-
     built = configparser.ConfigParser()
     built.read(PACKAGE_PATH / "rallypoint.dist-info/entry_points.txt")
     declared = tomllib.loads((SOURCE_DIR / "pyproject.toml").read_text())["project"]["entry-points"]

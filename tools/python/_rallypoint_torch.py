@@ -4,6 +4,7 @@ This is outside the package, so that programs which never use the backend load n
 called, since PyTorch would in turn ask a half-imported module for `register`.
 """
 
+import os
 import sys
 
 
@@ -12,8 +13,14 @@ def register() -> None:
     try:
         import torch.distributed as dist
 
-        if dist.is_available() and "rallypoint" not in dist.Backend.backend_list:
+        if not dist.is_available():
+            return
+        if "rallypoint" not in dist.Backend.backend_list:
             dist.Backend.register_backend("rallypoint", _create, extended_api=True, devices=["cpu"])
+        if os.environ.get("RALLYPOINT_TORCH") == "1":
+            import _rallypoint_torch_watch
+
+            _rallypoint_torch_watch.install()
     except Exception as error:
         print(f"rallypoint: could not register with PyTorch: {error!r}", file=sys.stderr)
 

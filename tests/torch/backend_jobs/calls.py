@@ -18,6 +18,7 @@ import rallypoint
 
 warnings.simplefilter("ignore", FutureWarning)
 
+IS_DIRECT = sys.argv[1] == "rallypoint"
 REALS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 COMPLEX = [torch.complex64, torch.complex128]
@@ -181,10 +182,11 @@ def check_lazy_views_subclasses_and_modes(rank, size):
         pass
 
     total = sum(range(size))
-    dist.all_reduce(negated := torch.tensor([rank * 1j]).conj().imag)
-    assert negated.tolist() == [-total]
-    dist.reduce(conjugated := torch.tensor([rank * 1j]).conj(), 0)
-    assert conjugated.tolist() == [-1j * (total if rank == 0 else rank)]
+    if IS_DIRECT:  # The dispatcher gives any backend a copy of these.
+        dist.all_reduce(negated := torch.tensor([rank * 1j]).conj().imag)
+        assert negated.tolist() == [-total]
+        dist.reduce(conjugated := torch.tensor([rank * 1j]).conj(), 0)
+        assert conjugated.tolist() == [-1j * (total if rank == 0 else rank)]
     tagged = torch.tensor([rank]).as_subclass(Tagged)
     tagged.tag = "kept"
     dist.all_reduce(tagged)
@@ -325,6 +327,20 @@ def check_groups(rank, size):
     assert tensor == size
 
 
+def check_split_groups(rank, size):
+    if forked.VERSION < (2, 16):
+        with pytest.raises(RuntimeError, match="split"):
+            dist.split_group(split_ranks=[[0, 1]])
+        return
+    pair = dist.split_group(split_ranks=[[2, 0]], timeout=datetime.timedelta(seconds=77))
+    if rank == 1:
+        assert pair == dist.GroupMember.NON_GROUP_MEMBER
+        return
+    dist.all_gather_object(found := [None] * 2, rank, pair)
+    assert found == [2, 0] == dist.get_process_group_ranks(pair)
+    assert pair._get_backend(torch.device("cpu")).options._timeout.seconds == 77
+
+
 def check_that_refused_calls_leave_the_group_usable(rank, size):
     ones, bad, lacking = torch.ones(2, 3), "invalid_argument", "unsupported"
     refused(lacking, "ReduceOp.AVG on torch.int64", dist.all_reduce, ones.long(), ReduceOp.AVG)
@@ -343,7 +359,7 @@ def check_that_refused_calls_leave_the_group_usable(rank, size):
     refused(bad, "into 3 equal blocks", dist.all_to_all_single, ones.clone(), ones)
     refused(bad, "add up to 2", dist.all_to_all_single, ones.clone(), ones, [1, 1, 0], [1, 1, 1])
     refused(bad, "root is 7", dist.group.WORLD.broadcast, ones, 7)
-    if "," not in dist.get_backend():  # Otherwise PyTorch's dispatcher sees to these.
+    if IS_DIRECT:  # Otherwise PyTorch's dispatcher sees to these.
         refused(lacking, "tensors on meta", dist.all_reduce, ones.to("meta"))
         refused(lacking, "sparse_coo tensors", dist.broadcast, ones.to_sparse(), 0)
     dist.all_reduce(ones)

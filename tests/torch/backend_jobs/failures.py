@@ -2,6 +2,7 @@
 
 import ctypes
 import datetime
+import itertools
 import multiprocessing
 import os
 import signal
@@ -89,6 +90,24 @@ def check_a_death_of_rank_0_while_the_group_forms():
     job(work, 2, [KILLED, 0])
 
 
+def check_that_a_late_rank_learns_that_rank_0_gave_up():
+    has_given_up = fork.Event()
+
+    def work(rank, init):
+        from rallypoint.torch import _forming, _roll_call
+
+        if rank == 0:
+            _forming._join_own = lambda *_: sys.exit()
+            with pytest.raises(SystemExit):
+                init()
+            return has_given_up.set()
+        wait = _roll_call.RollCall._await
+        _roll_call.RollCall._await = lambda *given: (wait(*given), given[2] == "word" or has_given_up.wait())
+        return fails("peer_lost", 0, "rank 0 ended or gave up", init)
+
+    job(work, 2)
+
+
 def check_a_frozen_rank():
     def work(rank, init):
         init(pg_options={"heartbeat_timeout": 2})
@@ -102,11 +121,12 @@ def check_a_frozen_rank():
 
 
 def check_errors_inside_backward():
-    for hook in (None, default_hooks.allreduce_hook):
+    backends = ["rallypoint"] + ["cpu:rallypoint"] * (VERSION >= (2, 16))
+    for backend, hook in itertools.product(backends, (None, default_hooks.allreduce_hook)):
         ready = fork.Barrier(2)
 
-        def work(rank, init, hook=hook, ready=ready):
-            init()
+        def work(rank, init, backend=backend, hook=hook, ready=ready):
+            init(backend)
             model = DistributedDataParallel(torch.nn.Linear(2, 2))
             if hook:
                 model.register_comm_hook(None, hook)
@@ -137,7 +157,9 @@ def check_that_a_future_carries_the_error():
 
 def check_differing_types_and_shapes():
     calls = {
-        r"float32.*int32|int32.*float32": lambda odd: dist.broadcast(torch.ones(2).to([torch.float, torch.int][odd]), 0),
+        r"float32.*int32|int32.*float32": lambda odd: dist.broadcast(
+            torch.ones(2).to([torch.float, torch.int][odd]), 0
+        ),
         r"\(3, 2\)": lambda odd: dist.all_reduce(torch.ones((3, 2) if odd else (2, 3))),
         r"\(1?5,\)": lambda odd: dist.all_reduce(torch.ones(4 + odd).to_sparse()),
     }
@@ -165,15 +187,17 @@ def check_each_timeout():
         options.timeout = SHORT
         return lambda: dist.group.WORLD.barrier(options).wait()
 
-    ways = [on_group, on_message, on_barrier]
-    for way in ways + [lambda: lambda: dist.monitored_barrier(timeout=SHORT)] * (VERSION >= (2, 14)):
+    def on_monitored_barrier():
+        return lambda: dist.group.WORLD.monitored_barrier(datetime.timedelta(0))
+
+    for way in (on_group, on_message, on_barrier, on_monitored_barrier):
         has_failed = fork.Event()
 
         def work(rank, init, way=way, has_failed=has_failed):
             init()
             call = way()
             if rank == 0:
-                fails("timeout", 1, r"0\.3 s", call)
+                fails("timeout", 1, r" 0(\.\d+)? s", call)
                 has_failed.set()
             has_failed.wait()
 
@@ -201,7 +225,7 @@ def check_that_stale_keys_mislead_nobody():
     def work(rank, init):
         store = dist.TCPStore("127.0.0.1", 29401, 3, is_master=rank == 0)
         if rank == 2:
-            fails("timeout", 0, "did not form", init, init_method=None, store=store, timeout=SHORT)
+            fails("timeout", 0, "ranks 0, 1 of 3 have not", init, init_method=None, store=store, timeout=SHORT)
             dist.distributed_c10d._world.group_count = 0  # As in a restarted process.
             has_given_up.set()
         has_given_up.wait()
@@ -333,6 +357,25 @@ def check_what_init_refuses():
         sums_right()
 
     job(work, 1)
+
+
+def check_pytorchs_hooks_and_checks():
+    def work(rank, init):
+        init()
+        fails("unsupported", None, "cpu:rallypoint", dist.group.WORLD.register_pre_hook, 1, print)
+        if VERSION < (2, 16):
+            return
+        seen, hooked = [], dist.new_group(backend="cpu:rallypoint")
+        hooked.register_pre_hook(1, lambda call: seen.append(call.name.name))
+        sums_right(hooked)
+        assert seen == ["ALLREDUCE"]
+        os.environ["TORCH_DIST_NAN_CHECK"] = "1"
+        with pytest.raises(RuntimeError, match="NaN"):
+            dist.all_reduce(torch.tensor([float("nan")]), group=dist.new_group())
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        sums_right(dist.new_group())
+
+    job(work, 2)
 
 
 def check_that_one_host_listens_on_loopback_only():

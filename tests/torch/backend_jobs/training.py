@@ -7,6 +7,7 @@ import tempfile
 import forked
 import torch
 import torch._dynamo  # Optimisers import it, and so would each rank.
+import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
@@ -124,6 +125,15 @@ def check_pipelining(rank, size):
     schedule = Schedule1F1B(PipelineStage(mine, rank, size, torch.device("cpu")), n_microbatches=size, loss_fn=loss)
     schedule.step(*[inputs][: rank == 0], target=targets if rank == size - 1 else None)
     assert_close([each.grad for each in mine.parameters()], [each.grad for each in whole[rank].parameters()])
+
+
+def check_compiled_collectives(rank, size):
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def total(values):
+        return functional.all_reduce(values * 2, "sum", group) + 1
+
+    group = init_device_mesh("cpu", (size,))
+    assert total(torch.tensor([float(rank)])) == 2 * sum(range(size)) + 1
 
 
 def check_checkpoints(rank, size):

@@ -13,7 +13,7 @@ def for_pytorch(error: Error, note: str = "") -> DistBackendError:
     if isinstance(error, DistBackendError):
         return error
     converted = DistBackendError(error.code, f"{error}{note}")
-    vars(converted).update(vars(error))
+    converted.__dict__.update(error.__dict__)
     return converted
 
 

@@ -4,23 +4,20 @@ import contextlib
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch.distributed as dist
 
 from rallypoint._communicator import Communicator
-from rallypoint._error import Error
+from rallypoint._error import Error, invalid
 from rallypoint._joining import join
 from rallypoint.torch._roll_call import RollCall
 from rallypoint.torch._tracker_process import forming_under_new_tracker
 
 # The tracker was listening before its address was shared, so one that refuses has gone for good.
 _DIALS = 5
-
-# Under `rallypoint run --torch`, rank 0 hosts the store. If it closed that between two inits, a faster rank could be
-# left talking to the old one.
-_launchers_store: list[object] = []
 
 
 def form_group(options: Any, settings: Mapping[str, object]) -> Communicator:
@@ -52,9 +49,10 @@ def form_group(options: Any, settings: Mapping[str, object]) -> Communicator:
                 roll.announce_failure(error)
                 raise
             roll.announce(tracker)
-            forming.callback(roll.announce, None)  # The store is open to anyone, and should not keep the token.
+            # The store is open to anyone, and should not keep the token. After a success nobody reads this.
+            forming.callback(roll.announce_failure, _without_rank_0())
         if tracker is None:
-            return _join_launchers(options, for_worker)
+            return _join_launchers(rank, size, for_worker)
         return _join_own(options, for_worker | tracker)
 
 
@@ -69,12 +67,20 @@ def _split(settings: Mapping[str, object]) -> tuple[dict[str, Any], dict[str, An
 def _launchers_tracker(rank: int, size: int) -> str:
     """Its address, if `rallypoint run --torch` gave this process that rank and size."""
     given = [os.environ.get(name) for name in ("RALLYPOINT_TORCH", "RALLYPOINT_TASK_ID", "DMLC_NUM_WORKER")]
-    return os.environ.get("RALLYPOINT_TRACKER", "") if given == ["1", str(rank), str(size)] else ""
+    # A rank's child, such as one that saves a checkpoint, inherits them all.
+    is_the_rank = os.environ.get("RALLYPOINT_TORCH_RANK_PID") in (None, str(os.getpid()))
+    return os.environ.get("RALLYPOINT_TRACKER", "") if is_the_rank and given == ["1", str(rank), str(size)] else ""
 
 
-def _join_launchers(options: Any, settings: Mapping[str, object]) -> Communicator:
-    _launchers_store[:] = [_tcp_store_under(options.store)]
-    return join(**settings)
+def _join_launchers(rank: int, size: int, settings: Mapping[str, object]) -> Communicator:
+    if watch := sys.modules.get("rallypoint.torch._watch"):
+        watch.stop()  # An earlier group on another backend may still have this task's place.
+    comm = join(**settings)
+    if (comm.rank, comm.world_size) != (rank, size):
+        cause = f"PyTorch's rank {rank} of {size} became rank {comm.rank} of {comm.world_size} in the launcher's job"
+        comm.abort(cause)
+        raise invalid(f"{cause}; its tracker must rank by task, and keep all its workers")
+    return comm
 
 
 def _join_own(options: Any, settings: dict[str, object]) -> Communicator:
@@ -86,7 +92,11 @@ def _join_own(options: Any, settings: dict[str, object]) -> Communicator:
     except Error as error:
         if error.code != "cancelled":
             raise
-        raise Error("peer_lost", "rank 0 ended or gave up before the group had formed; see its output", rank=0) from None
+        raise _without_rank_0() from None
+
+
+def _without_rank_0() -> Error:
+    return Error("peer_lost", "rank 0 ended or gave up before the group had formed; see its output", rank=0)
 
 
 def _host_id() -> str:
@@ -103,15 +113,10 @@ def _tracker_host(store: Any, replies: list[dict[str, Any]]) -> str | None:
     return os.environ.get("RALLYPOINT_HOST") or _facing_store(store) or _facing(others)
 
 
-def _tcp_store_under(store: Any) -> Any:
+def _facing_store(store: Any) -> str | None:
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
-    return store if isinstance(store, dist.TCPStore) else None
-
-
-def _facing_store(store: Any) -> str | None:
-    tcp_store = _tcp_store_under(store)
-    return None if tcp_store is None else _facing([tcp_store.host])
+    return _facing([store.host]) if isinstance(store, dist.TCPStore) else None
 
 
 def _facing(hosts: Iterable[str]) -> str | None:

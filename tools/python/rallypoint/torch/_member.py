@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import logging
 import sys
@@ -27,42 +28,57 @@ class Step(NamedTuple):
     staging: Staging
 
 
+_WHICH_TIMEOUT = " (the timeout argument of init_process_group, new_group or this call)"
+
 # The default group, if it is ours. Other groups are then its subgroups.
 _default: Member | None = None
 # Whole groups that were destroyed while an exception was being handled, and are still open.
 _undecided: weakref.WeakSet[Communicator] = weakref.WeakSet()
 
 
-class Member:
-    def __init__(self, options: Any, settings: Mapping[str, object]) -> None:
-        """`options` are PyTorch's for a backend."""
-        global _default  # noqa: PLW0603
-        self.timeout: float = options.timeout.total_seconds()
-        self.calls = 0
-        self._comm: Communicator | None = None
-        self._has_raised = False
-        ranks = options.global_ranks_in_group
-        self._whole = _default if ranks else None
-        self._note = ""
-        if self._whole is not None:
-            if settings:
-                raise invalid("a subgroup has the settings of the default group; give them to init_process_group")
-            self._comm = self._whole._open().subgroup(ranks, options.group_id)
-        elif ranks:
-            if ranks != list(range(len(ranks))):
-                self._note = f" (ranks count within the group of global ranks {', '.join(map(str, ranks))})"
-            self._comm = self._form(options, settings)
-        else:
-            for comm in list(_undecided):
-                self._leave(comm)
-            self._comm, _default = self._form(options, settings), self
-        self.native: _core.Communicator | None = self._comm._native
+def join_group(options: Any, settings: Mapping[str, object]) -> Member:
+    """`options` are PyTorch's for a backend. They list no ranks for the default group."""
+    global _default  # noqa: PLW0603
+    ranks, timeout = options.global_ranks_in_group, options.timeout.total_seconds()
+    if ranks and _default is not None:
+        if settings:
+            raise invalid("a subgroup has the settings of the default group; give them to init_process_group")
+        return _default.subgroup(ranks, options.group_id, timeout)
+    if not ranks:
+        _end_earlier_groups()
+    note = ""
+    if ranks != list(range(len(ranks))):
+        note = f" (ranks count within the group of global ranks {', '.join(map(str, ranks))})"
+    try:
+        member = Member(form_group(options, settings), timeout, note)
+    except Error as error:
+        raise for_pytorch(error, note) from None
+    if not ranks:
+        _default = member
+    return member
 
-    def _form(self, options: Any, settings: Mapping[str, object]) -> Communicator:
-        try:
-            return form_group(options, settings)
-        except Error as error:
-            raise for_pytorch(error, self._note) from None
+
+def _end_earlier_groups() -> None:
+    if _default is not None:  # PyTorch gave up on the last init after our part of it.
+        _default.end()
+    while _undecided:
+        with contextlib.suppress(Error):  # The program has chosen to start afresh.
+            _undecided.pop().leave()
+
+
+class Member:
+    def __init__(self, comm: Communicator, timeout: float, note: str, whole: Member | None = None) -> None:
+        """`note` is added to the text of errors."""
+        self.native: _core.Communicator | None = comm._native
+        self.rank, self.size, self.timeout = comm.rank, comm.world_size, timeout
+        self.calls = 0
+        self._comm: Communicator | None = comm
+        self._note = note
+        self._whole = whole
+        self._has_raised = False
+
+    def subgroup(self, ranks: Sequence[int], name: str, timeout: float) -> Member:
+        return Member(self._open().subgroup(ranks, name), timeout, self._note, self._whole or self)
 
     def _open(self) -> Communicator:
         if self._comm is None:
@@ -79,7 +95,10 @@ class Member:
         try:
             comm = self._open()
             steps = plan(comm._native, *arguments)
-            started = [comm._perform(call, (*values, timeout), [held], unchanged, async_op) for call, values, held in steps]
+            started = [
+                comm._perform(call, (*values, timeout), [staging], unchanged, async_op)
+                for call, values, staging in steps
+            ]
         except Error as error:
             raise self.raised(error) from None
         self.calls += len(steps)
@@ -93,7 +112,7 @@ class Member:
         """What to raise to the program for an error of the library's."""
         if error.code not in ("invalid_argument", "unsupported"):
             (self._whole or self)._has_raised = True
-        return for_pytorch(error, self._note)
+        return for_pytorch(error, (_WHICH_TIMEOUT if error.code == "timeout" else "") + self._note)
 
     def abort(self) -> None:
         if self._comm is not None:
@@ -120,7 +139,6 @@ class Member:
             _undecided.add(comm)
 
     def _leave(self, comm: Communicator) -> None:
-        _undecided.discard(comm)
         try:
             comm.leave()
         except Error as error:

@@ -35,19 +35,20 @@ def _only(tensors: Any) -> Tensor:
 
 def _listed(tensors: Any) -> Tensors:
     """The one list in a list, which off the root may be missing."""
-    return _only(tensors) if tensors and not isinstance(tensors[0], torch.Tensor) else tensors  # type: ignore[no-any-return]
+    listed: Tensors = _only(tensors) if tensors and not isinstance(tensors[0], torch.Tensor) else tensors
+    return listed
 
 
 def _options(positional: Sequence[Any], named: dict[str, Any]) -> Any:
     """PyTorch's options, or a stand-in made of a short form's arguments."""
     options = types.SimpleNamespace(reduceOp=ReduceOp.SUM, rootRank=0)
     for value in (*positional, *named.values()):
+        if hasattr(value, "timeout"):
+            return value
         if isinstance(value, (ReduceOp.RedOpType, ReduceOp)):
             options.reduceOp = value
         elif isinstance(value, datetime.timedelta):
             options.timeout = value
-        elif hasattr(value, "timeout"):
-            return value
         elif value is not None:
             options.rootRank = value
     return options
@@ -145,7 +146,10 @@ class Methods:
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         """Every barrier is monitored here: its error names who has not entered it."""
-        self._member.run(_options([timeout], {}), [], _moves.barrier, "monitored_barrier").wait()
+        limit = getattr(timeout, "timeout", timeout)  # The dispatcher passes options.
+        if limit == datetime.timedelta(0):  # Here alone PyTorch means no wait by that, rather than no limit.
+            limit = datetime.timedelta(milliseconds=1)
+        self._member.run(_options([limit], {}), [], _moves.barrier, "monitored_barrier").wait()
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
         return self._message(_moves.send, tensors, dstRank, tag)

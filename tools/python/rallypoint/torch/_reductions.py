@@ -103,7 +103,8 @@ def _all_reduce_sparse(native: Communicator, tensor: Tensor, op: Any) -> list[St
             indices, values = map(_flat_copy, gathered[0].view(count, sum(widths)).split(widths, dim=1))
             indices = indices.view(torch.int64).view(count, axes).t()
             values = values.view(tensor.dtype).view(count, *value_shape)
-            total = torch.sparse_coo_tensor(indices, values, tensor.shape, check_invariants=True).coalesce()
+            entries = torch.sparse_coo_tensor(indices, values, tensor.shape, device="cpu", check_invariants=False)
+            total = entries.coalesce()
             tensor.copy_(total / native.world_size if name == "mean" else total)
 
     staging.then(add_up)

@@ -4,7 +4,7 @@ The store keeps the keys of earlier groups, across a restart and a second init, 
 So each side trusts only an answer to a random word that it has just made:
 
 1. Each rank leaves its word under its number.
-2. Rank 0 answers each word that it finds with its own word, until the rank has replied.
+2. Rank 0 keeps answering the words that it finds there with its own, until all ranks have replied.
 3. Each rank replies under rank 0's word, with its details.
 4. Rank 0 announces under its word what it has decided.
 """
@@ -33,22 +33,22 @@ class RollCall:
     def call(self, question: object) -> list[Any]:
         """On rank 0. Returns the others' replies, once all have come."""
         store, started = self._store, time.monotonic()
-        answered = dict.fromkeys(range(1, self._size), b"")
-        replies = []
-        while True:
-            for rank, old_word in list(answered.items()):
-                if old_word and store.check([f"reply/{self._word}/{rank}"]):
-                    replies.append(json.loads(store.get(f"reply/{self._word}/{rank}")))
-                    del answered[rank]
-                elif store.check([f"word/{rank}"]) and (word := store.get(f"word/{rank}")) != old_word:
-                    store.set(f"answer/{word.decode()}", json.dumps([self._word, question]))
-                    answered[rank] = word
-            if not answered:
-                return replies
+        word_keys, reply_keys = self._keys("word"), self._keys(f"reply/{self._word}")
+        if not word_keys:
+            return []
+        store.set("word/0", self._word)  # Only so that a rank which gives up can tell who has come.
+        self._await(word_keys, "word")
+        answer = json.dumps([self._word, question])
+        answered: set[bytes] = set()
+        while not store.check(reply_keys):
+            if words := set(store.multi_get(word_keys)) - answered:
+                store.multi_set([f"answer/{word.decode()}" for word in words], [answer] * len(words))
+                answered |= words
             waited = time.monotonic() - started
             if 0 < self._timeout < waited:
-                raise self._absence_of(list(answered))
+                raise self._absence_from(f"reply/{self._word}")
             time.sleep(min(max(waited / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+        return [json.loads(reply) for reply in store.multi_get(reply_keys)]
 
     def announce(self, decision: object) -> None:
         self._store.set(f"decision/{self._word}", json.dumps({"decision": decision}))
@@ -60,28 +60,32 @@ class RollCall:
     def reply(self, to: Callable[[Any], object]) -> Any:
         """On the other ranks. Replies with `to(question)`, and returns rank 0's decision."""
         self._store.set(f"word/{self._rank}", self._word)
-        word, question = self._await(f"answer/{self._word}", lambda: [0])
+        self._await([f"answer/{self._word}"], "word")
+        word, question = json.loads(self._store.get(f"answer/{self._word}"))
         self._store.set(f"reply/{word}/{self._rank}", json.dumps(to(question)))
-
-        def absent() -> list[int]:
-            return [rank for rank in range(1, self._size) if not self._store.check([f"reply/{word}/{rank}"])] or [0]
-
-        outcome = self._await(f"decision/{word}", absent)
+        self._await([f"decision/{word}"], f"reply/{word}")
+        outcome = json.loads(self._store.get(f"decision/{word}"))
         if "failure" in outcome:
             raise error_from_status(outcome["failure"])
         return outcome["decision"]
 
-    def _await(self, key: str, absent: Callable[[], list[int]]) -> Any:
+    def _keys(self, prefix: str) -> list[str]:
+        """Those of ranks 1 and up."""
+        return [f"{prefix}/{rank}" for rank in range(1, self._size)]
+
+    def _await(self, keys: list[str], needed_first: str) -> None:
+        """`needed_first` is the prefix of what the ranks must have left before `keys` can all be there."""
         started = time.monotonic()
         try:
-            self._store.wait([key], datetime.timedelta(seconds=self._timeout))
+            self._store.wait(keys, datetime.timedelta(seconds=self._timeout))
         except RuntimeError:  # The stores share no class for a timeout.
             if time.monotonic() - started < self._timeout:
                 raise
-            raise self._absence_of(absent()) from None
-        return json.loads(self._store.get(key))
+            raise self._absence_from(needed_first) from None
 
-    def _absence_of(self, ranks: list[int]) -> Error:
+    def _absence_from(self, prefix: str) -> Error:
+        expected = range(0 if prefix == "word" else 1, self._size)
+        ranks = [rank for rank in expected if not self._store.check([f"{prefix}/{rank}"])] or [0]
         listed = ", ".join(map(str, ranks[:_MOST_NAMED_RANKS]))
         if len(ranks) > _MOST_NAMED_RANKS:
             listed += f" and {len(ranks) - _MOST_NAMED_RANKS} more"

@@ -44,7 +44,8 @@ def forming_under_new_tracker(settings: Mapping[str, object]) -> Iterator[dict[s
             raise Error("system", "the group's tracker did not start; it has said why on rank 0's standard error")
         variables = json.loads(line)
         yield {"tracker": variables["RALLYPOINT_TRACKER"], "token": variables.get("RALLYPOINT_TOKEN", "")}
-        guard.write(b"formed\n")
+        with contextlib.suppress(BrokenPipeError):  # Somebody has killed it, and calls work without a tracker.
+            guard.write(b"formed\n")
 
 
 def _spawn(command: list[str], stdin: int, stdout: int) -> int:
