@@ -29,6 +29,12 @@ inline constexpr std::size_t unwritten_print_bytes = 64U << 10U;
 inline constexpr std::size_t reported_waits = 8;
 /// Of the questions in one probe.
 inline constexpr std::size_t questions = 64;
+/// Of the different stacks in one worker's answer, the frames of each, and the size of them all.
+inline constexpr std::size_t stacks = 32;
+inline constexpr std::size_t stack_frames = 64;
+inline constexpr std::size_t stack_bytes = 64U << 10U;
+/// A worker that has not read its stacks by then answers without them.
+inline constexpr std::chrono::seconds stack_reading_time{1};
 /// A contact is no longer than the handshake that gave it, so this many fit a frame. The workers of a job that is no
 /// larger get all with their ranks.
 inline constexpr std::size_t contacts_in_frame = 32;

@@ -124,6 +124,8 @@ struct Activity {
   /// It is in `leave` and will start nothing more. Like those of a rank that has left, all its messages have reached
   /// their receivers' mailboxes, so a report that is made later shows no wait for one of them.
   bool is_leaving = false;
+  /// On the whole group in this generation, as far as those calls were slow enough to read a clock.
+  Duration time_in_calls{};
   // These are totals since `join`.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
@@ -132,8 +134,8 @@ struct Activity {
   std::uint64_t device_calls_completed = 0;
 
   RP_SPARSE_FIELDS(recent, in_call, stalled, in_background, links, device, groups, unknown_groups, made_instead,
-                   messages, unreceived, message_balance, is_leaving, bytes_sent, bytes_received, time_waiting,
-                   device_calls_enqueued, device_calls_completed)
+                   messages, unreceived, message_balance, is_leaving, time_in_calls, bytes_sent, bytes_received,
+                   time_waiting, device_calls_enqueued, device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
   /// Null if there is none.

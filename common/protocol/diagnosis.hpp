@@ -57,5 +57,7 @@ std::vector<int> find_stragglers(std::span<const RankSnapshot> ranks);
 /// `timeout`, for the call or message that rank `waiter` gave up, blaming the rank at the end of the chain of waits.
 /// Of the symptom it reads `limit`, `group` and `message`. A rank that is not current has failed to answer.
 Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, const wire::Symptom& symptom);
+/// If that `timeout` tells its reader to see what a slow rank is doing, says it instead. False for any other.
+bool locate_slow_rank(Failure& timeout, std::string_view whereabouts);
 
 }  // namespace rallypoint::detail

@@ -276,4 +276,12 @@ Failure explain_timeout(std::span<const RankSnapshot> ranks, int waiter, const w
   return cause;
 }
 
+bool locate_slow_rank(Failure& timeout, std::string_view whereabouts) {
+  const std::size_t remedy = timeout.message.rfind(slow_rank_remedy);
+  if (remedy == std::string::npos) return false;
+  timeout.message.replace(remedy, slow_rank_remedy.size(),
+                          fmt::format("it is {}; if it is only slow, raise timeout", whereabouts));
+  return true;
+}
+
 }  // namespace rallypoint::detail

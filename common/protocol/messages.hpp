@@ -11,6 +11,7 @@
 #include "common/base/time.hpp"
 #include "common/device/device_offer.hpp"
 #include "common/protocol/activity.hpp"
+#include "common/protocol/stacks.hpp"
 #include "common/topology/topology.hpp"
 
 /// The control plane's messages. docs/protocol.md tells in which order they come.
@@ -76,10 +77,12 @@ struct Join {
   int cpus = 1;
   int first_cpu = 0;
   bool shared_memory = true;
+  /// It can say at which line it is.
+  bool has_stacks = false;
   Duration timeout = forever;
   std::optional<History> history{};
   RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address, cpus,
-            first_cpu, shared_memory, timeout, history)
+            first_cpu, shared_memory, has_stacks, timeout, history)
 };
 
 /// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
@@ -209,6 +212,14 @@ struct Lookup {
   RP_FIELDS(generation, ranks)
 };
 
+/// Answers Locate. One that says `blocked` is followed by another, if the stacks can be read after all.
+struct Located {
+  static constexpr const char* type = "located";
+  std::uint64_t number = 0;
+  Whereabouts whereabouts{};
+  RP_FIELDS(number, whereabouts)
+};
+
 struct Rejoin {
   static constexpr const char* type = "rejoin";
   /// The one that has ended.
@@ -303,6 +314,13 @@ struct Probe {
   /// Each report answers them, until the next number.
   std::vector<Question> questions{};
   RP_SPARSE_FIELDS(number, questions)
+};
+
+/// Asks where the worker's threads are. It gets a Heartbeat, and then Located with the same number.
+struct Locate {
+  static constexpr const char* type = "locate";
+  std::uint64_t number = 0;
+  RP_FIELDS(number)
 };
 
 struct NcclId {
@@ -400,6 +418,6 @@ struct Unknown {
 using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome,
                              Refusal, Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Lookup, Rejoin, Leave,
                              Assignment, Directory, Start, Probe, NcclId, Failed, Committed, Printed, Goodbye,
-                             PeerHello, PeerChallenge, PeerProof, PeerStatus>;
+                             PeerHello, PeerChallenge, PeerProof, PeerStatus, Locate, Located>;
 
 }  // namespace rallypoint::detail::wire

@@ -18,6 +18,15 @@ void check_round_trip(const wire::Message& message) {
   fuzz::require(again && input.empty() && again->index() == message.index(), "what was read can be sent on");
 }
 
+void check_stacks(wire::Located answer) {
+  make_safe(answer.whereabouts);
+  const std::string text = describe(answer.whereabouts);
+  fuzz::require(printable(text) == text, "a place is safe on a terminal");
+  const std::string once = wire::encode(answer);
+  make_safe(answer.whereabouts);
+  fuzz::require(wire::encode(answer) == once, "the tracker cuts no more from stacks than the worker did");
+}
+
 /// The messages' kinds, then the error if there is one.
 std::string read_in_pieces(std::string_view stream, std::size_t piece_bytes) {
   wire::FrameReader reader;
@@ -29,6 +38,7 @@ std::string read_in_pieces(std::string_view stream, std::size_t piece_bytes) {
         if (!message) continue;
         transcript += std::to_string(message->index()) + " ";
         if (piece_bytes == stream.size()) check_round_trip(*message);
+        if (const auto* located = std::get_if<wire::Located>(&*message)) check_stacks(*located);
       }
     }
   } catch (const Error& error) {

@@ -25,14 +25,15 @@ void Cluster::kill_tracker() {
 }
 
 Process& Cluster::start(Program program) {
-  const WorkerConfig config{.tracker = {"tracker", 1},
-                            .token = program.token,
-                            .task_ids = {{program.task_id, "task_id"}},
-                            .launcher = program.launcher,
-                            .local_rank = program.local_rank,
-                            .attempt = program.attempt,
-                            .timeout = call_timeout,
-                            .join_timeout = 2 * config_.join_timeout};
+  WorkerConfig config{.tracker = {"tracker", 1},
+                      .token = program.token,
+                      .task_ids = {{program.task_id, "task_id"}},
+                      .launcher = program.launcher,
+                      .local_rank = program.local_rank,
+                      .attempt = program.attempt,
+                      .timeout = call_timeout,
+                      .join_timeout = 2 * config_.join_timeout};
+  if (program.stack_reading_time) config.read_stacks = [] { return std::vector<ThreadStack>(); };
   const std::string host = program.host.empty() ? fmt::format("host{}", dice.below(3)) : program.host;
   const wire::Join self{
       .instance = std::to_string(processes.size()), .host = host, .host_id = host, .address = host + ":1"};
@@ -71,6 +72,14 @@ void Cluster::send_junk(const wire::Message& message) {
 void Cluster::report_exit(const std::string& task_id) {
   tracker_->on_exit(task_id, "exited with status 1", tracker_clock_);
   perform_actions();
+}
+
+JobStatus Cluster::status_with_stacks() {
+  const Instant asked = tracker_clock_;
+  tracker_->ask_for_stacks(asked);
+  perform_actions();
+  while (!tracker_->status_with_stacks(asked, tracker_clock_)) advance(step_time);
+  return tracker_->status_with_stacks(asked, tracker_clock_).value();
 }
 
 std::shared_ptr<Cable> Cluster::dial_tracker(const Zone& zone) {
@@ -144,6 +153,7 @@ void Cluster::perform_actions() {
                    [&](action::Send& send) {
                      const auto* probe = std::get_if<wire::Probe>(&send.message);
                      if (probe != nullptr && probe->number != 0) ++numbered_probes;
+                     if (std::holds_alternative<wire::Locate>(send.message)) ++stack_questions;
                      write(send.to, std::move(send.message));
                    },
                    [&](action::Dismiss& dismiss) { write(dismiss.id, {}); },
@@ -175,6 +185,11 @@ void Cluster::step_process(Process& process) {
   for (auto& [rank, pipe] : process.from_peers) {
     while (const auto packet = pipe.pop(now_)) session.on_peer_message(rank, *packet->message, process.clock);
   }
+  if (process.clock >= process.stacks_read_at) {
+    process.stacks_read_at = never;
+    const Frame frame{"train.py", process.line, process.activity.in_call ? "call" : "compute", true};
+    session.on_stacks({Whereabouts::Outcome::read, {{"main", 1, {frame}}}});
+  }
   if (process.clock >= session.next_deadline()) session.on_tick(process.clock);
   perform_actions(process);
   run_program(process);
@@ -198,6 +213,9 @@ void Cluster::perform_actions(Process& process) {
                      },
                      [&](action::SendToPeer& action) { send_to_peer(process, action); },
                      [&](action::TellLauncher& action) { process.inbox.push_back(std::move(action.leave)); },
+                     [&](action::ReadStacks&) {
+                       process.stacks_read_at = process.clock + process.program.stack_reading_time.value();
+                     },
                      [&](action::Print& action) { process.printed.push_back(std::move(action.text)); },
                      [](auto& /*no effect here*/) {},
                  },

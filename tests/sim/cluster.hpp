@@ -47,6 +47,8 @@ class Cluster {
   void advance(Duration duration);
   [[nodiscard]] bool has_tracker() const { return tracker_.has_value(); }
   [[nodiscard]] JobStatus status() const { return tracker_->status(tracker_clock_); }
+  /// Time passes until the tracker has it.
+  JobStatus status_with_stacks();
 
   Dice dice;
   Duration call_timeout = 8s;
@@ -67,6 +69,7 @@ class Cluster {
   /// Invariants that were seen broken on the way.
   std::vector<std::string> violations;
   int numbered_probes = 0;
+  int stack_questions = 0;
   /// What the tracker logged.
   std::string transcript;
   /// The workers' lines that the tracker has written, and those that wait for the log's reader.

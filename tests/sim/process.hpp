@@ -34,6 +34,10 @@ struct Program {
   Duration loading_time{};
   Duration time_to_rejoin{};
   Duration saving_time{};
+  /// On top of the random time that each step takes.
+  Duration extra_step_time{};
+  /// Unset if it cannot read its stacks.
+  std::optional<Duration> stack_reading_time{};
   /// Random if empty.
   std::string host{};
   std::optional<int> local_rank{};
@@ -76,6 +80,9 @@ struct Process {
   std::optional<Instant> leaves_at{};
   std::optional<CallProgress> progress{};
   Activity activity{};
+  /// What its stack shows, and when the reading that is under way ends.
+  int line = 1;
+  Instant stacks_read_at = never;
   Script script{};
   std::optional<ScriptPlayer> player{};
   /// What `join` or a call threw at last.

@@ -171,6 +171,7 @@ void Cluster::start_call(Process& process) {
 void Cluster::continue_call(Process& process) {
   const Call call = process.activity.recent.back();
   Session& session = *process.session;
+  process.activity.time_in_calls += step_time;
   // A barrier stands for the relay of an NCCL ID, for which the tracker is needed.
   bool is_complete = call.kind != CallKind::finish && (call.kind != CallKind::barrier || session.nccl_id());
   std::uint64_t received = 0;
@@ -222,7 +223,7 @@ void Cluster::complete_call(Process& process) {
   if (process.activity.recent.back().kind == CallKind::broadcast) return complete_restore(process);
   ++process.step;
   if (config_.recovers()) process.session->note_checkpoint();
-  process.busy_until = process.clock + dice.up_to(dice.one_in(4) ? 600ms : 60ms);
+  process.busy_until = process.clock + process.program.extra_step_time + dice.up_to(dice.one_in(4) ? 600ms : 60ms);
 }
 
 void Cluster::complete_restore(Process& process) {

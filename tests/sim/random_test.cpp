@@ -88,6 +88,8 @@ class Scenario {
     const Scripts scripts = fault == Fault::slip ? scripts_with_slip() : random_scripts(fault);
     for (int task = 0; task < config_.workers; ++task) {
       Program program{.task_id = std::to_string(task), .offers_device_at = device_step, .scripts = scripts};
+      // From at once to past the deadline, so that other faults come while a verdict waits for its lines.
+      if (task % 3 != 2) program.stack_reading_time = (task % 3) * 1500ms;
       if (dice_.one_in(8)) program.saving_time = 2s;
       if (task == odd_one && fault >= Fault::odd_call && fault != Fault::slip) {
         suspects_.insert(program.task_id);

@@ -73,6 +73,22 @@ inline JobStatus chained(bool is_cycle, const std::string& group_name = "rows") 
   return status;
 }
 
+inline std::shared_ptr<const Whereabouts> at_line(const std::string& file, int line, const std::string& function) {
+  const std::vector<Frame> frames{
+      {"queue.py", 171, "get"}, {file, line, function, true, 2}, {"train.py", 9, "<module>", true}};
+  return std::make_shared<const Whereabouts>(Whereabouts{Whereabouts::Outcome::read, {{"MainThread", 1, frames}}});
+}
+
+/// The others wait for rank 2, which is also the straggler, and is stuck in `file`. Rank 3 holds the GIL.
+inline JobStatus located(const std::string& file) {
+  JobStatus status = running(4, {2});
+  for (WorkerStatus& one : status.workers) one.whereabouts = at_line("train.py", 30, "step");
+  status.workers[2].whereabouts = at_line(file, 88, "next_batch");
+  status.workers[3].whereabouts = std::make_shared<const Whereabouts>(Whereabouts{Whereabouts::Outcome::blocked});
+  status.straggler = {status.workers[2].who, 0.4};
+  return status;
+}
+
 /// Rank 1 was lost for the second time.
 inline JobStatus failed(int workers) {
   JobStatus status = running(workers, {});

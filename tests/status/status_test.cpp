@@ -1,7 +1,9 @@
 #include <doctest/doctest.h>
 
+#include <climits>
 #include <string>
 
+#include "common/protocol/frames.hpp"
 #include "tests/status/sample_jobs.hpp"
 #include "tracker/status/http_request.hpp"
 #include "tracker/status/pages.hpp"
@@ -61,6 +63,53 @@ TEST_CASE("the summary blames nobody for a receive that several ranks could end"
         "Rank 0 has waited 3 s in recv(8 bytes, from any rank, tag 0), which any of ranks 1-2 could end.");
 }
 
+TEST_CASE("S3: the summary shows ranks that wait in different calls, each with its line") {
+  JobStatus status = samples::running(4, {3});
+  status.waits = {
+      {{{.call = {.number = 7}}, {0, 1}, {3}}, std::chrono::seconds(3)},
+      {{{.call = {.number = 7, .kind = CallKind::allgather, .count = 8}}, {2}, {3}}, std::chrono::seconds(2)}};
+  status.workers[0].whereabouts = status.workers[1].whereabouts = samples::at_line("a.py", 3, "f");
+  status.workers[2].whereabouts = samples::at_line("a.py", 5, "g");
+  status.workers[3].whereabouts = samples::at_line("b.py", 1, "h");
+  CHECK(summarize(status) ==
+        R"(Ranks have waited up to 3 s in different calls: rank 2 (task "2" on node0) in call 7, allgather(8 bytes); )"
+        "it is at a.py:5 in g; but ranks 0-1 (on node0) in call 7, barrier; ranks 0-1 are at a.py:3 in f; "
+        "rank 3 has not entered that call; it is at b.py:1 in h.");
+  status.waits[1].wait.stall.call.number = 6;
+  CHECK_FALSE(has_different_calls(status));
+}
+
+TEST_CASE("S4: whatever a worker says of its stacks is cut to the limits, and keeps the user's line") {
+  Whereabouts said{Whereabouts::Outcome::read, {}, -5};
+  for (int thread = 0; thread < 100; ++thread) {
+    Stack& stack = said.stacks.emplace_back(Stack{std::string(1000, 't'), INT_MAX});
+    for (int depth = 0; depth < 200; ++depth) {
+      stack.frames.push_back(
+          {std::string(1000, '\x01') + "/end.py", thread + depth, std::string(1000, '\x02'), depth == 100, INT_MAX});
+    }
+  }
+  make_safe(said);
+  CHECK(describe(*said.place()).find("/end.py:100 in") != std::string::npos);
+  CHECK(said.stacks.front().frames.size() == limits::stack_frames);
+  CHECK(said.omitted_threads > 0);
+  CHECK(wire::encode(wire::Located{1, said}).size() < limits::frame_bytes / 2);
+
+  said.outcome = static_cast<Whereabouts::Outcome>(77);
+  make_safe(said);
+  CHECK(said.outcome == Whereabouts::Outcome::unavailable);
+  CHECK(said.stacks.empty());
+}
+
+TEST_CASE("S4: 1,000 ranks at as many lines give a short summary, and 64 stacks with the awaited rank's first") {
+  JobStatus status = samples::running(1000, {682});
+  for (WorkerStatus& worker : status.workers) worker.whereabouts = samples::at_line("a.py", *worker.who.rank, "f");
+  const std::string json = to_json_text(status);
+  CHECK(json.find(R"("stacks":[{"ranks":[682],)") != std::string::npos);
+  CHECK(json.find(R"("omitted_threads":936,)") != std::string::npos);
+  status.awaited.clear();
+  CHECK(summarize(status).size() < 300);
+}
+
 TEST_CASE("the summary names a frozen worker, though it seems to be in the call") {
   JobStatus status = samples::running(4, {});
   status.workers[3].silent = true;
@@ -101,7 +150,7 @@ TEST_CASE("the summary follows a job through its other phases") {
 
 TEST_CASE("every page but the health check needs the viewing key") {
   CHECK(code_of(get("/healthz")) == 200);
-  for (const std::string path : {"/", "/status", "/metrics"}) {
+  for (const std::string path : {"/", "/status", "/stacks", "/metrics"}) {
     CAPTURE(path);
     CHECK(code_of(get(path + "?key=sesame")) == 200);
     CHECK(code_of(get(path + "?a=b&key=sesame&c")) == 200);
@@ -124,6 +173,13 @@ TEST_CASE("a stranger cannot make the tracker take a snapshot") {
     answer_http(get(target), "sesame", [&] { return JobStatus{.restarts = ++snapshots}; });
   }
   CHECK(snapshots == 1);
+}
+
+TEST_CASE("a stranger cannot make the tracker ask for stacks") {
+  CHECK(asks_for_stacks(get("/stacks?key=sesame"), "sesame"));
+  CHECK_FALSE(asks_for_stacks(get("/stacks?key=other"), "sesame"));
+  CHECK_FALSE(asks_for_stacks(get("/status?key=sesame"), "sesame"));
+  CHECK_FALSE(asks_for_stacks("GET /stacks?key=sesame HTTP/1.1\r\n", "sesame"));
 }
 
 TEST_CASE("a request is answered when its head is whole, however it is cut up") {

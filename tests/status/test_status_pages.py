@@ -11,7 +11,7 @@ import pytest
 from browser import Browser
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import DEADLINE, built
+from support import DEADLINE, built, wait_until
 
 KEY = "0123456789abcdef"
 MARKUP = """</script><img src=x onerror="document.title='obeyed'">\\"}"""
@@ -85,6 +85,9 @@ def test_the_json_has_its_documented_shape(tracker):
         "waits": [],
         "chain": [],
         "cycle": [],
+        "straggler": None,
+        "stacks": [],
+        "omitted_threads": 0,
         "failure": None,
         "ended_generations": [],
     }
@@ -105,6 +108,13 @@ def test_the_json_has_its_documented_shape(tracker):
             "description": 'allreduce(1024 float32, sum) "gradient"',
             "elapsed": 12,
         },
+        "last_call": {
+            "number": 7,
+            "label": "gradient",
+            "group": None,
+            "description": 'allreduce(1024 float32, sum) "gradient"',
+        },
+        "stack": None,
         "bytes_sent": 5 << 30,
         "bytes_received": 3 << 20,
         "time_waiting": 14.5,
@@ -145,6 +155,29 @@ def test_the_json_and_the_metrics_show_who_waits_for_whom(tracker):
     series = tracker.metrics("cycle", "rows")
     assert series["ranks_in_cycle"][()] == 3
     assert series["rank_current_call_seconds"]["1",] == 12
+
+
+def test_the_json_groups_equal_stacks_and_names_the_straggler(tracker):
+    status = json.loads(tracker.get("/stacks", "located", CONTROLS))
+    place = f"{CONTROLS_SHOWN}:88 in next_batch"
+    assert status["summary"].endswith(f"; it is at {place}.")
+    assert [worker["stack"] for worker in status["workers"][2:]] == [
+        {"outcome": "read", "age": 0, "place": place},
+        {"outcome": "blocked", "age": 0, "place": None},
+    ]
+    awaited, waiting = status["stacks"]
+    assert awaited["frames"][1] == {
+        "file": CONTROLS_SHOWN,
+        "line": 88,
+        "function": "next_batch",
+        "own": True,
+        "omitted": 2,
+    }
+    del waiting["frames"]
+    described = 'ranks 0-1, thread "MainThread"'
+    assert waiting == {"ranks": [0, 1], "thread": "MainThread", "threads": 2, "main": True, "description": described}
+    assert status["straggler"].pop("description").endswith("which costs 40% of the job's time")
+    assert status["straggler"] == {"rank": 2, "share": 0.4}
 
 
 def test_prometheus_reads_the_metrics(tracker):
@@ -227,6 +260,21 @@ def test_the_page_shows_a_chain_and_a_cycle_and_a_group_name_stays_text(tracker,
 
     tracker.job = ("running", "4")
     browser.wait_for("#waits[hidden]")
+
+
+@pytest.mark.ci
+def test_the_page_shows_stacks_and_the_straggler_and_a_file_name_stays_text(tracker, browser):
+    tracker.job = ("located", MARKUP)
+    browser.open(tracker.url())
+    assert browser.each("#stacks h3") == ['rank 2, thread "MainThread"', 'ranks 0-1, thread "MainThread"']
+    assert browser.each("#stacks .place") == [f"{MARKUP}:88 in next_batch", "train.py:30 in step"]
+    assert browser.each("#stacks p")[0].startswith("rank 3: probably in native code")
+    assert "costs 40%" in browser.each("#straggler:not([hidden])")[0]
+    assert browser.each("img") == []
+
+    browser.evaluate("document.querySelector('#all-stacks').click()")
+    fetched = "performance.getEntriesByType('resource').map(entry => entry.name)"
+    wait_until(lambda: tracker.url("/stacks") in browser.evaluate(fetched))
 
 
 @pytest.mark.ci

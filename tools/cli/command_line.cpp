@@ -94,6 +94,7 @@ void add_status(CLI::App& parent, Action& chosen) {
   app.add_option("--token-file", options.token_file, "File that holds the job's secret (default: RALLYPOINT_TOKEN)")
       ->type_name("FILE");
   app.add_flag("--json", options.json, "Print the status as one JSON line");
+  app.add_flag("--stacks", options.stacks, "Ask every rank at which line its threads are");
   app.add_flag("--watch", options.watch, "Show it again every second, until the job ends");
 }
 

@@ -43,6 +43,7 @@ struct StatusOptions {
   std::optional<std::string> token_file;
   bool json = false;
   bool watch = false;
+  bool stacks = false;
 };
 
 struct BenchOptions {

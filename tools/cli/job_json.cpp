@@ -22,6 +22,18 @@ std::optional<Number> number_or_null_at(const Json& object, const char* key) {
   return object.at(key).get<Number>();
 }
 
+/// Empty if `object` is null.
+std::string text_in(const Json& object, const char* key) { return object.is_null() ? "" : text_at(object, key); }
+
+StackView parse_stack(const Json& stack) {
+  StackView view{text_at(stack, "description"), {}};
+  for (const Json& frame : stack.at("frames")) {
+    view.frames.push_back(
+        {text_at(frame, "file"), frame.at("line"), text_at(frame, "function"), frame.at("own"), frame.at("omitted")});
+  }
+  return view;
+}
+
 WorkerView parse_worker(const Json& worker) {
   const Json& call = worker.at("call");
   return {.rank = number_or_null_at<int>(worker, "rank"),
@@ -34,8 +46,10 @@ WorkerView parse_worker(const Json& worker) {
           .bytes_sent = worker.at("bytes_sent"),
           .bytes_received = worker.at("bytes_received"),
           .time_waiting = worker.at("time_waiting"),
-          .call = call.is_null() ? "" : text_at(call, "description"),
-          .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>()};
+          .call = text_in(call, "description"),
+          .time_in_call = call.is_null() ? 0.0 : call.at("elapsed").get<double>(),
+          .last_call = text_in(worker.at("last_call"), "description"),
+          .stack_outcome = text_in(worker.at("stack"), "outcome")};
 }
 
 std::string message_of(const Json& failure) {
@@ -102,6 +116,10 @@ JobView parse_status(const std::string& text) try {
   job.restarts = status.at("restarts");
   job.uptime = status.at("uptime");
   for (const Json& worker : status.at("workers")) job.workers.push_back(parse_worker(worker));
+  status.at("awaited").get_to(job.awaited);
+  job.straggler = text_in(status.at("straggler"), "description");
+  for (const Json& stack : status.at("stacks")) job.stacks.push_back(parse_stack(stack));
+  job.omitted_threads = status.at("omitted_threads");
   for (const Json& ended : status.at("ended_generations")) {
     job.ended_generations.emplace_back(ended.at("generation"), message_of(ended.at("cause")));
   }

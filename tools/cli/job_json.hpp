@@ -28,6 +28,24 @@ struct WorkerView {
   /// Empty outside a call.
   std::string call;
   double time_in_call = 0;
+  /// Of the whole group; empty before the first.
+  std::string last_call;
+  /// Empty unless it was asked for its stacks.
+  std::string stack_outcome;
+};
+
+struct FrameView {
+  std::string file;
+  int line = 0;
+  std::string function;
+  bool is_own = false;
+  int omitted = 0;
+};
+
+struct StackView {
+  /// Whose it is.
+  std::string description;
+  std::vector<FrameView> frames;
 };
 
 /// What the commands use of a tracker's status.
@@ -43,6 +61,11 @@ struct JobView {
   bool committed = false;
   double uptime = 0;
   std::vector<WorkerView> workers;
+  std::vector<int> awaited;
+  /// In words; empty for none.
+  std::string straggler;
+  std::vector<StackView> stacks;
+  std::int64_t omitted_threads = 0;
   std::vector<std::pair<int, std::string>> ended_generations;
   /// The first cause, once the job has failed.
   std::string failure;

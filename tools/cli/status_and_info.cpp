@@ -9,6 +9,7 @@
 #include "console.hpp"
 #include "job_file.hpp"
 #include "job_json.hpp"
+#include "stacks_text.hpp"
 
 namespace rallypoint::cli {
 namespace {
@@ -45,12 +46,14 @@ Row row_of(const WorkerView& worker) {
           worker.call.empty() ? "-" : fmt::format("{} for {:.1f} s", worker.call, worker.time_in_call)};
 }
 
-std::string describe(const JobView& job) {
+std::string describe(const JobView& job, bool with_stacks) {
   std::string text = fmt::format("{}\nphase {}, generation {}, restarts {}, up {:.0f} s\n", job.summary, job.phase,
                                  job.generation, job.restarts, job.uptime);
   for (const auto& [generation, cause] : job.ended_generations) {
     text += fmt::format("generation {} ended: {}\n", generation, cause);
   }
+  if (!job.straggler.empty()) text += fmt::format("straggler: {}\n", job.straggler);
+  if (with_stacks) return text + describe_stacks(job);
   if (job.workers.empty()) return text;
   std::vector<Row> rows{
       {"RANK", "TASK", "HOST", "PID", "STATE", "HEARD", "CALLS", "SENT", "RECEIVED", "WAITED", "IN CALL"}};
@@ -58,10 +61,14 @@ std::string describe(const JobView& job) {
   return text + "\n" + as_table(rows);
 }
 
-std::string next_status(const RemoteTracker& tracker) {
+std::string fetch(const RemoteTracker& tracker, const StatusOptions& options) {
+  return options.stacks ? tracker.stacks() : tracker.status();
+}
+
+std::string next_status(const RemoteTracker& tracker, const StatusOptions& options) {
   std::this_thread::sleep_for(1s);
   try {
-    return tracker.status();
+    return fetch(tracker, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::tracker_lost) throw;
     throw Error(error.code(),
@@ -75,10 +82,10 @@ int show_job(const std::string& address, const StatusOptions& options) {
   const RemoteTracker tracker(address, settings);
 
   const char* const between_views = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[2J" : "\n";
-  for (std::string status = tracker.status();; status = next_status(tracker)) {
+  for (std::string status = fetch(tracker, options);; status = next_status(tracker, options)) {
     const JobView job = parse_status(status);
     if (!status.ends_with('\n')) status += '\n';
-    show(options.json ? status : (options.watch ? between_views : "") + describe(job));
+    show(options.json ? status : (options.watch ? between_views : "") + describe(job, options.stacks));
     if (job.ended() || !options.watch) return job.failed() ? exit_job_failed : exit_success;
   }
 }

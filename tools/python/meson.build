@@ -22,6 +22,7 @@ binding_sources = files(
   'native/module.cpp',
   'native/reductions.cpp',
   'native/request.cpp',
+  'native/stacks.cpp',
   'native/system_exit.cpp',
   'native/view.cpp',
 )

@@ -80,12 +80,12 @@ std::string body_of(std::string_view response, const std::string& tracker) {
   return std::string(body);
 }
 
-/// The body of `/status` from the tracker at `address`. Throws `refused` if it wants another viewing key, and
+/// The status that `path` gives, from the tracker at `address`. Throws `refused` if it wants another viewing key, and
 /// `tracker_lost` if no whole status comes within `limit`.
-std::string fetch_status(const Address& address, std::string_view key, Duration limit) {
+std::string fetch_status(const Address& address, std::string_view path, std::string_view key, Duration limit) {
   const std::string tracker = printable(to_string(address));
   const std::string request =
-      fmt::format("GET /status HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nConnection: close\r\n\r\n", tracker,
+      fmt::format("GET {} HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nConnection: close\r\n\r\n", path, tracker,
                   printable(key));
   std::string response;
   blocking_request(address, limit, request, [&](std::string_view input) {
@@ -133,7 +133,11 @@ std::string RemoteTracker::token() const { return state_->token; }
 std::string RemoteTracker::status_url() const { return status_page_url(state_->address, state_->viewing_key); }
 
 std::string RemoteTracker::status(Seconds limit) const {
-  return fetch_status(state_->address, state_->viewing_key, to_limit(limit));
+  return fetch_status(state_->address, "/status", state_->viewing_key, to_limit(limit));
+}
+
+std::string RemoteTracker::stacks(Seconds limit) const {
+  return fetch_status(state_->address, "/stacks", state_->viewing_key, to_limit(limit));
 }
 
 void RemoteTracker::report_exit(std::string_view task_id, std::string_view how, Seconds limit) const {

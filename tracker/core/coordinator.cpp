@@ -46,6 +46,7 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
 
 void Coordinator::on_member_message(Member& member, const wire::Message& message, Instant now) {
   if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) on_heartbeat(member, *heartbeat);
+  if (const auto* located = std::get_if<wire::Located>(&message)) return StackSurvey::on(member, *located, now);
   if (const auto* print = std::get_if<wire::Print>(&message)) {
     const std::string name = member.rank ? std::to_string(*member.rank) : printable(member.join.task_id);
     const std::string text = shortened(print->text, limits::message_bytes);
@@ -147,6 +148,7 @@ void Coordinator::on_tick(Instant now) {
   look_for_losses(now);
   refuse_duplicates(now);
   if (generation_) generation_->on_tick(now);
+  stacks_.on_tick(generation_ ? &*generation_ : nullptr, now);
   if (phase_ == Phase::resuming) resume(now);
   if (phase_ == Phase::resuming) {
     const std::optional<Failure> cause = resumption_->give_up_without_survivors(phase_.age(now), now);
@@ -167,7 +169,9 @@ void Coordinator::advance(Instant now) {
   if (generation_) {
     for (Member* member : generation_->take_newly_closed()) judge_disconnected(*member, now);
   }
-  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->recoverable(), now);
+  if (generation_ && generation_->failure() && stacks_.is_verdict_ready(*generation_, now)) {
+    end_generation(*generation_->failure(), generation_->recoverable(), now);
+  }
   if (generation_ && !history_.is_committed() && generation_->all_wait_in_finish()) commit();
   const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
   if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
@@ -242,6 +246,7 @@ void Coordinator::save_and_answer() {
 }
 
 void Coordinator::fail(Failure cause, Instant now) {
+  if (generation_ && stacks_.holds_verdict_of(*generation_)) cause = stacks_.verdict_with_lines(*generation_);
   if (history_.is_committed()) cause.message += " (the work had been committed by finish)";
   generation_.reset();
   tell_all(wire::Failed{history_.newest(), cause});
@@ -359,8 +364,16 @@ JobStatus Coordinator::status(Instant now) const {
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
   if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
   if (generation_) generation_->add_waits_to(status, now);
+  if (generation_) StackSurvey::add_to(status, *generation_, now);
   if (phase_.is_decided()) status.failure = phase_.cause();
   return status;
+}
+
+std::optional<JobStatus> Coordinator::status_with_stacks(Instant asked, Instant now) const {
+  if (!stacks_.have_all_answered(asked, now)) return {};
+  JobStatus with_stacks = status(now);
+  stacks_.add_all_to(with_stacks, asked, now);
+  return with_stacks;
 }
 
 }  // namespace rallypoint::detail

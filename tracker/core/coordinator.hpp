@@ -15,6 +15,7 @@
 #include "tracker/core/restart_budget.hpp"
 #include "tracker/core/resumption.hpp"
 #include "tracker/core/split_brain_guard.hpp"
+#include "tracker/core/stack_survey.hpp"
 
 namespace rallypoint::detail {
 
@@ -44,6 +45,10 @@ class Coordinator {
   [[nodiscard]] bool is_over() const { return phase_.is_over(); }
   [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
+  /// Asks every rank where it is. Then `status_with_stacks`, given this time as `asked`, gives nothing until they have
+  /// answered or have had their time.
+  void ask_for_stacks(Instant now) { stacks_.ask_all(now); }
+  [[nodiscard]] std::optional<JobStatus> status_with_stacks(Instant asked, Instant now) const;
 
  private:
   // The job's course.
@@ -119,6 +124,7 @@ class Coordinator {
   Roster roster_;
   DuplicateClaims duplicate_claims_;
   Launchers launchers_{out_};
+  StackSurvey stacks_{roster_, out_};
 
   // Where the job stands.
   JobPhase phase_;

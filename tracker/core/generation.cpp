@@ -110,7 +110,7 @@ void Generation::on(Member& member, const wire::Offer& offer, Instant now) {
   if (call == last_relayed_.call) out_.send(member.connection, last_relayed_);
   if (call <= last_relayed_.call) return;
   offers_[*member.rank] = offer.offer;
-  if (inquiry_ || offers_.size() < group_.size()) return;
+  if (failure_ || inquiry_ || offers_.size() < group_.size()) return;
   std::vector<DeviceOffer> offers;
   std::vector<WorkerId> ranks;
   for (auto& [rank, each] : std::exchange(offers_, {})) {
@@ -173,6 +173,7 @@ void Generation::on_tick(Instant now) {
   if (auto silent = silent_links_.look(group_, out_, now)) inquire(silent->receiver, std::move(silent->symptom), now);
   if (!failure_ && !inquiry_) failure_ = survey_.on_tick(now);
   compare_device_calls(now);
+  straggler_meter_.on_tick(now);
   conclude_if_ready(now);
 }
 
@@ -248,6 +249,7 @@ void Generation::compare_device_calls(Instant now) {
 
 void Generation::add_waits_to(JobStatus& status, Instant now) const {
   survey_.add_waits_to(status, now);
+  status.straggler = straggler_meter_.straggler(now);
   // A device call has no place in the graph, but the host calls before it show who is behind.
   const bool leader_waits_on_device = std::ranges::any_of(group_, [this](const Member* member) {
     return member->stalled && member->activity.device.is_waiting() &&

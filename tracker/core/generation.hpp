@@ -11,6 +11,7 @@
 #include "tracker/core/inquiry.hpp"
 #include "tracker/core/silent_links.hpp"
 #include "tracker/core/stall_survey.hpp"
+#include "tracker/core/straggler_meter.hpp"
 
 namespace rallypoint::detail {
 
@@ -92,6 +93,7 @@ class Generation {
   Instant next_device_check_{};
   SilentLinks silent_links_{heartbeat_timeout_};
   StallSurvey survey_{group_, out_};
+  StragglerMeter straggler_meter_{group_, out_};
 
   std::optional<Inquiry> inquiry_;
   std::optional<Failure> failure_;

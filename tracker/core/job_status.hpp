@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/base/failure.hpp"
 #include "common/base/time.hpp"
+#include "common/protocol/stacks.hpp"
 #include "common/protocol/wait_graph.hpp"
 
 namespace rallypoint::detail {
@@ -53,12 +55,24 @@ struct WorkerStatus {
   int restarts = 0;
   /// What a thread has waited for longest, unless one is in a call of the whole group.
   std::optional<StalledCall> stall{};
+  /// Null unless it has been asked where it is, and the answer still holds.
+  std::shared_ptr<const Whereabouts> whereabouts{};
+  Duration whereabouts_age{};
 };
 
 struct WaitStatus {
   SharedWait wait{};
   Duration elapsed{};
 };
+
+/// The rank that keeps coming last to the whole group's calls.
+struct Straggler {
+  WorkerId who{};
+  /// Of the time, in which all the others were waiting for it.
+  double share = 0;
+};
+
+std::string describe(const Straggler& straggler);
 
 struct EndedGeneration {
   int generation = 0;
@@ -86,6 +100,7 @@ struct JobStatus {
   WaitChain chain{};
   /// Empty until two rounds of probes agree on one.
   WaitChain cycle{};
+  std::optional<Straggler> straggler{};
   /// The last few, oldest first.
   std::vector<EndedGeneration> ended_generations{};
   std::optional<Failure> failure{};

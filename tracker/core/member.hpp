@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -53,6 +54,18 @@ struct Member {
     /// It is known to have left, but not after which call.
     bool left_unseen = false;
   };
+  /// What the StackSurvey keeps about it.
+  struct Sighting {
+    /// The newest, and the connection on which its answer is due; 0 for none.
+    std::uint64_t question = 0;
+    Instant asked{};
+    ConnectionId due_on = 0;
+    /// It was true at some time between these two.
+    std::shared_ptr<const Whereabouts> answer{};
+    Instant true_after{};
+    Instant answered{};
+    Instant device_wait_since = never;
+  };
 
   wire::Join join{};
   /// 0 for none.
@@ -82,6 +95,7 @@ struct Member {
   /// In anything, device calls included.
   bool stalled = false;
   Watch watch{};
+  Sighting sighting{};
 
   /// The report must be safe. True if its stalls are others now, or if it has begun to leave.
   bool take_report(Activity report, Instant now);

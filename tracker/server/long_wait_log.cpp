@@ -34,6 +34,10 @@ bool LongWaitLog::is_due(const JobStatus& status) {
   const bool is_first_look = looks_ == 0;
   if (is_forming) return std::has_single_bit(++looks_) && !is_first_look;
 
+  // No amount of waiting mends this, so only the ranks' lines are waited for.
+  const bool is_mismatch = has_different_calls(status) && status.waits.front().elapsed >= std::chrono::seconds(3);
+  if (is_mismatch && !std::exchange(has_shown_different_calls_, true)) return true;
+
   const auto waits_long = [this](const WorkerStatus& worker) { return worker.in_call_for >= long_call_; };
   if (status.phase != Phase::running || std::ranges::none_of(status.workers, waits_long)) return false;
   long_call_ *= 2;

@@ -28,6 +28,7 @@ class LongWaitLog {
   unsigned looks_ = 0;
   /// It is never reset, so a job whose ranks wait for an evaluation in every epoch is reminded once.
   Duration long_call_;
+  bool has_shown_different_calls_ = false;
   Timer timer_;
 };
 

@@ -42,6 +42,13 @@ class NativeService final : public PortService {
   [[nodiscard]] bool has_workers() const override { return coordinator_.has_connections(); }
   void cancel(const Failure& cancellation) override { coordinator_.cancel(cancellation); }
 
+  PortDemux::PendingStatus ask_for_stacks() override {
+    const Instant asked = clock_.now();
+    coordinator_.ask_for_stacks(asked);
+    act();
+    return [this, asked] { return coordinator_.status_with_stacks(asked, clock_.now()); };
+  }
+
   void on_exit(const std::string& task_id, const std::string& how) override {
     read_pending(coordinator_.connection_of(task_id));
     coordinator_.on_exit(task_id, how, clock_.now());

@@ -14,9 +14,12 @@ namespace rallypoint::detail {
 /// The tracker's one port. It answers HTTP itself, and passes every other connection's bytes to `handlers`.
 class PortDemux {
  public:
-  /// Listens as `host`, `port` and `advertise` say.
+  /// Gives nothing until the status is ready.
+  using PendingStatus = std::function<std::optional<JobStatus>()>;
+
+  /// Listens as `host`, `port` and `advertise` say. `ask_for_stacks` is empty where the protocol has no such question.
   PortDemux(EventLoop& loop, const TrackerConfig& config, std::function<JobStatus()> status,
-            ConnectionTable::Handlers handlers);
+            ConnectionTable::Handlers handlers, std::function<PendingStatus()> ask_for_stacks = {});
 
   /// What workers dial.
   [[nodiscard]] const Address& address() const { return address_; }
@@ -34,13 +37,18 @@ class PortDemux {
 
   void on_data(ConnectionId id, std::string_view bytes);
   void on_close(ConnectionId id, const std::string& reason);
+  void answer(ConnectionId id, const std::function<JobStatus()>& status);
+  void answer_those_waiting();
 
   std::string viewing_key_;
   std::function<JobStatus()> status_;
   ConnectionTable::Handlers handlers_;
+  std::function<PendingStatus()> ask_for_stacks_;
   std::vector<Descriptor> listeners_;
   Address address_;
   std::unordered_map<ConnectionId, Client> clients_;
+  std::unordered_map<ConnectionId, PendingStatus> waiting_for_stacks_;
+  Timer stacks_timer_;
   ConnectionTable connections_;
   LongWaitLog long_wait_log_;
 };

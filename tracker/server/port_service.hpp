@@ -42,7 +42,8 @@ class PortService : public Service {
         loop_(log_),
         ticks_(loop_),
         port_(loop_, config, std::bind_front(&PortService::current_status, this),
-              {std::bind_front(&PortService::on_data, this), std::bind_front(&PortService::on_close, this)}) {}
+              {std::bind_front(&PortService::on_data, this), std::bind_front(&PortService::on_close, this)},
+              std::bind_front(&PortService::ask_for_stacks, this)) {}
 
   void start(Duration tick_period) {
     clock_.will_look_within(tick_period);
@@ -80,6 +81,7 @@ class PortService : public Service {
   virtual void cancel(const Failure& cancellation) = 0;
   virtual void perform_actions() = 0;
   virtual JobStatus current_status() = 0;
+  virtual PortDemux::PendingStatus ask_for_stacks() { return std::bind_front(&PortService::current_status, this); }
   /// Whether `stop` has anyone to wait for.
   [[nodiscard]] virtual bool has_workers() const = 0;
 

@@ -1,10 +1,12 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "common/base/text.hpp"
 #include "tracker/status/pages.hpp"
+#include "tracker/status/stack_groups.hpp"
 
 // This format is public, so it is spelled out here and not derived from the structs. Workers' text is made printable,
 // because readers such as `jq -r` pass it straight to a terminal.
@@ -15,10 +17,12 @@ using OrderedJson = nlohmann::ordered_json;
 
 // Each can list every rank.
 constexpr std::size_t most_waits = 64;
+constexpr std::size_t most_stacks = 64;
 
 OrderedJson json_of(Duration duration) { return std::round(Seconds(duration).count() * 1000) / 1000; }
 OrderedJson json_of(int number) { return number; }
 OrderedJson json_of(const Failure& failure);
+OrderedJson json_of(const Straggler& straggler);
 
 template <class T>
 OrderedJson json_of(const std::optional<T>& value) {
@@ -69,6 +73,46 @@ OrderedJson json_of(const WaitStep& step) {
   return {{"rank", step.waiter}, {"awaited", step.awaited}, {"call", json_of(step.stall)}};
 }
 
+OrderedJson json_of(const Straggler& straggler) {
+  return {{"rank", json_of(straggler.who.rank)},
+          {"share", std::round(straggler.share * 1000) / 1000},
+          {"description", describe(straggler)}};
+}
+
+OrderedJson json_of(const Frame& frame) {
+  return {{"file", printable(frame.file)},
+          {"line", frame.line},
+          {"function", printable(frame.function)},
+          {"own", frame.is_own},
+          {"omitted", frame.omitted}};
+}
+
+OrderedJson json_of(const StackGroup& group) {
+  OrderedJson frames = OrderedJson::array();
+  for (const Frame& frame : group.stack->frames) frames.push_back(json_of(frame));
+  return {{"ranks", group.ranks},  {"thread", printable(group.stack->thread)}, {"threads", group.threads},
+          {"main", group.is_main}, {"description", describe(group)},           {"frames", frames}};
+}
+
+OrderedJson whereabouts_of(const WorkerStatus& worker) {
+  if (!worker.whereabouts) return nullptr;
+  constexpr std::array outcomes{"unavailable", "read", "blocked", "off", "unanswered"};
+  static_assert(outcomes.size() == static_cast<std::size_t>(Whereabouts::Outcome::unanswered) + 1);
+  const Frame* place = worker.whereabouts->place();
+  return {{"outcome", outcomes.at(static_cast<std::size_t>(worker.whereabouts->outcome))},
+          {"age", json_of(worker.whereabouts_age)},
+          {"place", place == nullptr ? OrderedJson() : OrderedJson(describe(*place))}};
+}
+
+/// Those that the workers left out, and those in the groups past the limit.
+std::int64_t count_omitted_threads(const JobStatus& status, const std::vector<StackGroup>& stacks) {
+  std::int64_t threads = 0;
+  for (const WorkerStatus& worker : status.workers)
+    threads += worker.whereabouts ? worker.whereabouts->omitted_threads : 0;
+  for (std::size_t index = most_stacks; index < stacks.size(); ++index) threads += stacks[index].threads;
+  return threads;
+}
+
 OrderedJson json_of(const WorkerStatus& worker) {
   const Activity& activity = worker.activity;
   return {{"rank", json_of(worker.who.rank)},
@@ -81,6 +125,8 @@ OrderedJson json_of(const WorkerStatus& worker) {
           {"silent", worker.silent},
           {"calls", activity.calls_entered()},
           {"call", current_call_of(worker)},
+          {"last_call", activity.recent.empty() ? OrderedJson() : json_of(StalledCall{.call = activity.recent.back()})},
+          {"stack", whereabouts_of(worker)},
           {"bytes_sent", activity.bytes_sent},
           {"bytes_received", activity.bytes_received},
           {"time_waiting", json_of(activity.time_waiting)},
@@ -104,6 +150,7 @@ OrderedJson json_of(const std::vector<T>& values, std::size_t most = SIZE_MAX) {
 std::string to_json_text(const JobStatus& status) {
   OrderedJson missing = OrderedJson::array();
   for (const int task : status.missing) missing.push_back(std::to_string(task));
+  const std::vector<StackGroup> stacks = group_stacks(status);
   const OrderedJson json{{"version", version()},
                          {"phase", to_string(status.phase)},
                          {"committed", status.committed},
@@ -119,6 +166,9 @@ std::string to_json_text(const JobStatus& status) {
                          {"waits", json_of(status.waits, most_waits)},
                          {"chain", json_of(status.chain)},
                          {"cycle", json_of(status.cycle)},
+                         {"straggler", json_of(status.straggler)},
+                         {"stacks", json_of(stacks, most_stacks)},
+                         {"omitted_threads", count_omitted_threads(status, stacks)},
                          {"failure", json_of(status.failure)},
                          {"ended_generations", json_of(status.ended_generations)},
                          {"workers", json_of(status.workers)}};

@@ -25,6 +25,10 @@ constexpr std::string_view fixed_headers =
     "style-src 'unsafe-inline'\r\n"
     "Connection: close\r\n";
 
+bool has_key(const HttpRequest& request, std::string_view key) {
+  return key.empty() || same_secret(request.query_key, key) || same_secret(request.bearer_key, key);
+}
+
 HttpResponse route(const HttpRequest& request, std::string_view key, const std::function<JobStatus()>& status) {
   if (request.outcome == HttpRequest::Outcome::malformed) return {"400 Bad Request", "This is not HTTP/1.1.\n"};
   if (request.outcome == HttpRequest::Outcome::too_long) {
@@ -37,17 +41,18 @@ HttpResponse route(const HttpRequest& request, std::string_view key, const std::
             .extra_header = "Allow: GET, HEAD\r\n"};
   }
   if (request.path == "/healthz") return {.body = "ok\n"};
-  if (request.path != "/" && request.path != "/status" && request.path != "/metrics") {
-    return {"404 Not Found", "A Rallypoint tracker serves /, /status, /metrics and /healthz.\n"};
+  const bool wants_json = request.path == "/status" || request.path == "/stacks";
+  if (request.path != "/" && !wants_json && request.path != "/metrics") {
+    return {"404 Not Found", "A Rallypoint tracker serves /, /status, /stacks, /metrics and /healthz.\n"};
   }
-  if (!key.empty() && !same_secret(request.query_key, key) && !same_secret(request.bearer_key, key)) {
+  if (!has_key(request, key)) {
     return {.status = "401 Unauthorized",
             .body =
                 "This page needs the job's viewing key, as ?key=KEY or as a bearer token. It is not the job's "
                 "token: the tracker logs the page's address with the key when it starts.\n",
             .extra_header = "WWW-Authenticate: Bearer\r\n"};
   }
-  if (request.path == "/status") return {.body = to_json_text(status()), .type = "application/json"};
+  if (wants_json) return {.body = to_json_text(status()), .type = "application/json"};
   if (request.path == "/metrics") {
     return {.body = to_metrics_text(status()), .type = "text/plain; version=0.0.4; charset=utf-8"};
   }
@@ -58,6 +63,12 @@ HttpResponse route(const HttpRequest& request, std::string_view key, const std::
 
 std::string status_page_url(const Address& address, std::string_view key) {
   return fmt::format("http://{}/{}{}", to_string(address), key.empty() ? "" : "?key=", key);
+}
+
+bool asks_for_stacks(std::string_view received, std::string_view key) {
+  const HttpRequest request = parse_http_request(received);
+  return request.outcome == HttpRequest::Outcome::complete && request.method == "GET" && request.path == "/stacks" &&
+         has_key(request, key);
 }
 
 std::optional<std::string> answer_http(std::string_view received, std::string_view key,

@@ -19,11 +19,16 @@ std::string_view to_string(WorkerState state);
 
 /// Answers "who is everyone waiting for?" in one sentence, or says how the job ended.
 std::string summarize(const JobStatus& status);
-/// The body of `/status`.
+/// Whether ranks have made one call of a group in different ways, and now wait in it. Only a job that is merely watched
+/// goes on after that.
+bool has_different_calls(const JobStatus& status);
+/// The body of `/status` and `/stacks`.
 std::string to_json_text(const JobStatus& status);
 /// The body of `/metrics`, in Prometheus's text format.
 std::string to_metrics_text(const JobStatus& status);
 
+/// Whether that is a whole request for `/stacks`, with the key. Its status should then have every rank's stacks.
+bool asks_for_stacks(std::string_view received, std::string_view key);
 /// The whole HTTP response to what a client has sent so far, or nothing if more must come. Past the limit on a
 /// request's size it answers with an error. `key` is empty where the pages are open. The connection then closes.
 std::optional<std::string> answer_http(std::string_view received, std::string_view key,

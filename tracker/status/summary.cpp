@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "common/base/text.hpp"
+#include "tracker/status/stack_groups.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -67,10 +70,58 @@ std::string summarize_linking(const JobStatus& status) {
 
 std::string ranks_have(std::ptrdiff_t count) { return counted(count, "rank") + (count == 1 ? " has" : " have"); }
 
-std::string summarize_cycle(const WaitChain& cycle) {
+std::string locate_workers(const JobStatus& status, const Workers& workers) {
+  std::vector<int> ranks;
+  for (const WorkerStatus* worker : workers) ranks.push_back(worker->who.rank.value_or(-1));
+  std::ranges::sort(ranks);
+  return locate_ranks(status, ranks);
+}
+
+/// The waits of the first group whose ranks have made one call in different ways, the rarest first.
+std::vector<const WaitStatus*> waits_in_different_calls(const JobStatus& status) {
+  std::map<std::pair<GroupId, std::uint64_t>, std::vector<const WaitStatus*>> by_number;
+  for (const WaitStatus& each : status.waits) {
+    const StalledCall& stall = each.wait.stall;
+    if (!is_message(stall.call)) by_number[{stall.group.id, stall.call.number}].push_back(&each);
+  }
+  for (auto& [number, waits] : by_number) {
+    const auto call_of = [](const WaitStatus* each) { return signature(each->wait.stall.call); };
+    if (std::ranges::adjacent_find(waits, std::not_equal_to{}, call_of) == waits.end()) continue;
+    std::ranges::stable_sort(waits, {}, [](const WaitStatus* each) { return each->wait.waiters.size(); });
+    return waits;
+  }
+  return {};
+}
+
+std::string summarize_different_calls(const JobStatus& status, const std::vector<const WaitStatus*>& waits) {
+  constexpr std::size_t most_calls = 4;
+  std::string text;
+  Duration longest{};
+  for (const WaitStatus* each : std::span(waits).first(std::min(waits.size(), most_calls))) {
+    const SharedWait& wait = each->wait;
+    const Workers waiters = workers_where(status, [&](const WorkerStatus& worker) {
+      return std::ranges::binary_search(wait.waiters, worker.who.rank.value_or(-1));
+    });
+    text += fmt::format("{}{} in {}{}", text.empty() ? "" : "; but ", name_workers(waiters),
+                        describe(wait.stall.call, wait.stall.group), locate_ranks(status, wait.waiters, true));
+    longest = std::max(longest, each->elapsed);
+  }
+  if (const std::vector<int>& absent = waits.front()->wait.awaited; !absent.empty()) {
+    text +=
+        fmt::format("; {} {} {} not entered that call{}", absent.size() == 1 ? "rank" : "ranks",
+                    describe_numbers(absent), absent.size() == 1 ? "has" : "have", locate_ranks(status, absent, true));
+  }
+  return fmt::format("Ranks have waited up to {} in different calls: {}", describe(longest), text);
+}
+
+std::string summarize_cycle(const JobStatus& status) {
+  const WaitChain& cycle = status.cycle;
+  std::vector<int> ranks;
+  for (const WaitStep& step : cycle) ranks.push_back(step.waiter);
+  std::ranges::sort(ranks);
   const std::string subject = cycle.size() == 1 ? "1 rank waits for itself"
                                                 : fmt::format("{} ranks wait for each other in a cycle", cycle.size());
-  return fmt::format("{}: {}", subject, describe(cycle));
+  return fmt::format("{}: {}{}", subject, describe(cycle), locate_ranks(status, ranks));
 }
 
 /// Nothing where threads wait only in calls of the whole group.
@@ -84,17 +135,18 @@ std::optional<std::string> summarize_waits(const JobStatus& status, const Worker
   }
   if (longest == nullptr) return {};
   if (!status.chain.empty()) {
-    return fmt::format("{} waited up to {} for {}: {}", ranks_have(std::ssize(waiters)),
-                       describe(status.waits.front().elapsed), name_workers(awaited), describe(status.chain));
+    return fmt::format("{} waited up to {} for {}: {}{}", ranks_have(std::ssize(waiters)),
+                       describe(status.waits.front().elapsed), name_workers(awaited), describe(status.chain),
+                       locate_ranks(status, status.awaited));
   }
   const SharedWait& wait = longest->wait;
   const bool is_one = wait.waiters.size() == 1;
   const std::string senders = wait.is_for_any() && !wait.awaited.empty()
                                   ? fmt::format(", which any of ranks {} could end", describe_numbers(wait.awaited))
                                   : "";
-  return fmt::format("{} {} {} waited {} in {}{}", is_one ? "Rank" : "Ranks", describe_numbers(wait.waiters),
+  return fmt::format("{} {} {} waited {} in {}{}{}", is_one ? "Rank" : "Ranks", describe_numbers(wait.waiters),
                      is_one ? "has" : "have", describe(longest->elapsed), describe(wait.stall.call, wait.stall.group),
-                     senders);
+                     senders, locate_ranks(status, wait.waiters));
 }
 
 std::string summarize_running(const JobStatus& status) {
@@ -107,14 +159,17 @@ std::string summarize_running(const JobStatus& status) {
   const auto is_awaited = [&](const WorkerStatus& worker) {
     return worker.who.rank && std::ranges::binary_search(status.awaited, *worker.who.rank);
   };
-  if (!status.cycle.empty()) return summarize_cycle(status.cycle);
+  if (const auto waits = waits_in_different_calls(status); !waits.empty())
+    return summarize_different_calls(status, waits);
+  if (!status.cycle.empty()) return summarize_cycle(status);
   const Workers awaited = workers_where(status, is_awaited);
   if (std::optional<std::string> sentence = summarize_waits(status, awaited)) return *sentence;
   const Workers waiting = workers_where(status, [&](const WorkerStatus& worker) {
     return worker.state == WorkerState::running && worker.activity.current_call() != nullptr && !is_awaited(worker);
   });
   if (waiting.empty() && !awaited.empty() && !status.waits.empty()) {
-    return fmt::format("No thread is known to be waiting, but a request waits for {}", name_workers(awaited));
+    return fmt::format("No thread is known to be waiting, but a request waits for {}{}", name_workers(awaited),
+                       locate_ranks(status, status.awaited, true));
   }
   if (waiting.empty() && !status.waits.empty()) {
     const SharedWait& wait = status.waits.front().wait;
@@ -132,11 +187,11 @@ std::string summarize_running(const JobStatus& status) {
   const Call& call = longest.activity.recent.back();
   const std::string subject = ranks_have(std::ssize(waiting));
   if (awaited.empty()) {
-    return fmt::format("{} been in call {}, {}, for {}", subject, call.number, describe(call),
-                       describe(longest.in_call_for));
+    return fmt::format("{} been in call {}, {}, for {}{}", subject, call.number, describe(call),
+                       describe(longest.in_call_for), locate_workers(status, waiting));
   }
-  return fmt::format("{} waited {} for {} to enter call {}, {}", subject, describe(longest.in_call_for),
-                     name_workers(awaited), call.number, describe(call));
+  return fmt::format("{} waited {} for {} to enter call {}, {}{}", subject, describe(longest.in_call_for),
+                     name_workers(awaited), call.number, describe(call), locate_ranks(status, status.awaited, true));
 }
 
 /// The first line of a failure's message, after a colon.
@@ -182,6 +237,8 @@ std::string_view to_string(WorkerState state) {
   static_assert(names.size() == static_cast<std::size_t>(WorkerState::lost) + 1);
   return names[static_cast<std::size_t>(state)];
 }
+
+bool has_different_calls(const JobStatus& status) { return !waits_in_different_calls(status).empty(); }
 
 std::string summarize(const JobStatus& status) {
   const std::string sentence = summarize_phase(status);

@@ -13,6 +13,7 @@
 #include "common/base/secrets.hpp"
 #include "common/launcher/launcher_inbox.hpp"
 #include "common/net/interfaces.hpp"
+#include "worker/control/stack_reader.hpp"
 #include "worker/transport/cpus.hpp"
 
 namespace rallypoint::detail {
@@ -152,6 +153,11 @@ void TrackerClient::run(const action::OfWorker& each) {
             late_links_.reset();
             shelf_.clear();
             owner_.interrupt();
+          },
+          [&](const action::ReadStacks&) {
+            read_stacks_aside(config_, loop_, [this](Whereabouts found) {
+              handle([&](Session& session, Instant /*now*/) { session.on_stacks(std::move(found)); });
+            });
           },
           [&](const action::Log& log) { log_.write(log.level, log.text); },
           [&](const action::Print& print) { log_.print(print.text); },

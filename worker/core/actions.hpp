@@ -39,13 +39,15 @@ struct TellLauncher {
 };
 /// Wake the caller, and give up linking.
 struct Interrupt {};
+/// Without holding up anything else, and then call `Session::on_stacks`.
+struct ReadStacks {};
 /// For the log sink, when there is no tracker to show it.
 struct Print {
   std::string text;
 };
 
 using OfWorker = std::variant<Dial, HangUp, Send, LinkUp, OpenToPeers, CloseToPeers, SendToPeer, TellLauncher,
-                              Interrupt, Log, Print>;
+                              Interrupt, ReadStacks, Log, Print>;
 using WorkerList = std::vector<OfWorker>;
 
 }  // namespace rallypoint::detail::action

@@ -22,7 +22,7 @@ void Session::on_disconnected(ConnectionId id, const std::string& reason, Instan
 
 void Session::on_message(ConnectionId id, const wire::Message& message, Instant now) {
   const TrackerConnection::Event event = tracker_.on_message(id, message, now);
-  if (event == TrackerConnection::Event::message) on_command(message);
+  if (event == TrackerConnection::Event::message) on_command(message, now);
   on_event(event, now);
 }
 
@@ -73,7 +73,7 @@ void Session::on_refusal() {
   }
 }
 
-void Session::on_command(const wire::Message& message) {
+void Session::on_command(const wire::Message& message, Instant now) {
   std::visit(Overloaded{
                  [&](const wire::Assignment& assignment) { on_assignment(assignment); },
                  [&](const wire::Start& start) {
@@ -86,6 +86,7 @@ void Session::on_command(const wire::Message& message) {
                    contacts_.on_answer(directory);
                    send_lookups();
                  },
+                 [&](const wire::Locate& request) { on_locate(request, now); },
                  [&](const wire::NcclId& relayed) { on_nccl_id(relayed); },
                  [&](const wire::Printed& printed) { prints_.confirm(printed.lines); },
                  [&](const wire::Committed& committed) {
@@ -97,6 +98,15 @@ void Session::on_command(const wire::Message& message) {
                  [](const auto& /*not for a worker*/) {},
              },
              message);
+}
+
+void Session::on_locate(const wire::Locate& request, Instant now) {
+  send_heartbeat();  // It has the last call.
+  if (!config_.read_stacks) {
+    using enum Whereabouts::Outcome;
+    return tracker_.send(wire::Located{request.number, {config_.stacks ? unavailable : off}});
+  }
+  if (stack_answers_.on_request(request, now)) actions_.emplace_back(action::ReadStacks{});
 }
 
 void Session::on_assignment(const wire::Assignment& assignment) {
@@ -179,6 +189,7 @@ void Session::on_tick(Instant now) {
     settle_for_local_cause();
     close_connection();
   }
+  if (now >= stack_answers_.next_deadline()) tracker_.send(stack_answers_.give_up());
   if (!heartbeats_.on_tick(now)) return;
   if (report_ || departure_) heartbeats_.hurry(now);
   send_heartbeat();
@@ -189,7 +200,7 @@ Instant Session::next_deadline() const {
   return std::min({tracker_.next_deadline(), warning_time(),
                    is_monitoring ? peers_->next_deadline() : monitoring_time(), is_forming() ? join_deadline_ : never,
                    verdict_deadline(), tracker_deadline(), departure_ ? departure_->relay_time() : never,
-                   departure_deadline(), heartbeats_.next_deadline()});
+                   departure_deadline(), heartbeats_.next_deadline(), stack_answers_.next_deadline()});
 }
 
 // A connection that is back within a moment is no news.

@@ -12,6 +12,7 @@
 #include "worker/core/peer_monitor.hpp"
 #include "worker/core/pending_report.hpp"
 #include "worker/core/print_window.hpp"
+#include "worker/core/stack_answers.hpp"
 #include "worker/core/tracker_connection.hpp"
 
 namespace rallypoint::detail {
@@ -35,6 +36,8 @@ class Session {
   void on_message(ConnectionId id, const wire::Message& message, Instant now);
   void on_peer_message(int rank, const wire::Message& message, Instant now);
   void on_linked(int generation);
+  /// They must be safe.
+  void on_stacks(Whereabouts whereabouts) { tracker_.send(stack_answers_.on_read(std::move(whereabouts))); }
   void on_tick(Instant now);
   /// Before the Challenge is passed on.
   void set_address(std::string address) { tracker_.set_address(std::move(address)); }
@@ -81,7 +84,8 @@ class Session {
   void on_welcome(Instant now);
   void on_connection_lost(Instant now);
   void on_refusal();
-  void on_command(const wire::Message& message);
+  void on_command(const wire::Message& message, Instant now);
+  void on_locate(const wire::Locate& request, Instant now);
   void send_heartbeat();
   void send_lookups();
   void print_unconfirmed();
@@ -123,6 +127,7 @@ class Session {
   std::optional<PeerMonitor> peers_;
   PrintWindow prints_;
   Heartbeats heartbeats_;
+  StackAnswers stack_answers_;
   TrackerOutage outage_;
   bool has_warned_of_outage_ = false;
 

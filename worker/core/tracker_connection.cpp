@@ -19,6 +19,7 @@ TrackerConnection::TrackerConnection(const WorkerConfig& config, wire::Join self
     : config_(config), self_(std::move(self)), history_(history), actions_(actions), last_contact_(now) {
   self_.launcher = config.launcher;
   self_.attempt = config.attempt;
+  self_.has_stacks = config.read_stacks != nullptr;
   self_.local_rank = config.local_rank;
   self_.timeout = config.timeout;
   self_.shared_memory = config.shared_memory;

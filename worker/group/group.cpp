@@ -219,7 +219,9 @@ void Group::add_traffic(Activity& activity) const {
   activity.bytes_sent += earlier_bytes_sent_;
   activity.bytes_received += earlier_bytes_received_;
   activity.time_waiting += earlier_time_waiting_;
+  const Duration time_in_calls = activity.time_in_calls;
   if (engine_) engine_->add_traffic(activity);
+  if (!is_whole()) activity.time_in_calls = time_in_calls;
 }
 
 Activity Group::activity() const {

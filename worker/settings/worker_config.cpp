@@ -68,7 +68,9 @@ class WorkerResolver {
                         .ports = parse_ports(*settings_.ports, source(settings_.ports)),
                         .nccl_path = settings_.nccl_path.value_or(""),
                         .log = {to_log_level(*settings_.log_level)},
-                        .interrupted = settings_.interrupted};
+                        .interrupted = settings_.interrupted,
+                        .stacks = *settings_.stacks,
+                        .read_stacks = *settings_.stacks ? settings_.read_stacks : nullptr};
     for (const Setting& row : table_.rows) {
       const std::string typo = misspelt_variable_for(row, table_);
       if (typo.empty()) continue;

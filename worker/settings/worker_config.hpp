@@ -69,6 +69,9 @@ struct WorkerConfig {
   FederatedConfig federated{};
   /// May be empty.
   std::function<bool()> interrupted{};
+  bool stacks = true;
+  /// May be empty, and is unless `stacks`.
+  std::function<std::vector<ThreadStack>()> read_stacks{};
 };
 
 /// Every worker setting, tied to the members of `settings`.

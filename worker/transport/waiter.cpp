@@ -10,8 +10,12 @@ namespace rallypoint::detail {
 Waiter::Waiter(ProgressCheck check_progress) : check_progress_(std::move(check_progress)) {}
 
 void Waiter::start_clock() {
-  now_ = std::chrono::steady_clock::now();
-  if (next_check_ == Instant{}) next_check_ = now_ + wait_slice;
+  const Instant before = std::exchange(now_, std::chrono::steady_clock::now());
+  if (next_check_ == Instant{}) {
+    next_check_ = now_ + wait_slice;
+  } else {
+    nanoseconds_working_.add((now_ - before).count());
+  }
 }
 
 void Waiter::begin_wait() {

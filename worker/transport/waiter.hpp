@@ -77,6 +77,8 @@ class Waiter {
   void interrupt() noexcept { interrupted_ = true; }
   [[nodiscard]] bool interrupted() const { return interrupted_; }
   [[nodiscard]] Duration time_waiting() const { return Duration(nanoseconds_waiting_.total()); }
+  /// From the first time that each call read the clock to the last.
+  [[nodiscard]] Duration time_in_calls() const { return time_waiting() + Duration(nanoseconds_working_.total()); }
 
  private:
   static constexpr std::size_t bytes_between_checks = 1U << 20U;
@@ -99,6 +101,7 @@ class Waiter {
   std::size_t bytes_unchecked_ = 0;
   std::atomic<bool> interrupted_{};
   RelaxedCounter nanoseconds_waiting_;
+  RelaxedCounter nanoseconds_working_;
 };
 
 /// What the teams of one rank have in common.
@@ -127,6 +130,7 @@ struct CallContext {
     activity.bytes_sent += bytes_sent.total();
     activity.bytes_received += bytes_received.total();
     activity.time_waiting += waiter.time_waiting();
+    activity.time_in_calls += waiter.time_in_calls();
   }
 };
 

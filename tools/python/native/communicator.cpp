@@ -12,6 +12,7 @@
 #include "interpreter.hpp"
 #include "log_queue.hpp"
 #include "request.hpp"
+#include "stacks.hpp"
 
 namespace binding {
 namespace {
@@ -30,6 +31,7 @@ bool can_recover_from(const Communicator& self, std::string_view code_name) {
 
 void join(Communicator* place, std::string_view json, unsigned long main_thread) {
   auto settings = rallypoint::WorkerSettings::from_json(json);
+  provide_stacks(settings);
   const auto member = std::make_shared<Communicator*>();
   settings.interrupted = [main_thread, member] {
     // Handlers run on no other thread, and a wait for the GIL would keep this one from its peers.

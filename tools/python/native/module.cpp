@@ -12,6 +12,7 @@
 #include "lingering.hpp"
 #include "log_queue.hpp"
 #include "request.hpp"
+#include "stacks.hpp"
 #include "system_exit.hpp"
 #include "view.hpp"
 
@@ -115,6 +116,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   // Daemon threads may hold objects until the process ends.
   nanobind::set_leak_warnings(false);
   binding::translate_errors();
+  binding::stop_reading_stacks_at_exit();
   binding::bind_view(module);
   binding::bind_request(module);
   binding::bind_communicator(module);

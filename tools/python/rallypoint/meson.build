@@ -37,6 +37,7 @@ package_files = [
   '_script.py',
   '_settings.py',
   '_spawned.py',
+  '_stacks.py',
   '_stats.py',
   '_task_server.py',
   '_tracker.py',

@@ -72,6 +72,8 @@ class RP_API RemoteTracker {
   /// As the tracker's own. They throw `tracker_lost` if it does not answer within `limit`.
   std::string status(Seconds limit = Seconds(5)) const;
   void report_exit(std::string_view task_id, std::string_view how, Seconds limit = Seconds(5)) const;
+  /// The status with every rank's stacks, which the tracker asks them for. That takes up to 2 s of `limit`.
+  std::string stacks(Seconds limit = Seconds(7)) const;
 
  private:
   friend class Launcher;
