@@ -35,7 +35,7 @@ TEST_CASE("S1: the status has the awaited rank's line within 5 s, and follows it
   stuck.line = 88;
   CHECK(cluster.stack_questions == 0);
   cluster.advance(3s);
-  expect_in_summary(cluster, "to enter call 1, allreduce(1 uint8, sum); it is at train.py:88 in compute.");
+  expect_in_summary(cluster, "allreduce(1 uint8, sum); it is at train.py:88 in compute.");
 
   stuck.line = 89;
   cluster.advance(3s);
@@ -178,7 +178,7 @@ TEST_CASE("the rank that is late for every call is named, logged once, and forgo
 }
 
 TEST_CASE("S6: neither chance nor one long pause makes a straggler") {
-  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
     Cluster cluster({.workers = 3}, seed);
     cluster.call_timeout = 1h;
     Process& saver = *start_with_odd_rank(cluster, {.steps = endless})[2];

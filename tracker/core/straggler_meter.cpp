@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 namespace rallypoint::detail {
@@ -18,6 +19,9 @@ constexpr std::size_t rounds_to_agree = 3;
 constexpr double least_share = 0.1;
 /// Short calls read no clock, so less than this may be only the ranks' different parts in them.
 constexpr Duration least_delay_of_a_call = 1ms;
+/// Where the ranks' steps vary as much as they last, chance alone gives a share of about one over the root of the
+/// calls.
+constexpr double least_multiple_of_chance = 2.5;
 constexpr Duration streak_before_logging = 30s;
 
 }  // namespace
@@ -37,7 +41,7 @@ void StragglerMeter::on_tick(Instant now) {
 
   const std::optional<Straggler> last = last_of_round();
   if (!last || (!streak_.empty() && streak_.back().who.rank != last->who.rank)) streak_.clear();
-  if (streak_.empty()) streak_start_ = round_start_;
+  if (streak_.empty()) streak_start_ = {round_start_, marks_.front().calls};
   if (last) streak_.push_back(*last);
   if (streak_.size() > rounds_to_agree) streak_.pop_front();
   last_round_length_ = now - std::exchange(round_start_, now);
@@ -46,7 +50,7 @@ void StragglerMeter::on_tick(Instant now) {
   });
 
   const std::optional<Straggler> found = straggler(now);
-  if (!found || now - streak_start_ < streak_before_logging || !logged_.insert(*found->who.rank).second) return;
+  if (!found || now - streak_start_.time < streak_before_logging || !logged_.insert(*found->who.rank).second) return;
   out_.log(std::has_single_bit(logged_.size()) ? LogLevel::warning : LogLevel::info, describe(*found));
 }
 
@@ -78,7 +82,11 @@ std::optional<Straggler> StragglerMeter::straggler(Instant now) const {
   // The calls have stopped coming.
   if (streak_.size() < rounds_to_agree || now - round_start_ > 3 * last_round_length_) return {};
   Straggler mean{streak_.back().who};
-  for (const Straggler& round : streak_) mean.share += round.share / rounds_to_agree;
+  const double chance = 1 / std::sqrt(static_cast<double>(marks_.front().calls - streak_start_.calls));
+  for (const Straggler& round : streak_) {
+    if (round.share < least_multiple_of_chance * chance) return {};
+    mean.share += round.share / rounds_to_agree;
+  }
   return mean;
 }
 

@@ -42,7 +42,7 @@ class StragglerMeter {
   Duration last_round_length_{};
   /// The newest rounds, as far back as they agree on the rank.
   std::deque<Straggler> streak_;
-  Instant streak_start_{};
+  Mark streak_start_;
   std::set<int> logged_;
 };
 
