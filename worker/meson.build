@@ -10,6 +10,7 @@ subdir('algorithms')
 subdir('transport')
 subdir('device')
 subdir('api')
+subdir('watcher')
 
 # A wrong memory order shows only where the compiler may reorder, so the tests' builds optimise these. Builds for a
 # debugger do not.

@@ -10,6 +10,17 @@
 namespace rallypoint::detail {
 namespace {
 
+std::string describe_peer(const Call& call) {
+  return call.root == any_rank ? "any rank" : fmt::format("rank {}", call.root);
+}
+
+std::string describe_watched(const Call& call) {
+  const std::string data = printable(call.layout);
+  if (!is_message(call)) return printable(call.label) + (data.empty() ? "" : fmt::format("({})", data));
+  return fmt::format("{}({}{}{} {})", to_string(call.kind), data, data.empty() ? "" : ", ",
+                     call.kind == CallKind::send ? "to" : "from", describe_peer(call));
+}
+
 std::string describe_arguments(const Call& call) {
   const std::string elements =
       fmt::format("{} {}", call.count, call.type == DataType::uint8 ? "bytes" : to_string(call.type));
@@ -39,7 +50,7 @@ std::string describe_arguments(const Call& call) {
       return fmt::format("send({}, to rank {}, tag {})", elements, call.root, call.tag);
     case CallKind::recv:
       return fmt::format("recv({}, from {}, tag {})", call.count == any_size ? "any size" : elements,
-                         call.root == any_rank ? "any rank" : fmt::format("rank {}", call.root), call.tag);
+                         describe_peer(call), call.tag);
     case CallKind::barrier:
     case CallKind::allgatherv:
     case CallKind::alltoallv:
@@ -48,6 +59,7 @@ std::string describe_arguments(const Call& call) {
     case CallKind::synchronize:
     case CallKind::device_setup:
     case CallKind::finish:
+    case CallKind::watched:
       break;
   }
   return std::string(to_string(call.kind));
@@ -56,11 +68,11 @@ std::string describe_arguments(const Call& call) {
 }  // namespace
 
 std::string_view to_string(CallKind kind) {
-  constexpr std::array names{"barrier",        "allreduce",  "broadcast",   "allgather",     "allgatherv",
-                             "reduce_scatter", "allreducev", "synchronize", "device set-up", "finish",
-                             "reduce",         "gather",     "gatherv",     "scatter",       "scatterv",
-                             "alltoall",       "alltoallv",  "split",       "send",          "recv"};
-  static_assert(names.size() == static_cast<std::size_t>(CallKind::recv) + 1);
+  constexpr std::array names{"barrier",    "allreduce",   "broadcast",     "allgather", "allgatherv", "reduce_scatter",
+                             "allreducev", "synchronize", "device set-up", "finish",    "reduce",     "gather",
+                             "gatherv",    "scatter",     "scatterv",      "alltoall",  "alltoallv",  "split",
+                             "send",       "recv",        "a watched call"};
+  static_assert(names.size() == static_cast<std::size_t>(CallKind::watched) + 1);
   return static_cast<std::size_t>(kind) < names.size() ? names[static_cast<std::size_t>(kind)] : "an unknown call";
 }
 
@@ -75,6 +87,7 @@ std::uint64_t signature(const Call& call) {
 }
 
 std::string describe(const Call& call) {
+  if (call.kind == CallKind::watched || call.tag == watched_tag) return describe_watched(call);
   return call.label.empty() ? describe_arguments(call) : describe_arguments(call) + ' ' + in_quotes(call.label);
 }
 

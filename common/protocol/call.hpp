@@ -33,6 +33,8 @@ enum class CallKind {
   split = 17,
   send = 18,
   recv = 19,
+  /// Another library's collective. Its name is the label, and its data the layout.
+  watched = 20,
 };
 
 /// The name of the public call.
@@ -40,6 +42,8 @@ std::string_view to_string(CallKind kind);
 
 /// In the place of a message's peer.
 inline constexpr int any_rank = -1;
+/// In the place of the tag of another library's message, whose data is the layout.
+inline constexpr int watched_tag = -1;
 /// In the place of the count of a receive that takes whatever comes.
 inline constexpr std::uint64_t any_size = UINT64_MAX;
 

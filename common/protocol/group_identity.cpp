@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "common/base/hash.hpp"
 #include "common/base/text.hpp"
 
 namespace rallypoint::detail {
@@ -23,6 +26,14 @@ std::string describe_members(const RankList& members) {
 }
 
 }  // namespace
+
+GroupIdentity identify_subgroup(GroupId parent, std::span<const int> members, std::string_view name,
+                                std::map<std::uint64_t, std::uint64_t>& equal_ones_made) {
+  std::uint64_t hash = mix(mix(1, parent), name.size());
+  for (const char letter : name) hash = mix(hash, static_cast<unsigned char>(letter));
+  for (const int member : members) hash = mix(hash, static_cast<std::uint64_t>(member));
+  return {std::max(mix(hash, equal_ones_made[hash]++), mailbox_links + 1), std::string(name), RankList::of(members)};
+}
 
 std::string describe(const GroupIdentity& group) {
   if (group.id == whole_group) return "the whole group";

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "common/base/field_list.hpp"
 #include "common/protocol/rank_list.hpp"
@@ -21,6 +24,10 @@ struct GroupIdentity {
 
   RP_FIELDS(id, name, members)
 };
+
+/// `equal_ones_made` belongs to the parent, and counts this one too.
+GroupIdentity identify_subgroup(GroupId parent, std::span<const int> members, std::string_view name,
+                                std::map<std::uint64_t, std::uint64_t>& equal_ones_made);
 
 /// `group "rows" (ranks 0-3)`, `the group of ranks 4, 2`, or `the whole group`. Long lists are cut short.
 std::string describe(const GroupIdentity& group);

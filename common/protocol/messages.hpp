@@ -78,8 +78,10 @@ struct Join {
   bool shared_memory = true;
   Duration timeout = forever;
   std::optional<History> history{};
+  /// It has no data plane, and reports the calls of another library.
+  bool watches = false;
   RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address, cpus,
-            first_cpu, shared_memory, timeout, history)
+            first_cpu, shared_memory, timeout, history, watches)
 };
 
 /// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
@@ -89,7 +91,7 @@ struct Attach {
   std::string proof{};
   /// Random. With a task id, it names a process: a launcher runs one at a time for each task.
   std::string launcher{};
-  /// How many it runs. Only XGBoost's protocol needs this, since its workers name no launcher.
+  /// How many it runs, for jobs whose workers may name no launcher: XGBoost's, and those that are open-ended.
   int workers = 0;
   RP_FIELDS(proof, launcher, workers)
 };
@@ -157,7 +159,9 @@ struct Symptom {
     disagreement = 2,
     call_timeout = 3,
     join_timeout = 4,
-    link_silent = 5
+    link_silent = 5,
+    /// The library that a watcher's rank uses has failed, as `detail` says.
+    watched_error = 6
   };
   int generation = -1;
   Kind kind = Kind::link_broken;

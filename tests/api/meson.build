@@ -3,6 +3,7 @@ test('settings', executable('settings_test', 'settings_test.cpp',
   dependencies: unit_test))
 test('communicator', executable('communicator_test', 'communicator_test.cpp', 'recovery_test.cpp',
   dependencies: unit_test), suite: 'threaded')
+test('open-ended', executable('open_ended_test', 'open_ended_test.cpp', dependencies: unit_test), suite: 'threaded')
 foreach name : ['c', 'c_groups']
   test(name, executable(name + '_test', name + '_test.c', 'c_jobs.c', c_args: '-pedantic',
     dependencies: [rallypoint, threads]), suite: 'threaded')

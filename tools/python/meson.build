@@ -24,5 +24,6 @@ binding_sources = files(
   'native/request.cpp',
   'native/system_exit.cpp',
   'native/view.cpp',
+  'native/watcher.cpp',
 )
 subdir('rallypoint')

@@ -7,6 +7,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/base/secrets.hpp"
+#include "tracker/core/watched_errors.hpp"
 
 namespace rallypoint::detail {
 
@@ -35,7 +36,7 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
     if (straggler != nullptr && straggler->state == WorkerState::interrupted) return;
     if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
   } else if (duplicate_claims_.contains(from)) {
-    on_duplicates_message(from, message);
+    on_duplicates_message(from, message, now);
   } else if (const std::optional<std::string> launcher = launchers_.hear(from, now)) {
     on_launcher_message(*launcher, message, now);
   } else {
@@ -54,6 +55,9 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
   const auto* symptom = std::get_if<wire::Symptom>(&message);
   if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::join_timeout) {
     return on_join_timeout(member, symptom->limit, now);
+  }
+  if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::watched_error && phase_ == Phase::gathering) {
+    return fail(explain_early_error(member.who(), symptom->detail, roster_.attendance(config_.workers).missing()), now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
     // These come again, and must not crowd out what does not.
@@ -82,7 +86,11 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                      member.state = WorkerState::joined;
                    }
                  },
-                 [&](const wire::Symptom& symptom) { pass_on(symptom); },
+                 [&](wire::Symptom symptom) {
+                   // A watcher's error does not wait for its assignment.
+                   if (member.join.watches) symptom.generation = history_.newest();
+                   pass_on(symptom);
+                 },
                  [&](const wire::Heartbeat& heartbeat) { pass_on(heartbeat); },
                  [&](const wire::Linked& linked) { pass_on(linked); },
                  [&](const wire::Offer& offer) { pass_on(offer); },
@@ -156,7 +164,9 @@ void Coordinator::on_tick(Instant now) {
   }
   // A new job's workers may be in a scheduler's queue for long, but a resumed job's are running or gone.
   const Duration waited = resumption_ && !phase_.start() ? resumption_->age(now) : phase_.age(now);
-  const bool is_forming = phase_.is_before_ranks() || phase_ == Phase::linking;
+  // An open-ended job needs no group, and workers that want one have limits of their own.
+  const bool is_forming = (phase_.is_before_ranks() && !config_.open_ended) || phase_ == Phase::linking;
+  if (config_.open_ended) check_launchers(now);
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && phase_.age(now) >= config_.rejoin_timeout) end_with(phase_.cause());
   advance(now);
@@ -170,7 +180,9 @@ void Coordinator::advance(Instant now) {
   if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->recoverable(), now);
   if (generation_ && !history_.is_committed() && generation_->all_wait_in_finish()) commit();
   const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
-  if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
+  if (config_.open_ended) {
+    advance_open_ended(now);
+  } else if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
     dismiss_outsiders();
     end_with({});
   }
@@ -189,7 +201,7 @@ void Coordinator::form_generation(Instant now) {
   generation_.emplace(history_.newest(), std::move(group), config_.heartbeat_timeout, out_);
   save();
   generation_->assign(restarts_.used(), history_.is_checkpointed());
-  phase_.enter(Phase::linking, now);
+  phase_.enter(generation_->has_started() ? Phase::running : Phase::linking, now);
 }
 
 void Coordinator::commit() {

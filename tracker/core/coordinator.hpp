@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -72,7 +73,7 @@ class Coordinator {
   // Arrivals.
   void on_handshake_message(ConnectionId from, const wire::Message& message, Instant now);
   void on_join(ConnectionId from, const wire::Join& join, const wire::Nonces& nonces, Instant now);
-  void on_duplicates_message(ConnectionId from, const wire::Message& message);
+  void on_duplicates_message(ConnectionId from, const wire::Message& message, Instant now);
   void replace_attempt(int next);
   void place(Applicant applicant, Instant now);
   /// For a member that has come back on a new connection.
@@ -100,6 +101,7 @@ class Coordinator {
   void on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now);
   /// Whether the launcher may start the task again.
   bool on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now);
+  [[nodiscard]] static std::string describe_exit(const std::string& how);
   [[nodiscard]] bool has_other_launcher(const Member& member, const std::string& launcher) const;
   [[nodiscard]] bool awaits_exit_of(const Member& member) const;
 
@@ -111,6 +113,20 @@ class Coordinator {
   void resume(Instant now);
   void take_over(const Resumption::Group& group, Instant now);
 
+  // Open-ended jobs.
+  [[nodiscard]] bool is_gathering(bool watchers) const;
+  /// Gives the reason if it must be refused.
+  [[nodiscard]] std::optional<std::string> keep_one_kind(const wire::Join& join);
+  /// Whether the launcher may start the task again.
+  bool on_open_ended_exit(const std::string& launcher, const wire::Exited& report, Instant now);
+  void note_unseen_leave(Member& member, Instant now);
+  /// For a member whose connection has ended.
+  bool may_have_ended_well(Member& member, Instant now);
+  void advance_open_ended(Instant now);
+  void start_next_round(Instant now);
+  [[nodiscard]] Failure late_leaver(const Applicant& waiter, const wire::Symptom& symptom) const;
+  void check_launchers(Instant now);
+
   TrackerConfig config_;
   action::Outbox out_;
 
@@ -119,6 +135,8 @@ class Coordinator {
   Roster roster_;
   DuplicateClaims duplicate_claims_;
   Launchers launchers_{out_};
+  /// In an open-ended job, how each task has ended.
+  std::map<std::string, std::string> ended_tasks_;
 
   // Where the job stands.
   JobPhase phase_;

@@ -17,7 +17,7 @@ void Coordinator::on_handshake_message(ConnectionId from, const wire::Message& m
   if (const auto* join = std::get_if<wire::Join>(&message)) return on_join(from, *join, *nonces, now);
   if (const auto* attach = std::get_if<wire::Attach>(&message)) {
     admission_.welcome(from, *nonces);
-    launchers_.attach(attach->launcher, from, now);
+    launchers_.attach(*attach, from, now);
     if (is_over()) out_.send(from, verdict_for_launchers());
     return;
   }
@@ -81,8 +81,13 @@ void Coordinator::place(Applicant applicant, Instant now) {
   if (holder != nullptr && holder->join.instance == join.instance && keeps_its_place(*holder)) {
     return readmit(*holder, applicant.connection, now);
   }
+  if (config_.open_ended && generation_ && holder != nullptr && holder->state == WorkerState::left) {
+    return duplicate_claims_.add(std::move(applicant), out_.next_probe(), now);
+  }
   if (phase_ == Phase::succeeded || history_.is_committed()) return refuse(applicant, "the job has already finished");
   if (last_assignment(join) >= 0 && phase_ != Phase::resuming) return refuse(applicant, given_up);
+  if (const std::optional<std::string> objection = keep_one_kind(join)) return refuse(applicant, *objection);
+  holder = roster_.find(join.task_id);
   // An evicted worker may reach a resumed tracker before its replacement does.
   const int holders_generation = holder == nullptr ? -1 : last_assignment(holder->join);
   if (holders_generation >= 0 && holders_generation < last_assignment(join)) {
@@ -169,14 +174,26 @@ void Coordinator::refuse(const Applicant& applicant, const std::string& reason) 
   send_away(applicant.connection, refusal);
 }
 
-void Coordinator::on_duplicates_message(ConnectionId from, const wire::Message& message) {
+void Coordinator::on_duplicates_message(ConnectionId from, const wire::Message& message, Instant now) {
   if (std::holds_alternative<wire::Heartbeat>(message)) return out_.send(from, wire::Probe{});
-  // Otherwise it has timed out, or was interrupted.
+  // Otherwise it has timed out, was interrupted, or no longer wants the place.
   const auto* abort = std::get_if<wire::Abort>(&message);
-  if (abort == nullptr && !std::holds_alternative<wire::Symptom>(message)) return;
+  const auto* symptom = std::get_if<wire::Symptom>(&message);
+  if (abort == nullptr && symptom == nullptr && !std::holds_alternative<wire::Leave>(message)) return;
   for (const Applicant& applicant : duplicate_claims_.take(from)) {
-    if (abort != nullptr) send_away(from, abort->cause);
-    if (abort == nullptr) refuse_duplicate(applicant);
+    const Member* holder = roster_.find(applicant.join.task_id);
+    const bool awaits_next_round = holder != nullptr && holder->state == WorkerState::left;
+    if (abort == nullptr && symptom == nullptr) {
+      out_.send(from, wire::Goodbye{});
+    } else if (awaits_next_round) {
+      const Failure cause = abort != nullptr ? abort->cause : late_leaver(applicant, *symptom);
+      send_away(from, cause);
+      fail(cause, now);
+    } else if (abort != nullptr) {
+      send_away(from, abort->cause);
+    } else {
+      refuse_duplicate(applicant);
+    }
   }
 }
 

@@ -22,12 +22,15 @@ std::string describe_crash(const std::string& reason) {
       reason);
 }
 
-std::string describe_exit(const std::string& how) { return printable(shortened(how, limits::message_bytes)); }
-
 }  // namespace
+
+std::string Coordinator::describe_exit(const std::string& how) {
+  return printable(shortened(how, limits::message_bytes));
+}
 
 void Coordinator::on_leave(Member& member, const wire::Leave& leave, Instant now) {
   note_leave(member, leave, now);
+  if (is_live(member) && member.join.watches) generation_->on_left_unseen(member, now);
   if (is_live(member)) return lose(member, "left before its group had formed", now);
   answer_once_saved(member.connection, wire::Goodbye{});
   if (phase_ == Phase::failed) log_last_calls(member);
@@ -57,7 +60,9 @@ void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant 
   if (phase_ == Phase::failed) log_last_calls(*member);
   member->disconnection = {now, reason};
   // A worker that has no rank yet loses nothing by joining again.
-  if (phase_.is_before_ranks()) {
+  if (is_gathering(true)) {
+    roster_.erase(*member);
+  } else if (phase_.is_before_ranks()) {
     if (member->exit_report) return end_task(std::string(member->join.task_id), member->exit_report->what, now);
     lose(*member, describe_crash(reason), now);
   } else if (!phase_.is_decided()) {
@@ -72,6 +77,7 @@ void Coordinator::on_closed(ConnectionId id, const std::string& reason, Instant 
 void Coordinator::judge_disconnected(Member& member, Instant now) {
   if (!member.is_present() || !member.disconnection) return;
   if (member.exit_report) return end_task(member.join.task_id, member.exit_report->what, now);
+  if (may_have_ended_well(member, now)) return;
   const auto& [since, reason] = *member.disconnection;
   // After `finish`, an exit with status 0 is as good as leaving.
   const bool awaits_exit = history_.is_committed() && launchers_.connection_of(member.join.launcher) != 0;
@@ -175,6 +181,8 @@ void Coordinator::lose(Member& member, const std::string& what, Instant now, boo
   member.state = WorkerState::lost;
   if (was_live) {
     end_generation(cause, true, now);
+  } else if (member.join.watches) {
+    fail(cause, now);
   } else {
     out_.log(LogLevel::warning, cause.message);
     if (phase_.is_before_ranks()) roster_.erase(member);
@@ -219,7 +227,8 @@ void Coordinator::on_launcher_message(const std::string& launcher, const wire::M
   const auto* report = std::get_if<wire::Exited>(&message);
   if (report == nullptr || launchers_.repeat_answer(launcher, *report)) return;
   if (phase_ == Phase::resuming && resumption_->defer_exit(launcher, *report)) return;
-  const bool may_restart = on_exit_report(launcher, *report, now);
+  const bool may_restart =
+      config_.open_ended ? on_open_ended_exit(launcher, *report, now) : on_exit_report(launcher, *report, now);
   if (may_restart) restarts_.grant();
   launchers_.note_answer(launcher, *report, may_restart);
   answer_once_saved(launchers_.connection_of(launcher), wire::Restart{report->task_id, may_restart});
@@ -237,7 +246,8 @@ void Coordinator::on_relayed_leave(const std::string& launcher, const wire::Rela
 
 bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now) {
   split_brain_guard_.note_dead(report.task_id, launcher);
-  if (launchers_.was_refused(launcher, report.task_id)) return false;
+  // In an open-ended job, the process that was refused may have been only a child of the task's.
+  if (!config_.open_ended && launchers_.was_refused(launcher, report.task_id)) return false;
   if (phase_ == Phase::resuming && report.succeeded && resumption_->was_committed()) {
     resumption_->note_left(report.task_id, launcher, now);
   }
@@ -272,7 +282,7 @@ bool Coordinator::has_other_launcher(const Member& member, const std::string& la
 }
 
 bool Coordinator::awaits_exit_of(const Member& member) const {
-  return generation_ && member.rank && member.state == WorkerState::left && !member.has_exited &&
+  return !config_.open_ended && generation_ && member.rank && member.state == WorkerState::left && !member.has_exited &&
          launchers_.knows(member.join.launcher);
 }
 

@@ -15,7 +15,8 @@ Failure with_remark(Failure cause, std::string_view remark) {
 }  // namespace
 
 void Coordinator::end_generation(Failure cause, bool recoverable, Instant now) {
-  if (!recoverable || !config_.recovers() || history_.is_committed()) return fail(cause, now);
+  const bool is_watched = generation_ && generation_->is_watched();
+  if (!recoverable || is_watched || !config_.recovers() || history_.is_committed()) return fail(cause, now);
   cause.code = ErrorCode::peer_lost;  // It was `timeout` if that came before a frozen worker's heartbeats were missed.
   link_failures_.note_end(cause, generation_ ? generation_->progress() : 0, now);
   if (roster_.count(WorkerState::left) > 0) {

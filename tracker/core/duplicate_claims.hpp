@@ -10,7 +10,7 @@
 
 namespace rallypoint::detail {
 
-/// Workers that want the task id of another, which may still be alive.
+/// Workers that want the task id of another, which may still be alive, or whose group has yet to end.
 class DuplicateClaims {
  public:
   /// `probe` has been sent to the holder.
@@ -21,6 +21,11 @@ class DuplicateClaims {
   [[nodiscard]] bool contains(ConnectionId connection) const {
     return std::ranges::any_of(waiting_, [&](const Claim& each) { return each.applicant.connection == connection; });
   }
+
+  [[nodiscard]] bool contains(const std::string& task_id) const {
+    return std::ranges::any_of(waiting_, [&](const Claim& each) { return each.applicant.join.task_id == task_id; });
+  }
+  [[nodiscard]] bool empty() const { return waiting_.empty(); }
 
   void note_answer(const std::string& holders_task_id, std::uint64_t probe) {
     for (Claim& each : waiting_) {

@@ -51,8 +51,12 @@ Generation::Generation(int number, std::vector<Member*> group, Duration heartbea
 }
 
 void Generation::assign(int restarts, bool checkpointed) {
-  for (Member* member : group_) member->state = WorkerState::linking;
   common_assignment_ = {.generation = number_, .restarts = restarts, .checkpointed = checkpointed};
+  if (is_watched()) {
+    for (const Member* member : group_) remind(*member);
+    return;
+  }
+  for (Member* member : group_) member->state = WorkerState::linking;
   if (group_.size() <= limits::contacts_in_frame) {
     for (const Member* member : group_) common_assignment_.contacts.push_back(member->contact());
   }
@@ -71,7 +75,7 @@ void Generation::send_assignment(const Member& member) {
 }
 
 void Generation::remind(const Member& member) {
-  if (member.state == WorkerState::linking) send_assignment(member);
+  if (member.state == WorkerState::linking || is_watched()) send_assignment(member);
   if (started_) out_.send(member.connection, wire::Start{number_});
   if (inquiry_) send_probe(out_, member, inquiry_->probe());
 }
@@ -93,6 +97,7 @@ void Generation::on(Member& member, const wire::Heartbeat& heartbeat, Instant no
 }
 
 void Generation::on(Member& member, const wire::Symptom& symptom, Instant now) {
+  if (is_watched() != (symptom.kind == SymptomKind::watched_error)) return;
   if (symptom.kind != SymptomKind::call_timeout && (symptom.peer < 0 || symptom.peer >= size())) return;
   observe(member, symptom.activity, now);
   if (symptom.kind == SymptomKind::link_broken && symptom.group == whole_group) note_closed(symptom.peer);
@@ -157,6 +162,19 @@ void Generation::on_left_unseen(Member& member, Instant now) {
   note_left(member, now);
 }
 
+bool Generation::on_death_in_wait(Member& member, const std::string& what, Instant now) {
+  // That is how NCCL's watchdog ends a rank that has waited too long.
+  const bool has_given_up = what.find("SIGABRT") != std::string::npos;
+  if (member.watch.stalls.empty() || (!has_given_up && !inquiry_)) return false;
+  inquire(*member.rank, {.kind = SymptomKind::watched_error, .detail = "it " + what}, now);
+  // What it last reported stays true.
+  member.watch.answered_probe = UINT64_MAX;
+  member.disconnection.reset();
+  inquiry_->note_answer(*member.rank, now);
+  conclude_if_ready(now);
+  return true;
+}
+
 void Generation::note_left(Member& member, Instant now) {
   member.watch.departure = now;
   member.stalled = false;
@@ -171,7 +189,10 @@ void Generation::note_left(Member& member, Instant now) {
 
 void Generation::on_tick(Instant now) {
   if (auto silent = silent_links_.look(group_, out_, now)) inquire(silent->receiver, std::move(silent->symptom), now);
-  if (!failure_ && !inquiry_) failure_ = survey_.on_tick(now);
+  if (!failure_ && !inquiry_) {
+    std::optional<Failure> mismatch = survey_.on_tick(now);
+    if (!is_watched()) failure_ = std::move(mismatch);
+  }
   compare_device_calls(now);
   conclude_if_ready(now);
 }
@@ -195,7 +216,7 @@ void Generation::observe(Member& member, Activity report, Instant now) {
   const bool differs = newest_call_.number > 0 && activity.calls_entered() == newest_call_.number &&
                        !agree(activity.recent.back(), newest_call_);
   const bool one_left_early = calls_of_first_to_leave_.value_or(newest_call_.number) < newest_call_.number;
-  if (differs || one_left_early) inquire(*member.rank, {.kind = SymptomKind::disagreement}, now);
+  if ((differs || one_left_early) && !is_watched()) inquire(*member.rank, {.kind = SymptomKind::disagreement}, now);
 }
 
 void Generation::note_closed(int rank) {
@@ -203,7 +224,7 @@ void Generation::note_closed(int rank) {
 }
 
 void Generation::ask_peers_about(const Member& member, Instant now) {
-  if (!started_) return;
+  if (!started_ || is_watched()) return;
   // When many are away, the answers must not crowd out their return.
   const Duration rest = shortest_probe_interval + (now - member.disconnection->since) / 4;
   for (const int rank : topology_.peers(*member.rank)) {

@@ -36,6 +36,9 @@ class Generation {
   void on(Member& member, const wire::Leave& leave, Instant now);
   /// For a member that is known to have left, but not after which call.
   void on_left_unseen(Member& member, Instant now);
+  /// For a watched member whose process has failed, as `what` says. True if that may be only the end of its wait for
+  /// another, which is then looked into.
+  bool on_death_in_wait(Member& member, const std::string& what, Instant now);
   void on_tick(Instant now);
 
   // For judging a member whose connection has ended.
@@ -48,6 +51,9 @@ class Generation {
 
   [[nodiscard]] int number() const { return number_; }
   [[nodiscard]] bool has_started() const { return started_; }
+  /// Its calls are another library's, whose rules may be looser. So they explain a failure, but never make one.
+  [[nodiscard]] bool is_watched() const { return group_.front()->join.watches; }
+  [[nodiscard]] bool is_inquiring() const { return inquiry_.has_value(); }
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
   /// Whether a new generation might get past the failure, which is not so if it is the program's own.
   [[nodiscard]] bool recoverable() const { return recoverable_; }

@@ -7,6 +7,7 @@
 
 #include "common/base/limits.hpp"
 #include "common/base/text.hpp"
+#include "tracker/core/watched_errors.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -56,6 +57,9 @@ std::optional<Inquiry::Finding> Inquiry::conclude(Instant now) {
   if (std::optional<Failure> mismatch = find_mismatch(ranks)) {
     if (is_early && awaits_a_third_rank(ranks)) return {};
     return Finding{std::move(*mismatch)};
+  }
+  if (symptom_.kind == SymptomKind::watched_error) {
+    return Finding{explain_watched_error(group_, reporter_, symptom_.detail, probe_, start_)};
   }
   if (symptom_.kind == SymptomKind::call_timeout) {
     std::vector<RankSnapshot> answers = snapshots_of(group_, probe_);

@@ -1,13 +1,18 @@
 #include "tracker/core/launchers.hpp"
 
+#include <algorithm>
+
+#include "common/base/limits.hpp"
+
 namespace rallypoint::detail {
 
-void Launchers::attach(const std::string& name, ConnectionId connection, Instant now) {
-  Entry& launcher = by_name_[name];
+void Launchers::attach(const wire::Attach& attach, ConnectionId connection, Instant now) {
+  Entry& launcher = by_name_[attach.launcher];
   if (names_.erase(launcher.connection) > 0) out_.add(action::Dismiss{launcher.connection});
   launcher.connection = connection;
   launcher.last_heard = now;
-  names_[connection] = name;
+  launcher.workers = std::clamp(attach.workers, 0, limits::workers);
+  names_[connection] = attach.launcher;
 }
 
 std::optional<std::string> Launchers::hear(ConnectionId connection, Instant now) {
@@ -19,6 +24,20 @@ std::optional<std::string> Launchers::hear(ConnectionId connection, Instant now)
 
 void Launchers::on_closed(ConnectionId connection) {
   if (const auto name = names_.extract(connection)) by_name_.at(name.mapped()).connection = 0;
+}
+
+Launchers::Coverage Launchers::coverage(Instant now, Duration limit_if_connected, Duration limit_if_not) const {
+  Coverage coverage;
+  for (const auto& [name, launcher] : by_name_) {
+    const auto is_final = [](const auto& entry) { return !entry.second.granted; };
+    const bool is_heard = now - launcher.last_heard < (launcher.connection != 0 ? limit_if_connected : limit_if_not);
+    if (is_heard || std::ranges::count_if(launcher.answers, is_final) >= launcher.workers) {
+      coverage.workers = std::min(coverage.workers + launcher.workers, limits::workers);
+    } else {
+      coverage.silent_launcher = name;
+    }
+  }
+  return coverage;
 }
 
 void Launchers::send(const std::string& name, const wire::Message& message) { out_.send(connection_of(name), message); }

@@ -15,7 +15,7 @@ class Launchers {
  public:
   explicit Launchers(action::Outbox& out) : out_(out) {}
 
-  void attach(const std::string& name, ConnectionId connection, Instant now);
+  void attach(const wire::Attach& attach, ConnectionId connection, Instant now);
   /// One that was attached to the tracker which this one replaces.
   void expect(const std::string& name, Instant now) { by_name_.try_emplace(name, Entry{.last_heard = now}); }
   /// The name of the launcher on that connection, if it is one, which counts as heard.
@@ -30,6 +30,14 @@ class Launchers {
   }
   /// Of a known one.
   [[nodiscard]] Instant last_heard(const std::string& name) const { return by_name_.at(name).last_heard; }
+
+  struct Coverage {
+    /// Those whose launchers are heard, or have reported the end of all theirs.
+    int workers = 0;
+    /// One of the others.
+    std::optional<std::string> silent_launcher{};
+  };
+  [[nodiscard]] Coverage coverage(Instant now, Duration limit_if_connected, Duration limit_if_not) const;
 
   /// Does nothing for an unknown name.
   void send(const std::string& name, const wire::Message& message);
@@ -51,6 +59,7 @@ class Launchers {
   struct Entry {
     ConnectionId connection = 0;
     Instant last_heard{};
+    int workers = 0;
     std::set<std::string> refused_tasks{};
     /// The newest for each task.
     std::map<std::string, Answer> answers{};

@@ -1,3 +1,4 @@
 library_sources += files('admission.cpp', 'coordinator_arrivals.cpp', 'coordinator.cpp', 'coordinator_departures.cpp',
+  'coordinator_open_ended.cpp',
   'coordinator_recovery.cpp', 'generation.cpp', 'inquiry.cpp', 'launchers.cpp', 'member.cpp', 'probes.cpp',
-  'resumption.cpp', 'roster.cpp', 'stall_survey.cpp')
+  'resumption.cpp', 'roster.cpp', 'stall_survey.cpp', 'watched_errors.cpp')

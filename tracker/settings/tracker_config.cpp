@@ -46,7 +46,8 @@ class TrackerResolver {
                          .state_file = settings_.state_file.value_or(""),
                          .job_name = settings_.job_name.value_or(""),
                          .protocol = to_protocol(*settings_.protocol),
-                         .end_workers = *settings_.end_workers};
+                         .end_workers = *settings_.end_workers,
+                         .open_ended = settings_.open_ended.value_or(false)};
     if (config.min_workers > config.workers) {
       reject_argument(
           fmt::format("min_workers is {}; expected at most workers, {}", config.min_workers, config.workers));
@@ -54,6 +55,9 @@ class TrackerResolver {
     if (config.job_name.size() > limits::label_bytes) {
       reject_argument(
           fmt::format("job_name has {} bytes; expected at most {}", config.job_name.size(), limits::label_bytes));
+    }
+    if (config.open_ended && (config.protocol != Protocol::native || config.resume)) {
+      reject_argument("an open-ended job needs protocol native, and cannot be resumed");
     }
     expect_settings_of_protocol(config);
     if (config.protocol == Protocol::native) config.token = token();

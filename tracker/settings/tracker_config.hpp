@@ -50,6 +50,7 @@ struct TrackerConfig {
   std::string job_name{};
   Protocol protocol = Protocol::native;
   bool end_workers = false;
+  bool open_ended = false;
   FederatedServerConfig federated{};
 
   [[nodiscard]] bool recovers() const { return max_restarts > 0 || min_workers < workers; }

@@ -303,6 +303,7 @@ void Hierarchy::perform(const Operation& operation) {
       return block_calls_.perform_uneven(operation);
     case CallKind::send:
     case CallKind::recv:
+    case CallKind::watched:
       break;
   }
   raise({.code = ErrorCode::invalid_argument,

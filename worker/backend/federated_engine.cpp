@@ -84,6 +84,7 @@ class FederatedEngine final : public Engine {
       case CallKind::split:
       case CallKind::send:
       case CallKind::recv:
+      case CallKind::watched:
         break;
     }
     throw Error(ErrorCode::unsupported, "the federated backend was given an unknown kind of call");

@@ -51,7 +51,8 @@ TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
           [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
-  if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
+  if (!config_.host.empty() && !config_.watches)
+    listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
   announce_to_launcher(config_.token);
   loop_.post([this] { perform_actions(); });
   loop_.start();
@@ -208,6 +209,7 @@ void TrackerClient::on_close(ConnectionId id, const std::string& reason) {
 }
 
 void TrackerClient::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
+  if (config_.watches) return;
   try {
     std::string host = local_address(to_tracker).host;
     const auto is_outward = [&](const Interface& interface) { return interface.address == challenge.outward; };

@@ -114,6 +114,7 @@ void Session::on_assignment(const wire::Assignment& assignment) {
   request_.reset();
   unreported_cause_.reset();
   close_to_peers();
+  if (config_.watches) return on_linked(assignment.generation);
   actions_.emplace_back(action::LinkUp{assignment, *tracker_.welcome()});
 }
 
@@ -135,6 +136,7 @@ void Session::on_start() {
   // Our join_timeout may have crossed this on the way, and the tracker will have ignored it.
   if (report_ && report_->local_cause.code == ErrorCode::timeout) report_.reset();
   history_.generation = assignment_.generation;
+  if (config_.watches) return;
   peers_.emplace(assignment_, *tracker_.welcome(), actions_);
   actions_.emplace_back(action::OpenToPeers{assignment_, *tracker_.welcome()});
 }

@@ -44,6 +44,8 @@ class Session {
   /// saw.
   void report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause = {});
   void abort(const Failure& cause, Instant now);
+  /// For a watcher, whose rank has had this error from the library that it watches.
+  void report_watched_error(const std::string& error, Instant now);
   /// Whenever the stalled waits have changed, or whether a thread waits for one, or `Activity::is_leaving`.
   void note_stalls(bool any);
   /// Finds the `contact` of each. Without a tracker that fails as `tracker_lost`, unless all are known.
@@ -66,6 +68,7 @@ class Session {
   [[nodiscard]] bool can_rejoin() const { return stage_ == Stage::failed && can_rejoin_; }
   [[nodiscard]] bool can_print() const { return prints_.has_room(); }
   [[nodiscard]] bool has_finished() const { return history_.committed; }
+  [[nodiscard]] bool was_welcomed() const { return tracker_.welcome().has_value(); }
   [[nodiscard]] bool recovers() const { return tracker_.welcome() && tracker_.welcome()->recovers; }
   [[nodiscard]] const wire::Assignment& assignment() const { return assignment_; }
   /// The answer to the newest `offer`.

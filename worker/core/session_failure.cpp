@@ -29,6 +29,16 @@ void Session::report(wire::Symptom symptom, Instant now, const std::optional<Fai
   await_verdict(std::move(symptom), std::move(local_cause), now);
 }
 
+void Session::report_watched_error(const std::string& error, Instant now) {
+  if (stage_ == Stage::failed || stage_ == Stage::left) return;
+  await_verdict(
+      wire::Symptom{.generation = assignment_.generation,
+                    .kind = wire::Symptom::Kind::watched_error,
+                    .detail = error,
+                    .activity = activity()},
+      {ErrorCode::aborted, fmt::format("{} failed, and no tracker could say why: {}", describe(who()), error)}, now);
+}
+
 void Session::abort(const Failure& cause, Instant now) {
   if (stage_ == Stage::left || (stage_ == Stage::failed && !can_rejoin_)) return;
   if (stage_ == Stage::failed) {

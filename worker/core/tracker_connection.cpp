@@ -22,6 +22,7 @@ TrackerConnection::TrackerConnection(const WorkerConfig& config, wire::Join self
   self_.local_rank = config.local_rank;
   self_.timeout = config.timeout;
   self_.shared_memory = config.shared_memory;
+  self_.watches = config.watches;
   dial();
 }
 

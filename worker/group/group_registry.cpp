@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "common/base/hash.hpp"
 #include "common/base/limits.hpp"
-#include "worker/group/type_names.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -30,12 +28,10 @@ GroupRegistry::GroupRegistry(Worker& worker)
 
 std::shared_ptr<Group> GroupRegistry::make(Group& parent, std::span<const int> members, int rank,
                                            std::string_view name) {
-  std::uint64_t hash = mix(mix(1, parent.identity().id), hash_name(name));
-  for (const int member : members) hash = mix(hash, static_cast<std::uint64_t>(member));
   const std::lock_guard lock(mutex_);
   parent.expect_open();
-  const GroupId id = std::max(mix(hash, parent.subgroups_made[hash]++), mailbox_links + 1);
-  GroupIdentity identity{id, std::string(name), RankList::of(members)};
+  GroupIdentity identity = identify_subgroup(parent.identity().id, members, name, parent.subgroups_made);
+  const GroupId id = identity.id;
   push_newest(newest_, identity, newest_groups_kept);
   return subgroups_[id] = std::make_shared<Group>(worker_, std::move(identity), rank);
 }

@@ -53,6 +53,8 @@ struct WorkerConfig {
   /// Its number among its launcher's workers. Containers that share a network are one host, but number their own GPUs.
   std::optional<int> local_rank{};
   int attempt = 0;
+  /// It is a Watcher's, which links to nobody.
+  bool watches = false;
   Duration timeout = std::chrono::seconds(1800);
   Duration join_timeout = std::chrono::seconds(1800);
   /// Connection attempts in all; unset means until the deadline.

@@ -36,6 +36,7 @@ class SoloEngine final : public Engine {
         return;
       case CallKind::send:
       case CallKind::recv:
+      case CallKind::watched:
         break;
     }
     throw Error(ErrorCode::unsupported, "a group of one was given an unknown kind of collective");

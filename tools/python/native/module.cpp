@@ -14,6 +14,7 @@
 #include "request.hpp"
 #include "system_exit.hpp"
 #include "view.hpp"
+#include "watcher.hpp"
 
 namespace binding {
 namespace {
@@ -120,6 +121,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   binding::bind_communicator(module);
   binding::bind_tracker(module);
   binding::bind_launcher(module);
+  binding::bind_watcher(module);
   binding::bind_lingering(module);
   binding::bind_log_queue(module);
   binding::bind_system_exit(module);

@@ -1,0 +1,1 @@
+library_sources += files('watched_calls.cpp', 'watcher.cpp')
