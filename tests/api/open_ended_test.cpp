@@ -215,7 +215,7 @@ TEST_CASE("a watched error with no known cause blames nobody") {
   }
   SUBCASE("before it") {
     Watcher& first = job.watch(0);
-    job.await_status(R"("missing":[1])");
+    job.await_status(R"("missing":["1"])");
     check_text(first.explain("Timed out"), {"before task 1 had come: Timed out"});
   }
   check_text(job.tracker.status(), {R"("rank":null)", R"("task_id":"")"});

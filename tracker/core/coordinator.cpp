@@ -42,6 +42,7 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
   } else {
     on_handshake_message(from, message, now);
   }
+  start_next_round_if_due(now);
   advance(now);
 }
 
@@ -169,6 +170,7 @@ void Coordinator::on_tick(Instant now) {
   if (config_.open_ended) check_launchers(now);
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && phase_.age(now) >= config_.rejoin_timeout) end_with(phase_.cause());
+  start_next_round_if_due(now);
   advance(now);
 }
 

@@ -123,7 +123,7 @@ class Coordinator {
   /// For a member whose connection has ended.
   bool may_have_ended_well(Member& member, Instant now);
   void advance_open_ended(Instant now);
-  void start_next_round(Instant now);
+  void start_next_round_if_due(Instant now);
   [[nodiscard]] Failure late_leaver(const Applicant& waiter, const wire::Symptom& symptom) const;
   void check_launchers(Instant now);
 

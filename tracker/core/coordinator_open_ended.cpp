@@ -61,7 +61,6 @@ bool Coordinator::may_have_ended_well(Member& member, Instant now) {
 
 void Coordinator::advance_open_ended(Instant now) {
   if (phase_.is_decided()) return;
-  if (generation_ && generation_->all_have_left() && !duplicate_claims_.empty()) start_next_round(now);
   if (is_gathering(false) && !ended_tasks_.empty()) {
     const auto& [task_id, what] = *ended_tasks_.begin();
     return fail(blame(ErrorCode::peer_lost, {.task_id = task_id},
@@ -72,7 +71,9 @@ void Coordinator::advance_open_ended(Instant now) {
   if (has_no_group && std::ssize(ended_tasks_) >= config_.workers) end_with({});
 }
 
-void Coordinator::start_next_round(Instant now) {
+// Not a part of `advance`, whose callers may be holding a member.
+void Coordinator::start_next_round_if_due(Instant now) {
+  if (!config_.open_ended || duplicate_claims_.empty() || !generation_ || !generation_->all_have_left()) return;
   generation_.reset();
   roster_ = {};
   split_brain_guard_ = {};
