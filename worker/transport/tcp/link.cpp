@@ -94,11 +94,6 @@ bool Link::receive_some(std::span<std::byte>& room) {
   return true;
 }
 
-void Link::wake_only_for(std::size_t bytes) const {
-  const auto least = static_cast<int>(bytes);
-  setsockopt(socket(), SOL_SOCKET, SO_RCVLOWAT, &least, sizeof least);
-}
-
 std::string Link::peek_all() const {
   int available = 0;
   if (ioctl(socket(), FIONREAD, &available) != 0) return {};

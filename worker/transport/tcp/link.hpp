@@ -68,8 +68,6 @@ class Link {
   }
   /// Of the message that was received last.
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
-  /// Has `poll` wait for that much input, or for the end of the stream.
-  void wake_only_for(std::size_t bytes) const;
   void mark_awaited() { awaited_.store(true, std::memory_order_relaxed); }
 
   /// The peer will read what has been sent, and must get it even if this process exits now.

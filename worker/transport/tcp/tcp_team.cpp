@@ -68,17 +68,13 @@ class TcpTeam final : public Team {
     return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
   }
 
-  void sleep(const Link* out, Link* in, std::size_t bytes_awaited, Duration limit) {
+  void sleep(const Link* out, Link* in, Duration limit) {
     if (out != nullptr) watched_.push_back({out->socket(), POLLOUT, 0});
     if (in != nullptr) {
       in->mark_awaited();
       watched_.push_back({in->socket(), POLLIN, 0});
     }
-    // On a slow link each packet would otherwise wake this thread, and take a CPU from the program.
-    const bool awaits_much = in != nullptr && bytes_awaited >= 16 * kibibyte;
-    if (awaits_much) in->wake_only_for(bytes_awaited);
     bell_.sleep(watched_, limit);
-    if (awaits_much) in->wake_only_for(1);
   }
 
   /// Waits until something has been sent to `out` or received from `in`. Either may be null.
@@ -91,7 +87,7 @@ class TcpTeam final : public Team {
           const bool received = in != nullptr && in->receive_some(room);
           return sent || received;
         },
-        [&](Duration limit) { sleep(out, in, room.size(), limit); });
+        [&](Duration limit) { sleep(out, in, limit); });
   }
 
   void exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
