@@ -25,5 +25,6 @@ binding_sources = files(
   'native/stacks.cpp',
   'native/system_exit.cpp',
   'native/view.cpp',
+  'native/watcher.cpp',
 )
 subdir('rallypoint')
