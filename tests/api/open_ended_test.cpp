@@ -87,6 +87,7 @@ Watcher::Collective stalled_in(std::uint64_t number, std::string name = "all_red
 
 TEST_CASE("an open-ended job needs no group") {
   OpenEndedJob job(2);
+  check_text(job.tracker.status(), {"No task has asked for a group", R"("missing":[])"});
   SUBCASE("and succeeds with its tasks") { job.expect_success_only_after_every_exit(); }
   SUBCASE("and fails with one") {
     job.end(1, Ending::restartable, "exited with status 3");

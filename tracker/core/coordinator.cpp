@@ -369,14 +369,17 @@ JobStatus Coordinator::status(Instant now) const {
                    .uptime = now.time_since_epoch(),
                    .ended_generations = history_.ended(),
                    .committed = history_.is_committed(),
-                   .job_name = config_.job_name};
+                   .job_name = config_.job_name,
+                   .wants_no_group = config_.open_ended && roster_.size() == 0};
   for (const auto& [task_id, member] : roster_) {
     status.workers.emplace_back(member.status(now)).silent =
         member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period();
   }
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
-  if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
+  if (!generation_ && phase_ != Phase::succeeded && !status.wants_no_group) {
+    status.missing = roster_.attendance(config_.workers).missing();
+  }
   if (generation_) generation_->add_waits_to(status, now);
   if (generation_) StackSurvey::add_to(status, *generation_, now);
   if (phase_.is_decided()) status.failure = phase_.cause();

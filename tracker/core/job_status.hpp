@@ -107,6 +107,8 @@ struct JobStatus {
   /// Every rank has called `finish`, so the work is not done again.
   bool committed = false;
   std::string job_name{};
+  /// It is open-ended and nobody has joined, so nobody is missed.
+  bool wants_no_group = false;
 };
 
 }  // namespace rallypoint::detail

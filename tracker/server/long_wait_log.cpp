@@ -26,8 +26,8 @@ void LongWaitLog::look() {
 }
 
 bool LongWaitLog::is_due(const JobStatus& status) {
-  const bool is_forming =
-      status.phase != Phase::running && status.phase != Phase::succeeded && status.phase != Phase::failed;
+  const bool is_forming = status.phase != Phase::running && status.phase != Phase::succeeded &&
+                          status.phase != Phase::failed && !status.wants_no_group;
   if (!is_forming || status.generation != generation_ || status.attempt != attempt_) looks_ = 0;
   generation_ = status.generation;
   attempt_ = status.attempt;

@@ -204,7 +204,7 @@ std::string cause_of(const std::optional<Failure>& failure) {
 std::string summarize_phase(const JobStatus& status) {
   switch (status.phase) {
     case Phase::gathering:
-      return summarize_arrivals(status, "joined");
+      return status.wants_no_group ? "No task has asked for a group" : summarize_arrivals(status, "joined");
     case Phase::linking:
       return summarize_linking(status);
     case Phase::running:

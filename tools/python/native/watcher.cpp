@@ -10,6 +10,7 @@
 
 #include "interpreter.hpp"
 #include "log_queue.hpp"
+#include "stacks.hpp"
 
 namespace binding {
 namespace {
@@ -17,7 +18,8 @@ namespace {
 class Watcher {
  public:
   Watcher(std::string_view json, unsigned long /*main_thread*/) {
-    const auto settings = rallypoint::WorkerSettings::from_json(json);
+    auto settings = rallypoint::WorkerSettings::from_json(json);
+    provide_stacks(settings);
     without_gil([&] { watcher_.emplace(settings); });
   }
   Watcher(const Watcher&) = delete;
