@@ -22,8 +22,10 @@ binding_sources = files(
   'native/module.cpp',
   'native/reductions.cpp',
   'native/request.cpp',
+  'native/stacks.cpp',
   'native/system_exit.cpp',
   'native/view.cpp',
+  'native/watcher.cpp',
 )
 
 # PyTorch imports these in every program, so they lie outside the package.

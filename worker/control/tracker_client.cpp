@@ -13,6 +13,7 @@
 #include "common/base/secrets.hpp"
 #include "common/launcher/launcher_inbox.hpp"
 #include "common/net/interfaces.hpp"
+#include "worker/control/stack_reader.hpp"
 #include "worker/transport/cpus.hpp"
 
 namespace rallypoint::detail {
@@ -51,7 +52,8 @@ TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
           [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
-  if (!config_.host.empty()) listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
+  if (!config_.host.empty() && !config_.watches)
+    listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
   announce_to_launcher(config_.token);
   loop_.post([this] { perform_actions(); });
   loop_.start();
@@ -153,6 +155,11 @@ void TrackerClient::run(const action::OfWorker& each) {
             shelf_.clear();
             owner_.interrupt();
           },
+          [&](const action::ReadStacks&) {
+            read_stacks_aside(config_, loop_, [this](Whereabouts found) {
+              handle([&](Session& session, Instant /*now*/) { session.on_stacks(std::move(found)); });
+            });
+          },
           [&](const action::Log& log) { log_.write(log.level, log.text); },
           [&](const action::Print& print) { log_.print(print.text); },
       },
@@ -208,6 +215,7 @@ void TrackerClient::on_close(ConnectionId id, const std::string& reason) {
 }
 
 void TrackerClient::listen(const Descriptor& to_tracker, const wire::Challenge& challenge) {
+  if (config_.watches) return;
   try {
     std::string host = local_address(to_tracker).host;
     const auto is_outward = [&](const Interface& interface) { return interface.address == challenge.outward; };

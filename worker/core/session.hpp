@@ -12,6 +12,7 @@
 #include "worker/core/peer_monitor.hpp"
 #include "worker/core/pending_report.hpp"
 #include "worker/core/print_window.hpp"
+#include "worker/core/stack_answers.hpp"
 #include "worker/core/tracker_connection.hpp"
 
 namespace rallypoint::detail {
@@ -35,6 +36,8 @@ class Session {
   void on_message(ConnectionId id, const wire::Message& message, Instant now);
   void on_peer_message(int rank, const wire::Message& message, Instant now);
   void on_linked(int generation);
+  /// They must be safe.
+  void on_stacks(Whereabouts whereabouts) { tracker_.send(stack_answers_.on_read(std::move(whereabouts))); }
   void on_tick(Instant now);
   /// Before the Challenge is passed on.
   void set_address(std::string address) { tracker_.set_address(std::move(address)); }
@@ -44,6 +47,8 @@ class Session {
   /// saw.
   void report(wire::Symptom symptom, Instant now, const std::optional<Failure>& relayed_cause = {});
   void abort(const Failure& cause, Instant now);
+  /// For a watcher, whose rank has had this error from the library that it watches.
+  void report_watched_error(const std::string& error, Instant now);
   /// Whenever the stalled waits have changed, or whether a thread waits for one, or `Activity::is_leaving`.
   void note_stalls(bool any);
   /// Finds the `contact` of each. Without a tracker that fails as `tracker_lost`, unless all are known.
@@ -66,6 +71,7 @@ class Session {
   [[nodiscard]] bool can_rejoin() const { return stage_ == Stage::failed && can_rejoin_; }
   [[nodiscard]] bool can_print() const { return prints_.has_room(); }
   [[nodiscard]] bool has_finished() const { return history_.committed; }
+  [[nodiscard]] bool was_welcomed() const { return tracker_.welcome().has_value(); }
   [[nodiscard]] bool recovers() const { return tracker_.welcome() && tracker_.welcome()->recovers; }
   [[nodiscard]] const wire::Assignment& assignment() const { return assignment_; }
   /// The answer to the newest `offer`.
@@ -81,7 +87,8 @@ class Session {
   void on_welcome(Instant now);
   void on_connection_lost(Instant now);
   void on_refusal();
-  void on_command(const wire::Message& message);
+  void on_command(const wire::Message& message, Instant now);
+  void on_locate(const wire::Locate& request, Instant now);
   void send_heartbeat();
   void send_lookups();
   void print_unconfirmed();
@@ -123,6 +130,7 @@ class Session {
   std::optional<PeerMonitor> peers_;
   PrintWindow prints_;
   Heartbeats heartbeats_;
+  StackAnswers stack_answers_;
   TrackerOutage outage_;
   bool has_warned_of_outage_ = false;
 

@@ -53,6 +53,8 @@ struct WorkerConfig {
   /// Its number among its launcher's workers. Containers that share a network are one host, but number their own GPUs.
   std::optional<int> local_rank{};
   int attempt = 0;
+  /// It is a Watcher's, which links to nobody.
+  bool watches = false;
   Duration timeout = std::chrono::seconds(1800);
   Duration join_timeout = std::chrono::seconds(1800);
   /// Connection attempts in all; unset means until the deadline.
@@ -69,6 +71,9 @@ struct WorkerConfig {
   FederatedConfig federated{};
   /// May be empty.
   std::function<bool()> interrupted{};
+  bool stacks = true;
+  /// May be empty, and is unless `stacks`.
+  std::function<std::vector<ThreadStack>()> read_stacks{};
 };
 
 /// Every worker setting, tied to the members of `settings`.
