@@ -312,6 +312,7 @@ def check_short_forms(rank, size):
 
 def check_groups(rank, size):
     assert "rallypoint" in dist.get_backend()
+    assert dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout == forked.LIMIT
     pair, alone, on_gloo = dist.new_group([0, 2]), dist.new_group([1]), dist.new_group(backend="gloo")
     dist.all_reduce(tensor := torch.tensor([rank + 1]), group=alone if rank == 1 else pair)
     assert tensor == (2 if rank == 1 else 4)

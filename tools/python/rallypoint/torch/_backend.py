@@ -4,7 +4,7 @@ import datetime
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any
 
 import torch
@@ -62,10 +62,7 @@ class _Properties:
 
     @property
     def options(self) -> Any:
-        timeout = datetime.timedelta(seconds=self._member.timeout)
-        if VERSION < (2, 16):
-            return SimpleNamespace(backend="rallypoint", _timeout=timeout)
-        return c10d.Backend.Options("rallypoint", timeout)
+        return c10d.Backend.Options("rallypoint", datetime.timedelta(seconds=self._member.timeout))
 
     def eager_connect_single_device(self, device: object) -> None:
         """A group opens its links in its first call."""
