@@ -8,6 +8,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "python_parent.hpp"
+#include "torchrun_flags.hpp"
 
 namespace rallypoint::cli {
 namespace {
@@ -48,6 +49,31 @@ Options& add_options(CLI::App& app, Action& chosen, int (*command)(const Options
   return *options;
 }
 
+void add_torch_options(CLI::App& app, RunOptions& options) {
+  TorchOptions& torch = options.torch;
+  const std::string group = "PyTorch (torchrun's --nnodes, --node_rank, --standalone and --no-python work too)";
+  CLI::Option* const enabled =
+      app.add_flag("--torch", torch.enabled, "Stand in for torchrun, and watch the ranks")->group(group);
+  const auto listed = [&](CLI::Option* option) { return option->needs(enabled)->group(group); };
+  const auto hidden = [&](CLI::Option* option) { return option->needs(enabled)->group(""); };
+  const auto per_node = [&torch](const std::string& text) { torch.workers_per_node = parse_workers_per_node(text); };
+  const auto nodes = [&options](const std::string& text) { options.nodes = parse_node_count(text); };
+
+  CLI::Option* const as_module = listed(app.add_flag("-m,--module", torch.is_module, "The command is a Python module"));
+  listed(app.add_option_function<std::string>("--nproc-per-node,--nproc_per_node", per_node, "Workers on each node"))
+      ->type_name("K");
+  listed(app.add_option("--master-addr,--master_addr", torch.master_addr, "Node 0's host, in place of --tracker"))
+      ->type_name("HOST");
+  listed(app.add_option("--master-port,--master_port", torch.master_port,
+                        "Port of PyTorch's store (default: a free one; on several nodes, the tracker's plus 1000)"))
+      ->type_name("PORT")
+      ->check(CLI::Range(1, 65535).description(""));
+  hidden(app.add_option_function<std::string>("--nnodes", nodes))->excludes("--nodes");
+  hidden(app.add_option("--node_rank", options.node_rank))->excludes("--node-rank");
+  hidden(app.add_flag("--standalone", torch.standalone));
+  hidden(app.add_flag("--no-python,--no_python", torch.no_python))->excludes(as_module);
+}
+
 LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   CLI::App& app = *parent.add_subcommand("run", "Start a tracker and this machine's workers");
   RunOptions& options = add_options(app, chosen, run_for_parent);
@@ -63,9 +89,11 @@ LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   app.add_option("--nodes", options.nodes, "Machines that share the N workers")->type_name("M")->group(group);
   app.add_option("--node-rank", options.node_rank, "Which one this is, from 0")->type_name("I")->group(group);
   app.add_option("--tracker", options.tracker, "Where node 0 hosts the tracker")->type_name("HOST:PORT")->group(group);
+  add_torch_options(app, options);
   app.footer(
       "Examples:\n"
       "  rallypoint run -n 4 -- ./train\n"
+      "  rallypoint run --torch -n 4 train.py --lr 3\n"
       "  rallypoint run -n 16 --nodes 2 --node-rank 1 --tracker node0:29500 --token-file job.token -- ./train");
   return options;
 }
@@ -160,6 +188,7 @@ Action parse_command_line(int argc, const char* const* argv) {
                           [](const std::string& word) { return word == "--token" || word.starts_with("--token="); })) {
     throw UsageError("other users can read a command line, so give the token by --token-file or RALLYPOINT_TOKEN");
   }
+  if (!words.empty() && words.front() == "run") refuse_torchrun_flags(words);
   try {
     app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {

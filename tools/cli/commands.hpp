@@ -21,6 +21,17 @@ struct LaunchOptions {
   double grace_seconds = 30;
 };
 
+/// For `run --torch`, under the names of torchrun's flags.
+struct TorchOptions {
+  bool enabled = false;
+  bool is_module = false;
+  bool no_python = false;
+  bool standalone = false;
+  std::optional<int> workers_per_node;
+  std::optional<std::string> master_addr;
+  std::optional<int> master_port;
+};
+
 struct RunOptions : LaunchOptions {
   std::optional<int> nodes;
   std::optional<int> node_rank;
@@ -31,7 +42,13 @@ struct RunOptions : LaunchOptions {
   std::optional<std::string> log_directory;
   /// A socket to the Python program that started us; see python_parent.hpp.
   std::optional<int> parent;
+  TorchOptions torch;
 };
+
+/// For a usage error.
+inline const char* example_command(const RunOptions& options) {
+  return options.torch.enabled ? "rallypoint run --torch -n 4 train.py" : "rallypoint run -n 4 -- ./train";
+}
 
 struct TrackerOptions : LaunchOptions {
   bool json = false;

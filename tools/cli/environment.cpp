@@ -32,10 +32,15 @@ std::optional<int> number_variable(const char* name) {
   return number;
 }
 
-std::optional<int> task_number(std::string_view task_id, int workers) {
+std::optional<int> whole_number(std::string_view text) {
   int number = -1;
-  std::from_chars(task_id.data(), task_id.data() + task_id.size(), number);
-  return number >= 0 && number < workers && std::to_string(number) == task_id ? std::optional(number) : std::nullopt;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number >= 0 && std::to_string(number) == text ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int> task_number(std::string_view task_id, int workers) {
+  const std::optional<int> number = whole_number(task_id);
+  return number < workers ? number : std::nullopt;
 }
 
 bool token_is_given(const TrackerSettings& settings) {
@@ -49,10 +54,11 @@ Environment environment_for_children(const Environment& job) {
     const std::size_t equals = text.find('=');
     if (equals != std::string_view::npos) result.emplace(text.substr(0, equals), text.substr(equals + 1));
   }
-  for (const char* name : {"RALLYPOINT_LAUNCHER", "RALLYPOINT_TASK_ID", "RALLYPOINT_LOCAL_RANK", "DMLC_TASK_ID", "RANK",
-                           "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "JOB_COMPLETION_INDEX",
-                           "DMLC_NUM_WORKER", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS",
-                           "RALLYPOINT_TRACKER", "RALLYPOINT_TOKEN", "RALLYPOINT_TOKEN_FILE"}) {
+  for (const char* name :
+       {"RALLYPOINT_LAUNCHER", "RALLYPOINT_TASK_ID", "RALLYPOINT_LOCAL_RANK", "DMLC_TASK_ID", "RANK",
+        "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "JOB_COMPLETION_INDEX", "DMLC_NUM_WORKER", "WORLD_SIZE",
+        "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "RALLYPOINT_TRACKER", "RALLYPOINT_TOKEN",
+        "RALLYPOINT_TOKEN_FILE", "RALLYPOINT_TORCH", own_python_variable}) {
     result.erase(name);
   }
   for (const auto& [name, value] : job) result[name] = value;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <memory>
 
 #include "console.hpp"
@@ -17,13 +18,15 @@
 namespace rallypoint::cli {
 namespace {
 
+bool names_node_zero(const RunOptions& options) { return options.tracker || options.torch.master_addr; }
+
 SchedulerDefaults defaults_for(const RunOptions& options) {
   const bool inside_a_worker = variable("RALLYPOINT_LOCAL_RANK").has_value();
-  if (options.nodes == 1 || inside_a_worker) return {};
+  if (options.nodes == 1 || options.torch.standalone || inside_a_worker) return {};
   try {
     return scheduler_defaults();
   } catch (const UsageError&) {
-    const bool flags_say_it_all = options.nodes && options.node_rank && options.tracker;
+    const bool flags_say_it_all = options.nodes && options.node_rank && names_node_zero(options);
     if (!flags_say_it_all) throw;
     return {};
   }
@@ -42,6 +45,29 @@ HostAndPort parse_tracker_flag(const std::string& text) {
     throw UsageError(fmt::format("--tracker is \"{}\", but should be HOST:PORT or [IPV6]:PORT", printable(text)));
   }
   return address;
+}
+
+void check_torchrun_flags(const RunOptions& options) {
+  if (options.torch.standalone && options.nodes > 1) {
+    throw UsageError(fmt::format("--standalone is for one node, but this job has {}; leave it out", *options.nodes));
+  }
+  const std::optional<std::string>& host = options.torch.master_addr;
+  // An IPv6 address has several colons.
+  if (host &&
+      (host->empty() || host->find_first_of("/ []") != std::string::npos || std::ranges::count(*host, ':') == 1)) {
+    throw UsageError(fmt::format("--master-addr is \"{}\", but should be a host's name or address", printable(*host)));
+  }
+}
+
+int count_workers(const RunOptions& options, std::optional<int> given, int nodes, const SchedulerDefaults& defaults) {
+  std::optional<int> per_node = options.torch.workers_per_node;
+  if (given && per_node) throw UsageError("give either -n, for the whole job, or --nproc-per-node");
+  if (given) return *given;
+  if (!per_node && options.torch.enabled) per_node = defaults.workers_per_node;
+  // The tracker's settings will refuse a number that is too large.
+  if (per_node) return static_cast<int>(std::clamp<long>(static_cast<long>(*per_node) * nodes, 0, INT_MAX));
+  if (defaults.workers) return defaults.workers->value;
+  throw UsageError(fmt::format("say how many workers the job has, as in: {}", example_command(options)));
 }
 
 void check(const NodeLayout& layout, std::string_view node_rank_from) {
@@ -68,7 +94,7 @@ void compare_with_scheduler(const RunOptions& options, int workers, const Schedu
   if (!defaults.node_rank) return;
   compare("--nodes", options.nodes, defaults.nodes, !options.node_rank);
   const bool moves_node_zero = (options.node_rank == 0) != (defaults.node_rank->value == 0);
-  compare("--node-rank", options.node_rank, defaults.node_rank, moves_node_zero && !options.tracker);
+  compare("--node-rank", options.node_rank, defaults.node_rank, moves_node_zero && !names_node_zero(options));
   compare("-n", workers, defaults.workers, false);
 }
 
@@ -101,20 +127,23 @@ int NodeLayout::first_task() const { return (node_rank * (workers / nodes)) + st
 int NodeLayout::local_workers() const { return (workers / nodes) + (node_rank < workers % nodes ? 1 : 0); }
 
 NodeLayout place(const RunOptions& options, std::optional<int> workers) {
+  check_torchrun_flags(options);
   const SchedulerDefaults defaults = defaults_for(options);
-  if (!workers && defaults.workers) workers = defaults.workers->value;
-  if (!workers) throw UsageError("say how many workers the job has, as in: rallypoint run -n 4 -- ./train");
-
+  std::string tracker_from = options.tracker ? "--tracker" : defaults.tracker_from;
   NodeLayout layout;
-  layout.workers = *workers;
   layout.nodes = options.nodes.value_or(defaults.nodes ? defaults.nodes->value : 1);
+  layout.workers = count_workers(options, workers, layout.nodes, defaults);
   layout.node_rank = options.node_rank.value_or(0);
   if (!options.nodes && defaults.nodes) layout.nodes_from = defaults.nodes->name;
   if (options.tracker) layout.tracker = parse_tracker_flag(*options.tracker);
   if (layout.nodes > 1) {
-    compare_with_scheduler(options, *workers, defaults);
+    compare_with_scheduler(options, layout.workers, defaults);
     if (!options.node_rank && !defaults.node_rank) throw UsageError("with several nodes, give each its --node-rank");
     if (!options.node_rank && defaults.node_rank) layout.node_rank = defaults.node_rank->value;
+    if (const TorchOptions& torch = options.torch; !layout.tracker && torch.master_addr) {
+      layout.tracker = {*torch.master_addr, torch.master_port ? companion_port(*torch.master_port) : default_port};
+      tracker_from = "--master-addr";
+    }
     if (!layout.tracker && defaults.find_tracker) layout.tracker = defaults.find_tracker();
     if (!layout.tracker) throw UsageError("with several nodes, give node 0's address as --tracker HOST:PORT");
   } else if (!options.nodes && !defaults.nodes && defaults.node_rank && defaults.node_rank->value > 0) {
@@ -125,11 +154,12 @@ NodeLayout place(const RunOptions& options, std::optional<int> workers) {
                     defaults.node_rank->value));
   }
   check(layout, options.node_rank || !defaults.node_rank ? "--node-rank" : defaults.node_rank->name);
-  if (layout.nodes > 1 && layout.tracker) {
-    warn_of_loopback(layout, *layout.tracker, options.tracker ? "--tracker" : defaults.tracker_from);
-  }
+  if (layout.nodes > 1 && layout.tracker) warn_of_loopback(layout, *layout.tracker, tracker_from);
   return layout;
 }
+
+// Not the next port, which people and Slurm's steps take for the next job on that host.
+int companion_port(int port) { return port + 1000 <= 65535 ? port + 1000 : port - 1000; }
 
 std::optional<std::string> schedulers_job_name() {
   // The tasks of an array, each with a job id and one node of its own, may be the nodes of one job.

@@ -33,6 +33,9 @@ struct NodeLayout {
 /// Takes what the flags leave open from Slurm, Kubeflow or an Indexed Job, and checks the result.
 NodeLayout place(const RunOptions& options, std::optional<int> workers);
 
+/// The tracker and PyTorch's store each need a port on node 0. Given one of them, this is the other.
+int companion_port(int port);
+
 /// What the scheduler calls this job. It is the same on all its nodes, and after a requeue.
 std::optional<std::string> schedulers_job_name();
 

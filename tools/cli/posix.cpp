@@ -157,7 +157,8 @@ std::optional<Events::Signal> Events::wait(Deadline deadline) {
   eventfd_read(wakeups_.get(), &count);
   signalfd_siginfo received{};
   if (read(signals_.get(), &received, sizeof received) <= 0) return {};
-  return Signal{static_cast<int>(received.ssi_signo), received.ssi_code == SI_KERNEL};
+  return Signal{static_cast<int>(received.ssi_signo), received.ssi_code == SI_KERNEL,
+                static_cast<pid_t>(received.ssi_pid)};
 }
 
 void Events::end_even_if_blocked(std::optional<int> interruption) {

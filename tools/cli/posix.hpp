@@ -70,6 +70,8 @@ class Events {
     int number = 0;
     /// The terminal sends its signals to the whole foreground process group.
     bool from_terminal = false;
+    /// With SIGCHLD, the first of the children that this one signal may stand for.
+    pid_t sender = 0;
 
     /// Whether the sender wants this process to end, as with SIGINT and SIGTERM.
     [[nodiscard]] bool asks_to_end() const;

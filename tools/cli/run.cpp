@@ -7,6 +7,7 @@
 #include "node_zero.hpp"
 #include "python_parent.hpp"
 #include "supervisor.hpp"
+#include "torch_command.hpp"
 #include "workers.hpp"
 
 namespace rallypoint::cli {
@@ -25,6 +26,14 @@ void require_shared_token(const TrackerSettings& settings, const NodeLayout& lay
                   "  (umask 077; head -c 24 /dev/urandom | base64 > job.token)\n"
                   "and give it to every node, with --token-file job.token or in RALLYPOINT_TOKEN",
                   layout.nodes, layout.nodes_from));
+}
+
+void stand_in_for_torchrun(RunOptions& options, TrackerSettings& settings) {
+  if (settings.protocol.value_or("native") != "native") {
+    throw UsageError(fmt::format("--torch needs the native protocol; leave out --protocol {}", *settings.protocol));
+  }
+  settings.open_ended = true;
+  options.command = with_python(std::move(options.command), options.torch);
 }
 
 /// A pipe gives the token only once, and a file may be out of a worker's reach.
@@ -71,8 +80,10 @@ JobView status_of_node_zero(const RemoteTracker& tracker, const HostAndPort& add
 }
 
 /// Whether the job failed without any survivor having gone on into a new group.
-bool never_recovered(const JobView& job, const Error& cause) {
+bool never_recovered(const JobView& job, const Error& cause, bool is_torch) {
   const bool is_a_workers_fault = cause.code() == ErrorCode::peer_lost || cause.code() == ErrorCode::aborted;
+  // A PyTorch job forms any number of groups, or none, and so their count says nothing.
+  if (is_torch) return is_a_workers_fault && !job.committed;
   const bool had_formed =
       std::ranges::any_of(job.workers, [](const WorkerView& each) { return each.rank.has_value(); });
   return is_a_workers_fault && had_formed && !job.committed && job.restarts >= job.generation * job.expected;
@@ -85,12 +96,15 @@ class Node {
       : options_(options),
         settings_(std::move(settings)),
         layout_(std::move(layout)),
-        max_attempts_(std::exchange(settings_.max_attempts, {}).value_or(1)) {}
+        max_attempts_(settings_.max_attempts.value_or(1)) {
+    settings_.max_attempts.reset();  // Each of our trackers serves one attempt.
+  }
 
   /// Returns the exit status.
   int run() {
     Outcome outcome;
     try {
+      if (options_.torch.enabled) warn_torch_users();
       for (outcome = run_attempt(); may_retry(outcome); outcome = run_attempt()) prepare_next_attempt(outcome);
     } catch (const Interrupted& signal) {
       outcome = {128 + signal.number, {"ended by " + signal_name(signal.number)}, signal.number};
@@ -102,6 +116,17 @@ class Node {
   }
 
  private:
+  void warn_torch_users() {
+    if (const auto warning = why_unwatched(options_.command, children_, events_)) remark(*warning);
+    // Otherwise they would find out at the first failure, perhaps hours later.
+    if (const int restarts = settings_.max_restarts.value_or(0); restarts > 0 && max_attempts_ == 1) {
+      remark(
+          fmt::format("--max-restarts is only for a program that recovers. To start all workers again, as torchrun's "
+                      "--max-restarts {} does, use --max-attempts {}",
+                      restarts, restarts + 1L));
+    }
+  }
+
   Outcome run_attempt() {
     return layout_.node_rank > 0 && layout_.tracker ? join_tracker(*layout_.tracker) : host_tracker();
   }
@@ -125,7 +150,7 @@ class Node {
     Outcome outcome = supervise(job_.emplace(tracker, settings_, layout_.local_workers(), events_), environment);
     if (options_.parent) tell_parent(*options_.parent, "status", tracker.status());
     if (!options_.parent && settings_.max_restarts > 0 && max_attempts_ == 1 && outcome.cause &&
-        never_recovered(parse_status(tracker.status()), *outcome.cause)) {
+        never_recovered(parse_status(tracker.status()), *outcome.cause, options_.torch.enabled)) {
       outcome.report.insert(outcome.report.begin(),
                             "--max-restarts replaces a dead worker only if the others recover, and never after an "
                             "exception. To start all workers again after any failure, use --max-attempts");
@@ -176,7 +201,7 @@ class Node {
     const auto start = [&](int task) {
       Environment own = job.worker_env(std::to_string(task));
       own.insert(environment.begin(), environment.end());
-      return workers_.start(task, own);
+      return workers_.start(task, attempt_, own);
     };
     return Supervisor({.workers = layout_.workers,
                        .first_task = layout_.first_task(),
@@ -203,8 +228,10 @@ class Node {
     for (const std::string& line : failure.report) remark(line);
     remark(fmt::format("starting all workers again (attempt {} of {})", ++attempt_ + 1, max_attempts_));
     end_leftovers();
-    // XGBoost's workers name no attempt, so the other nodes' old ones must have had their SIGTERM first.
-    if (tracker_ && settings_.protocol == "xgboost" && layout_.nodes > 1) events_.pause(3s);
+    // XGBoost's workers and the clients of PyTorch's store name no attempt, so the other nodes' old ones must have had
+    // their SIGTERM first.
+    const bool admits_old_workers = settings_.protocol == "xgboost" || options_.torch.enabled;
+    if (tracker_ && admits_old_workers && layout_.nodes > 1) events_.pause(3s);
     Events::end_even_if_blocked({});  // A tracker waits until its log has been read.
     job_.reset();
     tracker_.reset();
@@ -268,11 +295,14 @@ class Node {
 
 }  // namespace
 
-int run(const RunOptions& options) {
+int run(const RunOptions& typed) {
+  RunOptions options = typed;
   TrackerSettings settings = parse_settings(options.settings);
   const NodeLayout layout = place(options, settings.workers);
-  settings.workers = layout.workers;
-  if (options.command.empty()) throw UsageError("say what to run, as in: rallypoint run -n 4 -- ./train");
+  // A number that did not come from -n has not been checked yet.
+  settings.workers = parse_settings({{"workers", std::to_string(layout.workers)}}).workers;
+  if (options.command.empty()) throw UsageError(fmt::format("say what to run, as in: {}", example_command(options)));
+  if (options.torch.enabled) stand_in_for_torchrun(options, settings);
   if (layout.nodes > 1) require_shared_token(settings, layout);
   if (!settings.job_name && layout.nodes > 1) settings.job_name = schedulers_job_name();
   if (layout.node_rank > 0 && layout.tracker) {

@@ -12,8 +12,6 @@
 namespace rallypoint::cli {
 namespace {
 
-constexpr int default_port = 29500;
-
 std::optional<NamedNumber> named_number(const char* name) {
   const auto value = number_variable(name);
   return value ? std::optional(NamedNumber{name, *value}) : std::nullopt;
@@ -77,7 +75,10 @@ bool is_under_torchrun() { return variable("LOCAL_RANK").has_value(); }
 std::optional<SchedulerDefaults> from_torchrun_pod() {
   if (!variable("PET_NODE_RANK") || is_under_torchrun()) return {};
   const bool is_elastic = variable("PET_NNODES").value_or("").find(':') != std::string::npos;
-  const SchedulerDefaults defaults{.nodes = is_elastic ? std::nullopt : named_number("PET_NNODES"),
+  // It may also be a word, such as "auto".
+  const std::optional<int> per_node = whole_number(variable("PET_NPROC_PER_NODE").value_or(""));
+  const SchedulerDefaults defaults{.workers_per_node = per_node,
+                                   .nodes = is_elastic ? std::nullopt : named_number("PET_NNODES"),
                                    .node_rank = named_number("PET_NODE_RANK")};
   return with_tracker(with_tracker(defaults, "MASTER_ADDR", "MASTER_PORT"), "PET_MASTER_ADDR", "PET_MASTER_PORT");
 }

@@ -33,8 +33,9 @@ Supervisor::Supervisor(Plan plan, TrackerHandle& job, Children& children, Events
 
 Supervisor::Outcome Supervisor::run() {
   for (start_due_tasks(); !finished(); start_due_tasks()) {
-    if (const auto signal = events_.wait(next_deadline())) shutdown_.on_signal(*signal);
-    collect_exits();
+    const auto signal = events_.wait(next_deadline());
+    if (signal) shutdown_.on_signal(*signal);
+    collect_exits(signal && signal->number == SIGCHLD ? signal->sender : 0);
     for (const TrackerEvent& event : job_.take_events()) on_tracker_event(event);
     if (has_passed(give_up_at_)) shutdown_.begin();
     shutdown_.advance();
@@ -66,15 +67,18 @@ void Supervisor::start_due_tasks() {
 }
 
 // Slurm signals every process, and a wrapper that dies of it must not take a worker that is saving with it.
-void Supervisor::collect_exits() {
+void Supervisor::collect_exits(pid_t first) {
   const auto is_saving = [this](pid_t child) { return shutdown_.awaits_worker_of(child); };
   const auto is_spared = [this](pid_t child) { return shutdown_.spares(child); };
   for (auto& ended : children_.reap(is_spared)) unreported_exits_.insert(std::move(ended));
-  std::erase_if(unreported_exits_, [&](const auto& ended) {
+  const auto take = [&](const auto& ended) {
     if (is_saving(ended.first)) return false;
     on_exit(*std::ranges::find(tasks_, ended.first, &Task::pid), ended.second);
     return true;
-  });
+  };
+  // Where the tracker sees no more than exits, their order is all that tells a death from its echoes.
+  std::erase_if(unreported_exits_, [&](const auto& ended) { return ended.first == first && take(ended); });
+  std::erase_if(unreported_exits_, take);
 }
 
 void Supervisor::on_exit(Task& task, const Exit& exit) {

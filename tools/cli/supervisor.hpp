@@ -77,7 +77,8 @@ class Supervisor {
   };
 
   void start_due_tasks();
-  void collect_exits();
+  /// `first` is the child that is known to have ended before the others, or 0.
+  void collect_exits(pid_t first);
   void on_exit(Task& task, const Exit& exit);
   void report(Task& task, bool can_restart);
   void on_tracker_event(const TrackerEvent& event);

@@ -24,7 +24,9 @@ TrackerHandle::TrackerHandle(Tracker& tracker, const TrackerSettings& settings, 
   if (workers > 0 && settings.protocol != "federated") {
     launcher_.emplace(tracker, workers, [this](const TrackerEvent& event) { post(event); });
   }
-  thread_ = std::jthread([this, limit = join_timeout_of(settings)] { await_verdict(limit); });
+  // The workers of an open-ended job need never join.
+  const Seconds limit = settings.open_ended == true ? 0s : join_timeout_of(settings);
+  thread_ = std::jthread([this, limit] { await_verdict(limit); });
 }
 
 TrackerHandle::TrackerHandle(const RemoteTracker& tracker, int workers, Events& events) : events_(events) {

@@ -37,6 +37,7 @@ Workers::Workers(const RunOptions& options, const TrackerSettings& settings, con
       input_(reader_of_input(options.input_task, layout.workers)) {
   // Checkpoints are compared, and a pickled set of strings comes in the order of their hashes.
   if (recovers(settings)) defaults_.emplace("PYTHONHASHSEED", "0");
+  if (options.torch.enabled) torch_.emplace(options.torch, settings, layout);
   check_room_for_files();
   if (options.log_directory) open_logs(*options.log_directory);
 }
@@ -69,13 +70,14 @@ void Workers::open_logs(const std::string& directory) {
   }
 }
 
-pid_t Workers::start(int task, const Environment& job) {
+pid_t Workers::start(int task, int attempt, const Environment& job) {
   const std::string id = std::to_string(task);
   Launch launch{.command = options_.command, .environment = environment_for_children(job)};
   launch.environment.insert(defaults_.begin(), defaults_.end());
   launch.environment["RALLYPOINT_LOCAL_RANK"] = std::to_string(task - layout_.first_task());
   if (protocol_ == "xgboost") launch.environment["DMLC_TASK_ID"] = id;
   if (protocol_ == "federated") launch.environment["RALLYPOINT_FEDERATED_RANK"] = id;
+  if (torch_) torch_->add_to(launch.environment, task, attempt);
 
   const std::size_t width = std::to_string(layout_.workers - 1).size();
   const std::string prefix = options_.no_prefix ? "" : fmt::format("[{:>{}}] ", task, width);

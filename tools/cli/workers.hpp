@@ -9,17 +9,19 @@
 #include "node_layout.hpp"
 #include "output_relay.hpp"
 #include "standard_input.hpp"
+#include "torch_environment.hpp"
 
 namespace rallypoint::cli {
 
 /// Starts this node's workers, each with its variables, its input and its output.
 class Workers {
  public:
-  /// Throws if the limit on open files has no room for the job, or if `--log-dir` cannot be written.
+  /// Throws if the limit on open files has no room for the job, if `--log-dir` cannot be written, or if the port of
+  /// PyTorch's store is taken.
   Workers(const RunOptions& options, const TrackerSettings& settings, const NodeLayout& layout, Children& children);
 
   /// `job` tells it of its tracker. Throws `std::system_error` if the program cannot be run.
-  pid_t start(int task, const Environment& job);
+  pid_t start(int task, int attempt, const Environment& job);
   OutputRelay& relay() { return relay_; }
 
  private:
@@ -32,6 +34,7 @@ class Workers {
   std::string protocol_;
   /// What a worker gets unless the user has set it.
   Environment defaults_;
+  std::optional<TorchEnvironment> torch_;
   StandardInput input_;
   std::map<int, File> logs_;
   OutputRelay relay_;

@@ -10,6 +10,8 @@ def main() -> None:
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     program = os.path.join(os.path.dirname(__file__), "rallypoint")
+    # `run --torch` runs a script under this interpreter, as torchrun would.
+    os.environ["RALLYPOINT_COMMAND_PYTHON"] = sys.executable
     os.execv(program, [program, *sys.argv[1:]])
 
 
