@@ -138,7 +138,7 @@ def test_attempts_are_torchruns_restarts(start):
     assert sorted(re.findall(r"restart (\d) of 2", job.stdout)) == ["0", "0", "1", "1"]
 
 
-@pytest.mark.parametrize("first", [":", '"$0"'], ids=["never joined", "has left"])
+@pytest.mark.parametrize("first", [":", 'WITHOUT_RECOVERY=1 "$0"'], ids=["never joined", "has left"])
 def test_max_restarts_starts_no_rank_alone_and_names_the_flag_that_was_meant(start, first):
     job = start("-n", 2, "--max-restarts", 3, *shell(f"echo started; {first}; [ $RANK = 1 ] && exit 5; await never"))
     assert job.wait() == 5
