@@ -87,6 +87,7 @@ Watcher::Collective stalled_in(std::uint64_t number, std::string name = "all_red
 
 TEST_CASE("an open-ended job needs no group") {
   OpenEndedJob job(2);
+  check_text(job.tracker.status(), {"No task has asked for a group", R"("missing":[])"});
   SUBCASE("and succeeds with its tasks") { job.expect_success_only_after_every_exit(); }
   SUBCASE("and fails with one") {
     job.end(1, Ending::restartable, "exited with status 3");
@@ -215,7 +216,7 @@ TEST_CASE("a watched error with no known cause blames nobody") {
   }
   SUBCASE("before it") {
     Watcher& first = job.watch(0);
-    job.await_status(R"("missing":[1])");
+    job.await_status(R"("missing":["1"])");
     check_text(first.explain("Timed out"), {"before task 1 had come: Timed out"});
   }
   check_text(job.tracker.status(), {R"("rank":null)", R"("task_id":"")"});

@@ -16,6 +16,7 @@
 #include "tracker/core/restart_budget.hpp"
 #include "tracker/core/resumption.hpp"
 #include "tracker/core/split_brain_guard.hpp"
+#include "tracker/core/stack_survey.hpp"
 
 namespace rallypoint::detail {
 
@@ -45,6 +46,10 @@ class Coordinator {
   [[nodiscard]] bool is_over() const { return phase_.is_over(); }
   [[nodiscard]] GenerationRecord record() const;
   [[nodiscard]] JobStatus status(Instant now) const;
+  /// Asks every rank where it is. Then `status_with_stacks`, given this time as `asked`, gives nothing until they have
+  /// answered or have had their time.
+  void ask_for_stacks(Instant now) { stacks_.ask_all(now); }
+  [[nodiscard]] std::optional<JobStatus> status_with_stacks(Instant asked, Instant now) const;
 
  private:
   // The job's course.
@@ -123,7 +128,7 @@ class Coordinator {
   /// For a member whose connection has ended.
   bool may_have_ended_well(Member& member, Instant now);
   void advance_open_ended(Instant now);
-  void start_next_round(Instant now);
+  void start_next_round_if_due(Instant now);
   [[nodiscard]] Failure late_leaver(const Applicant& waiter, const wire::Symptom& symptom) const;
   void check_launchers(Instant now);
 
@@ -135,6 +140,7 @@ class Coordinator {
   Roster roster_;
   DuplicateClaims duplicate_claims_;
   Launchers launchers_{out_};
+  StackSurvey stacks_{roster_, out_};
   /// In an open-ended job, how each task has ended.
   std::map<std::string, std::string> ended_tasks_;
 
