@@ -216,7 +216,7 @@ def torch_faults():
         run = functools.partial(torch_job_with_one_fault, preloaded)
         outcomes = [*pool.map(run, (seed for seed in seeds if seed not in kills)), *map(run, kills)]
     yield (
-        f"{len(outcomes)} PyTorch jobs of 2 to 4 ranks, each with a hang, an exception, a freeze or a kill; half on Gloo",
+        f"{len(outcomes)} jobs of 2 to 4 ranks, each with a hang, an exception, a freeze or a kill; half on Gloo",
         "the right rank every time, the right line for every hang, and no other rank named",
     )
     for kind, until in [("hang", "its rank and line are in the status"), ("kill", "the launcher names the rank")]:

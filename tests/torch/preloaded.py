@@ -1,4 +1,4 @@
-"""Jobs under `rallypoint run --torch` whose ranks are forked from one process, since importing PyTorch takes seconds."""
+"""Jobs under `rallypoint run --torch` whose ranks are forked from one process, to spare their imports of PyTorch."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""SOCKET SCRIPT [ARG...]: stands, under the launcher, for a rank that preloaded_server.py forks. Each ends with the other."""
+"""SOCKET SCRIPT [ARG...]: stands for a rank that preloaded_server.py forks. Each ends with the other."""
 
 import json
 import os
