@@ -82,7 +82,8 @@ class Ledger:
 
     def add_group(self, process_group: Any) -> None:
         self.has_had_a_group = True
-        if process_group.size() == 1:
+        # A backend that is written as a subclass passes no hook.
+        if process_group.size() == 1 or type(process_group) is not dist.ProcessGroup:
             return
         self._group_of[process_group] = group = Group(process_group, is_default=not dist.is_initialized())
         self.groups.append(group)

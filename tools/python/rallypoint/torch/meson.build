@@ -16,6 +16,7 @@ torch_files = [
   '_watch_ledger.py',
   '_watch_nccl.py',
   '_watch_reports.py',
+  '_watch_session.py',
   '_watch_store.py',
   '_watch_taps.py',
   '_work.py',
