@@ -7,6 +7,7 @@
 #include "common/base/limits.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/base/secrets.hpp"
+#include "tracker/core/watched_errors.hpp"
 
 namespace rallypoint::detail {
 
@@ -35,17 +36,19 @@ void Coordinator::on_message(ConnectionId from, const wire::Message& message, In
     if (straggler != nullptr && straggler->state == WorkerState::interrupted) return;
     if (!generation_ && std::holds_alternative<wire::Heartbeat>(message)) return;
   } else if (duplicate_claims_.contains(from)) {
-    on_duplicates_message(from, message);
+    on_duplicates_message(from, message, now);
   } else if (const std::optional<std::string> launcher = launchers_.hear(from, now)) {
     on_launcher_message(*launcher, message, now);
   } else {
     on_handshake_message(from, message, now);
   }
+  start_next_round_if_due(now);
   advance(now);
 }
 
 void Coordinator::on_member_message(Member& member, const wire::Message& message, Instant now) {
   if (const auto* heartbeat = std::get_if<wire::Heartbeat>(&message)) on_heartbeat(member, *heartbeat);
+  if (const auto* located = std::get_if<wire::Located>(&message)) return StackSurvey::on(member, *located, now);
   if (const auto* print = std::get_if<wire::Print>(&message)) {
     const std::string name = member.rank ? std::to_string(*member.rank) : printable(member.join.task_id);
     const std::string text = shortened(print->text, limits::message_bytes);
@@ -54,6 +57,9 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
   const auto* symptom = std::get_if<wire::Symptom>(&message);
   if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::join_timeout) {
     return on_join_timeout(member, symptom->limit, now);
+  }
+  if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::watched_error && phase_ == Phase::gathering) {
+    return fail(explain_early_error(member.who(), symptom->detail, roster_.attendance(config_.workers).missing()), now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
     // These come again, and must not crowd out what does not.
@@ -82,7 +88,11 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
                      member.state = WorkerState::joined;
                    }
                  },
-                 [&](const wire::Symptom& symptom) { pass_on(symptom); },
+                 [&](wire::Symptom symptom) {
+                   // A watcher's error does not wait for its assignment.
+                   if (member.join.watches) symptom.generation = history_.newest();
+                   pass_on(symptom);
+                 },
                  [&](const wire::Heartbeat& heartbeat) { pass_on(heartbeat); },
                  [&](const wire::Linked& linked) { pass_on(linked); },
                  [&](const wire::Offer& offer) { pass_on(offer); },
@@ -147,6 +157,7 @@ void Coordinator::on_tick(Instant now) {
   look_for_losses(now);
   refuse_duplicates(now);
   if (generation_) generation_->on_tick(now);
+  stacks_.on_tick(generation_ ? &*generation_ : nullptr, now);
   if (phase_ == Phase::resuming) resume(now);
   if (phase_ == Phase::resuming) {
     const std::optional<Failure> cause = resumption_->give_up_without_survivors(phase_.age(now), now);
@@ -156,9 +167,12 @@ void Coordinator::on_tick(Instant now) {
   }
   // A new job's workers may be in a scheduler's queue for long, but a resumed job's are running or gone.
   const Duration waited = resumption_ && !phase_.start() ? resumption_->age(now) : phase_.age(now);
-  const bool is_forming = phase_.is_before_ranks() || phase_ == Phase::linking;
+  // An open-ended job needs no group, and workers that want one have limits of their own.
+  const bool is_forming = (phase_.is_before_ranks() && !config_.open_ended) || phase_ == Phase::linking;
+  if (config_.open_ended) check_launchers(now);
   if (is_forming && waited >= config_.join_timeout) fail(incomplete_group(config_.join_timeout), now);
   if (phase_ == Phase::retrying && phase_.age(now) >= config_.rejoin_timeout) end_with(phase_.cause());
+  start_next_round_if_due(now);
   advance(now);
 }
 
@@ -167,10 +181,14 @@ void Coordinator::advance(Instant now) {
   if (generation_) {
     for (Member* member : generation_->take_newly_closed()) judge_disconnected(*member, now);
   }
-  if (generation_ && generation_->failure()) end_generation(*generation_->failure(), generation_->recoverable(), now);
+  if (generation_ && generation_->failure() && stacks_.is_verdict_ready(*generation_, now)) {
+    end_generation(*generation_->failure(), generation_->recoverable(), now);
+  }
   if (generation_ && !history_.is_committed() && generation_->all_wait_in_finish()) commit();
   const auto is_awaited = [this](const Member* member) { return awaits_exit_of(*member); };
-  if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
+  if (config_.open_ended) {
+    advance_open_ended(now);
+  } else if (generation_ && generation_->all_have_left() && std::ranges::none_of(generation_->group(), is_awaited)) {
     dismiss_outsiders();
     end_with({});
   }
@@ -189,7 +207,7 @@ void Coordinator::form_generation(Instant now) {
   generation_.emplace(history_.newest(), std::move(group), config_.heartbeat_timeout, out_);
   save();
   generation_->assign(restarts_.used(), history_.is_checkpointed());
-  phase_.enter(Phase::linking, now);
+  phase_.enter(generation_->has_started() ? Phase::running : Phase::linking, now);
 }
 
 void Coordinator::commit() {
@@ -242,6 +260,7 @@ void Coordinator::save_and_answer() {
 }
 
 void Coordinator::fail(Failure cause, Instant now) {
+  if (generation_ && stacks_.holds_verdict_of(*generation_)) cause = stacks_.verdict_with_lines(*generation_);
   if (history_.is_committed()) cause.message += " (the work had been committed by finish)";
   generation_.reset();
   tell_all(wire::Failed{history_.newest(), cause});
@@ -350,17 +369,28 @@ JobStatus Coordinator::status(Instant now) const {
                    .uptime = now.time_since_epoch(),
                    .ended_generations = history_.ended(),
                    .committed = history_.is_committed(),
-                   .job_name = config_.job_name};
+                   .job_name = config_.job_name,
+                   .wants_no_group = config_.open_ended && roster_.size() == 0};
   for (const auto& [task_id, member] : roster_) {
     status.workers.emplace_back(member.status(now)).silent =
         member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period();
   }
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
-  if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
+  if (!generation_ && phase_ != Phase::succeeded && !status.wants_no_group) {
+    status.missing = roster_.attendance(config_.workers).missing();
+  }
   if (generation_) generation_->add_waits_to(status, now);
+  if (generation_) StackSurvey::add_to(status, *generation_, now);
   if (phase_.is_decided()) status.failure = phase_.cause();
   return status;
+}
+
+std::optional<JobStatus> Coordinator::status_with_stacks(Instant asked, Instant now) const {
+  if (!stacks_.have_all_answered(asked, now)) return {};
+  JobStatus with_stacks = status(now);
+  stacks_.add_all_to(with_stacks, asked, now);
+  return with_stacks;
 }
 
 }  // namespace rallypoint::detail
