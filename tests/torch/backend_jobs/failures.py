@@ -204,6 +204,64 @@ def check_each_timeout():
         job(work, 2)
 
 
+def check_that_a_message_may_stand_for_longer_than_the_timeout():
+    def work(rank, init):
+        init()
+        group = dist.new_group(timeout=SHORT)
+        mine = torch.full([1 << 18], rank)
+        standing = dist.irecv(mine, 1, group) if rank == 0 else dist.isend(mine, 0, group, tag=1)
+        fails("timeout", None, "goes on", standing.wait, 3 * SHORT)
+        dist.barrier()
+        group.set_timeout(forked.LIMIT)
+        dist.recv(torch.empty_like(mine), 1, group, tag=1) if rank == 0 else dist.send(mine, 0, group)
+        standing.wait()
+        assert mine.min() == 1
+
+    job(work, 2)
+
+
+def check_that_a_timeout_of_a_message_blames_the_end_of_the_chain():
+    for call in (dist.recv, dist.send):
+        has_failed = fork.Event()
+
+        def work(rank, init, call=call, has_failed=has_failed):
+            init()
+            hasty, large = dist.new_group(timeout=datetime.timedelta(seconds=1.5)), torch.ones(1 << 18)
+            if rank < 2:
+                fails("timeout", 2, r"after a wait of 1\.5 s", call, large, rank + 1, None if rank else hasty)
+                has_failed.set()
+            has_failed.wait()
+
+        job(work, 3)
+
+
+def check_that_unmatched_receives_hold_up_no_exit():
+    for destroys, in_subgroup, from_any in itertools.product((False, True), repeat=3):
+
+        def work(rank, init, destroys=destroys, in_subgroup=in_subgroup, from_any=from_any):
+            init()
+            dist.irecv(torch.ones(1), None if from_any else 1 - rank, dist.new_group() if in_subgroup else None)
+            sums_right()
+            if destroys:
+                dist.destroy_process_group()
+
+        job(work, 2)
+
+
+def check_that_an_abrupt_exit_after_the_last_call_fails_no_other_rank():
+    for abrupt, transport in itertools.product(({0}, {2}, {0, 1, 2}), ("auto", "tcp")):
+
+        def work(rank, init, abrupt=abrupt, transport=transport):
+            init(pg_options={"transport": transport})
+            dist.all_reduce(total := torch.ones(1 << 20))
+            if rank in abrupt:
+                os._exit(0)
+            assert total.min() == 3
+            dist.destroy_process_group()
+
+        job(work, 3)
+
+
 def check_the_timeout_of_init():
     def work(rank, init):
         text = r"within 0\.3 s: rank 1 of 2 has" if rank == 0 else r"rank 0 of 2 has"

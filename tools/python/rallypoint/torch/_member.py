@@ -17,7 +17,7 @@ from rallypoint._error import Error, invalid, is_clean_exit
 from rallypoint.torch._errors import DistBackendError, for_pytorch
 from rallypoint.torch._forming import form_group
 from rallypoint.torch._tensors import Staging, Tensor
-from rallypoint.torch._work import Work
+from rallypoint.torch._work import MessageWork, Work
 
 
 class Step(NamedTuple):
@@ -28,6 +28,7 @@ class Step(NamedTuple):
     staging: Staging
 
 
+_AT_ONCE = 0.001
 _WHICH_TIMEOUT = " (the timeout argument of init_process_group, new_group or this call)"
 
 # The default group, if it is ours. Other groups are then its subgroups.
@@ -104,6 +105,35 @@ class Member:
         self.calls += len(steps)
         return Work(self, started if async_op else [], outputs)
 
+    def start_message(self, plan: Callable[..., Step], tensor: Tensor, peer: int | None, tag: int) -> Work:
+        try:
+            comm = self._open()
+            step = plan(comm._native, tensor, peer, tag)
+            request = comm._perform(step.call, (*step.values, 0), [step.staging], unchanged, True)
+        except Error as error:
+            raise self.raised(error) from None
+        self.calls += 1
+        return MessageWork(self, request, tensor, step)
+
+    def give_up_on(self, message: Step) -> DistBackendError:
+        """Fails the job, for a message whose wait has timed out.
+
+        Its other end may only be waiting too. The tracker follows such a chain to the culprit when a call times out,
+        so this makes the call again, with a limit that passes at once.
+        """
+        view: Any
+        view, peer, tag, _ = message.values
+        view.type += " that came too late"  # If the other end comes just now, the two must not match.
+        waited = f"after a wait of {self.timeout:g} s"
+        try:
+            message.call(view, peer, tag, waited, _AT_ONCE, None)
+        except Error as error:
+            return self.raised(error)
+        cause = f"a send to rank {peer} of its group, with tag {tag}, timed out {waited}"
+        if self._comm is not None:
+            self._comm.abort(cause)
+        return self.raised(Error("timeout", cause))
+
     def timeout_from(self, limit: datetime.timedelta | None) -> float:
         """PyTorch leaves a call's own limit negative."""
         return self.timeout if limit is None or limit.days < 0 else limit.total_seconds()
@@ -129,20 +159,21 @@ class Member:
         if comm is None:
             return
         exception = sys.exc_info()[1]
-        if exception is None or is_clean_exit(exception) or (self._whole or self)._has_raised:
+        if exception is not None and not is_clean_exit(exception) and not (self._whole or self)._has_raised:
+            # In a `finally`, the exception may yet end the program, and the others should then be told of it. In an
+            # `except`, the program may go on, and the job has not failed. Only what happens next can tell which.
+            _endings.keep_open_during(exception, comm)
+            if self._whole is None:
+                _undecided.add(comm)
+        elif self._whole is None:
             self._leave(comm)
-            return
-        # In a `finally`, the exception may yet end the program, and the others should then be told of it. In an
-        # `except`, the program may go on, and the job has not failed. Only what happens next can tell which.
-        _endings.keep_open_during(exception, comm)
-        if self._whole is None:
-            _undecided.add(comm)
+        # A subgroup is released with its last request. To wait here for a receive could hold up its sender.
 
     def _leave(self, comm: Communicator) -> None:
         try:
             comm.leave()
         except Error as error:
-            if not (self._whole or self)._has_raised:
-                _logs.emit(logging.ERROR, str(self.raised(error)))
-            if self._whole is None and error.code != "invalid_argument":
+            if not self._has_raised:
+                _logs.emit(logging.ERROR, str(error))
+            if error.code != "invalid_argument":  # That is while another thread is in a call.
                 _endings.note_end(comm)

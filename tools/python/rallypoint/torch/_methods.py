@@ -152,18 +152,13 @@ class Methods:
         self._member.run(_options([limit], {}), [], _moves.barrier, "monitored_barrier").wait()
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        return self._message(_moves.send, tensors, dstRank, tag)
+        return self._member.start_message(_moves.send, _only(tensors), dstRank, tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
-        return self._message(_moves.recv, tensors, srcRank, tag)
+        return self._member.start_message(_moves.recv, _only(tensors), srcRank, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        return self._message(_moves.recv, tensors, None, tag)
-
-    def _message(self, plan: Any, tensors: Tensors, peer: int | None, tag: int) -> Work:
-        work = self._member.run(None, tensors, plan, _only(tensors), peer, tag)
-        work.is_message = True
-        return work
+        return self._member.start_message(_moves.recv, _only(tensors), None, tag)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         self._member.timeout = timeout.total_seconds()

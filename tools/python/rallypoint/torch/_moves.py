@@ -21,14 +21,14 @@ def broadcast(native: Communicator, tensor: Tensor, root: int) -> list[Step]:
     return [Step(native.broadcast, (staging.view(tensor, written=root != native.rank), root, ""), staging)]
 
 
-def send(native: Communicator, tensor: Tensor, to: int, tag: int) -> list[Step]:
+def send(native: Communicator, tensor: Tensor, to: int, tag: int) -> Step:
     staging = Staging()
-    return [Step(native.send, (staging.view(tensor), to, tag, ""), staging)]
+    return Step(native.send, (staging.view(tensor), to, tag, ""), staging)
 
 
-def recv(native: Communicator, tensor: Tensor, source: int | None, tag: int) -> list[Step]:
+def recv(native: Communicator, tensor: Tensor, source: int | None, tag: int) -> Step:
     staging = Staging()
-    return [Step(native.recv, (staging.view(tensor, written=True), source, tag, ""), staging)]
+    return Step(native.recv, (staging.view(tensor, written=True), source, tag, ""), staging)
 
 
 def all_gather(native: Communicator, lists: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor]) -> list[Step]:

@@ -15,7 +15,7 @@ from rallypoint.torch._errors import DistBackendError
 
 if TYPE_CHECKING:
     from rallypoint._request import Request
-    from rallypoint.torch._member import Member
+    from rallypoint.torch._member import Member, Step
     from rallypoint.torch._tensors import Tensor
 
 VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
@@ -28,7 +28,6 @@ class Work(dist.Work):  # type: ignore[misc]
         super().__init__()
         self._member, self._requests, self._outputs = member, requests, list(outputs)
         self._future: Any = None
-        self.is_message = False
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """As on Gloo, a `timeout` of zero is none, and one that passes raises without ending the call."""
@@ -62,27 +61,23 @@ class Work(dist.Work):  # type: ignore[misc]
         self.wait()
         return self._outputs
 
-    def source_rank(self) -> int:
-        self.wait()
-        sender = self._requests[0].wait() if self.is_message else None
-        if sender is None:
-            raise DistBackendError("invalid_argument", "only a receive has a source rank")
-        return int(sender)
-
-    _source_rank = source_rank
-
     def get_future(self) -> Any:
         """Its value is the list of outputs. Its callbacks run on threads that may start calls and wait for them."""
-        if self._future is not None:
-            return self._future
-        self._future = future = torch.futures.Future()
-        if not self._requests:
-            future.set_result(self._outputs)
+        if self._future is None:
+            self._future = self._new_future()
+            self._wait_at_end_of_backward()
+        return self._future
+
+    def _wait_at_end_of_backward(self) -> None:
+        """DDP waits for its futures in C++, which drops an error's class and ignores Ctrl-C. This comes first."""
+        if torch._C._current_graph_task_id() != -1:
+            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+
+    def _new_future(self) -> Any:
+        future, member, requests, outputs = torch.futures.Future(), self._member, self._requests, self._outputs
+        if not requests:
+            future.set_result(outputs)
             return future
-        if VERSION < (2, 16):
-            # C++ takes an exception that Python has set for the value, and crashes. It does see a callback that raises.
-            self._future = future.then(lambda ended: ended.value())
-        member, requests, outputs = self._member, self._requests, self._outputs
 
         def complete(_last: object) -> None:
             try:
@@ -93,8 +88,38 @@ class Work(dist.Work):  # type: ignore[misc]
             else:
                 future.set_result(outputs)
 
+        # Older C++ takes an exception that Python has set for the value, and crashes. It sees a callback that raises.
+        given_out = future if VERSION >= (2, 16) else future.then(lambda ended: ended.value())
         requests[-1].on_done(complete)
-        if not self.is_message and torch._C._current_graph_task_id() != -1:
-            # DDP waits in C++, which drops an error's class and ignores Ctrl-C. This comes first in `backward()`.
-            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
-        return self._future
+        return given_out
+
+
+class MessageWork(Work):
+    """A send or a receive, which may stand for any time. As on Gloo, the group's timeout counts only in `wait`."""
+
+    def __init__(self, member: Member, request: Request[Any], tensor: Tensor, step: Step) -> None:
+        super().__init__(member, [request], [tensor])
+        self._step = step
+
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        if timeout or not self._member.timeout:
+            return super().wait(timeout)
+        try:
+            self._requests[0].wait(self._member.timeout)
+            return True
+        except Error as error:
+            raise self._member.raised(error) from None
+        except TimeoutError:
+            pass
+        raise self._member.give_up_on(self._step)
+
+    def source_rank(self) -> int:
+        self.wait()
+        if (sender := self._requests[0].wait()) is None:
+            raise DistBackendError("invalid_argument", "a send has no source rank")
+        return int(sender)
+
+    _source_rank = source_rank
+
+    def _wait_at_end_of_backward(self) -> None:
+        """Its other end may come only after that."""
