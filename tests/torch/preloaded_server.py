@@ -12,8 +12,10 @@ import signal
 import socket
 import sys
 
-import torch._dynamo  # DistributedDataParallel would import it in every rank.
-import torch.distributed.elastic.multiprocessing.errors  # noqa: F401
+# It takes long to load, and at exit would report as leaks the objects that are frozen below.
+sys.modules["triton"] = None
+
+import torch._dynamo  # noqa: E402, F401  DistributedDataParallel would import it in every rank.
 
 
 def serve(listener):

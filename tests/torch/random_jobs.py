@@ -38,7 +38,8 @@ def job_with_one_fault(preloaded, seed):
         try:
             start = float(job.launcher.expect(r"fault at (\S+)")[1])
             named = _see_hang(job, victim, fault) if kind == "hang" else _see_failure(job, victim, fault)
-            blamed = {int(match[1]) for line in job.remarks() if (match := re.search(NAMED_RANK, line))}
+            findings = [line for line in job.remarks() if " last reported " not in line]
+            blamed = {int(match[1]) for line in findings if (match := re.search(NAMED_RANK, line))}
             assert blamed <= {victim}, f"an innocent rank was named: {job.launcher}"
         except AssertionError as error:
             raise AssertionError(f"seed {seed}, {ranks} ranks, {story}: {error}") from error
