@@ -63,7 +63,7 @@ class Job:
         deadline = time.monotonic() + DEADLINE
         while not ((status := self.status()) and condition(status)):
             assert time.monotonic() < deadline, f"the status is still {status and status['summary']!r}"
-            time.sleep(0.1)
+            time.sleep(0.2)
         return status
 
     def status_with(self, text):

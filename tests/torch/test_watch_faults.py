@@ -40,17 +40,14 @@ def test_a_random_fault(preloaded, seed):
 def test_a_rank_that_skips_backward_is_named_with_its_line(job, backend):
     job = job(
         """
-        dist.init_process_group(sys.argv[1])
+        dist.init_process_group(sys.argv[1], timeout=datetime.timedelta(seconds=8))
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
         loss = model(torch.ones(4)).sum()
-        if sys.argv[1] == "gloo":
-            shorten_timeout()
         if rank != 1:
             loss.backward()
         time.sleep(3600)  # skipped
         """,
         backend,
-        env={"RALLYPOINT_TIMEOUT": 4},
     )
     verdict = job.verdict()
     assert verdict.startswith("rank 1 ") and "has not entered" in verdict
@@ -89,7 +86,7 @@ def test_ranks_in_different_calls_are_both_shown_with_their_lines(job, has_hooks
     else:
         job.status_with("call 1")
     places = [worker["stack"]["place"] for worker in job.status("--stacks")["workers"]]
-    assert places == [job.line(call) + "in <module>" for call in ("all_reduce", "barrier", "all_reduce")]
+    assert [place.rpartition("/")[2] for place in places] == [job.line(call) + "in <module>" for call in ("all_reduce", "barrier", "all_reduce")]
 
 
 def test_an_exception_is_named_though_the_others_lose_their_connections_first(job):

@@ -135,6 +135,9 @@ def _abort_for(exception: BaseException) -> None:
     for comm, origin in _still_open():
         if ending in (origin.thread, threading.main_thread()):
             comm.abort(text)
+    # A watched program outlives its other threads, and may yet succeed.
+    if _watch is not None and ending is threading.main_thread():
+        _watch.fail(exception)
 
 
 def _abort_one(reference: Callable[[], _Member | None], exception: BaseException) -> None:

@@ -4,6 +4,7 @@ From PyTorch 2.14, hooks see every collective issued, those from C++ included. B
 least count them. The taps add what neither shows: messages, and which call a thread is waiting for.
 """
 
+import atexit
 import contextlib
 import functools
 import threading
@@ -30,6 +31,8 @@ _FAMILIES = {
 }
 # A program that catches an error and then gives up does so within this time.
 _SECONDS_TO_GIVE_UP = 1.0
+
+_hooked: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Wait(NamedTuple):
@@ -88,6 +91,7 @@ class Ledger:
         self._group_of[process_group] = group = Group(process_group, is_default=not dist.is_initialized())
         self.groups.append(group)
         if HAS_HOOKS:
+            _hooked.add(process_group)
             process_group.register_pre_hook(_HOOK_ID, functools.partial(self.before_issue, group))
             process_group.register_post_hook(_HOOK_ID, self.after_issue)
             _watch_nccl.on_teardown(process_group, _HOOK_ID, self._before_teardown)
@@ -208,6 +212,21 @@ class Ledger:
             calls = [call for group in self.groups for call in (*group.collectives.copy(), *group.messages.copy())]
             if any(call.future is not None and not _watch_nccl.has_succeeded(call.future) for call in calls):
                 self.on_fatal_error(_watch_nccl.FATAL_ERROR)
+
+
+def unhook(process_group: Any) -> None:
+    """PyTorch may free a group after the interpreter has gone, and a Python hook would then crash the process."""
+    if process_group in _hooked:
+        _hooked.discard(process_group)
+        process_group.unregister_pre_hook(_HOOK_ID)
+        process_group.unregister_post_hook(_HOOK_ID)
+        _watch_nccl.forget_teardown(process_group, _HOOK_ID)
+
+
+@atexit.register
+def _unhook_all() -> None:
+    for process_group in list(_hooked):
+        unhook(process_group)
 
 
 def _is_counted(group: Group) -> bool:

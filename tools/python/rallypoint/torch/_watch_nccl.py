@@ -43,6 +43,11 @@ def on_teardown(process_group: Any, hook_id: int, hook: Callable[[], None]) -> N
         process_group.register_abort_hook(hook_id, hook)
 
 
+def forget_teardown(process_group: Any, hook_id: int) -> None:
+    if getattr(process_group, "supports_abort_hooks", False):
+        process_group.unregister_abort_hook(hook_id)
+
+
 def backlog(group: Group) -> int | None:
     """How many of the group's newest calls have yet to end. The older ProcessGroupNCCL gives blocking calls no Work."""
     dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace_json", None)

@@ -1,5 +1,6 @@
 """Wraps the few parts of PyTorch that show what its hooks do not. Each passes its call on unchanged."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.distributed_c10d as c10d
 
-from rallypoint.torch._watch_ledger import HAS_HOOKS, Ledger
+from rallypoint.torch._watch_ledger import Ledger, unhook
 
 _Function = Callable[..., Any]
 _ledger: Ledger | None = None
@@ -31,8 +32,8 @@ def _install() -> None:
     _replace(group, "recv", _tap_call, "recv", "srcRank")
     _replace(group, "recv_anysource", _tap_call, "recv", None)
     _replace(group, "monitored_barrier", _tap_call, "monitored_barrier", None)
-    if not HAS_HOOKS:
-        _replace(group, "shutdown", _tap_shutdown)
+    _replace(group, "shutdown", _tap_shutdown)
+    _replace(group, "abort", _tap_shutdown)
     _hide_from_compiler(Ledger.before_issue)
     _hide_from_compiler(Ledger.after_issue)
 
@@ -80,6 +81,8 @@ def _tap_registration(register: _Function) -> _Function:
 def _tap_shutdown(shutdown: _Function) -> _Function:
     def wrapper(self: Any) -> None:
         _record(Ledger.before_shutdown, self)
+        with contextlib.suppress(RuntimeError):
+            unhook(self)
         shutdown(self)
 
     return wrapper
