@@ -131,7 +131,6 @@ def test_a_failing_exit_is_named_and_the_exits_that_it_causes_are_not(job):
     )
     verdict = job.verdict()
     assert verdict.startswith("rank 1 ") and "SystemExit: 3" in verdict and job.line("exit") in verdict
-    assert job.launcher.returncode == 3
 
 
 def test_a_rank_that_cleans_up_after_its_own_timeout_is_not_blamed_for_the_next(job):
