@@ -4,6 +4,7 @@ The rank has the proxy's arguments, environment and streams, and ends as an inte
 """
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -16,6 +17,8 @@ import sys
 sys.modules["triton"] = None
 
 import torch._dynamo  # noqa: E402, F401  DistributedDataParallel would import it in every rank.
+
+PIDFD_OPEN = 434  # conda-forge's Python has no os.pidfd_open.
 
 
 def serve(listener):
@@ -34,7 +37,7 @@ def serve(listener):
                 return json.loads(request), streams
             for stream in streams:
                 os.close(stream)
-            rank = os.fdopen(os.pidfd_open(pid))
+            rank = os.fdopen(ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0))
             events.register(proxy, selectors.EVENT_READ, (pid, proxy, rank))
             events.register(rank, selectors.EVENT_READ, (pid, proxy, rank))
             continue

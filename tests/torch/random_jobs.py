@@ -47,7 +47,7 @@ def job_with_one_fault(preloaded, seed):
 
 
 def _see_hang(job, victim, fault):
-    status = job.status_with("; it is at ")
+    status = job.status_with(" is at ")
     named = time.monotonic()
     assert status["awaited"] == [victim], status["summary"]
     assert re.search(NAMED_RANK, status["summary"])[1] == str(victim), status["summary"]
