@@ -41,7 +41,7 @@ def verdict_of(launcher):
 def test_a_healthy_job_with_a_graph_runs_in_silence(run):
     launcher = run("healthy")
     assert launcher.returncode == 0 and launcher.stdout.count("checked") == 2
-    assert "rallypoint:" not in launcher.stderr and "not watched" not in launcher.stderr
+    assert "rallypoint:" not in launcher.stderr and "watching" not in launcher.stderr
 
 
 def test_a_killed_rank_is_named(run):

@@ -13,10 +13,6 @@ import torch
 import torch.distributed as dist
 
 rank = int(os.environ["RANK"])
-
-def shorten_timeout(group=None, seconds=3):
-    dist.barrier(group)
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=seconds), group)
 """
 both_backends = pytest.mark.parametrize("backend", ["gloo", "rallypoint"])
 
@@ -137,11 +133,10 @@ def test_a_rank_that_cleans_up_after_its_own_timeout_is_not_blamed_for_the_next(
     job = job(
         """
         dist.init_process_group("gloo")
-        front, back = dist.new_group([0, 1]), dist.new_group([1, 2])
-        if rank > 0:
-            shorten_timeout(back, 1)
-        if rank < 2:
-            shorten_timeout(front, 4)
+        dist.barrier()
+        front = dist.new_group([0, 1], timeout=datetime.timedelta(seconds=6))
+        back = dist.new_group([1, 2], timeout=datetime.timedelta(seconds=3))
+        dist.barrier()
         if rank == 2:
             time.sleep(3600)  # hang
         try:

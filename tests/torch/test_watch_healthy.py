@@ -11,8 +11,11 @@ import torch.distributed as dist
 
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
+# PyTorch 2.7 can deadlock in `destroy_process_group`, if Gloo's thread is the last to hold a tensor.
+kept = []
+
 def check_sum(group=None):
-    total = torch.ones(2)
+    kept.append(total := torch.ones(2))
     dist.all_reduce(total, group=group)
     assert total.tolist() == [dist.get_world_size(group)] * 2
 
@@ -88,7 +91,7 @@ def test_a_program_full_of_oddities_runs_in_silence(job):
         batches = torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context="fork")
         assert sum(batches).item() == 6
         if (child := os.fork()) == 0:
-            sys.exit(5)
+            (sys.exit if hasattr(dist.ProcessGroup, "register_pre_hook") else os._exit)(5)  # Older Gloos crash.
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
         thread = threading.Thread(target=sys.exit, args=[1])
         thread.start()
@@ -260,7 +263,7 @@ def test_a_rank_that_cannot_be_watched_says_so_once_and_runs(job, wrong):
         """,
         ranks=2,
     )
-    job.launcher.expect("this rank is not watched: ", count=2)
+    job.launcher.expect("not watching this rank: ", count=2)
     release(job, "go")
     assert job.launcher.wait() == 0
     assert len(job.launcher.output.splitlines()) - job.launcher.output.count("[c10d]") == 2

@@ -26,7 +26,7 @@ def install() -> None:
 
             surroundings = _watch.enter_init(init, args, kwargs)
         except Exception as error:
-            _say_once(f"rallypoint: this rank is not watched: {error}")
+            _say_once(f"Rallypoint is not watching this rank: {error}")
         with surroundings:
             return init(*args, **kwargs)
 

@@ -44,7 +44,7 @@ def enter_init(
         try:
             _start()
         except Exception as error:
-            say_once(f"this rank is not watched: {error}")
+            say_once(f"Rallypoint is not watching this rank: {error}")
     return _watch_store.fresh_keys()
 
 

@@ -52,7 +52,7 @@ class Session:
     def _report_until_end(self) -> None:
         while not self._ended.wait(STALL_SECONDS):
             if problem := self._watcher.problem():
-                say_once(f"this rank is not watched: {problem}")
+                say_once(f"Rallypoint is not watching this rank: {problem}")
                 self.ledger.close()
                 return
             with self._reporting:
@@ -68,4 +68,4 @@ class Session:
         except Exception as error:
             self.ledger.give_up(error)
         if self.ledger.fault is not None:
-            say_once(f"this rank's calls are not watched: {self.ledger.fault!r}")
+            say_once(f"Rallypoint is no longer watching the calls of this rank: {self.ledger.fault!r}")
