@@ -82,7 +82,9 @@ def test_ranks_in_different_calls_are_both_shown_with_their_lines(job, has_hooks
     else:
         job.status_with("call 1")
     places = [worker["stack"]["place"] for worker in job.status("--stacks")["workers"]]
-    assert [place.rpartition("/")[2] for place in places] == [job.line(call) + "in <module>" for call in ("all_reduce", "barrier", "all_reduce")]
+    assert [place.rpartition("/")[2] for place in places] == [
+        job.line(call) + "in <module>" for call in ("all_reduce", "barrier", "all_reduce")
+    ]
 
 
 def test_an_exception_is_named_though_the_others_lose_their_connections_first(job):
