@@ -44,3 +44,26 @@ def test_two_nodes(torch_jobs, network):
     nodes = [torch_jobs.start(*command, "--node-rank", i, script, env=env, on=host) for i, host in enumerate(hosts)]
     assert [node.wait(120) for node in nodes] == [0, 0]
     assert [node.stdout.count("sum 6 of 3") for node in nodes] == [2, 1]
+
+
+@pytest.mark.full
+def test_a_second_program_follows_while_rank_0_is_still_in_the_first(torch_jobs, tmp_path):
+    script = torch_jobs.script("""
+        import os, sys, time
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        store = dist.distributed_c10d._get_default_store()
+        dist.barrier()
+        dist.destroy_process_group()
+        print(sys.argv[1], "has run")
+        if (sys.argv[1], os.environ["RANK"]) == ("first", "0"):
+            while isinstance(store, dist.PrefixStore):
+                store = store.underlying_store
+            while store.add("rallypoint/programs/1", 0) < 2:
+                time.sleep(0.05)
+    """)
+    both = ["sh", "-c", '"$@" first && "$@" second', "-", torch_jobs.python, script]
+    job = torch_jobs.start(COMMAND, "run", "--torch", "-n", 2, *both)
+    assert job.wait(120) == 0
+    assert job.stdout.count("second has run") == 2

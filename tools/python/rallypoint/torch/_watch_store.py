@@ -5,6 +5,8 @@ it. So the store lasts as long as the process, like the one in torchrun's agent,
 """
 
 import contextlib
+import os
+import socket
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +29,10 @@ def fresh_keys() -> Iterator[None]:
         for store, rank, size in original(url, *args, **kwargs):
             has_met = url.startswith("env://")
             if has_met and _first_store is None:
+                if _is_an_earlier_programs(store, rank):
+                    _await_end(store)
+                    yield from rendezvous(url, *args, **kwargs)
+                    return
                 _first_store = store
             is_repeat = has_met and _groups_formed > 0
             yield dist.PrefixStore(f"rallypoint/init{_groups_formed}", store) if is_repeat else store, rank, size
@@ -37,3 +43,22 @@ def fresh_keys() -> Iterator[None]:
         _groups_formed += has_met
     finally:
         c10d.rendezvous = original
+
+
+def _is_an_earlier_programs(store: Any, rank: int) -> bool:
+    """In `a.py && b.py`, rank 0 may still be in `a.py`. The store of an inner torchrun outlives every program."""
+    if rank == 0 or "TORCHELASTIC_USE_AGENT_STORE" in os.environ:
+        return False
+    return bool(store.add(f"rallypoint/programs/{rank}", 1) > 1)
+
+
+def _await_end(store: Any) -> None:
+    with (
+        contextlib.suppress(ConnectionError, dist.DistError),
+        socket.create_connection((store.host, store.port), store.timeout.total_seconds()) as idle,
+    ):
+        store.num_keys()  # It fails if that connection has reached the next store already.
+        try:
+            idle.recv(1)
+        except TimeoutError:
+            raise TimeoutError("rank 0 has not ended the program that came before this one") from None
