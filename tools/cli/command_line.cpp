@@ -54,19 +54,23 @@ void add_torch_options(CLI::App& app, RunOptions& options) {
   const std::string group = "PyTorch (torchrun's --nnodes, --node_rank, --standalone and --no-python work too)";
   CLI::Option* const enabled =
       app.add_flag("--torch", torch.enabled, "Stand in for torchrun, and watch the ranks")->group(group);
-  const auto listed = [&](CLI::Option* option) { return option->needs(enabled)->group(group); };
+  // Without a text of its own, an option's help would list all that it needs and excludes.
+  const auto listed = [&](CLI::Option* option, const std::string& value) {
+    return option->needs(enabled)->group(group)->option_text(value);
+  };
   const auto hidden = [&](CLI::Option* option) { return option->needs(enabled)->group(""); };
   const auto per_node = [&torch](const std::string& text) { torch.workers_per_node = parse_workers_per_node(text); };
   const auto nodes = [&options](const std::string& text) { options.nodes = parse_node_count(text); };
 
-  CLI::Option* const as_module = listed(app.add_flag("-m,--module", torch.is_module, "The command is a Python module"));
-  listed(app.add_option_function<std::string>("--nproc-per-node,--nproc_per_node", per_node, "Workers on each node"))
-      ->type_name("K");
-  listed(app.add_option("--master-addr,--master_addr", torch.master_addr, "Node 0's host, in place of --tracker"))
-      ->type_name("HOST");
+  CLI::Option* const as_module =
+      listed(app.add_flag("-m,--module", torch.is_module, "The command is a Python module"), " ");
+  listed(app.add_option_function<std::string>("--nproc-per-node,--nproc_per_node", per_node, "Workers on each node"),
+         "K");
+  listed(app.add_option("--master-addr,--master_addr", torch.master_addr, "Node 0's host, in place of --tracker"),
+         "HOST");
   listed(app.add_option("--master-port,--master_port", torch.master_port,
-                        "Port of PyTorch's store (default: a free one; on several nodes, the tracker's plus 1000)"))
-      ->type_name("PORT")
+                        "Port of PyTorch's store (default: a free one; on several nodes, the tracker's plus 1000)"),
+         "PORT")
       ->check(CLI::Range(1, 65535).description(""));
   hidden(app.add_option_function<std::string>("--nnodes", nodes))->excludes("--nodes");
   hidden(app.add_option("--node_rank", options.node_rank))->excludes("--node-rank");
@@ -86,8 +90,8 @@ LaunchOptions& add_run(CLI::App& parent, Action& chosen) {
   app.add_option("--log-dir", options.log_directory, "Also append each task's output to DIR/TASK.log")
       ->type_name("DIR");
   const std::string group = "Several nodes (defaults come from Slurm, Indexed Jobs and Kubeflow)";
-  app.add_option("--nodes", options.nodes, "Machines that share the N workers")->type_name("M")->group(group);
-  app.add_option("--node-rank", options.node_rank, "Which one this is, from 0")->type_name("I")->group(group);
+  app.add_option("--nodes", options.nodes, "Machines that share the N workers")->option_text("M")->group(group);
+  app.add_option("--node-rank", options.node_rank, "Which one this is, from 0")->option_text("I")->group(group);
   app.add_option("--tracker", options.tracker, "Where node 0 hosts the tracker")->type_name("HOST:PORT")->group(group);
   add_torch_options(app, options);
   app.footer(
