@@ -79,6 +79,7 @@ Failure blame_for_skipped_call(const GroupView& view, const DeviceSeat& skipper,
 /// other.
 std::optional<Failure> find_skipped_device_call(const GroupView& view) {
   std::vector<const DeviceSeat*> in_order;
+  in_order.reserve(view.seats.size());
   for (const DeviceSeat& seat : view.seats) in_order.push_back(&seat);
   std::ranges::stable_sort(
       in_order, {}, [](const DeviceSeat* seat) { return std::pair(host_calls_of(*seat), device_calls_of(*seat)); });

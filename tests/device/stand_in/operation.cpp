@@ -21,8 +21,8 @@ Number combine(Number left, Number right, ncclRedOp_t op) {
     return op == ncclProd ? left * right : left + right;
   } else {
     if (op == ncclMax || op == ncclMin) return op == ncclMax ? std::max(left, right) : std::min(left, right);
-    const auto first = static_cast<std::uint64_t>(left);
-    const auto second = static_cast<std::uint64_t>(right);
+    const auto first = std::uint64_t{static_cast<std::make_unsigned_t<Number>>(left)};
+    const auto second = std::uint64_t{static_cast<std::make_unsigned_t<Number>>(right)};
     return static_cast<Number>(op == ncclProd ? first * second : first + second);
   }
 }
