@@ -15,13 +15,13 @@ using namespace std::chrono_literals;
 // Chance makes some rank the last for a while, and one long pause is no habit.
 constexpr Duration shortest_round = 2s;
 constexpr std::uint64_t fewest_calls_in_round = 10;
-constexpr std::size_t rounds_to_agree = 3;
+constexpr std::size_t rounds_to_agree = 4;
 constexpr double least_share = 0.1;
 /// Short calls read no clock, so less than this may be only the ranks' different parts in them.
 constexpr Duration least_delay_of_a_call = 1ms;
 /// Where the ranks' steps vary as much as they last, chance alone gives a share of about one over the root of the
 /// calls.
-constexpr double least_multiple_of_chance = 2.5;
+constexpr double least_multiple_of_chance = 3;
 constexpr Duration streak_before_logging = 30s;
 
 }  // namespace
