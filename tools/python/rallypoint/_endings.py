@@ -23,6 +23,11 @@ class _Member(Protocol):
     def leave(self) -> None: ...
 
 
+class _Watch(Protocol):
+    def fail(self, exception: BaseException) -> None: ...
+    def leave(self) -> None: ...
+
+
 class _Origin(NamedTuple):
     thread: threading.Thread
     in_handler: bool
@@ -42,22 +47,35 @@ _dropped: list[_Member] = []
 _lock, _leaving = threading.RLock(), threading.RLock()
 _watcher: _uncaught.Watcher | None = None
 _ends_with_child = False
+# Of a rank that runs on PyTorch's own backends.
+_watch: _Watch | None = None
 
 
 def note_join(comm: _Member) -> None:
-    global _watcher, _ends_with_child  # noqa: PLW0603
     with _lock:
         _open[comm] = _Origin(threading.current_thread(), in_handler=sys.exc_info()[1] is not None)
-        if not comm.is_distributed:
-            return
-        _watcher = _watcher or _uncaught.Watcher(_abort_for)
-        _watcher.watch()
-        _pool_exceptions.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
-        if _uncaught.in_multiprocessing_child() and not _ends_with_child:
-            from multiprocessing.util import Finalize
+        if comm.is_distributed:
+            _notice_the_end()
+            _pool_exceptions.on_task_failure(functools.partial(_abort_one, weakref.ref(comm)))
 
-            _ends_with_child = True
-            Finalize(None, _leave_with_child, exitpriority=-sys.maxsize)
+
+def note_watch(watch: _Watch | None) -> None:
+    global _watch  # noqa: PLW0603
+    with _lock:
+        _watch = watch
+        if watch is not None:
+            _notice_the_end()
+
+
+def _notice_the_end() -> None:
+    global _watcher, _ends_with_child  # noqa: PLW0603
+    _watcher = _watcher or _uncaught.Watcher(_abort_for)
+    _watcher.watch()
+    if _uncaught.in_multiprocessing_child() and not _ends_with_child:
+        from multiprocessing.util import Finalize
+
+        _ends_with_child = True
+        Finalize(None, _leave_with_child, exitpriority=-sys.maxsize)
 
 
 def note_end(comm: _Member) -> None:
@@ -68,11 +86,15 @@ def note_abort(comm: _Member) -> None:
     _aborted.add(comm)
 
 
+def keep_open_during(exception: BaseException, comm: _Member) -> None:
+    vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+
+
 def note_drop(comm: _Member, is_whole: bool) -> None:
     """If an exception is being handled, `comm` stays open for as long as that exists, since it may yet be fatal."""
     exception, origin = sys.exc_info()[1], _open.get(comm)
     if exception is not None and origin is not None and origin == (threading.current_thread(), False):
-        vars(exception).setdefault("_rallypoint_open", _Kept()).append(comm)
+        keep_open_during(exception, comm)
     elif is_whole and _core.is_in_request_callback():
         # `leave` waits for callbacks, so it cannot be part of one.
         _dropped.append(comm)
@@ -105,10 +127,14 @@ def _still_open() -> list[tuple[_Member, _Origin]]:
 def _abort_for(exception: BaseException) -> None:
     if is_clean_exit(exception):
         return
+    text = describe(exception)
+    # Wrappers such as torch.multiprocessing.spawn's turn an exception into an exit status.
+    if isinstance(exception, SystemExit) and exception.__context__ is not None:
+        text += f", after {describe(exception.__context__)}"
     ending = threading.current_thread()
     for comm, origin in _still_open():
         if ending in (origin.thread, threading.main_thread()):
-            comm.abort(describe(exception))
+            comm.abort(text)
 
 
 def _abort_one(reference: Callable[[], _Member | None], exception: BaseException) -> None:
@@ -125,6 +151,8 @@ def _leave_all() -> None:
                 _report(comm, error)
                 comm.abort(f"the interpreter exited before this rank could leave: {error}")
         _leave_dropped()
+        if _watch is not None:
+            _watch.leave()
 
 
 def _leave_with_child() -> None:
@@ -146,10 +174,10 @@ def _leave_with_child() -> None:
 
 
 def _forget_parent() -> None:
-    global _lock, _leaving, _ends_with_child
+    global _lock, _leaving, _ends_with_child, _watch
     _open.clear()
     _dropped.clear()
-    _lock, _leaving, _ends_with_child = threading.RLock(), threading.RLock(), False
+    _lock, _leaving, _ends_with_child, _watch = threading.RLock(), threading.RLock(), False, None
 
 
 os.register_at_fork(after_in_child=_forget_parent)
