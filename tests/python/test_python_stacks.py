@@ -129,6 +129,35 @@ def test_s3_a_cycle_of_calls_in_different_groups_shows_each_line(job):
     assert "in a cycle" in job.wait_for_summary("; ".join(places))["summary"]
 
 
+def test_s3_watched_ranks_have_stacks_before_any_call_and_are_logged_in_different_calls(processes, tmp_path):
+    job = Job(
+        processes,
+        None,
+        tmp_path / "train.py",
+        """
+        watcher = rp._core.Watcher("{}", threading.get_ident())
+        print("watched")
+        while not os.path.exists("go"): time.sleep(0.01)  # unreported
+        if os.environ["RANK"] == "1":
+            watcher.note_call(0, 41, "all_reduce", "8 float32", True, True)
+            time.sleep(3600)  # odd
+        watcher.note_call(0, 41, "barrier", "", True, True)
+        time.sleep(3600)  # usual
+        """,
+    )
+    launcher = processes.start(COMMAND, "run", "--torch", "-n", 3, "--", sys.executable, "-u", job.path, cwd=tmp_path)
+    launcher.expect("watched", count=3)
+    stack = f'ranks 0-2, thread "MainThread":\n  > train.py:{job.line("unreported")} in'
+    wait_until(lambda: stack in processes.run(COMMAND, "status", "--stacks").stdout)
+
+    (tmp_path / "go").touch()
+    launcher.expect(
+        rf"in different calls: rank 1 .* in call 41, all_reduce\(8 float32\); it is at train.py:{job.line('odd')} in "
+        rf"<module>; but ranks 0, 2 .* in call 41, barrier; ranks 0, 2 are at train.py:{job.line('usual')} in "
+    )
+    assert launcher.returncode is None
+
+
 def test_s4_many_threads_deep_recursion_and_markup_give_a_short_answer_that_stays_text(job):
     job = job(
         """

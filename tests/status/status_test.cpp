@@ -74,9 +74,12 @@ TEST_CASE("S3: the summary shows ranks that wait in different calls, each with i
   CHECK(summarize(status) ==
         R"(Ranks have waited up to 3 s in different calls: rank 2 (task "2" on node0) in call 7, allgather(8 bytes); )"
         "it is at a.py:5 in g; but ranks 0-1 (on node0) in call 7, barrier; ranks 0-1 are at a.py:3 in f; "
-        "rank 3 has not entered that call; it is at b.py:1 in h.");
+        "rank 3 is in none of them; it is at b.py:1 in h.");
   status.waits[1].wait.stall.call.number = 6;
-  CHECK_FALSE(has_different_calls(status));
+  CHECK(time_in_different_calls(status) == Duration{});
+  // Only another library's ranks can be a call apart for a reason other than slowness.
+  for (WaitStatus& each : status.waits) each.wait.stall.call.kind = CallKind::watched;
+  CHECK(time_in_different_calls(status) == std::chrono::seconds(2));
 }
 
 TEST_CASE("S4: whatever a worker says of its stacks is cut to the limits, and keeps the user's line") {

@@ -35,7 +35,7 @@ bool LongWaitLog::is_due(const JobStatus& status) {
   if (is_forming) return std::has_single_bit(++looks_) && !is_first_look;
 
   // No amount of waiting mends this, so only the ranks' lines are waited for.
-  const bool is_mismatch = has_different_calls(status) && status.waits.front().elapsed >= std::chrono::seconds(3);
+  const bool is_mismatch = time_in_different_calls(status) >= std::chrono::seconds(3);
   if (is_mismatch && !std::exchange(has_shown_different_calls_, true)) return true;
 
   const auto waits_long = [this](const WorkerStatus& worker) { return worker.in_call_for >= long_call_; };

@@ -19,9 +19,9 @@ std::string_view to_string(WorkerState state);
 
 /// Answers "who is everyone waiting for?" in one sentence, or says how the job ended.
 std::string summarize(const JobStatus& status);
-/// Whether ranks have made one call of a group in different ways, and now wait in it. Only a job that is merely watched
-/// goes on after that.
-bool has_different_calls(const JobStatus& status);
+/// How long ranks of one group have waited in calls that cannot meet, or 0. Only a job that is merely watched goes on
+/// after that.
+Duration time_in_different_calls(const JobStatus& status);
 /// The body of `/status` and `/stacks`.
 std::string to_json_text(const JobStatus& status);
 /// The body of `/metrics`, in Prometheus's text format.

@@ -77,12 +77,17 @@ std::string locate_workers(const JobStatus& status, const Workers& workers) {
   return locate_ranks(status, ranks);
 }
 
-/// The waits of the first group whose ranks have made one call in different ways, the rarest first.
+/// The waits of the first group whose ranks are in calls that cannot meet, the rarest first.
 std::vector<const WaitStatus*> waits_in_different_calls(const JobStatus& status) {
   std::map<std::pair<GroupId, std::uint64_t>, std::vector<const WaitStatus*>> by_number;
   for (const WaitStatus& each : status.waits) {
     const StalledCall& stall = each.wait.stall;
-    if (!is_message(stall.call)) by_number[{stall.group.id, stall.call.number}].push_back(&each);
+    if (is_message(stall.call)) continue;
+    by_number[{stall.group.id, stall.call.number}].push_back(&each);
+    // Another library may let a rank through a call that differed, and then it waits in the next. No call has number 0.
+    if (stall.call.kind == CallKind::watched && each.elapsed >= std::chrono::seconds(2)) {
+      by_number[{stall.group.id, 0}].push_back(&each);
+    }
   }
   for (auto& [number, waits] : by_number) {
     const auto call_of = [](const WaitStatus* each) { return signature(each->wait.stall.call); };
@@ -106,10 +111,13 @@ std::string summarize_different_calls(const JobStatus& status, const std::vector
                         describe(wait.stall.call, wait.stall.group), locate_ranks(status, wait.waiters, true));
     longest = std::max(longest, each->elapsed);
   }
-  if (const std::vector<int>& absent = waits.front()->wait.awaited; !absent.empty()) {
-    text +=
-        fmt::format("; {} {} {} not entered that call{}", absent.size() == 1 ? "rank" : "ranks",
-                    describe_numbers(absent), absent.size() == 1 ? "has" : "have", locate_ranks(status, absent, true));
+  std::vector<int> absent = status.awaited;
+  for (const WaitStatus* each : waits) {
+    std::erase_if(absent, [&](int rank) { return std::ranges::binary_search(each->wait.waiters, rank); });
+  }
+  if (!absent.empty()) {
+    text += fmt::format("; {} {} {} in none of them{}", absent.size() == 1 ? "rank" : "ranks", describe_numbers(absent),
+                        absent.size() == 1 ? "is" : "are", locate_ranks(status, absent, true));
   }
   return fmt::format("Ranks have waited up to {} in different calls: {}", describe(longest), text);
 }
@@ -238,7 +246,10 @@ std::string_view to_string(WorkerState state) {
   return names[static_cast<std::size_t>(state)];
 }
 
-bool has_different_calls(const JobStatus& status) { return !waits_in_different_calls(status).empty(); }
+Duration time_in_different_calls(const JobStatus& status) {
+  const std::vector<const WaitStatus*> waits = waits_in_different_calls(status);
+  return waits.empty() ? Duration{} : std::ranges::min(waits, {}, &WaitStatus::elapsed)->elapsed;
+}
 
 std::string summarize(const JobStatus& status) {
   const std::string sentence = summarize_phase(status);
