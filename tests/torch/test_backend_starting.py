@@ -82,6 +82,8 @@ dist.destroy_process_group()
 @pytest.mark.full
 def test_torchrun_on_two_nodes_uses_the_network_of_the_store(torch_jobs, network):
     hosts = [network.add_host() for _ in range(2)]
+    for host in hosts:  # PyTorch looks up its peers' names, and would wait for a server that is out of reach.
+        host.replace_file("/etc/resolv.conf", "/dev/null")
     hosts[0].shell(
         "ip link add other type veth peer name its-end; ip address add 10.78.0.1/24 dev other\n"
         "ip link set other up; ip link set its-end up; ip route replace default dev other"
