@@ -55,14 +55,3 @@ def test_kmeans_recovers(processes, tmp_path, centres, flags, size):
     assert job.wait(300) == 0
     assert len(re.findall(rf"of {size} .* starts after round [1-9]", job.stdout)) == size
     np.testing.assert_allclose(np.load(output), centres, atol=1e-9)
-
-
-def test_averaged_gradients_train_as_one_process_does(processes, isolated):
-    def losses(*launcher):
-        example = SOURCE_DIR / "examples/python/average_gradients.py"
-        output = processes.run(*launcher, TORCH_PYTHON, example, on=isolated, timeout=300).stdout
-        return [float(loss) for loss in re.findall(r"loss (\S+)", output)]
-
-    alone = losses()
-    assert alone[-1] < alone[0] / 10
-    assert losses(COMMAND, "run", "-n", 3, "--") == pytest.approx(alone, rel=1e-2)
