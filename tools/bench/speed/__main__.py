@@ -13,6 +13,7 @@ from typing import NoReturn
 from .collectives import allreduce, alltoall, limited, others, pingpong, shaped, waiting
 from .contenders import HERE, OURS, PEERS, Build, TookTooLongError
 from .costs import checkpoint, memory, python
+from .from_torch import describe_torch, torch_allreduce, torch_ddp, torch_init, torch_launcher, torch_watched
 from .launching import idle, output
 from .mpis import describe_mpis
 from .nonblocking import PROGRAM, many, overlap, request
@@ -23,7 +24,8 @@ from .starting import launcher, python_start, rendezvous, scale
 
 WITH_PEERS = (allreduce, others, alltoall, pingpong, waiting, limited, rendezvous, launcher, memory)
 ALONE = (shaped, overlap, request, many, scale, output, idle, checkpoint, python, python_start)
-PARTS = {part.__name__: part for part in (*WITH_PEERS, *ALONE)}
+FROM_TORCH = (torch_allreduce, torch_ddp, torch_watched, torch_init, torch_launcher)
+PARTS = {part.__name__: part for part in (*WITH_PEERS, *ALONE, *FROM_TORCH)}
 # These make calls that came with this header, so an older commit cannot be their rival.
 WITH_NEWER_CALLS, NEWER_HEADER = (alltoall, pingpong, overlap, request, many), "worker/include/rallypoint/calls.hpp"
 MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python", "python_start": "python"}
@@ -31,6 +33,10 @@ MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python", "python_st
 
 def needs_peers(options: argparse.Namespace) -> bool:
     return not options.against and any(PARTS[name] in WITH_PEERS for name in options.parts)
+
+
+def needs_torch(options: argparse.Namespace) -> bool:
+    return not options.against and any(PARTS[name] in FROM_TORCH for name in options.parts)
 
 
 def build_all(options: argparse.Namespace) -> str:
@@ -57,6 +63,10 @@ def build_all(options: argparse.Namespace) -> str:
     build(*newer)
     if needs_peers(options):
         subprocess.run([HERE / "build_peers"], check=True)
+    if needs_torch(options):
+        build("python")
+        newest = subprocess.check_output(["tools/checks/pytorch", "newest"], text=True)
+        os.environ["RALLYPOINT_TORCH_PYTHON"] = newest.strip()
     return rival
 
 
@@ -91,11 +101,16 @@ def measure(options: argparse.Namespace) -> None:
         if baseline and PARTS[name] in WITH_NEWER_CALLS and not Path(baseline.program(PROGRAM)).exists():
             print(f"Not measured: {baseline.name} has no {PROGRAM}, which needs requests and messages.\n", flush=True)
             continue
+        if baseline and PARTS[name] in FROM_TORCH:
+            print("Not measured: this part races only PyTorch's own backend and launcher.\n", flush=True)
+            continue
         try:
             section = PARTS[name](plan)
         except TookTooLongError:
             sys.exit("a job took too long")
         peers = f" {describe_peers()}" if not baseline and PARTS[name] in WITH_PEERS else ""
+        if PARTS[name] in FROM_TORCH:
+            peers = f" {describe_torch()}"
         text = f"{section.text}\n\n{describe_setup(OURS.command)} Run with `--rounds {options.rounds}`.{peers}"
         print(text, end="\n\n", flush=True)
         is_whole = section.is_measured and not any(narrowing)

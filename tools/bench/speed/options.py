@@ -19,7 +19,8 @@ examples:
 
 RALLYPOINT_BENCH_BUILD, RALLYPOINT_BENCH_COMMITS and RALLYPOINT_BENCH_PEERS say where the build, the builds of commits
 and the peers' conda environment are kept (by default build-bench, build-bench-commits and build-bench-peers).
-MPICH and Intel MPI are kept beside the last, with -mpich and -intel added to its name."""
+MPICH and Intel MPI are kept beside the last, with -mpich and -intel added to its name.
+RALLYPOINT_TORCH_PYTHON names the interpreter of the parts torch_* (by default the newest PyTorch, in build-torch)."""
 
 
 def count(text: str) -> int:

@@ -21,6 +21,7 @@ def shell(script: str, enter: tuple[str, ...] = ()) -> str:
 @dataclass
 class Host:
     enter: tuple[str, ...]
+    address: str
 
     def bytes_sent(self) -> int:
         return int(json.loads(shell("ip -json -statistics link show eth0", self.enter))[0]["stats64"]["tx"]["bytes"])
@@ -36,14 +37,14 @@ def shaped_hosts(count: int) -> Iterator[list[Host]]:
             holder = Launch(["unshare", "--net", "sh", "-c", "echo; exec cat"])
             process = cleanup.enter_context(running(holder, stdin=subprocess.PIPE))
             first_line(process)
-            host = Host(("nsenter", "--net", f"--target={process.pid}"))
+            host = Host(("nsenter", "--net", f"--target={process.pid}"), f"10.88.0.{number}")
             shell(
                 f"ip link add port{number} type veth peer name eth0 netns {process.pid}\n"
                 f"ip link set port{number} master switch up; tc qdisc add dev port{number} {SHAPING}"
             )
             cleanup.callback(shell, f"ip link delete port{number}")
             shell(
-                f"ip link set lo up; ip address add 10.88.0.{number}/24 dev eth0\n"
+                f"ip link set lo up; ip address add {host.address}/24 dev eth0\n"
                 f"ip link set eth0 up; tc qdisc add dev eth0 {SHAPING}",
                 host.enter,
             )

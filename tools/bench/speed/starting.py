@@ -3,6 +3,7 @@
 import subprocess
 import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from statistics import median
 
@@ -58,8 +59,21 @@ def scale(plan: Plan) -> Section:
     return Section("\n\n".join(paragraphs))
 
 
-def launcher(plan: Plan) -> Section:
+def time_whole_jobs(jobs: Mapping[str, Sequence[Launch]], rounds: int) -> Section:
+    """Of two jobs, the rival's first."""
     samples = defaultdict(list)
+    for index in each_round(rounds):
+        for name in in_turn(list(jobs), index):
+            start = time.monotonic()
+            with job(jobs[name]):
+                pass
+            samples[name].append(time.monotonic() - start)
+    rows = [[name, number(median(values) * 1e3)] for name, values in samples.items()]
+    lead = Spread.of(ratios(*samples.values()))
+    return Section(table(["Whole job", "Milliseconds"], [*rows, ["**Lead**", lead.as_lead()]]))
+
+
+def launcher(plan: Plan) -> Section:
     with ExitStack() as cleanup:
         commands = {} if plan.baseline else {"`mpirun -n 4`": OPEN_MPI_SHARED.workers(4, ["meet"], cleanup)}
         for build in plan.builds:
@@ -67,15 +81,7 @@ def launcher(plan: Plan) -> Section:
             commands[name] = [
                 Launch([build.command, "run", "-n", "4", "--log-level", "error", "--", build.worker, "meet"])
             ]
-        for index in each_round(plan.rounds):
-            for name in in_turn(list(commands), index):
-                start = time.monotonic()
-                with job(commands[name]):
-                    pass
-                samples[name].append(time.monotonic() - start)
-    rows = [[name, number(median(values) * 1e3)] for name, values in samples.items()]
-    lead = Spread.of(ratios(*samples.values()))
-    return Section(table(["Whole job", "Milliseconds"], [*rows, ["**Lead**", lead.as_lead()]]))
+        return time_whole_jobs(commands, plan.rounds)
 
 
 def python_start(plan: Plan) -> Section:
