@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import multiprocessing.connection
 import os
+import re
 import signal
 import tempfile
 from collections import Counter
@@ -19,6 +20,7 @@ RANKS = 3
 CASE_SECONDS = 120
 # Any other skip is for want of a GPU or of more ranks, whatever the backend.
 SKIPS_THAT_A_BACKEND_CAN_CAUSE = ("backend_unavailable", "generic")
+LOG_PREFIX = re.compile(r"^.*common_distributed\.py:\d+\] ?", re.MULTILINE)
 
 
 class AlsoGloo(str):
@@ -36,7 +38,7 @@ class AlsoGloo(str):
 class Suite:
     def __init__(self):
         # Decorators decide by the backend's name which cases to skip, as the module is imported. So ours gets Gloo's.
-        os.environ.update(BACKEND="gloo", WORLD_SIZE=str(RANKS))
+        os.environ.update(BACKEND="gloo", WORLD_SIZE=str(RANKS), INIT_METHOD="file://")
         self.module = importlib.import_module("torch.testing._internal.distributed.distributed_test")
         self.common = importlib.import_module("torch.testing._internal.common_distributed")
         importlib.import_module("torch._dynamo")  # Or else each rank that makes an optimiser would.
@@ -67,7 +69,7 @@ class Suite:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         os.environ.update(BACKEND=backend, TEMP_DIR=str(folder))
-        self.module.BACKEND = AlsoGloo(backend)
+        self.module.BACKEND, self.module.INIT_METHOD = AlsoGloo(backend), f"file://{folder}/init_dir/store"
         case = getattr(self.cases, name)
 
         def on_the_right_backend(test):
@@ -114,7 +116,7 @@ def main():
         if is_in_doubt or options.all_on_gloo:
             outcomes["gloo"][name], _ = suite.run(name, "gloo")
         if is_in_doubt and outcomes["gloo"][name] == "passed":
-            print(f"=== {name} passed on Gloo, but {ours} on Rallypoint:\n{log[-3000:]}", flush=True)
+            print(f"=== {name} passed on Gloo, but {ours} on Rallypoint:\n{LOG_PREFIX.sub('', log)[-2000:]}", flush=True)
     for backend, of_cases in outcomes.items():
         print(f"{backend}, {len(of_cases)} cases: {dict(Counter(of_cases.values()))}")
     if options.report:
