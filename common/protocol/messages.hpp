@@ -11,6 +11,7 @@
 #include "common/base/time.hpp"
 #include "common/device/device_offer.hpp"
 #include "common/protocol/activity.hpp"
+#include "common/protocol/stacks.hpp"
 #include "common/topology/topology.hpp"
 
 /// The control plane's messages. docs/protocol.md tells in which order they come.
@@ -76,10 +77,14 @@ struct Join {
   int cpus = 1;
   int first_cpu = 0;
   bool shared_memory = true;
+  /// It can say at which line it is.
+  bool has_stacks = false;
   Duration timeout = forever;
   std::optional<History> history{};
+  /// It has no data plane, and reports the calls of another library.
+  bool watches = false;
   RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address, cpus,
-            first_cpu, shared_memory, timeout, history)
+            first_cpu, shared_memory, has_stacks, timeout, history, watches)
 };
 
 /// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
@@ -89,7 +94,7 @@ struct Attach {
   std::string proof{};
   /// Random. With a task id, it names a process: a launcher runs one at a time for each task.
   std::string launcher{};
-  /// How many it runs. Only XGBoost's protocol needs this, since its workers name no launcher.
+  /// How many it runs, for jobs whose workers may name no launcher: XGBoost's, and those that are open-ended.
   int workers = 0;
   RP_FIELDS(proof, launcher, workers)
 };
@@ -157,7 +162,9 @@ struct Symptom {
     disagreement = 2,
     call_timeout = 3,
     join_timeout = 4,
-    link_silent = 5
+    link_silent = 5,
+    /// The library that a watcher's rank uses has failed, as `detail` says.
+    watched_error = 6
   };
   int generation = -1;
   Kind kind = Kind::link_broken;
@@ -207,6 +214,14 @@ struct Lookup {
   int generation = 0;
   std::vector<int> ranks{};
   RP_FIELDS(generation, ranks)
+};
+
+/// Answers Locate. One that says `blocked` is followed by another, if the stacks can be read after all.
+struct Located {
+  static constexpr const char* type = "located";
+  std::uint64_t number = 0;
+  Whereabouts whereabouts{};
+  RP_FIELDS(number, whereabouts)
 };
 
 struct Rejoin {
@@ -305,6 +320,13 @@ struct Probe {
   RP_SPARSE_FIELDS(number, questions)
 };
 
+/// Asks where the worker's threads are. It gets a Heartbeat, and then Located with the same number.
+struct Locate {
+  static constexpr const char* type = "locate";
+  std::uint64_t number = 0;
+  RP_FIELDS(number)
+};
+
 struct NcclId {
   static constexpr const char* type = "nccl_id";
   int generation = 0;
@@ -400,6 +422,6 @@ struct Unknown {
 using Message = std::variant<Unknown, Hello, Challenge, Join, Attach, Exited, RelayedLeave, Restart, Evict, Welcome,
                              Refusal, Linked, Heartbeat, Symptom, Abort, Print, Offer, Finish, Lookup, Rejoin, Leave,
                              Assignment, Directory, Start, Probe, NcclId, Failed, Committed, Printed, Goodbye,
-                             PeerHello, PeerChallenge, PeerProof, PeerStatus>;
+                             PeerHello, PeerChallenge, PeerProof, PeerStatus, Locate, Located>;
 
 }  // namespace rallypoint::detail::wire

@@ -12,8 +12,10 @@
 #include "lingering.hpp"
 #include "log_queue.hpp"
 #include "request.hpp"
+#include "stacks.hpp"
 #include "system_exit.hpp"
 #include "view.hpp"
+#include "watcher.hpp"
 
 namespace binding {
 namespace {
@@ -115,11 +117,13 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro.
   // Daemon threads may hold objects until the process ends.
   nanobind::set_leak_warnings(false);
   binding::translate_errors();
+  binding::stop_reading_stacks_at_exit();
   binding::bind_view(module);
   binding::bind_request(module);
   binding::bind_communicator(module);
   binding::bind_tracker(module);
   binding::bind_launcher(module);
+  binding::bind_watcher(module);
   binding::bind_lingering(module);
   binding::bind_log_queue(module);
   binding::bind_system_exit(module);
