@@ -24,8 +24,6 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     "TORCH_CPP_LOG_LEVEL": "ERROR",
-    # The program loads our entry point itself, and not for the rival.
-    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
 }
 # A difference of 1% is well within the noise of one pair.
 WATCHED_PAIRS_PER_ROUND = 6
@@ -48,7 +46,7 @@ def describe_torch() -> str:
 def by_rallypoint(count: int, *flags: str) -> list[str]:
     """Through Python, as the wheel's command is."""
     run = [torch_python(), "-m", "rallypoint", "run", "--torch"]
-    return [*run, "-n", str(count), "--log-level", "error", *flags, "--", torch_python()]
+    return [*run, "-n", str(count), "--log-level", "error", *flags]
 
 
 def by_torchrun(count: int) -> list[str]:
@@ -57,7 +55,9 @@ def by_torchrun(count: int) -> list[str]:
 
 def measure(launchers: Sequence[list[str]], task: Sequence[object], env: Mapping[str, str] = {}) -> Figures:
     """`launchers` has the command for each node."""
-    with job([Launch([*each, PROGRAM, *map(str, task)], {**ENVIRONMENT, **env}) for each in launchers]) as output:
+    # The program loads our entry point itself, and not for the rival.
+    env = {**ENVIRONMENT, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", **env}
+    with job([Launch([*each, PROGRAM, *map(str, task)], env) for each in launchers]) as output:
         return read_figures(output)
 
 
