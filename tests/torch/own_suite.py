@@ -61,7 +61,7 @@ class Suite:
             ranks = [fork.Process(target=self.be_rank, args=(rank, name, backend, folder)) for rank in range(RANKS)]
             for rank in ranks:
                 rank.start()
-            return self.outcome(ranks), (folder / "log").read_text(errors="replace")
+            return self.outcome(ranks), LOG_PREFIX.sub("", (folder / "log").read_text(errors="replace"))
 
     def be_rank(self, rank, name, backend, folder):
         signal.alarm(CASE_SECONDS)
@@ -116,7 +116,7 @@ def main():
         if is_in_doubt or options.all_on_gloo:
             outcomes["gloo"][name], _ = suite.run(name, "gloo")
         if is_in_doubt and outcomes["gloo"][name] == "passed":
-            print(f"=== {name} passed on Gloo, but {ours} on Rallypoint:\n{LOG_PREFIX.sub('', log)[-2000:]}", flush=True)
+            print(f"=== {name} passed on Gloo, but {ours} on Rallypoint:\n{log[-2000:]}", flush=True)
     for backend, of_cases in outcomes.items():
         print(f"{backend}, {len(of_cases)} cases: {dict(Counter(of_cases.values()))}")
     if options.report:

@@ -55,9 +55,7 @@ def by_torchrun(count: int) -> list[str]:
 
 def measure(launchers: Sequence[list[str]], task: Sequence[object], env: Mapping[str, str] = {}) -> Figures:
     """`launchers` has the command for each node."""
-    # The program loads our entry point itself, and not for the rival.
-    env = {**ENVIRONMENT, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", **env}
-    with job([Launch([*each, PROGRAM, *map(str, task)], env) for each in launchers]) as output:
+    with job([Launch([*each, PROGRAM, *map(str, task)], {**ENVIRONMENT, **env}) for each in launchers]) as output:
         return read_figures(output)
 
 

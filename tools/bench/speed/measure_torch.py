@@ -13,6 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # For load_rallypoint.
+
 import torch
 import torch.distributed as dist
 
@@ -30,7 +32,7 @@ def report(name: str, value: float) -> None:
 
 
 def load_rallypoint() -> None:
-    """The last step of `import torch`, which the benchmark turns off. A process that omits it is not watched."""
+    """The last step of `import torch`, which is put off until here. A process that omits it is not watched."""
     torch._import_device_backends()
 
 
