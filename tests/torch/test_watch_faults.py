@@ -76,8 +76,8 @@ def test_ranks_in_different_calls_are_both_shown_with_their_lines(job, has_hooks
         """
     )
     if has_hooks:
-        summary = job.status_with(job.line("barrier").strip())["summary"]
-        assert job.line("all_reduce").strip() in summary
+        summary = job.status_where(lambda status: status["summary"].count(" is at ") == 2)["summary"]
+        assert job.line("barrier") in summary and job.line("all_reduce") in summary
         assert "barrier" in summary and "all_reduce(1024 float32)" in summary
     else:
         job.status_with("call 1")
@@ -204,6 +204,18 @@ def test_a_rank_that_never_comes_to_its_device_mesh_is_missing(job):
         """
     )
     assert job.status_with("2 of 3")["missing"] == ["1"]
+
+
+def test_an_init_that_times_out_names_the_task_that_never_came(job):
+    job = job(
+        """
+        if rank == 1:
+            time.sleep(3600)
+        dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=3))
+        """,
+        ranks=2,
+    )
+    assert "before task 1 had come" in job.verdict()
 
 
 def test_the_second_group_is_watched_too(job):
