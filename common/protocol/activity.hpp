@@ -126,6 +126,8 @@ struct Activity {
   bool is_leaving = false;
   /// On the whole group in this generation, as far as those calls were slow enough to read a clock.
   Duration time_in_calls{};
+  /// The watched library ends this process with SIGABRT when a call has waited too long, as NCCL's watchdog does.
+  bool has_watchdog = false;
   // These are totals since `join`.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;

@@ -103,3 +103,33 @@ def test_bad_arguments_are_explained_and_cost_nothing(group):
         return comm.allreduce(1)
 
     assert group(work, 2) == [2, 2]
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_optional_receives_may_stay_unanswered(group, transport):
+    def work(comm):
+        after, before = (comm.rank + 1) % 3, (comm.rank - 1) % 3
+        rooms = [np.zeros(2), np.zeros(300_000), np.zeros(2), np.zeros(2)]
+        with comm.subgroup([2, 1, 0]) as others:
+            requests = [others.recv(rooms[0], 2 - after, async_op=True)]
+        requests.append(comm.recv(rooms[1], before, tag=1, async_op=True))
+        requests.append(comm.recv(rooms[2], None, tag=2, async_op=True))
+        answered = comm.recv(rooms[3], before, tag=3, async_op=True)
+        comm.send(np.ones(2), after, tag=3)
+        comm.leave()
+        assert (answered.wait(), rooms[3].tolist()) == (before, [1, 1])
+        for request in requests:
+            with pytest.raises(rp.Error, match="no message had come"):
+                request.wait()
+
+    group(work, optional_receives=True, transport=transport)
+
+
+def test_an_optional_receive_that_is_waited_for_needs_its_sender(group):
+    def work(comm):
+        request = comm.recv(np.zeros(2), 1, async_op=True) if comm.rank == 0 else None
+        comm.barrier()
+        return request and request.wait()
+
+    error = group(work, workers=2, catch=True, optional_receives=True)[0]
+    assert (error.code, error.rank) == ("mismatch", 1)

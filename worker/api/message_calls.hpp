@@ -96,6 +96,8 @@ class MessageRequest final : public RequestState, Transfer::Listener {
 
   static void start(const std::shared_ptr<MessageRequest>& request) {
     for (Transfer* transfer : request->call_.transfers()) transfer->listener = request.get();
+    Transfer& first = *request->call_.transfers().front();
+    first.is_optional = count == 1 && !first.is_send() && request->worker().config.optional_receives;
     request->while_open_ = request;
     try {
       request->worker().start_messages(request->call_.transfers(), false);

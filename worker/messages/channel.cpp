@@ -123,9 +123,10 @@ void Channel::on_accept() {
 }
 
 void Channel::await_message(Transfer& receive) {
+  ++awaited_;
+  if (receive.is_optional && sends_no_more()) return;
   expect_not_lost();
   if (is_peer_leaving_) throw MessageFault(MessageFault::Kind::unanswered, peer_, receive.call);
-  ++awaited_;
   // It saves the sender a round trip. Over TCP it would be paced behind our last long message, and cost more than that.
   if (receive.buffer.size() <= most_eager_bytes || awaited_ != 1 || !pipe_ || !pipe_->is_in_memory()) return;
   writer_.write(
@@ -217,7 +218,7 @@ void Channel::on_late_body() {
 void Channel::on_peer_leaving() {
   is_peer_leaving_ = true;
   for (const Transfer* open = open_.oldest(); open != nullptr; open = open->newer) {
-    if (open->peer() == peer_ && (!open->is_send() || has_heard_goodbye_)) {
+    if (open->peer() == peer_ && (open->is_send() ? has_heard_goodbye_ : !open->may_lapse())) {
       throw MessageFault(MessageFault::Kind::unanswered, peer_, open->call);
     }
   }
@@ -232,7 +233,7 @@ void Channel::ask_if_left(GroupId group) {
 
 void Channel::on_peer_left(GroupId group) {
   const Transfer* const in_vain = open_.find([&](const Transfer& open) {
-    return !open.is_send() && !open.is_matched && open.peer() == peer_ && open.call.group == group;
+    return !open.is_send() && !open.is_matched && !open.may_lapse() && open.peer() == peer_ && open.call.group == group;
   });
   if (in_vain != nullptr) throw MessageFault(MessageFault::Kind::unanswered, peer_, in_vain->call);
 }

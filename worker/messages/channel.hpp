@@ -31,6 +31,9 @@ class Channel {
   void start_send(Transfer& send);
   /// `receive` has been posted, and waits for a message from this peer.
   void await_message(Transfer& receive);
+  /// One of those has been withdrawn.
+  void await_one_less() { --awaited_; }
+  [[nodiscard]] bool sends_no_more() const { return is_peer_leaving_ || lost_by_; }
   /// `receive` has met `arrival`, which came from this peer.
   void deliver(Transfer& receive, const Arrival& arrival);
 

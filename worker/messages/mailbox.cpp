@@ -210,6 +210,8 @@ bool Mailbox::start(Transfers transfers, bool drives) {
       if (peer != any_rank) owner_.connect(peer);
     }
     lock.lock();
+    // Without a link, a peer that leaves could not say that it has sent nothing.
+    if (transfers.front()->is_optional) drive(lock, [&] { return !board_ || board_->is_linked_to(new_peers.front()); });
   }
   if (drives) return drive(lock, [&] { return have_ended(transfers); });
   hand_over();
@@ -240,7 +242,8 @@ bool Mailbox::has_open(const Choice& is_chosen) {
   return open_.find(is_chosen) != nullptr;
 }
 
-bool Mailbox::wait_for_those(const Choice& is_chosen) {
+bool Mailbox::wait_for_those(const Choice& choice) {
+  const auto is_chosen = [&](const Transfer& open) { return !open.may_lapse() && choice(open); };
   Lock lock = enter();
   for (Transfer* open = open_.oldest(); open != nullptr; open = open->newer) {
     if (is_chosen(*open)) open->waiting_threads = std::max(open->waiting_threads.load(), 1);

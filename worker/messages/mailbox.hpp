@@ -67,8 +67,8 @@ class Mailbox {
 
   using Choice = std::function<bool(const Transfer&)>;
   [[nodiscard]] bool has_open(const Choice& is_chosen);
-  /// `wait` for all the open transfers that are chosen, and for a fault to be judged.
-  bool wait_for_those(const Choice& is_chosen);
+  /// `wait` for all the open transfers that are chosen and may not lapse, and for a fault to be judged.
+  bool wait_for_those(const Choice& choice);
   /// This rank will start no more transfers in that subgroup.
   void note_left(GroupId group);
 

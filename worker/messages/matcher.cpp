@@ -70,6 +70,16 @@ Transfer* Matcher::take_receive(int source, const Envelope& envelope) {
   return std::exchange(alike->oldest, alike->oldest->next_alike);
 }
 
+void Matcher::withdraw(Transfer& receive) {
+  Receives& alike = receives_.at({receive.call.group, receive.call.tag, receive.peer()});
+  Transfer* before = nullptr;
+  for (Transfer* each = alike.oldest; each != &receive; each = each->next_alike) before = each;
+  (before == nullptr ? alike.oldest : before->next_alike) = receive.next_alike;
+  if (alike.newest == &receive) alike.newest = before;
+  --waiting_;
+  if (receive.peer() == any_rank) --waiting_for_any_;
+}
+
 Arrival& Matcher::keep(Arrival arrival) {
   auto& [in_order, by_source] = arrivals_[{arrival.envelope.group, arrival.envelope.tag, any_rank}];
   const auto kept = in_order.insert(in_order.end(), std::move(arrival));

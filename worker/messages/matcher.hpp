@@ -32,6 +32,8 @@ class Matcher {
   std::optional<Arrival> post(Transfer& receive);
   /// The receive that has waited longest for such a message, if any has.
   Transfer* take_receive(int source, const Envelope& envelope);
+  /// For a receive that waits.
+  void withdraw(Transfer& receive);
   /// For a message that no receive waits for. It stays in place until `post` gives it out.
   Arrival& keep(Arrival arrival);
 

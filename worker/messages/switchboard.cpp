@@ -34,7 +34,8 @@ void Switchboard::attempt(const auto& step) {
 }
 
 void Switchboard::note_break(const PeerFault& broken) {
-  const Transfer* const open = open_.find([&](const Transfer& each) { return each.peer() == broken.peer; });
+  const Transfer* const open =
+      open_.find([&](const Transfer& each) { return each.peer() == broken.peer && !each.may_lapse(); });
   Channel& channel = *by_peer_[broken.peer];
   // After `finish` a process may exit without leaving. A death is the tracker's to name, and a message that was lost
   // shows at its receive, or in the balance.
@@ -182,6 +183,21 @@ void Switchboard::ask_about_groups(std::span<Transfer* const> stalled, Instant n
   }
 }
 
+bool Switchboard::has_lapsed(const Transfer& open) const {
+  return open.may_lapse() && (open.peer() == any_rank || by_peer_[open.peer()]->sends_no_more());
+}
+
+void Switchboard::withdraw_lapsed() {
+  static const Failure unanswered{ErrorCode::cancelled, "this worker left, and no message had come for this receive"};
+  for (Transfer* next = open_.oldest(); next != nullptr;) {
+    Transfer& open = *std::exchange(next, next->newer);
+    if (!has_lapsed(open)) continue;
+    matcher_.withdraw(open);
+    if (open.peer() != any_rank) by_peer_[open.peer()]->await_one_less();
+    open_.end(open, &unanswered);
+  }
+}
+
 Switchboard::Leaving Switchboard::continue_leaving(bool may_peers_exit) {
   is_leaving_ = true;
   const auto tell_all = [this](void (Channel::*say)(), bool (Channel::*is_answered)() const) {
@@ -196,7 +212,9 @@ Switchboard::Leaving Switchboard::continue_leaving(bool may_peers_exit) {
   attempt([] {});
   if (fault_ || open_.sends() != 0) return Leaving::sending;
   if (open_.oldest() != nullptr) {
-    return tell_all(&Channel::say_closing, &Channel::has_seen_closing) ? Leaving::receiving : Leaving::closing;
+    if (!tell_all(&Channel::say_closing, &Channel::has_seen_closing)) return Leaving::closing;
+    withdraw_lapsed();
+    if (open_.oldest() != nullptr) return Leaving::receiving;
   }
   const bool have_all_ended = tell_all(&Channel::say_goodbye, &Channel::has_ended);
   attempt([&] {
@@ -218,6 +236,7 @@ std::vector<Transfer*> Switchboard::find_stalled(Instant now) {
   std::vector<Transfer*> stalled;
   std::vector<Transfer*> in_background;
   for (Transfer* open = open_.oldest(); open != nullptr && !fault_; open = open->newer) {
+    if (has_lapsed(*open)) continue;
     if (!open->progress) open->progress.emplace(open->timeout, now);
     const LinkTraffic traffic = open->is_matched ? by_peer_[open->peer()]->traffic() : LinkTraffic{};
     open->progress->look(now, traffic.sent + traffic.received);

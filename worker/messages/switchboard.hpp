@@ -37,6 +37,7 @@ class Switchboard {
   std::size_t move_busy();
   /// Tries all that have input or room.
   std::size_t move_all() { return move(true); }
+  [[nodiscard]] bool is_linked_to(int peer) const { return by_peer_[peer]->pipe() != nullptr; }
   /// Whether all that is awaited comes through memory, and some of it from another CPU.
   [[nodiscard]] bool is_worth_spinning() const;
   [[nodiscard]] bool has_output() const;
@@ -63,6 +64,9 @@ class Switchboard {
   [[nodiscard]] const std::optional<MessageFault>& fault() const { return fault_; }
 
  private:
+  /// An optional receive that `leave` need not wait for.
+  [[nodiscard]] bool has_lapsed(const Transfer& open) const;
+  void withdraw_lapsed();
   Channel& channel_to(int peer, bool& is_new);
   void attempt(const auto& step);
   std::size_t move(bool with_doorbells);

@@ -37,6 +37,8 @@ struct Transfer {
   Listener* listener = nullptr;
   /// Its caller is a request's callback.
   bool is_from_callback = false;
+  /// A receive that need not be answered, as long as nobody waits for it.
+  bool is_optional = false;
   // For one that has a listener. Any thread may change these.
   std::atomic<int> waiting_threads = 0;
   /// Its end may lead to further calls.
@@ -64,6 +66,7 @@ struct Transfer {
 
   [[nodiscard]] bool is_send() const { return call.kind == CallKind::send; }
   [[nodiscard]] bool is_waited_for() const { return listener == nullptr || waiting_threads != 0; }
+  [[nodiscard]] bool may_lapse() const { return is_optional && !is_matched && !is_waited_for(); }
   [[nodiscard]] int peer() const { return call.root; }
 };
 

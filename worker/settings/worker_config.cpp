@@ -69,6 +69,7 @@ class WorkerResolver {
                         .nccl_path = settings_.nccl_path.value_or(""),
                         .log = {to_log_level(*settings_.log_level)},
                         .interrupted = settings_.interrupted,
+                        .optional_receives = *settings_.optional_receives,
                         .stacks = *settings_.stacks,
                         .read_stacks = *settings_.stacks ? settings_.read_stacks : nullptr};
     for (const Setting& row : table_.rows) {

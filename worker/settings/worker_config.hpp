@@ -71,6 +71,7 @@ struct WorkerConfig {
   FederatedConfig federated{};
   /// May be empty.
   std::function<bool()> interrupted{};
+  bool optional_receives = false;
   bool stacks = true;
   /// May be empty, and is unless `stacks`.
   std::function<std::vector<ThreadStack>()> read_stacks{};

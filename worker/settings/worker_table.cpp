@@ -64,6 +64,7 @@ SettingsTable worker_table(WorkerSettings& settings) {
       {.name = "advertise", .member = &s.advertise},
       {.name = "nccl_path", .member = &s.nccl_path, .aliases = {"DMLC_NCCL_PATH"}},
       log_level_setting(s.log_level),
+      {.name = "optional_receives", .member = &s.optional_receives, .fallback = "false"},
       {.name = "stacks", .member = &s.stacks, .fallback = "true"},
       {.name = "in_memory_world_size", .member = &s.in_memory_world_size, .least = 1, .most = limits::workers},
       {.name = "in_memory_rank", .member = &s.in_memory_rank, .most = last_rank},

@@ -45,6 +45,7 @@ struct RP_API WorkerSettings {
   std::optional<std::string> nccl_path;
   std::optional<std::string> log_level;
   std::optional<bool> stacks;
+  std::optional<bool> optional_receives;
   std::optional<int> in_memory_world_size;
   std::optional<int> in_memory_rank;
   std::optional<std::string> in_memory_group;

@@ -24,7 +24,7 @@ def form_group(options: Any, settings: Mapping[str, object]) -> Communicator:
     """`options` are PyTorch's for a backend. `settings` are the tracker's and the workers'."""
     rank, size, timeout = options.group_rank, options.group_size, options.timeout.total_seconds()
     for_tracker, for_worker = _split(settings)
-    for_worker = {"timeout": timeout, "join_timeout": timeout} | for_worker
+    for_worker = {"timeout": timeout, "join_timeout": timeout, "optional_receives": True} | for_worker
     launcher = "" if options.global_ranks_in_group else _launchers_tracker(rank, size)
     if size == 1 and not launcher:
         return join(**for_worker | {"backend": "solo"})
