@@ -136,8 +136,8 @@ struct Activity {
   std::uint64_t device_calls_completed = 0;
 
   RP_SPARSE_FIELDS(recent, in_call, stalled, in_background, links, device, groups, unknown_groups, made_instead,
-                   messages, unreceived, message_balance, is_leaving, time_in_calls, bytes_sent, bytes_received,
-                   time_waiting, device_calls_enqueued, device_calls_completed)
+                   messages, unreceived, message_balance, is_leaving, has_watchdog, time_in_calls, bytes_sent,
+                   bytes_received, time_waiting, device_calls_enqueued, device_calls_completed)
 
   [[nodiscard]] std::uint64_t calls_entered() const { return recent.empty() ? 0 : recent.back().number; }
   /// Null if there is none.

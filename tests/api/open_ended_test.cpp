@@ -115,9 +115,16 @@ TEST_CASE("the tasks of an open-ended job form one group after another, of eithe
 TEST_CASE("a rank that stays in the last group is named to one that waits for the next") {
   OpenEndedJob job(2);
   job.watch_all()[0]->leave();
-  WorkerSettings settings = job.settings_of(0);
-  settings.join_timeout = Seconds(0.2);
-  CHECK_ERROR(Communicator::join(settings), "timeout: rank 1 ", "has not left its group");
+  SUBCASE("in the status") {
+    job.watch(0);
+    job.await_status("The next group is waiting for rank 1");
+    CHECK_FALSE(job.tracker.wait(Seconds(0)));
+  }
+  SUBCASE("and in the end") {
+    WorkerSettings settings = job.settings_of(0);
+    settings.join_timeout = Seconds(0.2);
+    CHECK_ERROR(Communicator::join(settings), "timeout: rank 1 ", "has not left its group");
+  }
 }
 
 TEST_CASE("workers turn watchers away, and the job goes on") {
@@ -167,7 +174,7 @@ TEST_CASE("a watched rank's error is traced to its cause") {
   for (Watcher* rank : ranks) rank->note_call(0, {40, "all_reduce"});
   ranks[0]->note_call(0, stalled_in(41));
   ranks[1]->note_call(0, stalled_in(41));
-  job.await_status(R"("awaited":[2])");
+  job.await_status(R"("ranks":[0,1],"awaited":[2])");
   const auto verdict = [&] { return ranks[0]->explain("Connection reset by peer"); };
 
   SUBCASE("a rank that is absent") {
@@ -189,7 +196,7 @@ TEST_CASE("a watched rank's error is traced to its cause") {
   }
   SUBCASE("one that has ended without a word") {
     job.end(2);
-    check_text(verdict(), {"rank 2 (", "ended while rank 0"});
+    check_text(verdict(), {"rank 2 (", "ended while rank 0 needed it (Connection reset by peer)"});
   }
   SUBCASE("one that was killed") {
     job.end(2, Ending::failed, "was killed by SIGKILL");
@@ -199,11 +206,22 @@ TEST_CASE("a watched rank's error is traced to its cause") {
     ranks[2]->abort("ValueError: bad batch");
     check_text(verdict(), {"rank 2 (", "aborted: ValueError: bad batch"});
   }
-  SUBCASE("and so is its end by a watchdog") {
-    job.end(0, Ending::failed, "was killed by SIGABRT");
-    CHECK_ERROR(job.tracker.wait(), "timeout: rank 2 (", "has not entered call 41");
+  SUBCASE("one that was killed in its wait, behind a script that hides it") {
+    job.end(1);
+    check_text(verdict(), {"rank 1 (", "look for a kill"});
   }
-  SUBCASE("but a rank that is killed while it waits is the cause itself") {
+  SUBCASE("and so is its end by a watchdog") {
+    ranks[0]->note_watchdog();
+    ranks[0]->note_messages({{0, false, 2, "a sign that the tracker has heard"}});
+    job.await_status("a sign");
+    job.end(0, Ending::failed, "was killed by SIGABRT");
+    CHECK_ERROR(job.tracker.wait(), "timeout: rank 2 (", "has not entered call 41", "it was killed by SIGABRT");
+  }
+  SUBCASE("but with no watchdog, a rank that aborts while it waits is the cause itself") {
+    job.end(0, Ending::failed, "was killed by SIGABRT");
+    CHECK_ERROR(job.tracker.wait(), "peer_lost: rank 0 (");
+  }
+  SUBCASE("as is one that is killed") {
     job.end(0, Ending::failed, "was killed by SIGKILL");
     CHECK_ERROR(job.tracker.wait(), "peer_lost: rank 0 (");
   }
@@ -220,6 +238,14 @@ TEST_CASE("a watched error with no known cause blames nobody") {
     check_text(first.explain("Timed out"), {"before task 1 had come: Timed out"});
   }
   check_text(job.tracker.status(), {R"("rank":null)", R"("task_id":"")"});
+}
+
+TEST_CASE("a task that has ended is named to watchers that wait for it") {
+  OpenEndedJob job(2);
+  job.end(1);
+  Watcher& first = job.watch(0);
+  job.await_status("exited with status 0 without joining");
+  check_text(first.explain("Timed out"), {R"(task "1" exited with status 0 without joining)"});
 }
 
 TEST_CASE("a watcher that cannot join says why") {

@@ -135,7 +135,7 @@ def test_s3_watched_ranks_have_stacks_before_any_call_and_are_logged_in_differen
         None,
         tmp_path / "train.py",
         """
-        watcher = rp._core.Watcher("{}", threading.get_ident())
+        watcher = rp._core.Watcher("{}")
         print("watched")
         while not os.path.exists("go"): time.sleep(0.01)  # unreported
         if os.environ["RANK"] == "1":

@@ -7,7 +7,6 @@
 #include "common/base/limits.hpp"
 #include "common/base/overloaded.hpp"
 #include "common/base/secrets.hpp"
-#include "tracker/core/watched_errors.hpp"
 
 namespace rallypoint::detail {
 
@@ -59,7 +58,7 @@ void Coordinator::on_member_message(Member& member, const wire::Message& message
     return on_join_timeout(member, symptom->limit, now);
   }
   if (symptom != nullptr && symptom->kind == wire::Symptom::Kind::watched_error && phase_ == Phase::gathering) {
-    return fail(explain_early_error(member.who(), symptom->detail, roster_.attendance(config_.workers).missing()), now);
+    return on_early_watched_error(member, symptom->detail, now);
   }
   if (phase_ == Phase::resuming && member.join.history) {
     // These come again, and must not crowd out what does not.
@@ -369,17 +368,15 @@ JobStatus Coordinator::status(Instant now) const {
                    .uptime = now.time_since_epoch(),
                    .ended_generations = history_.ended(),
                    .committed = history_.is_committed(),
-                   .job_name = config_.job_name,
-                   .wants_no_group = config_.open_ended && roster_.size() == 0};
+                   .job_name = config_.job_name};
   for (const auto& [task_id, member] : roster_) {
     status.workers.emplace_back(member.status(now)).silent =
         member.connection != 0 && now - member.last_heard > 2 * admission_.heartbeat_period();
   }
   std::ranges::stable_sort(status.workers, {},
                            [](const WorkerStatus& each) { return each.who.rank.value_or(limits::workers); });
-  if (!generation_ && phase_ != Phase::succeeded && !status.wants_no_group) {
-    status.missing = roster_.attendance(config_.workers).missing();
-  }
+  if (!generation_ && phase_ != Phase::succeeded) status.missing = roster_.attendance(config_.workers).missing();
+  if (config_.open_ended) add_rounds_to(status);
   if (generation_) generation_->add_waits_to(status, now);
   if (generation_) StackSurvey::add_to(status, *generation_, now);
   if (phase_.is_decided()) status.failure = phase_.cause();

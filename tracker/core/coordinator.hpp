@@ -129,6 +129,9 @@ class Coordinator {
   bool may_have_ended_well(Member& member, Instant now);
   void advance_open_ended(Instant now);
   void start_next_round_if_due(Instant now);
+  [[nodiscard]] Failure early_ender() const;
+  void on_early_watched_error(const Member& member, const std::string& error, Instant now);
+  void add_rounds_to(JobStatus& status) const;
   [[nodiscard]] Failure late_leaver(const Applicant& waiter, const wire::Symptom& symptom) const;
   void check_launchers(Instant now);
 

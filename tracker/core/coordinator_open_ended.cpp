@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/base/text.hpp"
 #include "tracker/core/coordinator.hpp"
+#include "tracker/core/watched_errors.hpp"
 
 namespace rallypoint::detail {
 
@@ -33,8 +36,9 @@ bool Coordinator::on_open_ended_exit(const std::string& launcher, const wire::Ex
     note_unseen_leave(*member, now);
   } else if (is_worker_in_group) {
     if (on_exit_report(launcher, report, now)) return true;
-  } else if (is_running && generation_->on_death_in_wait(*member, what, now)) {
+  } else if (is_running && generation_->may_have_given_up(*member, what)) {
     roster_.connect(*member, 0);
+    generation_->on_death_in_wait(*member, what, now);
   } else if (!report.succeeded) {
     const WorkerId who = member != nullptr ? member->who() : WorkerId{.task_id = report.task_id};
     fail(blame(ErrorCode::peer_lost, who, what + "; see its output"), now);
@@ -55,18 +59,18 @@ void Coordinator::note_unseen_leave(Member& member, Instant now) {
 bool Coordinator::may_have_ended_well(Member& member, Instant now) {
   if (!config_.open_ended || !is_live(member) || !generation_->has_started()) return false;
   if (!launchers_.knows(member.join.launcher) || (!member.join.watches && generation_->is_inquiring())) return false;
-  if (duplicate_claims_.contains(member.join.task_id)) note_unseen_leave(member, now);
-  return true;
+  if (duplicate_claims_.contains(member.join.task_id)) {
+    note_unseen_leave(member, now);
+    return true;
+  }
+  JobStatus waits;
+  generation_->add_waits_to(waits, now);
+  return member.watch.stalls.empty() && !std::ranges::binary_search(waits.awaited, *member.rank);
 }
 
 void Coordinator::advance_open_ended(Instant now) {
   if (phase_.is_decided()) return;
-  if (is_gathering(false) && !ended_tasks_.empty()) {
-    const auto& [task_id, what] = *ended_tasks_.begin();
-    return fail(blame(ErrorCode::peer_lost, {.task_id = task_id},
-                      what + " without joining the group that the others wait for; see its output"),
-                now);
-  }
+  if (is_gathering(false) && !ended_tasks_.empty()) return fail(early_ender(), now);
   const bool has_no_group = generation_ ? generation_->all_have_left() : phase_ == Phase::gathering;
   if (has_no_group && std::ssize(ended_tasks_) >= config_.workers) end_with({});
 }
@@ -80,6 +84,30 @@ void Coordinator::start_next_round_if_due(Instant now) {
   history_.start_over();
   phase_.enter(Phase::gathering, now);
   for (Applicant& applicant : duplicate_claims_.take_all()) place(std::move(applicant), now);
+}
+
+Failure Coordinator::early_ender() const {
+  const auto& [task_id, what] = *ended_tasks_.begin();
+  return blame(ErrorCode::peer_lost, {.task_id = task_id},
+               what + " without joining the group that the others wait for; see its output");
+}
+
+void Coordinator::on_early_watched_error(const Member& member, const std::string& error, Instant now) {
+  const std::vector<int> missing = roster_.attendance(config_.workers).missing();
+  fail(ended_tasks_.empty() ? explain_early_error(member.who(), error, missing) : early_ender(), now);
+}
+
+void Coordinator::add_rounds_to(JobStatus& status) const {
+  status.wants_no_group = roster_.size() == 0;
+  if (status.wants_no_group) status.missing.clear();
+  if (is_gathering(true) && !ended_tasks_.empty()) status.obstacle = early_ender().message;
+  for (WorkerStatus& worker : status.workers) {
+    if (worker.state == WorkerState::running) {
+      worker.silent = worker.since_heartbeat > 2 * admission_.heartbeat_period();
+    } else if (worker.state == WorkerState::left && duplicate_claims_.contains(worker.who.task_id)) {
+      status.wants_next_group = true;
+    }
+  }
 }
 
 Failure Coordinator::late_leaver(const Applicant& waiter, const wire::Symptom& symptom) const {

@@ -162,17 +162,18 @@ void Generation::on_left_unseen(Member& member, Instant now) {
   note_left(member, now);
 }
 
-bool Generation::on_death_in_wait(Member& member, const std::string& what, Instant now) {
-  // That is how NCCL's watchdog ends a rank that has waited too long.
-  const bool has_given_up = what.find("SIGABRT") != std::string::npos;
-  if (member.watch.stalls.empty() || (!has_given_up && !inquiry_)) return false;
+bool Generation::may_have_given_up(const Member& member, const std::string& what) const {
+  const bool is_watchdogs_doing = member.activity.has_watchdog && what.find("SIGABRT") != std::string::npos;
+  return !member.watch.stalls.empty() && (is_watchdogs_doing || inquiry_);
+}
+
+void Generation::on_death_in_wait(Member& member, const std::string& what, Instant now) {
   inquire(*member.rank, {.kind = SymptomKind::watched_error, .detail = "it " + what}, now);
   // What it last reported stays true.
   member.watch.answered_probe = UINT64_MAX;
   member.disconnection.reset();
   inquiry_->note_answer(*member.rank, now);
   conclude_if_ready(now);
-  return true;
 }
 
 void Generation::note_left(Member& member, Instant now) {

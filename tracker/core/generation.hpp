@@ -37,9 +37,9 @@ class Generation {
   void on(Member& member, const wire::Leave& leave, Instant now);
   /// For a member that is known to have left, but not after which call.
   void on_left_unseen(Member& member, Instant now);
-  /// For a watched member whose process has failed, as `what` says. True if that may be only the end of its wait for
-  /// another, which is then looked into.
-  bool on_death_in_wait(Member& member, const std::string& what, Instant now);
+  /// Whether the failure of a watched member's process, as `what` says, may be only the end of its wait for another.
+  [[nodiscard]] bool may_have_given_up(const Member& member, const std::string& what) const;
+  void on_death_in_wait(Member& member, const std::string& what, Instant now);
   void on_tick(Instant now);
 
   // For judging a member whose connection has ended.

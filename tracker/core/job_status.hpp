@@ -107,8 +107,14 @@ struct JobStatus {
   /// Every rank has called `finish`, so the work is not done again.
   bool committed = false;
   std::string job_name{};
-  /// It is open-ended and nobody has joined, so nobody is missed.
+
+  // Of an open-ended job.
+  /// Nobody has joined, so nobody is missed.
   bool wants_no_group = false;
+  /// Some task has left the present group, and waits for the others to do so.
+  bool wants_next_group = false;
+  /// Why the watchers that have joined will wait in vain. Their own library is to give up, and not we.
+  std::string obstacle{};
 };
 
 }  // namespace rallypoint::detail

@@ -14,6 +14,23 @@ namespace {
 
 std::string quote_error(const std::string& error) { return printable_lines(shortened(error, limits::message_bytes)); }
 
+/// One whose process has gone without a word, in the middle of a wait or from a call that the reporter waits in. Its
+/// launcher has seen no failure if a wrapper script hides it.
+const Member* find_vanished(std::span<Member* const> group, const Member& reporter) {
+  const auto needs = [&](int rank) {
+    return std::ranges::any_of(reporter.watch.stalls, [rank](const Member::TimedStall& each) {
+      const StalledCall& stall = each.stall;
+      if (is_message(stall.call)) return stall.call.root == rank;
+      return stall.group.id == whole_group || stall.group.members.index_of(rank).has_value();
+    });
+  };
+  const auto vanished = std::ranges::find_if(group, [&](const Member* member) {
+    const bool has_gone = member->watch.left_unseen || (member->is_present() && member->disconnection);
+    return has_gone && member != &reporter && (!member->watch.stalls.empty() || needs(*member->rank));
+  });
+  return vanished == group.end() ? nullptr : *vanished;
+}
+
 /// Follows the reporter's longest wait.
 std::optional<Failure> blame_awaited_rank(std::span<Member* const> group, const Member& reporter, std::uint64_t probe,
                                           Instant time) {
@@ -39,7 +56,19 @@ std::optional<Failure> blame_awaited_rank(std::span<Member* const> group, const 
 Failure explain_watched_error(std::span<Member* const> group, int reporter, const std::string& error,
                               std::uint64_t probe, Instant time) {
   const Member& witness = *group[static_cast<std::size_t>(reporter)];
-  if (std::optional<Failure> cause = blame_awaited_rank(group, witness, probe, time)) return *cause;
+  if (const Member* vanished = find_vanished(group, witness)) {
+    return blame(
+        ErrorCode::peer_lost, vanished->who(),
+        fmt::format("ended while rank {} needed it ({}); see its output, and if a script hides its exit status, "
+                    "look for a kill",
+                    reporter, quote_error(error)),
+        reporter);
+  }
+  if (std::optional<Failure> cause = blame_awaited_rank(group, witness, probe, time)) {
+    // A rank that lives shows its error in its own traceback.
+    if (witness.connection == 0) cause->message += fmt::format(" (rank {} gave up: {})", reporter, quote_error(error));
+    return *cause;
+  }
   std::vector<int> gone;
   for (const Member* member : group) {
     if (member->state == WorkerState::left) {

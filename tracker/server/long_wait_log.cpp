@@ -26,8 +26,9 @@ void LongWaitLog::look() {
 }
 
 bool LongWaitLog::is_due(const JobStatus& status) {
-  const bool is_forming = status.phase != Phase::running && status.phase != Phase::succeeded &&
-                          status.phase != Phase::failed && !status.wants_no_group;
+  const bool has_no_group =
+      status.phase != Phase::running && status.phase != Phase::succeeded && status.phase != Phase::failed;
+  const bool is_forming = (has_no_group && !status.wants_no_group) || status.wants_next_group;
   if (!is_forming || status.generation != generation_ || status.attempt != attempt_) looks_ = 0;
   generation_ = status.generation;
   attempt_ = status.attempt;

@@ -59,6 +59,9 @@ class TrackerResolver {
     if (config.open_ended && (config.protocol != Protocol::native || config.resume)) {
       reject_argument("an open-ended job needs protocol native, and cannot be resumed");
     }
+    if (config.open_ended && config.sort_by != SortBy::task) {
+      reject_argument("sort_by is host, but the ranks of this job's tasks are fixed, as in PyTorch; leave it out");
+    }
     expect_settings_of_protocol(config);
     if (config.protocol == Protocol::native) config.token = token();
     if (config.protocol == Protocol::federated) config.federated = federated();

@@ -185,6 +185,10 @@ std::string summarize_running(const JobStatus& status) {
                        wait.waiters.front(), describe(status.waits.front().elapsed),
                        describe(wait.stall.call, wait.stall.group));
   }
+  if (waiting.empty() && status.wants_next_group) {
+    return fmt::format("The next group is waiting for {} to leave this one",
+                       name_workers(workers_in(status, WorkerState::running)));
+  }
   if (waiting.empty()) {
     const auto running = std::ssize(workers_in(status, WorkerState::running));
     if (running == 0) return "Every rank has left; waiting for their processes to end";
@@ -212,7 +216,8 @@ std::string cause_of(const std::optional<Failure>& failure) {
 std::string summarize_phase(const JobStatus& status) {
   switch (status.phase) {
     case Phase::gathering:
-      return status.wants_no_group ? "No task has asked for a group" : summarize_arrivals(status, "joined");
+      if (status.wants_no_group) return "No task has asked for a group";
+      return summarize_arrivals(status, "joined") + (status.obstacle.empty() ? "" : ", but " + status.obstacle);
     case Phase::linking:
       return summarize_linking(status);
     case Phase::running:

@@ -69,7 +69,8 @@ Activity WatchedCalls::activity(std::span<const Question> questions) const {
   constexpr std::size_t newest_groups_told = 3;
   const std::lock_guard lock(mutex_);
   const GroupActivity& whole = groups_.at(0);
-  Activity activity{.in_call = whole.in_call, .stalled = whole.stalled, .messages = messages_};
+  Activity activity{
+      .in_call = whole.in_call, .stalled = whole.stalled, .messages = messages_, .has_watchdog = has_watchdog_};
   if (whole.call) activity.recent.push_back(*whole.call);
   std::size_t volunteered = 0;
   for (auto entry = groups_.rbegin(); entry->first != 0; ++entry) {

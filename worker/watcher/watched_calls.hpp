@@ -2,6 +2,7 @@
 
 #include <rallypoint/watcher.hpp>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -14,6 +15,7 @@ namespace rallypoint::detail {
 class WatchedCalls final : public BackendOwner {
  public:
   int add_group(const std::vector<int>& ranks, std::string_view name);
+  void note_watchdog() { has_watchdog_ = true; }
   // Each of these returns whether the stalled waits have changed.
   bool drop_group(int group);
   bool note_call(int group, const Watcher::Collective& call);
@@ -33,6 +35,7 @@ class WatchedCalls final : public BackendOwner {
   /// By the hash of their list and name.
   std::map<std::uint64_t, std::uint64_t> equal_groups_made_;
   std::vector<MessageWait> messages_;
+  std::atomic<bool> has_watchdog_{};
 };
 
 }  // namespace rallypoint::detail

@@ -75,6 +75,8 @@ void Watcher::note_messages(const std::vector<Message>& stalled) {
   if (!state_->fork_guard.inherited() && state_->calls.note_messages(stalled)) state_->report_stalls();
 }
 
+void Watcher::note_watchdog() { state_->calls.note_watchdog(); }
+
 void Watcher::abort(std::string_view reason) {
   if (state_->fork_guard.inherited()) return;
   state_->client.tell([&](Session& session, Instant now) {

@@ -17,7 +17,7 @@ namespace {
 
 class Watcher {
  public:
-  Watcher(std::string_view json, unsigned long /*main_thread*/) {
+  explicit Watcher(std::string_view json) {
     auto settings = rallypoint::WorkerSettings::from_json(json);
     provide_stacks(settings);
     without_gil([&] { watcher_.emplace(settings); });
@@ -63,12 +63,13 @@ nb::object problem_of(Watcher& self) {
 
 void bind_watcher(nb::module_& module) {
   nb::class_<Watcher>(module, "Watcher")
-      .def(nb::init<std::string_view, unsigned long>())
+      .def(nb::init<std::string_view>())
       .def("add_group", [](Watcher& self, const std::vector<int>& ranks,
                            std::string_view name) { return self->add_group(ranks, name); })
       .def("drop_group", [](Watcher& self, int group) { self->drop_group(group); })
       .def("note_call", note_call)
       .def("note_messages", note_messages)
+      .def("note_watchdog", [](Watcher& self) { self->note_watchdog(); })
       .def("abort", [](Watcher& self, std::string_view reason) { without_gil([&] { self->abort(reason); }); })
       .def("explain", explain)
       .def("problem", problem_of)

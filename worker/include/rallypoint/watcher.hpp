@@ -52,6 +52,8 @@ class RP_API Watcher {
   void note_call(int group, const Collective& call);
   /// Replaces those noted before.
   void note_messages(const std::vector<Message>& stalled);
+  /// The other library aborts this process when a call has waited too long, so such a death is no cause.
+  void note_watchdog();
 
   /// Ends the job, with this rank as the cause.
   void abort(std::string_view reason);

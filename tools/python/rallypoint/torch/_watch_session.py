@@ -15,7 +15,7 @@ class Session:
 
     def __init__(self) -> None:
         _logs.start()
-        self._watcher = _core.Watcher(_settings.to_json({}), threading.main_thread().ident or 0)
+        self._watcher = _core.Watcher(_settings.to_json({}))
         self.ledger = Ledger(on_fatal_error=self._explain)
         self._reporter = Reporter(self._watcher, self.ledger)
         self._reporting = threading.RLock()
