@@ -1,9 +1,13 @@
 """Under `run --torch`, a job's last lines and its status name the rank at fault, and never one that only waits."""
 
+import os
+import signal
 import textwrap
 
 import pytest
 from random_jobs import job_with_one_fault
+
+from support import COMMAND
 
 pytestmark = pytest.mark.full
 
@@ -206,13 +210,15 @@ def test_a_rank_that_never_comes_to_its_device_mesh_is_missing(job):
     assert job.status_with("2 of 3")["missing"] == ["1"]
 
 
-def test_an_init_that_times_out_names_the_task_that_never_came(job):
+@both_backends
+def test_an_init_that_times_out_names_the_task_that_never_came(job, backend):
     job = job(
         """
         if rank == 1:
             time.sleep(3600)
-        dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=3))
+        dist.init_process_group(sys.argv[1], timeout=datetime.timedelta(seconds=3))
         """,
+        backend,
         ranks=2,
     )
     assert "before task 1 had come" in job.verdict()
@@ -267,3 +273,83 @@ def test_a_call_on_a_device_stalls_while_its_host_runs_on_and_its_timeout_names_
     job.launcher.send("time out")
     verdict = job.verdict()
     assert verdict.startswith("rank 1 ") and "call 3" in verdict
+
+
+def test_a_timeout_in_a_gloo_group_beside_ours_is_not_called_the_cause(job):
+    job = job(
+        """
+        dist.init_process_group("rallypoint")
+        side = dist.new_group(backend="gloo", timeout=datetime.timedelta(seconds=3))
+        if rank == 1:
+            time.sleep(3600)
+        dist.all_reduce(torch.ones(1), group=side)
+        """,
+        ranks=2,
+    )
+    assert "the cause may lie with another rank: RuntimeError" in job.verdict()
+
+
+def test_an_exception_is_named_though_a_gloo_group_beside_ours_fails_first(job):
+    job = job(
+        """
+        dist.init_process_group("rallypoint")
+        side = dist.new_group(backend="gloo")
+        dist.barrier()
+        if rank == 1:
+            dist.destroy_process_group(side)
+            del side
+            time.sleep(0.2)
+            raise ValueError("no rows")
+        dist.all_reduce(torch.ones(1), group=side)
+        """,
+        ranks=2,
+    )
+    verdict = job.verdict()
+    assert verdict.startswith("rank 1 ") and "aborted: ValueError: no rows" in verdict
+
+
+@pytest.mark.parametrize(("backend", "handling", "blamed"), [("nccl", 3, 1), ("nccl", 0, 0), ("gloo", 3, 0)])
+def test_only_with_a_watchdog_is_an_abort_during_a_wait_the_late_ranks_fault(job, backend, handling, blamed):
+    """A stand-in for NCCL: the group only bears its name, and the test sends the watchdog's signal."""
+    job = job(
+        """
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        from rallypoint.torch._watch_calls import Group
+
+        look_up = Group.look_up
+
+        def rename(group):
+            look_up(group)
+            if group.name.endswith("side"):
+                group.backends["cuda"] = sys.argv[1]
+
+        Group.look_up = rename
+        dist.init_process_group("gloo")
+        side = dist.new_group(group_desc="side")
+        if rank == 1:
+            time.sleep(3600)  # hang
+        dist.barrier()
+        """,
+        backend,
+        ranks=2,
+        env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": handling},
+    )
+    os.kill(job.status_with(job.line("hang"))["workers"][0]["pid"], signal.SIGABRT)
+    assert job.verdict().startswith(f"rank {blamed} ")
+
+
+def test_a_python_that_is_killed_behind_a_shell_that_runs_on_is_named(torch_jobs):
+    """With real interpreters. The launcher sees no task end."""
+    body = """
+        dist.init_process_group("gloo")
+        dist.barrier()
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.barrier()
+    """
+    shell = ["sh", "-c", '"$@"; sleep 600', "-", torch_jobs.python, torch_jobs.script(PRELUDE + textwrap.dedent(body))]
+    launcher = torch_jobs.start(COMMAND, "run", "--torch", "-n", 2, *shell)
+    assert launcher.wait(120) == 1
+    assert 'the job failed: rank 1 (task "1" ' in launcher.stderr

@@ -267,3 +267,104 @@ def test_a_rank_that_cannot_be_watched_says_so_once_and_runs(job, wrong):
     release(job, "go")
     assert job.launcher.wait() == 0
     assert len(job.launcher.output.splitlines()) - job.launcher.output.count("[c10d]") == 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["gloo", "rallypoint"])
+def test_the_store_serves_a_new_group_after_rank_0_has_ended(job, backend):
+    job = job(
+        """
+        dist.init_process_group(sys.argv[1])
+        check_sum()
+        if rank != 0:
+            wait_for_file("go")
+        pair = dist.new_group([1, 2], backend="gloo")
+        if rank != 0:
+            check_sum(pair)
+            dist.barrier(pair)
+        if rank == 1 and sys.argv[1] == "gloo":
+            os._exit(0)
+        """,
+        backend,
+    )
+    left = job.status_where(lambda status: "left" in [worker["state"] for worker in status["workers"]])["uptime"]
+    job.status_where(lambda status: status["uptime"] > left + 1.5)
+    release(job, "go")
+    job.succeeds()
+
+
+@pytest.mark.full
+def test_gloo_may_replace_our_backend_while_an_exception_is_handled(job):
+    job = job(
+        """
+        dist.init_process_group("rallypoint")
+        check_sum()
+        try:
+            raise ValueError("no rows")
+        except ValueError:
+            dist.destroy_process_group()
+            dist.init_process_group("gloo")
+            if rank == 1:
+                wait_for_file("go")
+            check_sum()
+        """
+    )
+    assert job.status_with("in wait_for_file")["awaited"] == [1]
+    release(job, "go")
+    job.succeeds()
+
+
+@pytest.mark.full
+def test_a_rank_that_is_late_for_our_backends_init_is_missing_until_it_comes(job):
+    job = job(
+        """
+        for turn, earlier in enumerate((None, "gloo")):
+            if earlier:
+                dist.init_process_group(earlier)
+                check_sum()
+                dist.destroy_process_group()
+            if rank == 1 - turn:
+                wait_for_file(f"go{turn}")
+            dist.init_process_group("rallypoint")
+            check_sum()
+            dist.destroy_process_group()
+        """
+    )
+    job.status_where(lambda status: "2 of 3" in status["summary"] and status["missing"] == ["1"])
+    release(job, "go0")
+    start = job.status_where(lambda status: [each["state"] for each in status["workers"]].count("left") == 2)["uptime"]
+    job.status_where(lambda status: status["uptime"] > start + 1.5)
+    release(job, "go1")
+    job.succeeds()
+
+
+@pytest.mark.full
+def test_a_watched_script_may_join_by_itself(job):
+    job(
+        """
+        import rallypoint
+
+        dist.init_process_group("gloo")
+        check_sum()
+        with rallypoint.join(backend="solo"):
+            assert sys.modules["rallypoint.torch._watch"]._current is not None
+        with rallypoint.join() as comm:
+            assert (comm.rank, comm.world_size) == (rank, size)
+            comm.barrier()
+        check_sum()
+        """
+    ).succeeds()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["gloo", "rallypoint"])
+def test_a_later_init_may_renumber_only_some_ranks(job, backend):
+    job(
+        """
+        for number in (rank, -rank % size, rank):
+            dist.init_process_group(sys.argv[1], rank=number, world_size=size)
+            check_sum()
+            dist.destroy_process_group()
+        """,
+        backend,
+    ).succeeds()

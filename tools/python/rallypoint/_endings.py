@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -40,6 +41,9 @@ class _Kept(list[_Member]):
         return list, ()
 
 
+# For a rank whose fault this one has only seen the echo of to be found dead, or to give its own reason.
+_SECONDS_FOR_THE_FIRST_CAUSE = 1.0
+
 _open: weakref.WeakKeyDictionary[_Member, _Origin] = weakref.WeakKeyDictionary()
 _aborted: weakref.WeakSet[_Member] = weakref.WeakSet()
 # Those that a request's callback was the last to hold.
@@ -49,6 +53,7 @@ _watcher: _uncaught.Watcher | None = None
 _ends_with_child = False
 # Of a rank that runs on PyTorch's own backends.
 _watch: _Watch | None = None
+_last_step: Callable[[], None] | None = None
 
 
 def note_join(comm: _Member) -> None:
@@ -65,6 +70,12 @@ def note_watch(watch: _Watch | None) -> None:
         _watch = watch
         if watch is not None:
             _notice_the_end()
+
+
+def after_clean_exit(step: Callable[[], None]) -> None:
+    """`step` runs once this process has left its groups, unless an exception has ended the program."""
+    global _last_step  # noqa: PLW0603
+    _last_step = step
 
 
 def _notice_the_end() -> None:
@@ -125,6 +136,7 @@ def _still_open() -> list[tuple[_Member, _Origin]]:
 
 
 def _abort_for(exception: BaseException) -> None:
+    global _last_step  # noqa: PLW0603
     if is_clean_exit(exception):
         return
     text = describe(exception)
@@ -132,12 +144,26 @@ def _abort_for(exception: BaseException) -> None:
     if isinstance(exception, SystemExit) and exception.__context__ is not None:
         text += f", after {describe(exception.__context__)}"
     ending = threading.current_thread()
-    for comm, origin in _still_open():
-        if ending in (origin.thread, threading.main_thread()):
-            comm.abort(text)
+    ended = [comm for comm, origin in _still_open() if ending in (origin.thread, threading.main_thread())]
+    if any(comm.is_distributed and comm not in _aborted for comm in ended) and _may_be_an_echo(exception):
+        time.sleep(_SECONDS_FOR_THE_FIRST_CAUSE)
+        text = f"PyTorch's own communication failed, so the cause may lie with another rank: {text}"
+    for comm in ended:
+        comm.abort(text)
     # A watched program outlives its other threads, and may yet succeed.
-    if _watch is not None and ending is threading.main_thread():
-        _watch.fail(exception)
+    if ending is threading.main_thread():
+        _last_step = None
+        if _watch is not None:
+            _watch.fail(exception)
+
+
+def _may_be_an_echo(exception: BaseException) -> bool:
+    """As is a timeout in a Gloo group beside ours. The tracker sees none of that group's calls."""
+    if "rallypoint.torch" not in sys.modules:
+        return False
+    from rallypoint.torch import _watch_errors
+
+    return _watch_errors.is_from_pytorchs_communication(exception)
 
 
 def _abort_one(reference: Callable[[], _Member | None], exception: BaseException) -> None:
@@ -156,6 +182,8 @@ def _leave_all() -> None:
         _leave_dropped()
         if _watch is not None:
             _watch.leave()
+    if _last_step is not None:
+        _last_step()
 
 
 def _leave_with_child() -> None:
@@ -177,10 +205,11 @@ def _leave_with_child() -> None:
 
 
 def _forget_parent() -> None:
-    global _lock, _leaving, _ends_with_child, _watch
+    global _lock, _leaving, _ends_with_child, _watch, _last_step
     _open.clear()
     _dropped.clear()
-    _lock, _leaving, _ends_with_child, _watch = threading.RLock(), threading.RLock(), False, None
+    _lock, _leaving, _ends_with_child = threading.RLock(), threading.RLock(), False
+    _watch, _last_step = None, None
 
 
 os.register_at_fork(after_in_child=_forget_parent)

@@ -1,6 +1,9 @@
 """Ways to get a communicator."""
 
+import os
+import sys
 import threading
+from collections.abc import Mapping
 
 from rallypoint import _core, _endings, _logs, _settings
 from rallypoint._communicator import Communicator
@@ -20,6 +23,8 @@ def join(**settings: object) -> Communicator:
 
     The keywords are the worker's settings. With no tracker named, the program runs alone as rank 0 of 1.
     """
+    if (watch := sys.modules.get("rallypoint.torch._watch")) and _is_for_the_launchers_tracker(settings):
+        watch.stop()  # The watcher of a PyTorch group has this task's place there.
     _logs.start()
     try:
         comm = Communicator(_core.Communicator(_settings.to_json(settings), threading.main_thread().ident or 0))
@@ -27,6 +32,16 @@ def join(**settings: object) -> Communicator:
         _logs.flush()
     _endings.note_join(comm)
     return comm
+
+
+def _is_for_the_launchers_tracker(settings: Mapping[str, object]) -> bool:
+    given = {name.lower(): value for name, value in settings.items() if value is not None}
+    backends = (given[name] for name in ("backend", "dmlc_communicator", "xgboost_communicator") if name in given)
+    if any(backend not in ("tracker", "rabit") for backend in backends):
+        return False
+    if given.keys() & {"dmlc_tracker_uri", "federated_server_address", "in_memory_world_size"}:
+        return False
+    return given.get("tracker") in (None, os.environ.get("RALLYPOINT_TRACKER"))
 
 
 def init(**settings: object) -> None:

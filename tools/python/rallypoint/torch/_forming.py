@@ -4,7 +4,6 @@ import contextlib
 import ipaddress
 import os
 import socket
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -73,8 +72,6 @@ def _launchers_tracker(rank: int, size: int) -> str:
 
 
 def _join_launchers(rank: int, size: int, settings: Mapping[str, object]) -> Communicator:
-    if watch := sys.modules.get("rallypoint.torch._watch"):
-        watch.stop()  # An earlier group on another backend may still have this task's place.
     comm = join(**settings)
     if (comm.rank, comm.world_size) != (rank, size):
         cause = f"PyTorch's rank {rank} of {size} became rank {comm.rank} of {comm.world_size} in the launcher's job"

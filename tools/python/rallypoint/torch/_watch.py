@@ -4,8 +4,10 @@ import contextlib
 import inspect
 import logging
 import os
+import sys
+import threading
 import urllib.parse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
 
 # The process that is the rank. A child of it can form a group with the same rank and size, as for a checkpoint.
 _RANK_PID = "RALLYPOINT_TORCH_RANK_PID"
+_SECONDS_OF_A_SLOW_INIT = 1.0
 
 _current: "Session | None" = None
+_late_start: threading.Timer | None = None
 _has_spoken = False
 
 
@@ -38,30 +42,73 @@ def enter_init(
         return contextlib.nullcontext()
     if _current is not None:
         _current.follow_groups(False)
-    if not _is_the_launchers_group(given) or os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):
+    rank, size = _rank_and_size(given)
+    if size != os.environ.get("DMLC_NUM_WORKER", ""):
         return contextlib.nullcontext()
-    if _is_watchable(str(given.get("backend")).lower()):
-        try:
-            _start()
-        except Exception as error:
-            say_once(f"Rallypoint is not watching this rank: {error}")
+    if os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):
+        return contextlib.nullcontext()
+    backends = set(str(given.get("backend")).lower().replace(" ", "").split(","))
+    # A fake group has no other ranks. All ranks must agree on the keys, even if only some have kept their numbers.
+    if rank != os.environ.get("RALLYPOINT_TASK_ID", "") or "fake" in backends:
+        return _watch_store.fresh_keys()
+    if member := sys.modules.get("rallypoint.torch._member"):
+        member._end_earlier_groups()  # One of our backend's may still have this task's place.
+    if backends & {"rallypoint", "cpu:rallypoint"}:
+        return _watched_if_slow()
+    try:
+        _start().follow_groups(True)
+    except Exception as error:
+        say_once(f"Rallypoint is not watching this rank: {error}")
     return _watch_store.fresh_keys()
 
 
-def _start() -> None:
+@contextlib.contextmanager
+def _watched_if_slow() -> Iterator[None]:
+    """Our backend joins by itself, but only once all ranks have met in PyTorch's store."""
+    global _late_start  # noqa: PLW0603
+
+    def start() -> None:
+        with contextlib.suppress(Exception):  # The backend will say what is wrong.
+            _start()
+
+    _late_start = threading.Timer(_SECONDS_OF_A_SLOW_INIT, start)
+    _late_start.start()
+    try:
+        with _watch_store.fresh_keys():
+            yield
+    finally:
+        _cancel_late_start()
+    # After a failure the watcher stays, so that the tracker can name who never came.
+    stop()
+
+
+def _cancel_late_start() -> None:
+    global _late_start
+    timer, _late_start = _late_start, None
+    if timer is not None:
+        timer.cancel()
+        timer.join()
+
+
+def _start() -> "Session":
     global _current  # noqa: PLW0603
     from rallypoint.torch._watch_session import Session
 
     # Only this rank may be trying a failed init again, and it must stay in the others' round.
-    if _current is None or _current.ledger.has_had_a_group:
-        stop()
+    if _current is None or _current.ledger.has_had_a_group or not _current.ledger.is_open:
+        _leave()
         _current = Session()
         _endings.note_watch(_current)
-    _current.follow_groups(True)
+    return _current
 
 
 def stop() -> None:
     """Leaves the tracker, if this process is being watched."""
+    _cancel_late_start()
+    _leave()
+
+
+def _leave() -> None:
     global _current
     watch, _current = _current, None
     if watch is not None:
@@ -69,13 +116,8 @@ def stop() -> None:
         watch.leave()
 
 
-def _is_watchable(backend: str) -> bool:
-    """Ours joins the tracker by itself, and a fake group has no other ranks."""
-    return not {"rallypoint", "cpu:rallypoint", "fake"} & set(backend.replace(" ", "").split(","))
-
-
-def _is_the_launchers_group(given: Mapping[str, Any]) -> bool:
-    """Programs set RANK and WORLD_SIZE themselves, so those are no evidence of what the launcher started."""
+def _rank_and_size(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """Those of an init. Programs set RANK and WORLD_SIZE themselves, so they need not be the launcher's."""
     address = urllib.parse.urlparse(given.get("init_method") or "env://")
     query = dict(urllib.parse.parse_qsl(address.query))
 
@@ -84,8 +126,7 @@ def _is_the_launchers_group(given: Mapping[str, Any]) -> bool:
             return str(given[name])
         return query.get(name, os.environ.get(name.upper()) if address.scheme == "env" else None)
 
-    launchers = os.environ.get("RALLYPOINT_TASK_ID", ""), os.environ.get("DMLC_NUM_WORKER", "")
-    return (value_of("rank"), value_of("world_size")) == launchers
+    return value_of("rank"), value_of("world_size")
 
 
 def say_once(text: str) -> None:
@@ -96,10 +137,10 @@ def say_once(text: str) -> None:
 
 
 def _forget_parent() -> None:
-    global _current  # noqa: PLW0603
+    global _current, _late_start
     if _current is not None:
         _current.ledger.is_open = False
-    _current = None
+    _current, _late_start = None, None
 
 
 os.register_at_fork(after_in_child=_forget_parent)

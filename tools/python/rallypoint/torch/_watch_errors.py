@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch.distributed as dist
 
 from rallypoint import _stacks
-from rallypoint._error import describe
+from rallypoint._error import Error, describe
 
 # Gloo's errors, and some of the others', are plain RuntimeErrors.
 _COMMUNICATION = re.compile(
@@ -21,6 +21,11 @@ _CANNOT_LISTEN = re.compile(rf"failed to (listen|bind)|{errno.errorcode[errno.EA
 def is_from_communication(exception: BaseException | None) -> bool:
     """So is whatever a handler of such an error raises in its place."""
     return any(_is_communication(each) for each in _chain(exception))
+
+
+def is_from_pytorchs_communication(exception: BaseException) -> bool:
+    """Our backend's errors are of PyTorch's classes too, but they name their cause."""
+    return any(_is_communication(each) and not isinstance(each, Error) for each in _chain(exception))
 
 
 def reason(exception: BaseException) -> str:

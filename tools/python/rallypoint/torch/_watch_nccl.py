@@ -37,6 +37,11 @@ def are_errors_fatal() -> bool:
     return os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3") in ("1", "3") and not is_blocking
 
 
+def has_watchdog(group: Group) -> bool:
+    """Whether a call that times out in it ends the process with SIGABRT."""
+    return "nccl" in group.backends.values() and are_errors_fatal()
+
+
 def on_teardown(process_group: Any, hook_id: int, hook: Callable[[], None]) -> None:
     """The first rank to time out is an innocent one, and its death must not be the first that the tracker hears."""
     if are_errors_fatal() and getattr(process_group, "supports_abort_hooks", False):

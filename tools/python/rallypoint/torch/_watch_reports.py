@@ -31,6 +31,7 @@ class Reporter:
         self.has_reported_failure = False
         self._watcher = watcher
         self._ledger = ledger
+        self._has_watchdog = False
         self._ids: dict[Group, int] = {}
         self._noted: dict[Group, tuple[Call, bool, bool]] = {}
         self._destroyed: collections.deque[Group] = collections.deque()
@@ -60,6 +61,9 @@ class Reporter:
         group.look_up()
         if group not in self._ids and group.ranks:
             self._ids[group] = 0 if group.is_default else self._watcher.add_group(group.ranks, group.name)
+            if not self._has_watchdog and _watch_nccl.has_watchdog(group):
+                self._has_watchdog = True
+                self._watcher.note_watchdog()
         elif group not in self._ids and group.process_group() is None:
             self._ledger.groups.remove(group)
         return group in self._ids

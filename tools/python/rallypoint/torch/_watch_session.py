@@ -18,6 +18,7 @@ class Session:
         self._watcher = _core.Watcher(_settings.to_json({}))
         self.ledger = Ledger(on_fatal_error=self._explain)
         self._reporter = Reporter(self._watcher, self.ledger)
+        self._has_followed = False
         self._reporting = threading.RLock()
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._report_until_end, name="rallypoint-watch", daemon=True)
@@ -25,6 +26,7 @@ class Session:
 
     def follow_groups(self, is_wanted: bool) -> None:
         """Whether the next init's groups are the launcher's."""
+        self._has_followed |= is_wanted
         _watch_taps.connect(self.ledger if is_wanted else None)
 
     def fail(self, exception: BaseException) -> None:
@@ -52,7 +54,9 @@ class Session:
     def _report_until_end(self) -> None:
         while not self._ended.wait(STALL_SECONDS):
             if problem := self._watcher.problem():
-                say_once(f"Rallypoint is not watching this rank: {problem}")
+                # One that only stands in during our backend's init is turned away once the first worker joins.
+                if self._has_followed:
+                    say_once(f"Rallypoint is not watching this rank: {problem}")
                 self.ledger.close()
                 return
             with self._reporting:

@@ -2,16 +2,25 @@
 
 Left alone, a quick rank reaches the last group's store, and there reads old addresses or is cut off when rank 0 closes
 it. So the store lasts as long as the process, like the one in torchrun's agent, and each group has keys of its own.
+At a clean exit, that process stays for as long as the other ranks may need the store for a new group.
 """
 
 import contextlib
+import json
 import os
 import socket
+import subprocess
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed as dist
 import torch.distributed.distributed_c10d as c10d
+
+from rallypoint import _endings
+
+_PROGRAM = os.path.join(os.path.dirname(_endings.__file__), "rallypoint")
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 _first_store: Any = None
 _groups_formed = 0
@@ -34,6 +43,8 @@ def fresh_keys() -> Iterator[None]:
                     yield from rendezvous(url, *args, **kwargs)
                     return
                 _first_store = store
+                if rank == 0 and size > 1 and not _is_the_agents():
+                    _endings.after_clean_exit(_serve_the_others)
             is_repeat = has_met and _groups_formed > 0
             yield dist.PrefixStore(f"rallypoint/init{_groups_formed}", store) if is_repeat else store, rank, size
 
@@ -45,9 +56,39 @@ def fresh_keys() -> Iterator[None]:
         c10d.rendezvous = original
 
 
+def _is_the_agents() -> bool:
+    """The store of an inner torchrun outlives every program."""
+    return "TORCHELASTIC_USE_AGENT_STORE" in os.environ
+
+
+def _serve_the_others() -> None:
+    started = time.monotonic()
+    while _may_be_needed():
+        time.sleep(min(max((time.monotonic() - started) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+
+
+def _may_be_needed() -> bool:
+    """The store's connections would not tell: a rank's children and its next program hold some too.
+
+    A rank that waits for this one in a call fails only when this process has gone, and so must not keep it.
+    """
+    if not (tracker := os.environ.get("RALLYPOINT_TRACKER")):
+        return False
+    command = [_PROGRAM, "status", "--json", tracker]
+    try:
+        status = json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout)
+    except (OSError, ValueError):  # The tracker has gone, or was never within reach.
+        return False
+    workers = {worker["task_id"]: worker for worker in status["workers"]}
+    own = workers.pop(os.environ.get("RALLYPOINT_TASK_ID"), None)
+    if status["phase"] != "running" or own is None or own["rank"] in status["awaited"]:
+        return False
+    return any(worker["state"] == "running" for worker in workers.values())
+
+
 def _is_an_earlier_programs(store: Any, rank: int) -> bool:
-    """In `a.py && b.py`, rank 0 may still be in `a.py`. The store of an inner torchrun outlives every program."""
-    if rank == 0 or "TORCHELASTIC_USE_AGENT_STORE" in os.environ:
+    """In `a.py && b.py`, rank 0 may still be in `a.py`."""
+    if rank == 0 or _is_the_agents():
         return False
     return bool(store.add(f"rallypoint/programs/{rank}", 1) > 1)
 
