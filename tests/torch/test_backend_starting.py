@@ -121,10 +121,21 @@ dist.all_gather_object(found := [None] * 3, os.environ["RANK"])
 assert found == ["0", "2", "1"]
 assert len(children()) == (rank == 0)
 add_ranks()
+dist.destroy_process_group()
+
+dist.init_process_group("gloo")
+dist.all_reduce(total := torch.ones(1), group=dist.new_group(backend="rallypoint"))
+assert total == 3
+dist.destroy_process_group()
+
+dist.init_process_group("rallypoint")
+add_ranks()
+os._exit(0)
 """
     job = torch_jobs.by_rallypoint(PRELUDE + program, ranks=3)
     assert job.wait(START) == 0
-    assert job.stdout.count("sum 6") == 3 * 5
+    assert job.stdout.count("sum 6") == 3 * 6
+    assert "rallypoint:" not in job.stderr
 
 
 @pytest.mark.full
@@ -134,6 +145,26 @@ def test_the_launcher_names_an_exception(torch_jobs):
     assert job.wait(START) == 1
     job.expect(r"^\[0\] .*DistBackendError: rank 1 .* aborted: AssertionError: no rows")
     job.expect(r"the job failed: rank 1 .* aborted: AssertionError: no rows")
+
+
+@pytest.mark.full
+def test_a_rank_that_skips_backward_is_named_with_its_line(torch_jobs):
+    program = """
+import datetime, threading
+model = torch.nn.Linear(2, 2)
+import torch._dynamo  # DDP's slow import must not count towards the timeout.
+dist.init_process_group("rallypoint")
+group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+dist.barrier()
+loss = torch.nn.parallel.DistributedDataParallel(model, process_group=group)(torch.ones(2)).sum()
+if dist.get_rank() == 1:
+    threading.Event().wait()
+loss.backward()
+"""
+    line = (PRELUDE + program).splitlines().index("    threading.Event().wait()") + 1
+    job = torch_jobs.by_rallypoint(PRELUDE + program)
+    assert job.wait(START) == 1
+    job.expect(rf'^\[0\] .*DistBackendError: rank 1 .* has not entered .*"all_reduce".*job\d+\.py:{line} ')
 
 
 @pytest.mark.full
