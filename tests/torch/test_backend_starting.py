@@ -116,7 +116,7 @@ assert not children()
 
 # Rank 0 keeps its number, and must learn from the others that theirs are not the launcher's.
 rank = -int(os.environ["RANK"]) % 3
-dist.init_process_group("rallypoint", rank=rank, world_size=3)
+dist.init_process_group("rallypoint", init_method="tcp://127.0.0.1:29400", rank=rank, world_size=3)
 dist.all_gather_object(found := [None] * 3, os.environ["RANK"])
 assert found == ["0", "2", "1"]
 assert len(children()) == (rank == 0)
@@ -156,7 +156,8 @@ import torch._dynamo  # DDP's slow import must not count towards the timeout.
 dist.init_process_group("rallypoint")
 group = dist.new_group(timeout=datetime.timedelta(seconds=5))
 dist.barrier()
-loss = torch.nn.parallel.DistributedDataParallel(model, process_group=group)(torch.ones(2)).sum()
+model = torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+loss = model(torch.ones(2)).sum()
 if dist.get_rank() == 1:
     threading.Event().wait()
 loss.backward()

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import itertools
+import os
 import pickle
 import sys
 import warnings
@@ -175,6 +176,46 @@ def check_gathering_and_scattering_in_place(rank, size):
     same(whole, torch.arange(1.0, size + 1)[:, None].expand(size, 4))
     dist.reduce_scatter_tensor(whole[rank], whole)
     same(whole[rank], torch.full([4], size * (rank + 1.0)))
+
+
+def check_inputs_that_lie_in_the_output(rank, size):
+    for run in (blocking, started):
+        run(dist.all_gather_into_tensor, whole := torch.full([2 * size], rank), whole[:2])
+        assert whole.tolist() == [0, 0, 1, 1, 2, 2]
+        run(dist.all_to_all_single, whole := torch.arange(size) + 10 * rank, whole)
+        assert whole.tolist() == [rank + 10 * each for each in range(size)]
+        run(dist.reduce_scatter_tensor, (whole := torch.arange(size))[:1], whole)
+        assert whole[0] == size * rank
+        if hasattr(dist, "gather_single"):
+            run(dist.gather_single, (whole := torch.full([size], rank))[:1], whole, 1)
+            assert whole.tolist() == (list(range(size)) if rank == 1 else [rank] * size)
+
+
+def check_that_later_calls_see_earlier_results(rank, size):
+    def poll(work):
+        while not work.is_completed():
+            os.sched_yield()
+
+    fences = [
+        dist.barrier,
+        lambda group: dist.all_reduce(torch.ones(1), group=group),
+        lambda group: group.monitored_barrier(forked.LIMIT),
+        lambda group: dist.barrier(group, async_op=True).wait(),
+        lambda group: dist.barrier(group, async_op=True).get_future().wait(),
+        lambda group: poll(dist.barrier(group, async_op=True)),
+    ]
+    group, total = dist.new_group(), sum(range(size))
+    for fence in [*fences * 8, dist.destroy_process_group]:
+        parts = [torch.full([1 << 14], -1) for _ in range(size)]
+        dist.all_gather(parts, torch.full([1 << 14], rank), group, async_op=True)
+        fence(group)
+        assert [part[-1].item() for part in reversed(parts)] == [2, 1, 0]
+    for _ in range(10):
+        dist.all_gather(parts := [torch.zeros(2) for _ in range(size)], torch.full([2], rank + 1.0), async_op=True)
+        dist.all_reduce(parts[2], async_op=True)
+        dist.all_reduce(mine := torch.full([size], rank), async_op=True)
+        dist.reduce_scatter(block := torch.tensor([0]), list(mine.split(1)), async_op=True).wait()
+        assert (parts[2][0], block) == (size * size, size * total)
 
 
 def check_lazy_views_subclasses_and_modes(rank, size):

@@ -16,6 +16,7 @@ from rallypoint._communicator import Communicator
 from rallypoint._error import Error, invalid, is_clean_exit
 from rallypoint.torch._errors import DistBackendError, for_pytorch
 from rallypoint.torch._forming import form_group
+from rallypoint.torch._open_calls import OpenCalls
 from rallypoint.torch._tensors import Staging, Tensor
 from rallypoint.torch._work import MessageWork, Work
 
@@ -73,6 +74,7 @@ class Member:
         self.native: _core.Communicator | None = comm._native
         self.rank, self.size, self.timeout = comm.rank, comm.world_size, timeout
         self.calls = 0
+        self.open_calls = OpenCalls()
         self._comm: Communicator | None = comm
         self._note = note
         self._whole = whole
@@ -95,6 +97,10 @@ class Member:
         timeout = self.timeout_from(getattr(options, "timeout", None))
         try:
             comm = self._open()
+            if async_op:
+                self.open_calls.wait_for_writers_of(arguments)
+            else:
+                self.open_calls.wait_for_all()
             steps = plan(comm._native, *arguments)
             started = [
                 comm._perform(call, (*values, timeout), [staging], unchanged, async_op)
@@ -103,11 +109,15 @@ class Member:
         except Error as error:
             raise self.raised(error) from None
         self.calls += len(steps)
-        return Work(self, started if async_op else [], outputs)
+        if not async_op:
+            return Work(self, [], outputs)
+        self.open_calls.add(started, outputs if any(step.staging.writes for step in steps) else ())
+        return Work(self, started, outputs)
 
     def start_message(self, plan: Callable[..., Step], tensor: Tensor, peer: int | None, tag: int) -> Work:
         try:
             comm = self._open()
+            self.open_calls.wait_for_writers_of([tensor])
             step = plan(comm._native, tensor, peer, tag)
             request = comm._perform(step.call, (*step.values, 0), [step.staging], unchanged, True)
         except Error as error:
@@ -167,7 +177,11 @@ class Member:
                 _undecided.add(comm)
         elif self._whole is None:
             self._leave(comm)
-        # A subgroup is released with its last request. To wait here for a receive could hold up its sender.
+        else:
+            # A subgroup is released with its last request. To wait here for a receive could hold up its sender.
+            with contextlib.suppress(Error):  # It is the whole job's, and so is reported with that.
+                self.open_calls.wait_for_all()
+        self.open_calls.clear()
 
     def _leave(self, comm: Communicator) -> None:
         try:

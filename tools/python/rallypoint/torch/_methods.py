@@ -61,7 +61,7 @@ class Methods:
         member = self._member
         if how and type(options := how[0]) is AllreduceOptions:
             # The common call goes straight to C++, which turns down any tensor that needs more care.
-            if _KNOWS_IF_CALLER_WAITS and not options.asyncOp and len(tensors) == 1:
+            if _KNOWS_IF_CALLER_WAITS and not options.asyncOp and len(tensors) == 1 and not member.open_calls:
                 native, op = member.native, OPERATORS.get(options.reduceOp.op)
                 timeout = member.timeout_from(options.timeout)
                 try:

@@ -60,7 +60,8 @@ def all_gather_single(native: Communicator, outputs: Sequence[Tensor], inputs: S
     for output, mine in _tensors.pairs("all_gather", outputs, inputs):
         _tensors.expect_blocks("all_gather", "the output", output, mine, native.world_size)
         staging = Staging()
-        values = staging.view(mine), staging.view(output, written=True), "all_gather"
+        room = staging.view(output, written=True)
+        values = staging.view_apart_from(room, mine, native.rank), room, "all_gather"
         steps.append(Step(native.allgather, values, staging))
     return steps
 
@@ -78,7 +79,7 @@ def gather_single(native: Communicator, output: Tensor, mine: Tensor, root: int)
     if expect_root(root, native.world_size) == native.rank:
         _tensors.expect_blocks("gather", "the output", output, mine, native.world_size)
         room = staging.view(output, written=True)
-    return [Step(native.gather, (staging.view(mine), room, root, ""), staging)]
+    return [Step(native.gather, (staging.view_apart_from(room, mine, root), room, root, ""), staging)]
 
 
 def scatter(native: Communicator, output: Tensor, inputs: Sequence[Tensor], root: int) -> list[Step]:
@@ -111,7 +112,8 @@ def all_to_all_single(
     _tensors.expect_one_type("all_to_all", (output, whole))
     sent, received = _sizes(native, "input", whole, input_rows), _sizes(native, "output", output, output_rows)
     staging = Staging()
-    source, room = staging.view(whole), staging.view(output, written=True)
+    room = staging.view(output, written=True)
+    source = staging.view_apart_from(room, whole)
     row = tuple(whole.shape[1:])
     layout = _layout(source, room, str(row) if row and row == output.shape[1:] else "")
     return [Step(native.alltoallv_into, (source, sent, room, received, layout, "all_to_all"), staging)]

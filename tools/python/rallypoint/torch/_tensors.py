@@ -35,11 +35,12 @@ class Staging:
     is_on_device = False
 
     def __init__(self) -> None:
-        self.writes_back = False
+        self.writes = self.writes_back = False
         self._sequels: list[Callable[[], object]] = []
 
     def view(self, tensor: Tensor, *, written: bool = False) -> View:
         """Of the tensor's own memory where that is dense, and otherwise of a copy."""
+        self.writes |= written
         if _lies_as_it_reads(tensor) and (view := View(to_dlpack(tensor), 0)).is_dense:
             return view
         values = values_of(tensor)
@@ -51,6 +52,16 @@ class Staging:
         if operand.writes_back:
             self.then(operand.commit)
         return operand.view
+
+    def view_apart_from(self, output: View | None, tensor: Tensor, own_block: int | None = None) -> View:
+        """Of an input, which is copied if it lies in the output, unless it is exactly this rank's block of that."""
+        view = self.view(tensor)
+        if output is None:
+            return view
+        offset = view.address - output.address
+        if -view.size < offset < output.size and (own_block is None or offset != own_block * view.size):
+            return self.view(values_of(tensor).clone())
+        return view
 
     def joined(self, tensors: Sequence[Tensor]) -> View:
         """Of a flat copy of these inputs, one after another."""
@@ -74,7 +85,7 @@ class Staging:
         return self.view(room)
 
     def then(self, sequel: Callable[[], object]) -> None:
-        self.writes_back = True
+        self.writes = self.writes_back = True
         self._sequels.append(sequel)
 
     def commit(self) -> None:

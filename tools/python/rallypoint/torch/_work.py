@@ -41,10 +41,14 @@ class Work(dist.Work):  # type: ignore[misc]
         except TimeoutError:
             message = f"the wait timed out after {limit:g} s; the call goes on, and may be waited for again"
             raise DistBackendError("timeout", message) from None
+        self._member.open_calls.finish_ended()
         return True
 
     def is_completed(self) -> bool:
-        return all(request.done() for request in self._requests)
+        if not all(request.done() for request in self._requests):
+            return False
+        self._member.open_calls.finish_ended()
+        return True
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -86,6 +90,7 @@ class Work(dist.Work):  # type: ignore[misc]
             except Error as error:
                 future.set_exception(member.raised(error))
             else:
+                member.open_calls.finish_ended()
                 future.set_result(outputs)
 
         # Older C++ takes an exception that Python has set for the value, and crashes. It sees a callback that raises.

@@ -6,6 +6,7 @@ torch_files = [
   '_member.py',
   '_methods.py',
   '_moves.py',
+  '_open_calls.py',
   '_reductions.py',
   '_roll_call.py',
   '_tensors.py',
