@@ -18,8 +18,11 @@ import os, sys, torch, torch.distributed as dist
 def say(*words):
     os.write(1, " ".join(map(str, words)).encode() + b"\\n")
 
+kept = []  # In PyTorch 2.7, a Gloo thread that frees a tensor during a destroy deadlocks with it.
+
 def add_ranks():
-    dist.all_reduce(total := torch.tensor(dist.get_rank() + 1))
+    kept.append(total := torch.tensor(dist.get_rank() + 1))
+    dist.all_reduce(total)
     say("sum", total.item())
 """
 
