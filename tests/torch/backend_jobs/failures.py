@@ -27,6 +27,7 @@ PR_SET_CHILD_SUBREAPER = 36
 SHORT = datetime.timedelta(seconds=0.3)
 KILLED = -signal.SIGKILL
 fork = multiprocessing.get_context("fork")
+kept = []  # In PyTorch 2.7, a Gloo thread that frees a tensor during a destroy deadlocks with it.
 
 
 def job(work, size, statuses=None):
@@ -51,7 +52,8 @@ def die():
 
 
 def sums_right(group=None):
-    dist.all_reduce(total := torch.ones(1), group=group)
+    kept.append(total := torch.ones(1))
+    dist.all_reduce(total, group=group)
     assert total == dist.get_world_size(group)
 
 
