@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -29,14 +30,19 @@ def form_group(options: Any, settings: Mapping[str, object]) -> Communicator:
         return join(**for_worker | {"backend": "solo"})
     roll = RollCall(options.store, rank, size, timeout)
     host = _host_id()
+    watch = sys.modules.get("rallypoint.torch._watch") if launcher else None
+
+    def is_watched() -> bool:
+        return watch is not None and bool(watch.settle_standing_in())
 
     def reply(first_host: str) -> dict[str, Any]:
         is_remote = first_host != host
-        return {"launcher": launcher, "is_remote": is_remote, "address": is_remote and _facing_store(options.store)}
+        address = is_remote and _facing_store(options.store)
+        return {"launcher": launcher, "is_remote": is_remote, "address": address, "is_watched": is_watched()}
 
     with contextlib.ExitStack() as forming:
         if rank != 0:
-            tracker = roll.reply(reply)
+            tracker, has_watchers = roll.reply(reply)
         else:
             try:
                 replies = roll.call(host)
@@ -47,10 +53,13 @@ def form_group(options: Any, settings: Mapping[str, object]) -> Communicator:
             except Error as error:
                 roll.announce_failure(error)
                 raise
-            roll.announce(tracker)
+            has_watchers = is_watched() or any(each["is_watched"] for each in replies)
+            roll.announce([tracker, has_watchers])
             # The store is open to anyone, and should not keep the token. After a success nobody reads this.
             forming.callback(roll.announce_failure, _without_rank_0())
         if tracker is None:
+            if has_watchers and watch is not None:
+                watch.stand_in()  # Their group must form and end, or the tracker would turn them away with a warning.
             return _join_launchers(rank, size, for_worker)
         return _join_own(options, for_worker | tracker)
 

@@ -66,12 +66,7 @@ def enter_init(
 def _watched_if_slow() -> Iterator[None]:
     """Our backend joins by itself, but only once all ranks have met in PyTorch's store."""
     global _late_start  # noqa: PLW0603
-
-    def start() -> None:
-        with contextlib.suppress(Exception):  # The backend will say what is wrong.
-            _start()
-
-    _late_start = threading.Timer(_SECONDS_OF_A_SLOW_INIT, start)
+    _late_start = threading.Timer(_SECONDS_OF_A_SLOW_INIT, stand_in)
     _late_start.start()
     try:
         with _watch_store.fresh_keys():
@@ -80,6 +75,18 @@ def _watched_if_slow() -> Iterator[None]:
         _cancel_late_start()
     # After a failure the watcher stays, so that the tracker can name who never came.
     stop()
+
+
+def stand_in() -> None:
+    """Watches this rank until our backend joins."""
+    with contextlib.suppress(Exception):  # The backend will say what is wrong.
+        _start()
+
+
+def settle_standing_in() -> bool:
+    """Whether a watcher is waiting for a group to form. From now on none starts by itself."""
+    _cancel_late_start()
+    return _current is not None and not _current.ledger.has_had_a_group
 
 
 def _cancel_late_start() -> None:

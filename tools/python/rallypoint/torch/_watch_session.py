@@ -54,7 +54,7 @@ class Session:
     def _report_until_end(self) -> None:
         while not self._ended.wait(STALL_SECONDS):
             if problem := self._watcher.problem():
-                # One that only stands in during our backend's init is turned away once the first worker joins.
+                # One that only stands in during our backend's init leaves it to the backend to say what is wrong.
                 if self._has_followed:
                     say_once(f"Rallypoint is not watching this rank: {problem}")
                 self.ledger.close()
