@@ -200,7 +200,7 @@ TEST_CASE("a watched rank's error is traced to its cause") {
   }
   SUBCASE("one that was killed") {
     job.end(2, Ending::failed, "was killed by SIGKILL");
-    check_text(verdict(), {"rank 2 (", "was killed by SIGKILL"});
+    check_text(verdict(), {"rank 2 (", "was killed by SIGKILL", "out-of-memory"});
   }
   SUBCASE("one that has raised") {
     ranks[2]->abort("ValueError: bad batch");

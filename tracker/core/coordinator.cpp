@@ -310,7 +310,8 @@ wire::Message Coordinator::verdict_for_launchers() const {
 void Coordinator::log_last_calls(const Member& member) {
   // More would push the cause itself out of sight.
   constexpr std::uint64_t most_as_warnings = 16;
-  if (phase_.cause()->code == ErrorCode::cancelled) return;
+  // A watcher's last report may be several calls old, and beside another's would make its rank look stuck.
+  if (phase_.cause()->code == ErrorCode::cancelled || member.join.watches) return;
   std::string text;
   for (const Call& call : member.activity.recent) text += fmt::format(" #{} {}", call.number, describe(call));
   if (member.activity.in_call) text += ", unfinished";

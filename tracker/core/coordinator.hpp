@@ -106,6 +106,7 @@ class Coordinator {
   void on_relayed_leave(const std::string& launcher, const wire::RelayedLeave& relayed, Instant now);
   /// Whether the launcher may start the task again.
   bool on_exit_report(const std::string& launcher, const wire::Exited& report, Instant now);
+  [[nodiscard]] static std::string advice_on_exit(const std::string& what);
   [[nodiscard]] static std::string describe_exit(const std::string& how);
   [[nodiscard]] bool has_other_launcher(const Member& member, const std::string& launcher) const;
   [[nodiscard]] bool awaits_exit_of(const Member& member) const;

@@ -24,6 +24,11 @@ std::string describe_crash(const std::string& reason) {
 
 }  // namespace
 
+std::string Coordinator::advice_on_exit(const std::string& what) {
+  if (what.find("SIGKILL") == std::string::npos) return "; see its output";
+  return "; see its output, and if that shows no cause, look for an out-of-memory kill in its host's log";
+}
+
 std::string Coordinator::describe_exit(const std::string& how) {
   return printable(shortened(how, limits::message_bytes));
 }
@@ -214,10 +219,10 @@ void Coordinator::end_task(const std::string& task_id, const std::string& what, 
   Member* member = roster_.find(task_id);
   if (phase_ == Phase::gathering) {
     const WorkerId who = member != nullptr ? member->who() : WorkerId{.task_id = task_id};
-    fail(blame(ErrorCode::peer_lost, who, what + " before the group had formed; see its output"), now);
+    fail(blame(ErrorCode::peer_lost, who, what + " before the group had formed" + advice_on_exit(what)), now);
   } else if (member != nullptr && member->state != WorkerState::left && phase_ != Phase::resuming) {
     member->worth_waiting_for = false;
-    lose(*member, what + " without leaving; see its output", now);
+    lose(*member, what + " without leaving" + advice_on_exit(what), now);
   }
 }
 
@@ -261,12 +266,12 @@ bool Coordinator::on_exit_report(const std::string& launcher, const wire::Exited
     generation_->on_left_unseen(*member, now);
   if (member != nullptr && member->state == WorkerState::left) {
     if (is_named && member->rank && !report.succeeded) {
-      fail(blame(ErrorCode::peer_lost, member->who(), what + " after it had left; see its output"), now);
+      fail(blame(ErrorCode::peer_lost, member->who(), what + " after it had left" + advice_on_exit(what)), now);
     }
     return false;
   }
   if (report.can_restart && !report.succeeded && !history_.is_committed() && restarts_.may_grant()) {
-    if (is_named) lose(*member, what + " without leaving; see its output", now);
+    if (is_named) lose(*member, what + " without leaving" + advice_on_exit(what), now);
     return !phase_.is_decided();
   }
   if (is_named) {

@@ -41,7 +41,7 @@ bool Coordinator::on_open_ended_exit(const std::string& launcher, const wire::Ex
     generation_->on_death_in_wait(*member, what, now);
   } else if (!report.succeeded) {
     const WorkerId who = member != nullptr ? member->who() : WorkerId{.task_id = report.task_id};
-    fail(blame(ErrorCode::peer_lost, who, what + "; see its output"), now);
+    fail(blame(ErrorCode::peer_lost, who, what + advice_on_exit(what)), now);
   } else if (member != nullptr && phase_ == Phase::gathering) {
     roster_.erase(*member);
   }
