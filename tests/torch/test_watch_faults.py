@@ -80,7 +80,7 @@ def test_ranks_in_different_calls_are_both_shown_with_their_lines(job, has_hooks
         """
     )
     if has_hooks:
-        summary = job.status_where(lambda status: status["summary"].count(" is at ") == 2)["summary"]
+        summary = job.status_where(lambda status: status["summary"].count("train.py:") == 2)["summary"]
         assert job.line("barrier") in summary and job.line("all_reduce") in summary
         assert "barrier" in summary and "all_reduce(1024 float32)" in summary
     else:
