@@ -63,7 +63,7 @@ if __name__ == "__main__":
     job = torch_jobs.alone(PRELUDE + program)
     assert job.wait(START) == 1
     assert "sum 3" in job.stdout
-    job.expect(r"the job failed: rank 1 .* aborted: SystemExit: 1, after ValueError: no rows")
+    job.expect(r"the job failed: rank 1 .* aborted: SystemExit: 1, after ValueError: no rows \(at \S+\.py:\d+ in ")
 
 
 @pytest.mark.full

@@ -139,10 +139,14 @@ def _abort_for(exception: BaseException) -> None:
     global _last_step  # noqa: PLW0603
     if is_clean_exit(exception):
         return
-    text = describe(exception)
+    from rallypoint._stacks import place_of
+
+    text, origin = describe(exception), exception
     # Wrappers such as torch.multiprocessing.spawn's turn an exception into an exit status.
     if isinstance(exception, SystemExit) and exception.__context__ is not None:
-        text += f", after {describe(exception.__context__)}"
+        origin = exception.__context__
+        text += f", after {describe(origin)}"
+    text += place_of(origin)
     ending = threading.current_thread()
     ended = [comm for comm, origin in _still_open() if ending in (origin.thread, threading.main_thread())]
     if any(comm.is_distributed and comm not in _aborted for comm in ended) and _may_be_an_echo(exception):

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from types import CodeType
 from typing import NamedTuple
@@ -83,3 +84,10 @@ def _identify_file(path: str) -> tuple[bytes, _Origin]:
 
 def _encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
+
+
+def place_of(exception: BaseException) -> str:
+    """Such as " (at train.py:12 in step)": the user's innermost line that it came through, if there is one."""
+    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(exception.__traceback__)]
+    frames = [frame for stack in describe({0: lines[::-1]}, 0) for frame in stack.frames if frame.is_own]
+    return f" (at {frames[0].file.decode()}:{frames[0].line} in {frames[0].function.decode()})" if frames else ""

@@ -2,13 +2,11 @@
 
 import errno
 import re
-import traceback
 from collections.abc import Iterator
 
 import torch.distributed as dist
 
-from rallypoint import _stacks
-from rallypoint._error import Error, describe
+from rallypoint._error import Error
 
 # Gloo's errors, and some of the others', are plain RuntimeErrors.
 _COMMUNICATION = re.compile(
@@ -26,15 +24,6 @@ def is_from_communication(exception: BaseException | None) -> bool:
 def is_from_pytorchs_communication(exception: BaseException) -> bool:
     """Our backend's errors are of PyTorch's classes too, but they name their cause."""
     return any(_is_communication(each) and not isinstance(each, Error) for each in _chain(exception))
-
-
-def reason(exception: BaseException) -> str:
-    """Such as "ValueError: no rows (at train.py:12 in step)"."""
-    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(exception.__traceback__)]
-    frames = [frame for stack in _stacks.describe({0: lines[::-1]}, 0) for frame in stack.frames if frame.is_own]
-    if not frames:
-        return describe(exception)
-    return f"{describe(exception)} (at {frames[0].file.decode()}:{frames[0].line} in {frames[0].function.decode()})"
 
 
 def _is_communication(exception: BaseException) -> bool:

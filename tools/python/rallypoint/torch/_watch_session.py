@@ -3,6 +3,8 @@
 import threading
 
 from rallypoint import _core, _logs, _settings
+from rallypoint._error import describe
+from rallypoint._stacks import place_of
 from rallypoint.torch import _watch_errors, _watch_taps
 from rallypoint.torch._watch import say_once
 from rallypoint.torch._watch_calls import STALL_SECONDS
@@ -31,11 +33,12 @@ class Session:
 
     def fail(self, exception: BaseException) -> None:
         """`exception` is ending the program."""
+        reason = describe(exception) + place_of(exception)
         if _watch_errors.is_from_communication(exception) or self.ledger.has_just_failed():
-            self._explain(_watch_errors.reason(exception))
+            self._explain(reason)
         elif not self._ended.is_set():
             self._ended.set()
-            self._watcher.abort(_watch_errors.reason(exception))
+            self._watcher.abort(reason)
 
     def leave(self) -> None:
         self._ended.set()
