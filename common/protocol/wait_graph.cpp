@@ -13,8 +13,8 @@ namespace {
 void find_absent_members(std::span<const RankSnapshot> ranks, SharedWait& wait) {
   const GroupView view = view_of(ranks, wait.stall.group);
   const std::uint64_t number = wait.stall.call.number;
-  // Nobody goes on before all have entered, whatever older reports say.
-  if (view.furthest().calls_entered() > number) return;
+  // Nobody goes on before all have entered, whatever older reports say. Another library's broadcast is not so strict.
+  if (wait.stall.call.kind != CallKind::watched && view.furthest().calls_entered() > number) return;
   for (const GroupView::Seat& seat : view.seats) {
     // One that says nothing of the group has not been asked. After the first call, all have made it.
     const bool is_stranger = seat.denies_group && number == 1;

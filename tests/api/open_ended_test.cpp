@@ -180,6 +180,12 @@ TEST_CASE("a watched rank's error is traced to its cause") {
   SUBCASE("a rank that is absent") {
     check_text(verdict(), {"rank 2 (", "has not entered call 41, all_reduce(8 float32)"});
   }
+  SUBCASE("also when the call has let another rank through") {
+    ranks[1]->note_call(0, stalled_in(42));
+    job.await_status("\"number\":42");
+    check_text(job.tracker.status(), {"for rank 2 (task"});
+    check_text(verdict(), {"rank 2 (", "has not entered call 41"});
+  }
   SUBCASE("one at the end of a chain") {
     ranks[2]->add_group({1, 2}, "pair");
     ranks[1]->note_call(0, {40, "all_reduce"});

@@ -79,6 +79,8 @@ TEST_CASE("S3: the summary shows ranks that wait in different calls, each with i
   CHECK(time_in_different_calls(status) == Duration{});
   // Only another library's ranks can be a call apart for a reason other than slowness.
   for (WaitStatus& each : status.waits) each.wait.stall.call.kind = CallKind::watched;
+  CHECK(time_in_different_calls(status) == Duration{});  // Rank 3's absence explains it.
+  status.awaited = {2};
   CHECK(time_in_different_calls(status) == std::chrono::seconds(2));
 }
 

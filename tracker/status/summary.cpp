@@ -79,13 +79,19 @@ std::string locate_workers(const JobStatus& status, const Workers& workers) {
 
 /// The waits of the first group whose ranks are in calls that cannot meet, the rarest first.
 std::vector<const WaitStatus*> waits_in_different_calls(const JobStatus& status) {
+  const auto is_waiting = [&](int rank) {
+    return std::ranges::any_of(
+        status.waits, [rank](const WaitStatus& each) { return std::ranges::binary_search(each.wait.waiters, rank); });
+  };
+  // Ranks are also a call apart when a broadcast has reached only some, for want of a rank that is elsewhere.
+  const bool is_anyone_elsewhere = !std::ranges::all_of(status.awaited, is_waiting);
   std::map<std::pair<GroupId, std::uint64_t>, std::vector<const WaitStatus*>> by_number;
   for (const WaitStatus& each : status.waits) {
     const StalledCall& stall = each.wait.stall;
     if (is_message(stall.call)) continue;
     by_number[{stall.group.id, stall.call.number}].push_back(&each);
     // Another library may let a rank through a call that differed, and then it waits in the next. No call has number 0.
-    if (stall.call.kind == CallKind::watched && each.elapsed >= std::chrono::seconds(2)) {
+    if (stall.call.kind == CallKind::watched && each.elapsed >= std::chrono::seconds(2) && !is_anyone_elsewhere) {
       by_number[{stall.group.id, 0}].push_back(&each);
     }
   }

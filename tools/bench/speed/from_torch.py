@@ -27,6 +27,8 @@ ENVIRONMENT = {
 }
 # A difference of 1% is well within the noise of one pair.
 WATCHED_PAIRS_PER_ROUND = 6
+# Otherwise a chance allocation decides whether each step's gradients go back to the kernel, which is worth far more.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 OUR_LAUNCHER, TORCHRUN = "`rallypoint run --torch`", "torchrun"
 
 
@@ -120,7 +122,7 @@ def interval_of_median(values: Sequence[float]) -> tuple[float, float]:
 
 
 def torch_watched(plan: Plan) -> Section:
-    figures = measure([by_rallypoint(2)], ["watched", plan.rounds * WATCHED_PAIRS_PER_ROUND, 8])
+    figures = measure([by_rallypoint(2)], ["watched", plan.rounds * WATCHED_PAIRS_PER_ROUND, 8], STEADY_HEAP)
     added = [ratio - 1 for ratio in ratios(figures["watched"], figures["unwatched"])]
     row = [
         str(len(added)),
