@@ -41,6 +41,8 @@ inline constexpr std::size_t contacts_in_frame = 32;
 /// Of one worker. A subgroup is in use from its first collective until it is left.
 inline constexpr std::size_t groups_in_use = 4096;
 inline constexpr std::size_t open_requests = 1U << 20U;
+/// Of one link, and so also of the interfaces that the setting `host` lists.
+inline constexpr int streams = 64;
 inline constexpr int workers = 1 << 20;
 
 }  // namespace rallypoint::detail::limits

@@ -73,8 +73,8 @@ std::optional<Message> PeerHandshake::receive(const Message& message) {
 }
 
 std::string PeerHandshake::proof(std::string_view role) const {
-  const std::string link = fmt::format("{} {} {} {} {}", hello_.generation, hello_.from, hello_.to,
-                                       static_cast<int>(hello_.purpose), hello_.group);
+  const std::string link = fmt::format("{} {} {} {} {} {}", hello_.generation, hello_.from, hello_.to,
+                                       static_cast<int>(hello_.purpose), hello_.group, hello_.stream);
   return prove(token_, {role, hello_.job, link, hello_.nonce, acceptors_nonce_});
 }
 

@@ -74,6 +74,8 @@ struct Join {
   std::optional<int> local_rank{};
   /// What its peers dial.
   std::string address{};
+  /// Those of its further interfaces, which only streams use.
+  std::vector<std::string> other_addresses{};
   int cpus = 1;
   int first_cpu = 0;
   bool shared_memory = true;
@@ -83,8 +85,8 @@ struct Join {
   std::optional<History> history{};
   /// It has no data plane, and reports the calls of another library.
   bool watches = false;
-  RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address, cpus,
-            first_cpu, shared_memory, has_stacks, timeout, history, watches)
+  RP_FIELDS(proof, task_id, task_id_source, instance, launcher, attempt, host, host_id, pid, local_rank, address,
+            other_addresses, cpus, first_cpu, shared_memory, has_stacks, timeout, history, watches)
 };
 
 /// A launcher's answer to the challenge, in place of Join. It gets Welcome, sends a Heartbeat in each period, and hears
@@ -176,7 +178,9 @@ struct Symptom {
   GroupId group = whole_group;
   /// The message that has timed out, or one that was sent on the link and may not have arrived.
   std::optional<MessageWait> message{};
-  RP_FIELDS(generation, kind, peer, detail, limit, activity, group, message)
+  /// What was dialled, for an unreachable stream. It may be another interface's than the peer's first.
+  std::optional<std::string> address{};
+  RP_FIELDS(generation, kind, peer, detail, limit, activity, group, message, address)
 };
 
 /// A cause that the worker knows for itself.
@@ -269,7 +273,8 @@ struct Evict {
 struct Peer {
   WorkerId who{};
   std::string address{};
-  RP_FIELDS(who, address)
+  std::vector<std::string> other_addresses{};
+  RP_SPARSE_FIELDS(who, address, other_addresses)
 };
 
 /// How to reach a member, and where it runs.
@@ -280,7 +285,8 @@ struct Contact {
   int cpus = 1;
   int first_cpu = 0;
   bool shared_memory = true;
-  RP_FIELDS(who, address, host_id, cpus, first_cpu, shared_memory)
+  std::vector<std::string> other_addresses{};
+  RP_SPARSE_FIELDS(who, address, host_id, cpus, first_cpu, shared_memory, other_addresses)
 };
 
 struct Assignment {
@@ -379,6 +385,8 @@ struct PeerHello {
     messages_in_memory = 4,
     /// It only asks the other end to dial for messages.
     knock = 5,
+    /// A further connection of a link, for long messages.
+    stream = 6,
   };
   std::string job{};
   int generation = 0;
@@ -386,8 +394,10 @@ struct PeerHello {
   int to = 0;
   Purpose purpose = Purpose::first_link;
   GroupId group = whole_group;
+  /// Which of its link's streams it is.
+  int stream = 0;
   std::string nonce{};
-  RP_FIELDS(job, generation, from, to, purpose, group, nonce)
+  RP_FIELDS(job, generation, from, to, purpose, group, stream, nonce)
 };
 
 struct PeerChallenge {

@@ -58,8 +58,10 @@ struct Parser {
 
   void operator()(std::optional<int>* member) const {
     *member = to_whole_number(text);
+    if (setting.has_auto && is_choice(text, "auto")) return;
     if (!*member || **member < setting.least || **member > setting.most) {
-      expected(fmt::format("a whole number from {} to {}", setting.least, setting.most));
+      expected(fmt::format("{}a whole number from {} to {}", setting.has_auto ? "auto or " : "", setting.least,
+                           setting.most));
     }
   }
 

@@ -33,6 +33,8 @@ struct Setting {
   /// Bounds on a whole number. `most` also bounds the bytes of a text.
   int least = 0;
   int most = std::numeric_limits<int>::max();
+  /// The whole number may be `auto`, which leaves the member empty.
+  bool has_auto = false;
   /// No message may show its value.
   bool secret = false;
   /// Whether RALLYPOINT_<NAME> sets it.

@@ -6,14 +6,15 @@
 
 namespace rallypoint::detail {
 
-/// A team is the ranks of one host, or the first ranks of all hosts. Its members are numbered from 0, and its shape
+/// A team is the ranks of one host, or a rail: one rank of each host. Its members are numbered from 0, and its shape
 /// alone decides which of them are linked: always a tree, and unless it is `tree_only`, a ring and a hypercube too.
 struct TeamShape {
   int size = 1;
   /// How many members can run at once.
   int cpus = 1;
+  bool spans_hosts = false;
 
-  RP_FIELDS(size, cpus)
+  RP_FIELDS(size, cpus, spans_hosts)
 
   [[nodiscard]] bool oversubscribed() const { return size > cpus; }
   /// Links cost start-up time, and buy only parallelism, which a team far larger than its CPUs cannot use.

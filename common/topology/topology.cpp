@@ -36,6 +36,7 @@ Topology::Topology(std::span<const RankLocation> locations) {
   for (Host& host : hosts_) {
     host.first_position = position;
     host.cpus = count_cpus(locations, host.ranks);
+    rails_ = std::min(rails_, static_cast<int>(host.ranks.size()));
     position += static_cast<int>(host.ranks.size());
   }
   in_rank_order_ = std::ranges::is_sorted(host_indices_, {}, &HostIndex::host);
@@ -46,20 +47,22 @@ Placement Topology::placement(int rank) const {
   const Host& host = hosts_[index.host];
   const int local_size = static_cast<int>(host.ranks.size());
   const int host_count = static_cast<int>(hosts_.size());
-  Placement placement{.rank = rank,
-                      .world_size = static_cast<int>(host_indices_.size()),
-                      .local_world_size = local_size,
-                      .position = host.first_position + index.member,
-                      .in_rank_order = in_rank_order_,
-                      .shared_memory = host.shared_memory,
-                      .local = {.shape = {.size = local_size, .cpus = host.cpus}, .member = index.member},
-                      .hosts = {.shape = {.size = host_count, .cpus = host_count}, .member = index.host}};
+  Placement placement{
+      .rank = rank,
+      .world_size = static_cast<int>(host_indices_.size()),
+      .local_world_size = local_size,
+      .position = host.first_position + index.member,
+      .in_rank_order = in_rank_order_,
+      .shared_memory = host.shared_memory,
+      .local = {.shape = {.size = local_size, .cpus = host.cpus}, .member = index.member},
+      .hosts = {.shape = {.size = host_count, .cpus = host_count, .spans_hosts = true}, .member = index.host},
+      .rails = rails_};
   for (const int member : placement.local.shape.neighbours(index.member)) {
     placement.local.neighbour_ranks.push_back(host.ranks[member]);
   }
-  if (index.member != 0) return placement;
+  if (!placement.is_on_a_rail()) return placement;
   for (const int other : placement.hosts.shape.neighbours(index.host)) {
-    placement.hosts.neighbour_ranks.push_back(hosts_[other].ranks.front());
+    placement.hosts.neighbour_ranks.push_back(hosts_[other].ranks[index.member]);
   }
   return placement;
 }

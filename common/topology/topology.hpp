@@ -9,6 +9,9 @@
 
 namespace rallypoint::detail {
 
+/// As many as share one exchange in memory.
+inline constexpr int most_rails = 16;
+
 /// Where one rank runs.
 struct RankLocation {
   /// Equal for ranks on one kernel and in one network namespace.
@@ -44,10 +47,14 @@ struct Placement {
   bool shared_memory = false;
   /// Among the ranks of this host. Member 0 is the host's leader.
   TeamSlot local{};
-  /// This host's slot among the hosts. Only its leader has neighbours there.
+  /// This host's slot among the hosts. The neighbours there are on this rank's rail, if it has one.
   TeamSlot hosts{};
+  /// Rail i is the team of every host's member i. There are as many as the smallest host has ranks, up to `most_rails`.
+  int rails = 1;
 
-  RP_FIELDS(rank, world_size, local_world_size, position, in_rank_order, shared_memory, local, hosts)
+  RP_FIELDS(rank, world_size, local_world_size, position, in_rank_order, shared_memory, local, hosts, rails)
+
+  [[nodiscard]] bool is_on_a_rail() const { return hosts.shape.size > 1 && local.member < rails; }
 };
 
 /// Lays a group out by host, and says who links to whom.
@@ -77,6 +84,7 @@ class Topology {
   /// By rank.
   std::vector<HostIndex> host_indices_;
   bool in_rank_order_ = true;
+  int rails_ = most_rails;
 };
 
 }  // namespace rallypoint::detail

@@ -51,6 +51,7 @@ std::vector<Trial> trials() {
           {Transport::shared_memory, {0, 0}, 8, {3}},
           {Transport::shared_memory, {0, 0, 0}, 8, {0, 3, 20'001, 40'003}},
           {Transport::shared_memory, {0, 1, 0, 2, 1}, 8, {3, 40'003}},
+          {Transport::shared_memory, {0, 1, 0, 1}, 8, {70'001}},
           {Transport::threads, std::vector<int>(3), 8, {3, 40'003}},
           {Transport::threads, std::vector<int>(18), 8, {3}}};
 }

@@ -6,9 +6,13 @@
 #include <cerrno>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <thread>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tests/algorithms/layouts.hpp"
@@ -30,12 +34,11 @@ class EngineGroup {
     for (int rank = 0; rank < world_size; ++rank) {
       for (const int peer : topology.peers(rank)) {
         if (peer < rank) continue;
-        std::array<int, 2> ends{};
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) raise_system("socketpair", errno);
-        sockets[rank].push_back({peer, Descriptor::open([&] { return ends[0]; })});
-        sockets[peer].push_back({rank, Descriptor::open([&] { return ends[1]; })});
+        auto [ours, theirs] = socket_pair();
+        sockets[rank].push_back({peer, std::move(ours)});
+        sockets[peer].push_back({rank, std::move(theirs)});
       }
-      engines_.push_back(make_socket_engine(topology.placement(rank), std::move(sockets[rank]), {},
+      engines_.push_back(make_socket_engine(topology.placement(rank), std::move(sockets[rank]), {}, streams_of(rank),
                                             [this, rank] { on_watch(rank); }, {}));
     }
     before_start();
@@ -77,6 +80,25 @@ class EngineGroup {
   }
 
  private:
+  /// Like a worker's, a stream is there only once the higher rank has asked for it. The ranks differ in their counts.
+  StreamSupply streams_of(int rank) {
+    const auto take = [this, rank](int peer, int stream) {
+      const std::lock_guard lock(mutex_);
+      if (rank > peer) std::tie(streams_[{rank, peer, stream}], streams_[{peer, rank, stream}]) = socket_pair();
+      return std::move(streams_[{rank, peer, stream}]);
+    };
+    return {.count = std::array{3, 1, 2}[rank % 3], .take = take};
+  }
+
+  static std::pair<Descriptor, Descriptor> socket_pair() {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) raise_system("socketpair", errno);
+    return {Descriptor::open([&] { return ends[0]; }), Descriptor::open([&] { return ends[1]; })};
+  }
+
+  std::mutex mutex_;
+  /// By the rank that holds this end, its peer, and the stream's number.
+  std::map<std::array<int, 3>, Descriptor> streams_;
   std::vector<std::unique_ptr<Engine>> engines_;
 };
 

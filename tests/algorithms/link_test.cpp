@@ -42,7 +42,11 @@ struct IdleLink {
 
 TEST_CASE_FIXTURE(IdleLink, "a link is not awaited while bytes lie unread in its socket") {
   link.begin_receive({});
-  link.mark_awaited();
+  std::span<std::byte> room;
+  REQUIRE_FALSE(link.receive_some(room));
+  std::vector<pollfd> watched;
+  Duration limit = forever;
+  link.watch_input(watched, limit);
   CHECK(link.traffic().awaited);
   REQUIRE(send(far_end.get(), "x", 1, 0) == 1);
   REQUIRE(shows(POLLIN));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <numeric>
 #include <span>
@@ -100,6 +101,31 @@ struct Player {
              .output = writable(mine),
              .counts = counts});
     return mine == summed(world_size, mine.size(), std::reduce(counts.begin(), counts.begin() + rank));
+  }
+
+  /// The result takes the place of this rank's block, or of the first.
+  [[nodiscard]] bool reduce_scatter_in_place(std::size_t total, bool is_own_block) const {
+    const std::size_t count = total / world_size;
+    Values all = values_of(rank, count * world_size);
+    const std::span mine = std::span(all).subspan(is_own_block ? rank * count : 0, count);
+    perform({.call = {.kind = CallKind::reduce_scatter, .type = DataType::uint32},
+             .input = writable(all),
+             .output = std::as_writable_bytes(mine)});
+    return Values(mine.begin(), mine.end()) == summed(world_size, count, rank * count);
+  }
+
+  /// Rank r holds `4 + 2 r` everywhere, so a division too many or too few shows.
+  [[nodiscard]] bool mean(std::size_t total, CallKind kind) const {
+    const std::size_t count = total / world_size;
+    std::vector<float> all(count * world_size, static_cast<float>(4 + 2 * rank));
+    std::vector<float> block(count);
+    std::vector<float>& result = kind == CallKind::reduce_scatter ? block : all;
+    const bool gets_result = kind != CallKind::reduce || rank == 1 % world_size;
+    perform({.call = {.kind = kind, .type = DataType::float32, .op = Op::mean, .root = 1 % world_size},
+             .input = std::as_bytes(std::span(all)),
+             .output = std::as_writable_bytes(std::span(result).first(gets_result ? result.size() : 0))});
+    const std::vector expected(result.size(), static_cast<float>(3 + world_size));
+    return !gets_result || result.empty() || std::memcmp(result.data(), expected.data(), 4 * result.size()) == 0;
   }
 
   [[nodiscard]] bool allreducev(std::size_t total) const {

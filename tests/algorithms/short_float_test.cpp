@@ -153,7 +153,8 @@ TEST_CASE("across hosts, 16-bit floats keep tiny values, and overflow only if th
   check_short_floats({0, 1}, 8, {float16}, {7, 5'003}, 1);
   // Each host rounds its subtotal, which together counts as one rounding. Then each addition rounds, and the division.
   check_short_floats({0, 1, 0, 2, 1}, 8, {float16, bfloat16}, {7, 5'003, 40'003}, 4);
-  check_short_floats({0, 1, 0}, 8, {bfloat16}, {1'100'009}, 3);  // Two blocks, and two windows.
+  check_short_floats({0, 1, 0}, 8, {bfloat16}, {4'200'009}, 3);    // Two blocks, and two windows.
+  check_short_floats({0, 1, 0, 1, 1}, 8, {float16}, {70'001}, 3);  // On rails.
   check_short_floats({0, 0, 0, 1, 2, 2}, 8, {float16, bfloat16}, {7, 2'047}, 1);
 }
 

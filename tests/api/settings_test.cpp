@@ -86,7 +86,7 @@ TEST_CASE("every worker setting reaches the configuration") {
   CHECK(config.retry == 5);
   CHECK_FALSE(config.shared_memory);
   CHECK(config.staged);
-  CHECK(config.host == "eth0");
+  CHECK(config.hosts == std::vector<std::string>{"eth0"});
   CHECK(config.ports == PortRange{9000, 9003});
   CHECK(config.advertise.value().ports == PortRange{19000, 19003});
   CHECK(config.nccl_path == "/opt/nccl.so");
@@ -105,6 +105,22 @@ TEST_CASE("the program beats RALLYPOINT_*, which beats the aliases from left to 
   CHECK(worker_from("", {"DMLC_COMMUNICATOR=solo", "XGBOOST_COMMUNICATOR=rabit"}).backend == BackendKind::solo);
 }
 
+TEST_CASE("streams are automatic or counted, and host may list an interface for each") {
+  CHECK_FALSE(worker_from("").streams);
+  CHECK_FALSE(worker_from(R"({"streams": " Auto"})", {"RALLYPOINT_STREAMS=2"}).streams);
+  CHECK(worker_from("", {"RALLYPOINT_STREAMS=64"}).streams == 64);
+  CHECK(worker_from("", {"RALLYPOINT_HOST=eth0, 10.1.0.0/16"}).hosts ==
+        std::vector<std::string>{"eth0", "10.1.0.0/16"});
+  const auto refuses = [](const char* json, const char* words) {
+    CHECK_THROWS_WITH(worker_from(json), doctest::Contains(words));
+  };
+  refuses(R"({"streams": 0})", "expected auto or a whole number from 1 to 64");
+  refuses(R"({"streams": 65})", "expected auto or a whole number from 1 to 64");
+  refuses(R"({"host": "eth0,"})", "each side of every comma");
+  refuses(R"({"host": "eth0,eth1", "streams": 1})", "each interface needs a stream");
+  refuses(R"({"host": "eth0,eth1", "advertise": "gate"})", "only one interface");
+}
+
 TEST_CASE("settings as people type and save them give the clean result") {
   const WorkerConfig config = worker_from(
       "\xef\xbb\xbf{\r\n\"TRACKER\": \" node1:9091\\r\\n\", \" Timeout \": \" 1e1 \", \"attempt\": 3.0, \"task_id\": 7,"
@@ -116,7 +132,7 @@ TEST_CASE("settings as people type and save them give the clean result") {
   CHECK(config.task_ids.at(0).task_id == "7");
   CHECK_FALSE(config.shared_memory);
   CHECK(config.ports == PortRange{9000, 9000});
-  CHECK(config.host == "lo");
+  CHECK(config.hosts == std::vector<std::string>{"lo"});
   CHECK(config.token == "secret");
   CHECK_FALSE(config.retry);
   CHECK(worker_from(R"({"backend": "In_Memory", "in_memory_world_size": "1"})").backend == BackendKind::in_memory);

@@ -70,7 +70,7 @@ void Generation::send_assignment(const Member& member) {
   assignment.local_rank = *member.local_rank;
   assignment.first_host = member.first_host;
   for (const int peer : topology_.peers(*member.rank))
-    assignment.peers.push_back({at(peer).who(), at(peer).join.address});
+    assignment.peers.push_back({at(peer).who(), at(peer).join.address, at(peer).join.other_addresses});
   out_.send(member.connection, std::move(assignment));
 }
 

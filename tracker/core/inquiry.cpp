@@ -151,7 +151,7 @@ Inquiry::Finding Inquiry::explain_link() const {
         ErrorCode::peer_lost,
         fmt::format("cannot be reached at {} by {}: {}; both reach the tracker, so check the firewall between "
                     "them, or set `host`, `ports` or `advertise`",
-                    printable(peer.join.address), other, detail),
+                    printable(symptom_.address.value_or(peer.join.address)), other, detail),
         false);
   }
   return finding(ErrorCode::peer_lost,

@@ -105,7 +105,7 @@ struct Member {
   [[nodiscard]] WorkerStatus status(Instant now) const;
   [[nodiscard]] WorkerId who() const { return {rank, join.task_id, join.host}; }
   [[nodiscard]] wire::Contact contact() const {
-    return {who(), join.address, join.host_id, join.cpus, join.first_cpu, join.shared_memory};
+    return {who(), join.address, join.host_id, join.cpus, join.first_cpu, join.shared_memory, join.other_addresses};
   }
   [[nodiscard]] bool is_present() const { return state != WorkerState::lost && state != WorkerState::left; }
 };

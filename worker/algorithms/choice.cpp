@@ -15,6 +15,7 @@ using Condition = bool (*)(const TeamShape&);
 bool any_team(const TeamShape& /*team*/) { return true; }
 bool tree_only_team(const TeamShape& team) { return team.tree_only(); }
 bool oversubscribed_team(const TeamShape& team) { return team.oversubscribed(); }
+bool rail(const TeamShape& team) { return team.spans_hosts; }
 bool cube_team(const TeamShape& team) { return std::has_single_bit(static_cast<unsigned>(team.size)); }
 bool oversubscribed_cube(const TeamShape& team) { return oversubscribed_team(team) && cube_team(team); }
 
@@ -41,7 +42,8 @@ struct Rule {
 // The first rule that fits wins. Trees send the fewest messages, which is what counts when members share CPUs;
 // doubling takes the fewest rounds; halving and rings move the fewest bytes through any one member. On a full network
 // rings do better, because a member that is ahead never competes with another for a late one's link. In a block of
-// 256 KiB a member, what one step has reduced is still in the cache when the next sends it.
+// 256 KiB a member, what one step has reduced is still in the cache when the next sends it. Between hosts there
+// are no blocks, since every step ends by waiting out the delay of a link.
 // clang-format off
 constexpr std::array rules{
     Rule{Pattern::allreduce,           tree_only_team,      no_limit,      tree_allreduce,             kib(256)},
@@ -50,6 +52,7 @@ constexpr std::array rules{
     Rule{Pattern::allreduce,           oversubscribed_cube, no_limit,      halving_doubling_allreduce, kib_each(256)},
     Rule{Pattern::allreduce,           cube_team,           kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,           any_team,            kib_each(32),  halving_doubling_allreduce},
+    Rule{Pattern::allreduce,           rail,                no_limit,      ring_allreduce},
     Rule{Pattern::allreduce,           any_team,            no_limit,      ring_allreduce,             kib_each(256)},
 
     Rule{Pattern::reduce,              any_team,            no_limit,      tree_reduce,                kib(256)},

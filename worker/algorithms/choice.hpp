@@ -11,6 +11,9 @@ namespace rallypoint::detail {
 /// parts that it sends must fit in one chunk.
 inline constexpr std::size_t chunk_bytes = 256 * kibibyte;
 
+/// How much a call that goes through scratch memory takes at a time between hosts, where each time costs their delay.
+inline constexpr std::size_t window_between_hosts_bytes = 8 * mebibyte;
+
 enum class Pattern { allreduce, reduce, broadcast, unchecked_broadcast, allgather, reduce_scatter };
 
 struct Choice {

@@ -11,6 +11,7 @@
 #include "common/base/data_type.hpp"
 #include "common/base/failure.hpp"
 #include "worker/algorithms/allgatherv_sizes.hpp"
+#include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/wide_block.hpp"
 
 namespace rallypoint::detail {
@@ -18,22 +19,17 @@ namespace {
 
 /// Beyond this, a broadcast first agrees and then streams, so that its blocks need not wait for answers.
 constexpr std::size_t short_broadcast_bytes = 128 * kibibyte;
-constexpr std::size_t window_bytes = 2 * mebibyte;
+/// Of a broadcast between hosts. Levels take turns on blocks, so the network drains one while a host works on the next.
+constexpr std::size_t broadcast_block_bytes = 2 * mebibyte;
+/// Of an allreduce that passes through several levels. Each block waits out the delay of the links once for every step.
+constexpr std::size_t reduced_block_bytes = 32 * mebibyte;
+constexpr std::size_t window_on_one_host_bytes = 2 * mebibyte;
 /// Of 16-bit floats whose copy in float32 is held at a time. Within a host it should stay in the cache.
 constexpr std::size_t widened_on_one_host_bytes = 512 * kibibyte;
-constexpr std::size_t most_widened_bytes = 16 * mebibyte;
-
-bool covers(const Level& level, int position) {
-  return level.starts.front() <= position && position < level.starts.back();
-}
 
 /// The part of `data` that belongs to the positions that `level` covers.
 ByteSpan part_under(const Level& level, ByteSpan data, Bounds by_position) {
   return between(data, by_position[level.starts.front()], by_position[level.starts.back()]);
-}
-
-int member_for(const Level& level, int position) {
-  return static_cast<int>(std::ranges::upper_bound(level.starts, position) - level.starts.begin()) - 1;
 }
 
 /// The bytes of one rank's share that travel in one window.
@@ -44,13 +40,18 @@ struct Slice {
 
 }  // namespace
 
-Hierarchy::Hierarchy(Placement placement, std::vector<Level> levels, std::unique_ptr<Shuffler> shuffler)
+Hierarchy::Hierarchy(Placement placement, std::vector<Level> levels, const std::shared_ptr<Team>& rail,
+                     std::unique_ptr<Shuffler> shuffler)
     : placement_(std::move(placement)),
+      rails_(placement_, levels, rail),
+      grid_(placement_, levels.empty() ? nullptr : levels.front().team, rail),
       levels_(std::move(levels)),
       block_calls_(placement_.rank, placement_.world_size, std::move(shuffler),
                    [this](std::span<std::uint64_t> words, Op op) {
                      allreduce(std::as_writable_bytes(words), reduction_of(DataType::uint64, op));
-                   }) {}
+                   }) {
+  if (rail && placement_.local.member == 0) levels_.push_back({.team = rail, .is_top = true});
+}
 
 void Hierarchy::climb(const auto& up, const auto& across, const auto& down) {
   std::size_t height = 0;
@@ -59,24 +60,20 @@ void Hierarchy::climb(const auto& up, const auto& across, const auto& down) {
   while (height > 0) down(levels_[--height]);
 }
 
-// Levels take turns on blocks, so that the network drains one while the host works on the next.
-std::size_t Hierarchy::block_bytes() const {
-  if (!spans_hosts()) return SIZE_MAX;
-  return std::max(2 * mebibyte, 256 * kibibyte * placement_.hosts.shape.size);
-}
-
 void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
-  for_each_block(data, block_bytes(), [&](ByteSpan block) {
-    climb([&](Level& level) { level.team->reduce(block, reduction); },
+  const bool has_several_levels = spans_hosts() && placement_.world_size > placement_.hosts.shape.size;
+  for_each_block(data, has_several_levels ? reduced_block_bytes : SIZE_MAX, [&](ByteSpan block) {
+    if (rails_.are_worth_it(block.size())) return rails_.allreduce(block, reduction);
+    climb([&](Level& level) { level.team->reduce(block, reduction.unfinished()); },
           [&](Level& level) { level.team->allreduce(block, reduction); },
           [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
   });
 }
 
 void Hierarchy::allreduce(ByteSpan data, const ShortFloatSum& sum) {
-  const std::size_t at_a_time = spans_hosts() ? std::min(block_bytes(), most_widened_bytes) : widened_on_one_host_bytes;
-  for_each_block(data, at_a_time, [&](ByteSpan block) {
+  for_each_block(data, spans_hosts() ? window_between_hosts_bytes : widened_on_one_host_bytes, [&](ByteSpan block) {
     const WideBlock wide(block, sum, wide_, placement_.hosts.shape.size);
+    if (rails_.are_worth_it(block.size())) return rails_.allreduce(block, wide);
     climb([&](Level& level) { wide.reduce(*level.team); }, [&](Level& level) { wide.allreduce(*level.team); },
           [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
   });
@@ -96,10 +93,9 @@ void Hierarchy::learn_positions() {
     if (placement_.local.member == 0) host_starts[placement_.hosts.member] = placement_.position;
     allreduce(std::as_writable_bytes(std::span(map)), reduction_of(DataType::int32, Op::sum));
   }
-  if (!levels_.empty() && levels_.back().starts.empty()) {
-    levels_.back().starts.assign(host_starts.begin(), host_starts.end());
-    levels_.back().starts.push_back(world_size);
-  }
+  host_starts_.assign(host_starts.begin(), host_starts.end());
+  host_starts_.push_back(world_size);
+  if (!levels_.empty() && levels_.back().starts.empty()) levels_.back().starts = host_starts_;
   map.resize(world_size);
   positions_ = std::move(map);
 }
@@ -109,22 +105,24 @@ void Hierarchy::broadcast(ByteSpan data, int root) {
   const int source = positions_[root];
   const ByteSpan short_data = data.size() <= short_broadcast_bytes ? data : ByteSpan{};
   const auto agree = [&](Level& level) {
-    if (covers(level, source)) {
-      level.team->broadcast(short_data, member_for(level, source));
+    if (level.covers(source)) {
+      level.team->broadcast(short_data, level.member_for(source));
     } else {
       level.team->reduce({}, {});
     }
   };
   climb(agree, agree,
-        [&](Level& level) { level.team->unchecked_broadcast(covers(level, source) ? ByteSpan{} : short_data, 0); });
+        [&](Level& level) { level.team->unchecked_broadcast(level.covers(source) ? ByteSpan{} : short_data, 0); });
   if (short_data.size() == data.size()) return;
 
-  for_each_block(data, block_bytes(), [&](ByteSpan block) {
+  for_each_block(data, spans_hosts() ? broadcast_block_bytes : SIZE_MAX, [&](ByteSpan block) {
+    if (rails_.are_worth_it(block.size()))
+      return rails_.unchecked_broadcast(block, source, run_with(host_starts_, source));
     const auto from_source = [&](Level& level) {
-      if (covers(level, source)) level.team->unchecked_broadcast(block, member_for(level, source));
+      if (level.covers(source)) level.team->unchecked_broadcast(block, level.member_for(source));
     };
     climb(from_source, from_source, [&](Level& level) {
-      if (!covers(level, source)) level.team->unchecked_broadcast(block, 0);
+      if (!level.covers(source)) level.team->unchecked_broadcast(block, 0);
     });
   });
 }
@@ -154,6 +152,7 @@ void Hierarchy::set_rank_offsets(const auto& size_of_rank) {
 // A window holds a slice of every rank's share, in the order of positions. It lets teams work on consecutive bytes
 // wherever the ranks are, and in bounded memory. `visit` gets the function that gives a rank's slice.
 void Hierarchy::for_each_window(std::size_t element_size, const auto& visit) {
+  const std::size_t window_bytes = spans_hosts() ? window_between_hosts_bytes : window_on_one_host_bytes;
   const std::size_t windows = std::max<std::size_t>(1, (rank_offsets_.back() + window_bytes - 1) / window_bytes);
   for (std::size_t window = 0; window < windows; ++window) {
     const auto slice_of = [&](int rank) {
@@ -166,8 +165,7 @@ void Hierarchy::for_each_window(std::size_t element_size, const auto& visit) {
     for (int rank = 0; rank < placement_.world_size; ++rank)
       window_offsets_[positions_[rank] + 1] = slice_of(rank).size;
     std::partial_sum(window_offsets_.begin(), window_offsets_.end(), window_offsets_.begin());
-    if (window_.size() < window_offsets_.back()) window_ = Bytes(window_offsets_.back());
-    visit(ByteSpan(window_).first(window_offsets_.back()), slice_of);
+    visit(room_in(window_, window_offsets_.back()), slice_of);
   }
 }
 
@@ -186,7 +184,7 @@ void Hierarchy::allgather_by_position(ByteSpan data, Bounds by_position) {
 }
 
 void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, Reduction reduction) {
-  climb([&](Level& level) { level.team->reduce(data, reduction); },
+  climb([&](Level& level) { level.team->reduce(data, reduction.unfinished()); },
         [&](Level& level) { level.team->reduce_scatter(data, bounds_in(level, by_position), reduction); },
         [&](Level& level) { level.team->unchecked_broadcast(part_under(level, data, by_position), 0); });
 }
@@ -195,7 +193,7 @@ void Hierarchy::reduce_scatter_by_position(ByteSpan data, Bounds by_position, co
   const WideBlock wide(data, sum, wide_, placement_.hosts.shape.size);
   climb([&](Level& level) { wide.reduce(*level.team); },
         [&](Level& level) {
-          wide.reduce_scatter(*level.team, bounds_in(level, by_position), member_for(level, placement_.position));
+          wide.reduce_scatter(*level.team, bounds_in(level, by_position), level.member_for(placement_.position));
         },
         [&](Level& level) { level.team->unchecked_broadcast(part_under(level, data, by_position), 0); });
 }
@@ -204,6 +202,7 @@ void Hierarchy::allgather(std::span<const std::byte> mine, ByteSpan all) {
   learn_positions();
   std::byte* const my_share = all.data() + rank_offsets_[placement_.rank];
   copy_bytes(my_share, mine.data(), mine.size());
+  if (rails_.are_worth_it(all.size()) && grid_.fits(all.size())) return grid_.allgather(all, rank_offsets_, positions_);
   if (placement_.in_rank_order) {
     allgather_by_position(all, rank_offsets_);
     return;
@@ -229,8 +228,18 @@ void Hierarchy::allgatherv(const Operation& operation) {
   allgather(operation.input, all);
 }
 
-void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size,
-                               const auto& reduction) {
+void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction) {
+  if (!grid_.fits(all.size())) return reduce_scatter_in_windows(all, mine, reduction.element_size, reduction);
+  learn_positions();
+  grid_.reduce_scatter(all, rank_offsets_, positions_, mine, reduction);
+}
+
+void Hierarchy::reduce_scatter(std::span<const std::byte> all, ByteSpan mine, const ShortFloatSum& sum) {
+  reduce_scatter_in_windows(all, mine, size_of(sum.type()), sum);
+}
+
+void Hierarchy::reduce_scatter_in_windows(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size,
+                                          const auto& reduction) {
   learn_positions();
   for_each_window(element_size, [&](ByteSpan window, const auto& slice_of) {
     for (int rank = 0; rank < placement_.world_size; ++rank) {
@@ -249,9 +258,8 @@ void Hierarchy::reduce_as(const Operation& operation, const auto& reduce) {
   const int world_size = placement_.world_size;
   Reduction reduction = reduction_of(call.type, call.op);
   if (world_size == 1 || !ShortFloatSum::covers(call.type, call.op)) {
-    reduce(reduction);
-    if (call.op != Op::mean) return;
-    return divide(operation.output.data(), operation.output.size() / reduction.element_size, call.type, world_size);
+    if (call.op == Op::mean) reduction.divisor = world_size;
+    return reduce(reduction);
   }
   const ShortFloatSum sum(call.type, call.op, world_size);
   if (levels_.front().team->terms_at_once() < world_size) return reduce(sum);
@@ -284,14 +292,14 @@ void Hierarchy::perform(const Operation& operation) {
         set_rank_offsets([&](int rank) {
           return operation.counts.empty() ? operation.output.size() : operation.counts[rank] * element_size;
         });
-        reduce_scatter(operation.input, operation.output, element_size, reduction);
+        reduce_scatter(operation.input, operation.output, reduction);
       });
     case CallKind::allreducev:
       return allreducev(*operation.value, *operation.merge);
     case CallKind::reduce:
       return reduce_as(operation, [&](const auto& reduction) {
         set_rank_offsets([&](int rank) { return rank == call.root ? operation.input.size() : 0; });
-        reduce_scatter(operation.input, operation.output, size_of(call.type), reduction);
+        reduce_scatter_in_windows(operation.input, operation.output, size_of(call.type), reduction);
       });
     case CallKind::gather:
     case CallKind::scatter:

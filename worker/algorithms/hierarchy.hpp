@@ -6,26 +6,21 @@
 
 #include "common/topology/topology.hpp"
 #include "worker/algorithms/block_calls.hpp"
-#include "worker/algorithms/team.hpp"
+#include "worker/algorithms/grid.hpp"
+#include "worker/algorithms/level.hpp"
+#include "worker/algorithms/rails.hpp"
 #include "worker/group/operation.hpp"
 
 namespace rallypoint::detail {
 
-/// A team that this rank belongs to. Each member speaks for a run of positions: its own, or a whole team's below.
-struct Level {
-  std::unique_ptr<Team> team{};
-  /// Where each member's run starts, and where the last ends. Left empty for the team of hosts: a rank is not told.
-  std::vector<int> starts{};
-  /// Whether the runs cover the whole group.
-  bool is_top = false;
-};
-
 /// Builds the group's collectives from those of its teams. Each goes up through the teams' first members, across the
-/// top team, and down again, so only one rank of each host uses the network, and every rank hears every other.
+/// top team, and down again, so every rank hears every other. Long buffers go by `Rails` or the `Grid` instead, which
+/// share the work among a host's ranks.
 class Hierarchy {
  public:
-  /// `levels` runs upwards, as far as this rank goes, and leaves out teams of one.
-  Hierarchy(Placement placement, std::vector<Level> levels, std::unique_ptr<Shuffler> shuffler = {});
+  /// `levels` runs upwards within the host, as far as this rank goes, and leaves out teams of one. `rail` may be null.
+  Hierarchy(Placement placement, std::vector<Level> levels, const std::shared_ptr<Team>& rail,
+            std::unique_ptr<Shuffler> shuffler);
   Hierarchy(const Hierarchy&) = delete;
   Hierarchy& operator=(const Hierarchy&) = delete;
 
@@ -39,7 +34,6 @@ class Hierarchy {
  private:
   void climb(const auto& up, const auto& across, const auto& down);
   [[nodiscard]] bool spans_hosts() const { return placement_.hosts.shape.size > 1; }
-  [[nodiscard]] std::size_t block_bytes() const;
   void learn_positions();
 
   /// Gives `reduce` the way to reduce that suits the call: a Reduction or a ShortFloatSum.
@@ -49,9 +43,12 @@ class Hierarchy {
   void broadcast(ByteSpan data, int root);
   void allreducev(Bytes& value, const Merge& merge);
   void allgatherv(const Operation& operation);
-  // These two take each rank's share of the buffer from `rank_offsets_`.
+  // These take each rank's share of the buffer from `rank_offsets_`.
   void allgather(std::span<const std::byte> mine, ByteSpan all);
-  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size, const auto& reduction);
+  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, Reduction reduction);
+  void reduce_scatter(std::span<const std::byte> all, ByteSpan mine, const ShortFloatSum& sum);
+  void reduce_scatter_in_windows(std::span<const std::byte> all, ByteSpan mine, std::size_t element_size,
+                                 const auto& reduction);
 
   void set_rank_offsets(const auto& size_of_rank);
   void for_each_window(std::size_t element_size, const auto& visit);
@@ -61,10 +58,15 @@ class Hierarchy {
   void reduce_scatter_by_position(ByteSpan data, Bounds by_position, const ShortFloatSum& sum);
 
   Placement placement_;
+  Rails rails_;
+  Grid grid_;
+  /// Those within the host, and on its leader the first rail above them.
   std::vector<Level> levels_;
   BlockCalls block_calls_;
   /// By rank. Empty until a collective needs it.
   std::vector<int> positions_;
+  /// The position of each host's leader, and then the size of the group. Learnt with `positions_`.
+  std::vector<int> host_starts_;
 
   // Kept between calls, so that a call allocates nothing.
   std::vector<std::size_t> rank_offsets_;

@@ -1,2 +1,2 @@
-library_sources += files('allgatherv_sizes.cpp', 'block_calls.cpp',
-  'choice.cpp', 'hierarchy.cpp', 'schedule.cpp', 'wide_block.cpp')
+library_sources += files('allgatherv_sizes.cpp', 'block_calls.cpp', 'choice.cpp', 'grid.cpp', 'hierarchy.cpp',
+  'rails.cpp', 'schedule.cpp', 'wide_block.cpp')

@@ -22,6 +22,12 @@ Schedule followed_by(Schedule first, const Schedule& second) {
   return first;
 }
 
+/// For a schedule whose last step, if it has any, adds the last term.
+Schedule completing(Schedule schedule) {
+  if (!schedule.steps.empty()) schedule.steps.back().completes = true;
+  return schedule;
+}
+
 bool is_under(const TeamShape& team, int top, int member) { return top <= member && member < team.subtree_end(top); }
 
 // In a pass over the tree, `carried(member)` is what travels between `member` and its parent.
@@ -86,7 +92,8 @@ Schedule around_the_ring(const ScheduleInput& input, int first_offset, Step::Arr
 }  // namespace
 
 Schedule tree_reduce(const ScheduleInput& input) {
-  return up_the_tree(input, 1, reduce, [](int /*member*/) { return whole; });
+  const Schedule schedule = up_the_tree(input, 1, reduce, [](int /*member*/) { return whole; });
+  return input.self == 0 ? completing(schedule) : schedule;
 }
 
 Schedule tree_allreduce(const ScheduleInput& input) {
@@ -127,7 +134,7 @@ Schedule doubling_allreduce(const ScheduleInput& input) {
   for (int bit = 1; bit < cube_size(input); bit *= 2) {
     schedule.steps.push_back({input.self ^ bit, whole, input.self ^ bit, whole, reduce});
   }
-  return fold_allreduce(input, schedule);
+  return fold_allreduce(input, completing(schedule));
 }
 
 // The messages of `doubling_allreduce`, each empty unless its sender has the data.
@@ -150,7 +157,7 @@ Schedule halving_reduce_scatter(const ScheduleInput& input) {
     const int partner = input.self ^ bit;
     schedule.steps.push_back({partner, aligned_run(partner, bit), partner, aligned_run(input.self, bit), reduce});
   }
-  return schedule;
+  return completing(schedule);
 }
 
 Schedule doubling_allgather(const ScheduleInput& input) {
@@ -166,7 +173,7 @@ Schedule halving_doubling_allreduce(const ScheduleInput& input) {
   return fold_allreduce(input, followed_by(halving_reduce_scatter(input), doubling_allgather(input)));
 }
 
-Schedule ring_reduce_scatter(const ScheduleInput& input) { return around_the_ring(input, -1, reduce); }
+Schedule ring_reduce_scatter(const ScheduleInput& input) { return completing(around_the_ring(input, -1, reduce)); }
 
 Schedule ring_allgather(const ScheduleInput& input) { return around_the_ring(input, 0, replace); }
 

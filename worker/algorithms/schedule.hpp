@@ -30,6 +30,8 @@ struct Step {
   int from = nobody;
   Parts received{};
   Arrival arrival = Arrival::replace;
+  /// What it reduces then holds every member's term.
+  bool completes = false;
 };
 
 /// What one member does, in order.

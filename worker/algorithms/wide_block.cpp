@@ -16,20 +16,25 @@ constexpr std::size_t short_block_bytes = 4 * kibibyte;
 int most_roundings(DataType type) { return type == DataType::bfloat16 ? 16 : 128; }
 
 std::size_t short_floats_in(ByteSpan bytes) { return bytes.size() / 2; }
-Reduction float32_sum() { return reduction_of(DataType::float32, Op::sum); }
 
 }  // namespace
 
 WideBlock::WideBlock(ByteSpan block, const ShortFloatSum& sum, Bytes& scratch, int hosts)
     : block_(block),
       sum_(sum),
+      wide_(room_in(scratch, 2 * block.size())),
       tries_16_bits_(hosts > 1 && hosts <= most_roundings(sum.type()) && block.size() > short_block_bytes) {
-  if (scratch.size() < 2 * block.size()) scratch = Bytes(2 * block.size());
-  wide_ = ByteSpan(scratch).first(2 * block.size());
   sum.widen(wide_.data(), block.data(), short_floats_in(block));
 }
 
 void WideBlock::reduce(Team& team) const { team.reduce(wide_, float32_sum()); }
+
+WideBlock WideBlock::part(ByteSpan of_block) const {
+  WideBlock part = *this;
+  part.block_ = of_block;
+  part.wide_ = wide_.subspan(2 * (of_block.data() - block_.data()), 2 * of_block.size());
+  return part;
+}
 
 void WideBlock::allreduce(Team& top) const {
   const std::size_t count = short_floats_in(block_);

@@ -18,6 +18,11 @@ class WideBlock {
   /// Leaves the team's subtotal in the copy of its first member.
   void reduce(Team& team) const;
 
+  /// For a rank that answers for these bytes of the block alone.
+  [[nodiscard]] WideBlock part(ByteSpan of_block) const;
+  [[nodiscard]] ByteSpan copy() const { return wide_; }
+  static Reduction float32_sum() { return reduction_of(DataType::float32, Op::sum); }
+
   // These two are for the top team, and leave the result in the block.
   void allreduce(Team& top) const;
   void reduce_scatter(Team& top, Bounds bounds, int self) const;

@@ -54,29 +54,15 @@ void PackedList::operator()(Group& group, Operation& operation) const {
 }
 
 void PackedList::run_packed(Group& group, Operation& operation, std::optional<DataType> type) const {
-  // Calls `visit(bytes, offset)` for each buffer, as if they lay end to end. Returns their total size.
-  const auto for_each = [&](const auto& visit) {
-    std::size_t offset = 0;
-    for (const Buffer& buffer : buffers_) {
-      if (buffer.type != type.value_or(buffer.type)) continue;
-      visit(bytes_in(buffer), offset);
-      offset += bytes_in(buffer).size();
-    }
-    return offset;
-  };
-  const std::size_t size = for_each([](auto, auto) {});
+  std::vector<std::span<std::byte>> list;
+  std::size_t size = 0;
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.type == type.value_or(buffer.type)) size += list.emplace_back(bytes_in(buffer)).size();
+  }
   operation.call.type = type.value_or(DataType::uint8);
   operation.call.count = size / size_of(operation.call.type);
-  if (buffers_.size() == 1) {
-    operation.output = bytes_in(buffers_.front());
-    return group.run(operation);
-  }
-  std::byte* const packed = group.staging(size);
-  operation.output = {packed, size};
-  const bool is_root = operation.call.root == group.rank();
-  if (type || is_root) for_each([&](auto bytes, auto at) { std::copy_n(bytes.data(), bytes.size(), packed + at); });
+  operation.list = list;
   group.run(operation);
-  if (type || !is_root) for_each([&](auto bytes, auto at) { std::copy_n(packed + at, bytes.size(), bytes.data()); });
 }
 
 }  // namespace rallypoint::detail

@@ -3,6 +3,7 @@
 #include <rallypoint/calls.hpp>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/hash.hpp"
 #include "worker/api/packed_lists.hpp"
@@ -34,18 +35,21 @@ inline auto plan_reduce_scatter(const Group& group, Operation& operation, const 
   describe_reduction(operation.call, {const_cast<void*>(input), total, output.type}, op, options.layout);
   for (const std::size_t count : counts) operation.call.shape = mix(operation.call.shape + 1, count);
   const std::size_t before = counts.empty() ? group.rank() * output.count : checked_sum(counts.first(group.rank()));
-  if (options.cuda && overlap(operation.input, operation.output) &&
-      operation.output.data() != operation.input.data() + before * width) {
+  const bool is_apart_or_own =
+      !overlap(operation.input, operation.output) || operation.output.data() == operation.input.data() + before * width;
+  if (options.cuda && !is_apart_or_own) {
     reject_argument("the output overlaps the input; on a device it must be separate, or exactly this rank's block");
   }
-  return [cuda = options.cuda, counts = std::vector(counts.begin(), counts.end())](Group& held, Operation& planned) {
+  const bool is_direct = is_apart_or_own || (counts.empty() && operation.output.data() == operation.input.data());
+  return [cuda = options.cuda, is_direct, counts = std::vector(counts.begin(), counts.end())](Group& held,
+                                                                                              Operation& planned) {
     planned.counts = counts;
-    const std::span<std::byte> result = planned.output;
-    if (cuda || !overlap(planned.input, result)) return held.run(planned, cuda);
+    if (is_direct) return held.run(planned, cuda);
     // The result would overwrite input that has yet to be sent.
-    planned.output = {held.staging(result.size()), result.size()};
+    Bytes result(planned.output.size());
+    const std::span<std::byte> target = std::exchange(planned.output, result);
     held.run(planned);
-    std::ranges::copy(planned.output, result.begin());
+    std::ranges::copy(result, target.begin());
   };
 }
 

@@ -44,6 +44,8 @@ class FederatedEngine final : public Engine {
     dispatch(operation);
   }
 
+  [[nodiscard]] std::size_t packing_bytes() const override { return piece_bytes * max_rounds_in_flight; }
+
   void add_traffic(Activity& activity) const override {
     activity.bytes_sent += bytes_sent_.total();
     activity.bytes_received += bytes_received_.total();

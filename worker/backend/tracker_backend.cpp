@@ -77,7 +77,8 @@ class TrackerBackend final : public Backend {
       return link_up(group, members, check_progress);
     };
     if (group.id == whole_group) {
-      return make_socket_engine(placement_, std::exchange(first_links_, {}), make_links, check_progress, config_.log);
+      return make_socket_engine(placement_, std::exchange(first_links_, {}), make_links, streams_of(group),
+                                check_progress, config_.log);
     }
     const std::vector<wire::Contact> contacts = look_up(group.members.expanded(), check_progress);
     std::vector<RankLocation> locations;
@@ -87,8 +88,8 @@ class TrackerBackend final : public Backend {
     }
     const Topology topology(locations);
     const int rank = group.members.index_of(membership_.rank).value();
-    return make_socket_engine(topology.placement(rank), make_links(topology.peers(rank)), make_links, check_progress,
-                              config_.log);
+    return make_socket_engine(topology.placement(rank), make_links(topology.peers(rank)), make_links, streams_of(group),
+                              check_progress, config_.log);
   }
 
   void release(GroupId group) override { client_.shelf().drop(group); }
@@ -187,6 +188,15 @@ class TrackerBackend final : public Backend {
     }
     for (PeerSocket& link : links) link.rank = group.members.index_of(link.rank).value();
     return links;
+  }
+
+  StreamSupply streams_of(const GroupIdentity& group) {
+    const auto take = [this, group, asked = std::set<StreamId>()](int member, int number) mutable {
+      const StreamId stream{group.id, group.members.at(member), number};
+      if (asked.insert(stream).second) client_.want_stream(stream);
+      return client_.shelf().take(stream);
+    };
+    return {.count = config_.streams, .interfaces = std::max(1, static_cast<int>(config_.hosts.size())), .take = take};
   }
 
   BackendOwner& owner_;

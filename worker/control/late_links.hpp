@@ -15,7 +15,8 @@
 
 namespace rallypoint::detail {
 
-/// Makes the links that a running generation finds it needs, for subgroups, all-to-alls and messages.
+/// Makes the links that a running generation finds it needs, for subgroups, all-to-alls and messages, and the streams
+/// of links between hosts.
 ///
 /// Only the higher rank of two dials a link, so two that want one at once still get one. A group's members all know
 /// what links it needs. For messages, the lower rank *knocks*: it dials only to ask the higher to.
@@ -34,6 +35,8 @@ class LateLinks {
 
   /// `group` may be `mailbox_links`. A second wish for the same link does nothing.
   void want(GroupId group, int peer);
+  /// Only of a link that exists, so its address is known without the tracker.
+  void want_stream(const StreamId& stream);
   void dial_known();
   void adopt(const wire::PeerHello& hello, Descriptor socket);
 
@@ -42,12 +45,14 @@ class LateLinks {
   using Key = std::pair<GroupId, int>;
 
   bool try_to_dial(GroupId group, int peer);
+  [[nodiscard]] std::vector<std::string> addresses_of(int peer) const;
   void on_link(Purpose purpose, GroupId group, int peer, Descriptor socket);
 
   EventLoop& loop_;
   std::string token_;
   wire::PeerHello self_;
   Duration heartbeat_timeout_;
+  std::vector<wire::Peer> first_peers_;
   LinkShelf& shelf_;
   Logger log_;
   Handlers handlers_;
@@ -55,6 +60,7 @@ class LateLinks {
   std::set<int> correspondents_;
   std::set<Key> without_address_;
   std::map<Key, PeerDial> dials_;
+  std::map<StreamId, PeerDial> stream_dials_;
   std::map<int, RingPairing> pairings_;
 };
 

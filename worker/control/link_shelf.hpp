@@ -12,8 +12,16 @@
 
 namespace rallypoint::detail {
 
-/// Holds the links of groups from when they are made until their calls take them. A peer may be ahead, and dial before
-/// this rank has made the group. Safe from any thread.
+struct StreamId {
+  GroupId group = whole_group;
+  int peer = 0;
+  int number = 0;
+
+  auto operator<=>(const StreamId&) const = default;
+};
+
+/// Holds the links and streams of groups from when they are made until their calls take them. A peer may be ahead, and
+/// dial before this rank has made the group. Safe from any thread.
 class LinkShelf {
  public:
   void put(GroupId group, int peer, Descriptor socket) {
@@ -36,8 +44,21 @@ class LinkShelf {
     });
   }
 
+  void put(const StreamId& stream, Descriptor socket) {
+    const std::lock_guard lock(mutex_);
+    streams_.insert_or_assign(stream, std::move(socket));
+  }
+
+  /// Empty if it has not come.
+  Descriptor take(const StreamId& stream) {
+    const std::lock_guard lock(mutex_);
+    const auto found = streams_.extract(stream);
+    return found ? std::move(found.mapped()) : Descriptor{};
+  }
+
   void drop(GroupId group) {
     const std::lock_guard lock(mutex_);
+    std::erase_if(streams_, [&](const auto& each) { return each.first.group == group; });
     links_.erase(group);
   }
 
@@ -45,6 +66,7 @@ class LinkShelf {
   void clear() {
     const std::lock_guard lock(mutex_);
     links_.clear();
+    streams_.clear();
     ++interrupts_;
     changed_.notify_all();
   }
@@ -53,6 +75,7 @@ class LinkShelf {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<GroupId, std::map<int, Descriptor>> links_;
+  std::map<StreamId, Descriptor> streams_;
   unsigned interrupts_ = 0;
 };
 

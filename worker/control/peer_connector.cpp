@@ -17,7 +17,7 @@ PeerConnector::PeerConnector(EventLoop& loop, const Descriptor& listener, const 
       attempts_(welcome.heartbeat_timeout, clock_.now()),
       handlers_(std::move(handlers)),
       missing_(assignment.peers.size()),
-      listener_(loop, listener, fresh_handshake_, most_pending_at_a_worker, log,
+      listener_(loop, {&listener, 1}, fresh_handshake_, most_pending_at_a_worker, log,
                 [this](const wire::PeerHello& hello, Descriptor socket) { add(hello.from, std::move(socket)); }),
       accept_timer_(loop) {
   for (const wire::Peer& peer : assignment.peers) {

@@ -14,11 +14,11 @@ class PeerListener {
   /// It must not destroy the PeerListener.
   using OnLink = std::function<void(const wire::PeerHello& hello, Descriptor socket)>;
 
-  PeerListener(EventLoop& loop, const Descriptor& listener, wire::PeerHandshake handshake, std::size_t most_pending,
-               Logger log, OnLink on_link)
+  PeerListener(EventLoop& loop, std::span<const Descriptor> listeners, wire::PeerHandshake handshake,
+               std::size_t most_pending, Logger log, OnLink on_link)
       : fresh_handshake_(std::move(handshake)),
         on_link_(std::move(on_link)),
-        connections_(loop, {&listener, 1}, most_pending, log,
+        connections_(loop, listeners, most_pending, log,
                      {[this](ConnectionId id, std::string_view bytes) { on_data(id, bytes); },
                       [this](ConnectionId id, const std::string& /*reason*/) { streams_.erase(id); }}) {}
 

@@ -52,8 +52,9 @@ TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
           [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
-  if (!config_.host.empty() && !config_.watches)
-    listener_ = listen_on(choose_address(config_.host), config_.ports, "ports");
+  for (const std::string& host : config_.hosts) {
+    if (!config_.watches) listeners_.push_back(listen_on(choose_address(host), config_.ports, "ports"));
+  }
   announce_to_launcher(config_.token);
   loop_.post([this] { perform_actions(); });
   loop_.start();
@@ -222,9 +223,12 @@ void TrackerClient::listen(const Descriptor& to_tracker, const wire::Challenge& 
     if (is_loopback(host) && !challenge.outward.empty() && std::ranges::any_of(list_interfaces(), is_outward)) {
       host = challenge.outward;
     }
-    if (!listener_) listener_ = listen_on(host, config_.ports, "ports");
-    const std::string address = to_string(address_for_peers(config_, local_address(listener_), host));
-    apply([&](Session& session, Instant /*now*/) { session.set_address(address); });
+    if (listeners_.empty()) listeners_.push_back(listen_on(host, config_.ports, "ports"));
+    std::vector<std::string> addresses;
+    for (const Descriptor& listener : listeners_) {
+      addresses.push_back(to_string(address_for_peers(config_, local_address(listener), host)));
+    }
+    apply([&](Session& session, Instant /*now*/) { session.set_addresses(addresses); });
   } catch (const Error& error) {
     apply([&](Session& session, Instant now) { session.abort(to_failure(error), now); });
   }
@@ -249,7 +253,7 @@ void TrackerClient::link_up(const action::LinkUp& action) {
     });
   }
   connector_generation_ = generation;
-  connector_.emplace(loop_, listener_, config_.token, action.welcome, action.assignment, log_,
+  connector_.emplace(loop_, listeners_.front(), config_.token, action.welcome, action.assignment, log_,
                      PeerConnector::Handlers{on_linked, std::bind_front(&TrackerClient::on_symptom, this)});
 }
 
@@ -293,7 +297,7 @@ void TrackerClient::open_to_peers(const action::OpenToPeers& action) {
                              .purpose = wire::PeerHello::Purpose::control};
   // Each takes one of the program's descriptors.
   const std::size_t most_pending = 16 + std::min(placement.world_size, 240);
-  peer_listener_.emplace(loop_, listener_, wire::PeerHandshake(config_.token, self), most_pending, log_,
+  peer_listener_.emplace(loop_, listeners_, wire::PeerHandshake(config_.token, self), most_pending, log_,
                          [this, ranks = placement.world_size](const wire::PeerHello& hello, Descriptor socket) {
                            if (hello.from < 0 || hello.from >= ranks) return;
                            if (hello.purpose == wire::PeerHello::Purpose::control)
@@ -309,9 +313,18 @@ void TrackerClient::want_links(GroupId group, std::vector<int> peers) {
   });
 }
 
+void TrackerClient::want_stream(const StreamId& stream) {
+  loop_.post([this, stream] {
+    if (late_links_) late_links_->want_stream(stream);
+  });
+}
+
 bool TrackerClient::cannot_accept() const {
-  pollfd caller{.fd = listener_.get(), .events = POLLIN, .revents = 0};
-  return poll(&caller, 1, 0) == 1 && !has_spare_descriptors(1);
+  const auto has_caller = [](const Descriptor& listener) {
+    pollfd caller{.fd = listener.get(), .events = POLLIN, .revents = 0};
+    return poll(&caller, 1, 0) == 1;
+  };
+  return std::ranges::any_of(listeners_, has_caller) && !has_spare_descriptors(1);
 }
 
 }  // namespace rallypoint::detail

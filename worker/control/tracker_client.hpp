@@ -45,6 +45,7 @@ class TrackerClient {
   std::vector<PeerSocket> take_links() { return std::exchange(links_, {}); }
   /// They come to the `shelf`, or for `mailbox_links` to the owner.
   void want_links(GroupId group, std::vector<int> peers);
+  void want_stream(const StreamId& stream);
   LinkShelf& shelf() { return shelf_; }
   /// Whether somebody is calling, and there is no descriptor to answer with.
   [[nodiscard]] bool cannot_accept() const;
@@ -92,7 +93,7 @@ class TrackerClient {
   Timer timer_;
   std::optional<Instant> next_tick_;
   std::map<ConnectionId, Socket> sockets_;
-  Descriptor listener_;
+  std::vector<Descriptor> listeners_;
   std::optional<PeerConnector> connector_;
   int connector_generation_ = -1;
   std::optional<PeerChannels> peers_;

@@ -40,7 +40,7 @@ class Session {
   void on_stacks(Whereabouts whereabouts) { tracker_.send(stack_answers_.on_read(std::move(whereabouts))); }
   void on_tick(Instant now);
   /// Before the Challenge is passed on.
-  void set_address(std::string address) { tracker_.set_address(std::move(address)); }
+  void set_addresses(std::span<const std::string> addresses) { tracker_.set_addresses(addresses); }
 
   // From the caller.
   /// Asks the tracker for the cause of a symptom. Without an answer, `relayed_cause` stands, or else what this rank

@@ -26,7 +26,10 @@ class TrackerConnection {
   Event on_tick(Instant now);
   [[nodiscard]] Instant next_deadline() const { return deadline_; }
   /// Before the Challenge is passed on.
-  void set_address(std::string address) { self_.address = std::move(address); }
+  void set_addresses(std::span<const std::string> addresses) {
+    self_.address = addresses.front();
+    self_.other_addresses.assign(addresses.begin() + 1, addresses.end());
+  }
 
   /// Does nothing unless `is_up`.
   void send(wire::Message message);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/limits.hpp"
+#include "worker/group/list_packer.hpp"
 #include "worker/group/worker.hpp"
 
 namespace rallypoint::detail {
@@ -84,7 +85,7 @@ void Group::as_call(Operation& operation, const auto& body) {
 void Group::perform(Operation& operation) {
   as_call(operation, [&] {
     if (!engine_) make_engine();
-    engine_->perform(operation);
+    operation.list.empty() ? engine_->perform(operation) : perform_on_list(*engine_, operation, rank_, packed_);
   });
 }
 
@@ -183,11 +184,6 @@ void Group::throw_if_failed() {
   raise(*cause);
 }
 
-std::byte* Group::staging(std::size_t size) {
-  if (staging_.size() < size) staging_ = Bytes(size);
-  return staging_.data();
-}
-
 void Group::close_engine() noexcept {
   if (!engine_) return;
   Activity totals;
@@ -205,7 +201,7 @@ void Group::close_engine() noexcept {
 void Group::close() noexcept {
   devices.reset();
   close_engine();
-  staging_ = Bytes();
+  packed_ = Bytes();
   is_call_stalled_ = is_device_stalled_ = false;
 }
 

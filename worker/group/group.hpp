@@ -73,8 +73,6 @@ class Group {
   /// relays it.
   std::optional<std::string> relay_nccl_id(Operation& operation, const DeviceOffer& offer);
   void throw_if_failed();
-  /// Room that is kept for the next call, since fresh pages cost more than the copy into them.
-  std::byte* staging(std::size_t size);
   /// Between calls. A link that has closed without a goodbye fails the job.
   void check_links() noexcept;
 
@@ -112,7 +110,8 @@ class Group {
   CallLog calls_;
   const Operation blank_operation_{};
   Operation operation_;
-  Bytes staging_;
+  /// Where the short buffers of a list are packed.
+  Bytes packed_;
 
   /// Only the holder of the queue changes the engine, so it reads without the lock.
   mutable std::mutex engine_mutex_;

@@ -21,10 +21,11 @@ struct StatedLayout {
 
 /// One host collective, with arguments that have been checked.
 ///
-///   allreduce, broadcast   in place on `output`
+///   allreduce, broadcast   in place on `output`, or on each buffer of `list`; see list_packer.hpp
 ///   allgather              `input`, which may be this rank's part of `output`, to `output`
 ///   allgatherv             `input` to what `allocate` returns; see allgatherv_sizes.hpp
-///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks
+///   reduce_scatter         `input` to `output`; `counts` is empty for equal blocks. If they overlap, `output` is
+///                          this rank's block, or the first of equal blocks
 ///   reduce                 `input` to `output`, which is `input` on the root and empty elsewhere
 ///   gather, scatter,       `input` to `output`, in blocks of `call.count`; empty where a rank has none
 ///     alltoall
@@ -38,6 +39,7 @@ struct Operation {
   Duration timeout = forever;
   std::span<const std::byte> input{};
   std::span<std::byte> output{};
+  std::span<const std::span<std::byte>> list{};
   std::span<const std::size_t> counts{};
   const std::function<void*(std::size_t)>* allocate = nullptr;
   std::vector<std::size_t>* sizes = nullptr;

@@ -64,7 +64,8 @@ class WorkerResolver {
                         .join_timeout = to_limit(*settings_.join_timeout),
                         .shared_memory = settings_.transport != "tcp",
                         .staged = settings_.device_transport == "staged",
-                        .host = settings_.host.value_or(""),
+                        .streams = settings_.streams,
+                        .hosts = hosts(),
                         .ports = parse_ports(*settings_.ports, source(settings_.ports)),
                         .nccl_path = settings_.nccl_path.value_or(""),
                         .log = {to_log_level(*settings_.log_level)},
@@ -166,6 +167,21 @@ class WorkerResolver {
     config.launcher = launcher.value_or("");
     if (overrides(settings_.tracker, "RALLYPOINT_TRACKER")) return;
     Setting{.name = "local_rank", .member = &config.local_rank, .most = limits::workers - 1}.complete();
+  }
+
+  std::vector<std::string> hosts() {
+    std::optional<std::vector<std::string>> listed;
+    Setting{.member = &listed}.assign(settings_.host.value_or(""), Origin::given, {});
+    std::vector<std::string> hosts = listed.value_or(std::vector<std::string>{});
+    const auto reject = [&](std::string_view why) {
+      reject_argument(
+          fmt::format("{} is {}; {}", source(settings_.host), in_quotes(shortened(*settings_.host, 80)), why));
+    };
+    if (std::ranges::any_of(hosts, &std::string::empty)) reject("expected a name on each side of every comma");
+    const int most = settings_.streams.value_or(limits::streams);
+    if (std::ssize(hosts) > most) reject(fmt::format("each interface needs a stream, and there are at most {}", most));
+    if (hosts.size() > 1 && settings_.advertise) reject("with advertise, peers can reach only one interface");
+    return hosts;
   }
 
   Advertised advertised(PortRange listened) {

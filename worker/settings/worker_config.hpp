@@ -61,8 +61,10 @@ struct WorkerConfig {
   std::optional<int> retry{};
   bool shared_memory = true;
   bool staged = false;
-  /// An address, interface or CIDR to listen on; empty means by route.
-  std::string host{};
+  /// Unset means automatic.
+  std::optional<int> streams{};
+  /// The addresses, interfaces or CIDRs to listen on; none means by route. Only streams use any but the first.
+  std::vector<std::string> hosts{};
   PortRange ports{};
   std::optional<Advertised> advertise{};
   std::string nccl_path{};

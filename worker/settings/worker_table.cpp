@@ -59,6 +59,7 @@ SettingsTable worker_table(WorkerSettings& settings) {
       {.name = "retry", .member = &s.retry, .aliases = {"DMLC_RETRY"}},
       {.name = "transport", .member = &s.transport, .fallback = "auto", .choices = {"auto", "tcp"}},
       {.name = "device_transport", .member = &s.device_transport, .fallback = "nccl", .choices = {"nccl", "staged"}},
+      {.name = "streams", .member = &s.streams, .least = 1, .most = limits::streams, .has_auto = true},
       {.name = "host", .member = &s.host},
       {.name = "ports", .member = &s.ports, .aliases = {"DMLC_WORKER_PORT"}, .fallback = "0"},
       {.name = "advertise", .member = &s.advertise},

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/byte_units.hpp"
 #include "common/base/descriptor.hpp"
 #include "common/base/failure.hpp"
 #include "common/base/logger.hpp"
@@ -51,6 +52,8 @@ class Engine {
   /// Returns only when every rank is known to have entered a call with the same `signature(operation.call)`, and
   /// with claims that agree.
   virtual void perform(const Operation& operation) = 0;
+  /// How much of a list is best packed for one `perform`. All ranks give the same.
+  [[nodiscard]] virtual std::size_t packing_bytes() const { return mebibyte; }
   /// Between calls: throws if a peer has closed its link without a goodbye.
   virtual void check_links() {}
   /// Tells the peers, as far as that needs no waiting, that we left cleanly or why we failed, and closes the links.
@@ -73,9 +76,23 @@ struct PeerSocket {
 /// Waits for new links to these ranks, each of which asks for one too.
 using MakeLinks = std::function<std::vector<PeerSocket>(std::span<const int> ranks)>;
 
+/// Asks for a stream of the link to `rank`, which asks for it too. They are numbered from 0. It never waits, and gives
+/// nothing until the stream has been made.
+using TakeStream = std::function<Descriptor(int rank, int stream)>;
+
+/// Where links between hosts get their streams: the further connections over which they stripe long messages.
+struct StreamSupply {
+  /// The setting `streams`, unless that is automatic.
+  std::optional<int> count{};
+  /// How many the setting `host` lists.
+  int interfaces = 1;
+  TakeStream take{};
+};
+
 /// `sockets` has one entry for each of `Topology::peers`.
 std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
-                                           MakeLinks make_links, ProgressCheck check_progress, Logger log);
+                                           MakeLinks make_links, const StreamSupply& streams,
+                                           ProgressCheck check_progress, Logger log);
 
 /// For a group of one.
 std::unique_ptr<Engine> make_solo_engine();

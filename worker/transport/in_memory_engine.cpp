@@ -60,7 +60,7 @@ class InMemoryEngine final : public Engine {
       : group_(std::move(group)),
         context_{.rank = placement.rank, .waiter = Waiter(std::move(check_progress))},
         teams_(group_->memory.get(), placement, context_),
-        hierarchy_(placement, teams_.take_levels(), make_shuffler()) {}
+        hierarchy_(placement, teams_.take_levels(), nullptr, make_shuffler()) {}
 
   void perform(const Operation& operation) override {
     context_.begin_call(operation.call, operation.may_spin);
@@ -103,7 +103,8 @@ std::unique_ptr<Engine> make_in_memory_engine(std::shared_ptr<InMemoryTransport>
                             .world_size = group->shape.size,
                             .local_world_size = group->shape.size,
                             .position = rank,
-                            .local = {.shape = group->shape, .member = rank}};
+                            .local = {.shape = group->shape, .member = rank},
+                            .rails = std::min(group->shape.size, most_rails)};
   return std::make_unique<InMemoryEngine>(std::move(group), placement, std::move(check_progress));
 }
 

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <utility>
 
+#include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/hierarchy.hpp"
 #include "worker/transport/cause_codec.hpp"
 #include "worker/transport/engine.hpp"
@@ -23,24 +24,29 @@ namespace {
 /// How long a clean close waits for room in full sockets.
 constexpr std::chrono::seconds goodbye_time{1};
 
+// Clouds cap a flow at a quarter of the link or less. Rails are flows too, but some calls use only the first.
+int count_streams(const StreamSupply& supply, const Placement& placement) {
+  const int wanted = placement.rails > 1 ? 4 : 8;
+  return supply.count.value_or((wanted + supply.interfaces - 1) / supply.interfaces * supply.interfaces);
+}
+
 class SocketEngine final : public Engine {
  public:
   SocketEngine(const Placement& placement, std::vector<PeerSocket> sockets, MakeLinks make_links,
-               ProgressCheck check_progress, Logger log)
+               const StreamSupply& streams, ProgressCheck check_progress, Logger log)
       : placement_(placement),
         make_links_(std::move(make_links)),
         check_progress_(std::move(check_progress)),
         log_(log),
         context_{.rank = placement.rank, .waiter = Waiter([this] { check_progress_and_links(); })} {
     for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));
+    for (Link* link : first_links(placement.hosts))
+      link->allow_streams(count_streams(streams, placement), streams.take);
   }
 
   void start() override {
     context_.begin_call(Call{});
     std::vector<Level> levels = local_levels();
-    if (placement_.hosts.shape.size > 1 && placement_.local.member == 0) {
-      levels.push_back({.team = tcp_team(placement_.hosts), .is_top = true});
-    }
     std::unique_ptr<Shuffler> shuffler = shm_teams_ ? shm_teams_->take_shuffler() : nullptr;
     is_all_in_memory_ = shuffler != nullptr;
     if (!shuffler) {
@@ -48,13 +54,19 @@ class SocketEngine final : public Engine {
                              [this] { return hierarchy_->positions(); }};
       shuffler = make_tcp_shuffler(placement_, std::move(support), context_, bell_);
     }
-    hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels), std::move(shuffler));
+    hierarchy_ = std::make_unique<Hierarchy>(placement_, std::move(levels),
+                                             placement_.is_on_a_rail() ? tcp_team(placement_.hosts) : nullptr,
+                                             std::move(shuffler));
   }
 
   void perform(const Operation& operation) override {
     context_.begin_call(operation.call, operation.may_spin);
     hierarchy_->perform(operation);
     if (!is_all_in_memory_) std::ranges::for_each(links_, &Link::end_call);
+  }
+
+  [[nodiscard]] std::size_t packing_bytes() const override {
+    return placement_.hosts.shape.size > 1 ? window_between_hosts_bytes : Engine::packing_bytes();
   }
 
   void check_links() override {
@@ -118,14 +130,18 @@ class SocketEngine final : public Engine {
     return links;
   }
 
-  std::unique_ptr<Team> tcp_team(const TeamSlot& slot) {
+  std::vector<Link*> first_links(const TeamSlot& slot) {
     std::vector<Link*> links;
     for (const int rank : slot.neighbour_ranks) {
       const auto link = std::ranges::find(links_, rank, &Link::rank);
       if (link == links_.end()) raise({.message = fmt::format("the tracker gave no address for rank {}", rank)});
       links.push_back(&*link);
     }
-    return make_tcp_team(slot, std::move(links), context_, bell_);
+    return links;
+  }
+
+  std::unique_ptr<Team> tcp_team(const TeamSlot& slot) {
+    return make_tcp_team(slot, first_links(slot), context_, bell_);
   }
 
   std::vector<Level> local_levels() {
@@ -176,9 +192,10 @@ class SocketEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_socket_engine(const Placement& placement, std::vector<PeerSocket> sockets,
-                                           MakeLinks make_links, ProgressCheck check_progress, Logger log) {
-  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(make_links), std::move(check_progress),
-                                        log);
+                                           MakeLinks make_links, const StreamSupply& streams,
+                                           ProgressCheck check_progress, Logger log) {
+  return std::make_unique<SocketEngine>(placement, std::move(sockets), std::move(make_links), streams,
+                                        std::move(check_progress), log);
 }
 
 }  // namespace rallypoint::detail

@@ -7,13 +7,17 @@
 
 #include "common/base/byte_units.hpp"
 #include "worker/algorithms/schedule.hpp"
+#include "worker/transport/shm/copying.hpp"
 #include "worker/transport/shm/shm_shuffler.hpp"
 
 namespace rallypoint::detail {
 namespace {
 
+static_assert(most_rails == ShmExchange::most_members);
+
 /// So little that it is still in the nearest cache when it is used a second time.
 constexpr std::size_t first_level_cache_bytes = 8 * kibibyte;
+constexpr std::size_t cache_line_bytes = 64;
 constexpr std::size_t two_round_bytes = ShmExchange::slot_bytes / 2;
 
 /// The bytes of a buffer from `begin` to `end`.
@@ -34,6 +38,23 @@ struct Extent {
 
 void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
   copy_bytes(to + extent.begin, from + extent.begin, extent.size());
+}
+
+std::size_t longest_of(const auto& parts) {
+  return std::ranges::max(parts, {}, [](const auto& part) { return part.size(); }).size();
+}
+
+/// `out` may be the first piece.
+void add_pieces(ByteSpan out, std::span<const std::byte* const> pieces, Reduction reduction) {
+  if (reduction.whole != nullptr)
+    return reduction.whole->add_all(out.data(), pieces, out.size() / reduction.element_size);
+  for (std::size_t begin = 0; begin < out.size(); begin += first_level_cache_bytes) {
+    const ByteSpan part = clip(out, begin, first_level_cache_bytes);
+    for (std::size_t next = 1; next < pieces.size(); ++next) {
+      reduction(part.data(), next == 1 ? pieces[0] + begin : part.data(), pieces[next] + begin, part.size());
+    }
+    reduction.finish(part);
+  }
 }
 
 class ShmTeam final : public Team {
@@ -72,6 +93,35 @@ class ShmTeam final : public Team {
     std::size_t longest = 0;
     for (int member = 0; member < size_; ++member) longest = std::max(longest, part(member).size());
     swap_parts(part(self_), longest, [&](int member) { return member == self_ ? ByteSpan{} : part(member); });
+  }
+
+  void allgather_shares(Shares shares) override {
+    swap_parts(shares[self_], longest_of(shares),
+               [&](int member) { return member == self_ ? ByteSpan{} : shares[member]; });
+  }
+
+  // A member's slot holds a piece of its term for each of the others, which add those straight into their results.
+  void reduce_terms(Terms terms, ByteSpan result, Reduction reduction) override {
+    const std::size_t piece_bytes = slot_bytes_ / (size_ - 1) / cache_line_bytes * cache_line_bytes;
+    const std::size_t longest = longest_of(terms);
+    std::size_t offset = 0;
+    do {
+      const ShmExchange::Slots slots = exchange_.next_slots(ShmExchange::slot_bytes);
+      for (int distance = 1; distance < size_; ++distance) {
+        const auto piece = clip(terms[(self_ + distance) % size_], offset, piece_bytes);
+        copy_between_cores(slots[self_] + (distance - 1) * piece_bytes, piece);
+        context_.count(piece.size(), 0);
+      }
+      exchange_.barrier();
+      const ByteSpan out = clip(result, offset, piece_bytes);
+      std::array<const std::byte*, ShmExchange::most_members> pieces{clip(terms[self_], offset, piece_bytes).data()};
+      for (int distance = 1; distance < size_; ++distance) {
+        pieces[distance] = slots[(self_ + size_ - distance) % size_] + (distance - 1) * piece_bytes;
+      }
+      add_pieces(out, std::span(pieces).first(size_), reduction);
+      context_.count(0, out.size());
+      offset += piece_bytes;
+    } while (offset < longest);
   }
 
   // Up a binomial tree, so that merges run side by side.
@@ -144,6 +194,7 @@ class ShmTeam final : public Team {
     for (int member = 1; member < size_; ++member) {
       reduction(out, member == 1 ? operand(0) : out, operand(member), extent.size());
     }
+    reduction.finish({out, extent.size()});
   }
 
   // Everyone reduces everything.
@@ -190,6 +241,7 @@ class ShmTeam final : public Team {
     for (std::size_t begin = last.begin; begin < last.end; begin += first_level_cache_bytes) {
       const Extent part = last.within({begin, begin + first_level_cache_bytes});
       add(part);
+      reduction.finish({total + part.begin, part.size()});
       copy_extent(block.data(), total, part.within(wanted));
     }
     exchange_.barrier();

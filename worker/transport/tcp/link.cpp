@@ -5,11 +5,13 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 
+#include "common/base/limits.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
@@ -24,10 +26,19 @@ static_assert(header_bytes == 64 && std::endian::native == std::endian::little);
 /// What a peer's kernel takes without being read from.
 constexpr std::size_t surely_buffered_bytes = 32 * kibibyte;
 
+/// Nothing wakes a sleeper when a stream has been made.
+constexpr Duration between_looks_for_streams = std::chrono::milliseconds(1);
+
 constexpr const char* left_early = "it left before this call";
+constexpr const char* unreadable = "it sent a message that cannot be read";
 
 Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const std::byte> body) {
   return Pieces::to_send(bytes_of(header).last(header_left), body);
+}
+
+void watch(int socket, short events, std::vector<pollfd>& watched, Duration& limit) {
+  watched.push_back({socket, events, 0});
+  if (socket < 0) limit = std::min(limit, between_looks_for_streams);
 }
 
 }  // namespace
@@ -36,7 +47,8 @@ void Link::begin_send(const MessageHeader& header, std::span<const std::byte> bo
   outgoing_ = header;
   header_unsent_ = header_bytes;
   body_unsent_ = body;
-  if (body.size() > surely_buffered_bytes && !resets_on_close_) reset_on_close(true);
+  if (streams_ && header.type == MessageHeader::Type::payload) outgoing_.streams = streams_->begin_send(body.size());
+  if (outgoing_.streams == 0 && body.size() > surely_buffered_bytes && !resets_on_close_) reset_on_close(true);
 }
 
 // If this process dies, the end of its stream would wait behind bytes that the peer has yet to ask for, and the peer
@@ -47,11 +59,19 @@ void Link::reset_on_close(bool resets) {
   resets_on_close_ = resets;
 }
 
-int Link::write_some(bool& moved) {
+Streams::Turn Link::turn_to_send() {
   // A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache.
-  const Pieces pieces =
-      pieces_of(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size(), chunk_bytes)));
-  const ssize_t result = send_pieces(socket(), pieces);
+  if (outgoing_.streams == 0) return {socket(), chunk_bytes};
+  return header_unsent_ != 0 ? Streams::Turn{socket(), 0} : streams_->turn_to_send();
+}
+
+int Link::write_some(bool& moved) {
+  const Streams::Turn turn = turn_to_send();
+  output_.store(turn.socket, std::memory_order_relaxed);
+  moved = false;
+  if (turn.socket < 0) return 0;
+  const ssize_t result =
+      send_pieces(turn.socket, pieces_of(outgoing_, header_unsent_, clip(body_unsent_, 0, turn.bytes)));
   moved = result > 0;
   blocked_.store(!moved, std::memory_order_relaxed);
   if (!moved) return would_block(errno) ? 0 : errno;
@@ -59,6 +79,7 @@ int Link::write_some(bool& moved) {
   const std::size_t of_header = std::min(written, header_unsent_);
   header_unsent_ -= of_header;
   body_unsent_ = body_unsent_.subspan(written - of_header);
+  if (outgoing_.streams != 0) streams_->note_sent(written - of_header);
   sent_.add(written);
   return 0;
 }
@@ -75,8 +96,28 @@ void Link::begin_receive(const MessageHeader& expected) {
   body_missing_ = expected.length == any_length ? 0 : expected.length;
 }
 
+Streams::Turn Link::turn_to_receive() {
+  if (header_missing_ == 0)
+    return incoming_.streams == 0 ? Streams::Turn{socket(), SIZE_MAX} : streams_->turn_to_receive();
+  // What follows the header of a striped message is the next message.
+  return {socket(), streams_ && Streams::may_stripe(expected_.length) ? 0 : SIZE_MAX};
+}
+
+void Link::accept_header(std::span<const std::byte> body_so_far) {
+  if (expected_.length == any_length) body_missing_ = expected_.length = incoming_.length;
+  if (!incoming_.agrees_with(expected_)) reject_header(body_so_far);
+  if (incoming_.streams == 0) return;
+  if (!streams_ || !Streams::may_stripe(incoming_.length) || incoming_.streams > limits::streams) {
+    throw PeerFault(PeerFault::Kind::broken, rank_, unreadable);
+  }
+  streams_->begin_receive(static_cast<int>(incoming_.streams));
+}
+
 bool Link::receive_some(std::span<std::byte>& room) {
-  const ssize_t result = receive_pieces(socket(), pieces_of(incoming_, header_missing_, room));
+  const Streams::Turn turn = turn_to_receive();
+  input_.store(turn.socket, std::memory_order_relaxed);
+  if (turn.socket < 0) return false;
+  const ssize_t result = receive_pieces(turn.socket, pieces_of(incoming_, header_missing_, clip(room, 0, turn.bytes)));
   if (result < 0 && would_block(errno)) return false;
   if (result <= 0) report_broken(result == 0 ? 0 : errno);
   const auto read = static_cast<std::size_t>(result);
@@ -85,13 +126,21 @@ bool Link::receive_some(std::span<std::byte>& room) {
   received_.add(read);
   awaited_.store(false, std::memory_order_relaxed);
   header_missing_ -= of_header;
-  if (of_header != 0 && header_missing_ == 0) {
-    if (expected_.length == any_length) body_missing_ = expected_.length = incoming_.length;
-    if (!incoming_.agrees_with(expected_)) reject_header(room.first(of_body));
-  }
+  if (of_header != 0 && header_missing_ == 0) accept_header(room.first(of_body));
+  if (turn.socket != socket()) streams_->note_received(of_body);
   body_missing_ -= of_body;
   room = room.subspan(of_body);
   return true;
+}
+
+void Link::watch_output(std::vector<pollfd>& watched, Duration& limit) const {
+  watch(output_.load(std::memory_order_relaxed), POLLOUT, watched, limit);
+}
+
+void Link::watch_input(std::vector<pollfd>& watched, Duration& limit) {
+  const int input = input_.load(std::memory_order_relaxed);
+  awaited_.store(input >= 0, std::memory_order_relaxed);
+  watch(input, POLLIN, watched, limit);
 }
 
 std::string Link::peek_all() const {
@@ -107,7 +156,7 @@ bool Link::find_goodbye(std::string_view stream) const {
     MessageHeader header;
     std::memcpy(&header, stream.data(), header_bytes);
     stream.remove_prefix(header_bytes);
-    const std::string_view body = stream.substr(0, header.length);
+    const std::string_view body = stream.substr(0, header.streams == 0 ? header.length : 0);
     stream.remove_prefix(body.size());
     if (header.type == MessageHeader::Type::goodbye) return true;
     if (header.type != MessageHeader::Type::cause || body.size() > most_cause_bytes) continue;
@@ -120,7 +169,8 @@ bool Link::find_goodbye(std::string_view stream) const {
 
 bool Link::find_goodbye_ahead() const {
   const std::string ahead = peek_all();
-  if (header_missing_ == 0) return find_goodbye(std::string_view(ahead).substr(std::min(ahead.size(), body_missing_)));
+  const std::size_t of_body = incoming_.streams == 0 ? std::min(ahead.size(), body_missing_) : 0;
+  if (header_missing_ == 0) return find_goodbye(std::string_view(ahead).substr(of_body));
   return find_goodbye(std::string(reinterpret_cast<const char*>(&incoming_), header_bytes - header_missing_) + ahead);
 }
 
@@ -129,7 +179,7 @@ void Link::reject_header(std::span<const std::byte> body_so_far) const {
   std::string stream(reinterpret_cast<const char*>(&incoming_), header_bytes);
   stream.append(reinterpret_cast<const char*>(body_so_far.data()), body_so_far.size());
   const bool left = find_goodbye(stream + peek_all());
-  throw PeerFault(PeerFault::Kind::broken, rank_, left ? left_early : "it sent a message that cannot be read");
+  throw PeerFault(PeerFault::Kind::broken, rank_, left ? left_early : unreadable);
 }
 
 void Link::report_broken(int error_number) const {
@@ -160,7 +210,8 @@ void Link::say_goodbye(Instant deadline) {
 
 void Link::pass_on(std::string_view encoded_cause) {
   // In the middle of a message, it would be taken for payload.
-  if (sending() && header_unsent_ != header_bytes) return;
+  const bool has_sent_all_here = header_unsent_ == 0 && (body_unsent_.empty() || outgoing_.streams != 0);
+  if (!has_sent_all_here && header_unsent_ != header_bytes) return;
   begin_send({.type = MessageHeader::Type::cause, .length = encoded_cause.size()},
              std::as_bytes(std::span(encoded_cause)));
   bool moved = false;
@@ -168,16 +219,18 @@ void Link::pass_on(std::string_view encoded_cause) {
 }
 
 LinkTraffic Link::traffic() const {
-  pollfd state{.fd = socket(), .events = POLLIN | POLLOUT | POLLRDHUP, .revents = 0};
-  while (poll(&state, 1, 0) < 0 && errno == EINTR) {
+  std::array<pollfd, 3> states{{{input_.load(std::memory_order_relaxed), POLLIN, 0},
+                                {output_.load(std::memory_order_relaxed), POLLOUT, 0},
+                                {socket(), POLLRDHUP, 0}}};
+  while (poll(states.data(), states.size(), 0) < 0 && errno == EINTR) {
   }
-  const auto is = [&](int events) { return (state.revents & events) != 0; };
+  const auto& [input, output, first] = states;
   return {.peer = rank_,
           .sent = sent_.total(),
           .received = received_.total(),
-          .awaited = awaited_.load(std::memory_order_relaxed) && !is(POLLIN),
-          .blocked = blocked_.load(std::memory_order_relaxed) && !is(POLLOUT),
-          .closed = is(POLLRDHUP | POLLHUP | POLLERR)};
+          .awaited = awaited_.load(std::memory_order_relaxed) && (input.revents & POLLIN) == 0,
+          .blocked = blocked_.load(std::memory_order_relaxed) && (output.revents & POLLOUT) == 0,
+          .closed = first.revents != 0};
 }
 
 }  // namespace rallypoint::detail

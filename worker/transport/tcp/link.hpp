@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -7,13 +9,16 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "worker/transport/engine.hpp"
+#include "worker/transport/tcp/streams.hpp"
 #include "worker/transport/waiter.hpp"
 
 namespace rallypoint::detail {
 
-/// Starts every message between peers. Little-endian.
+/// Starts every message between peers. Little-endian. It fills a cache line: a body that starts within one misaligns
+/// the kernel's copies, which slows them by a third.
 struct MessageHeader {
   enum class Type : std::uint64_t {
     /// Part of the call with this signature.
@@ -30,8 +35,8 @@ struct MessageHeader {
   std::uint64_t signature = 0;
   /// The sender's own, and all that it has heard in this call.
   Claims claims{};
-  /// Fills the cache line. A body that starts within one misaligns the kernel's copies, which slows them by a third.
-  std::uint64_t padding = 0;
+  /// Over how many streams the body is striped. With none, it follows the header.
+  std::uint64_t streams = 0;
 
   [[nodiscard]] bool agrees_with(const MessageHeader& other) const {
     return type == other.type && length == other.length && signature == other.signature &&
@@ -46,6 +51,9 @@ class Link {
   static constexpr std::uint64_t any_length = UINT64_MAX;
 
   explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
+
+  /// For a link between hosts. Both ends must call it, though `count` may differ.
+  void allow_streams(int count, TakeStream take) { streams_.emplace(rank_, count, std::move(take)); }
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int socket() const { return socket_.get(); }
@@ -68,7 +76,10 @@ class Link {
   }
   /// Of the message that was received last.
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
-  void mark_awaited() { awaited_.store(true, std::memory_order_relaxed); }
+
+  // For a caller that is about to sleep until it can send or receive more. They may shorten the limit of that sleep.
+  void watch_output(std::vector<pollfd>& watched, Duration& limit) const;
+  void watch_input(std::vector<pollfd>& watched, Duration& limit);
 
   /// The peer will read what has been sent, and must get it even if this process exits now.
   void end_call() {
@@ -81,7 +92,10 @@ class Link {
 
   void say_goodbye(Instant deadline);
   void pass_on(std::string_view encoded_cause);
-  void close() { socket_ = {}; }
+  void close() {
+    socket_ = {};
+    streams_.reset();
+  }
 
   void add_bytes(Activity& activity) const {
     activity.bytes_sent += sent_.total();
@@ -95,6 +109,10 @@ class Link {
   /// Returns the errno value of a failure.
   int write_some(bool& moved);
   void reset_on_close(bool resets);
+  // The connection that carries the next bytes, and how many at most.
+  Streams::Turn turn_to_send();
+  Streams::Turn turn_to_receive();
+  void accept_header(std::span<const std::byte> body_so_far);
   [[nodiscard]] std::string peek_all() const;
   /// `stream` starts with a header. Throws if it holds a cause, and returns whether it holds a goodbye.
   [[nodiscard]] bool find_goodbye(std::string_view stream) const;
@@ -104,6 +122,7 @@ class Link {
 
   int rank_;
   Descriptor socket_;
+  std::optional<Streams> streams_;
 
   MessageHeader outgoing_{};
   std::size_t header_unsent_ = 0;
@@ -118,6 +137,9 @@ class Link {
 
   RelaxedCounter sent_;
   RelaxedCounter received_;
+  /// The connections of the last tries to send and to receive; -1 for a stream that has yet to be made.
+  std::atomic<int> output_{-1};
+  std::atomic<int> input_{-1};
   std::atomic<bool> awaited_{};
   std::atomic<bool> blocked_{};
 };

@@ -102,11 +102,8 @@ class TcpShuffler final : public Shuffler {
   }
 
   void sleep(Duration limit) {
-    for (const Link* link : sending_) watched_.push_back({link->socket(), POLLOUT, 0});
-    for (const auto& [link, room] : arriving_) {
-      link->mark_awaited();
-      watched_.push_back({link->socket(), POLLIN, 0});
-    }
+    for (const Link* link : sending_) link->watch_output(watched_, limit);
+    for (const auto& [link, room] : arriving_) link->watch_input(watched_, limit);
     bell_.sleep(watched_, limit);
   }
 

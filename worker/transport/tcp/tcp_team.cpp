@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <utility>
@@ -40,6 +41,24 @@ class TcpTeam final : public Team {
     run_on_parts(Pattern::reduce_scatter, data, bounds, reduction);
   }
 
+  void allgather_shares(Shares shares) override {
+    for (const Step& step : schedule_of(ring_allgather, 0).steps) {
+      exchange(step, shares[step.sent.begin], shares[step.received.begin], {});
+    }
+  }
+
+  // The subtotal that one step makes is what the next sends, so two places for them take turns.
+  void reduce_terms(Terms terms, ByteSpan result, Reduction reduction) override {
+    const std::vector<Step>& steps = schedule_of(ring_reduce_scatter, 0).steps;
+    std::span<const std::byte> sent = terms[steps.front().sent.begin];
+    for (std::size_t turn = 0; const Step& step : steps) {
+      const std::span<const std::byte> term = terms[step.received.begin];
+      const ByteSpan total = step.completes ? result : room_in(subtotals_[turn++ % 2], term.size());
+      exchange(step, sent, total, reduction, term.data());
+      sent = total;
+    }
+  }
+
   void merge(Bytes& value, const Merge& merge) override {
     Bytes next;
     for (const Step& step : schedule_of(tree_reduce, 0).steps) {
@@ -69,11 +88,8 @@ class TcpTeam final : public Team {
   }
 
   void sleep(const Link* out, Link* in, Duration limit) {
-    if (out != nullptr) watched_.push_back({out->socket(), POLLOUT, 0});
-    if (in != nullptr) {
-      in->mark_awaited();
-      watched_.push_back({in->socket(), POLLIN, 0});
-    }
+    if (out != nullptr) out->watch_output(watched_, limit);
+    if (in != nullptr) in->watch_input(watched_, limit);
     bell_.sleep(watched_, limit);
   }
 
@@ -90,10 +106,12 @@ class TcpTeam final : public Team {
         [&](Duration limit) { sleep(out, in, limit); });
   }
 
-  void exchange(const Step& step, ByteSpan sent, ByteSpan received, Reduction reduction) {
+  /// A step that reduces adds what arrives to `term`, or without one to what `received` holds.
+  void exchange(const Step& step, std::span<const std::byte> sent, ByteSpan received, Reduction reduction,
+                const std::byte* term = nullptr) {
     Link* const out = link_to(step.to);
     Link* const in = link_to(step.from);
-    const auto header_for = [&](ByteSpan body) {
+    const auto header_for = [&](std::span<const std::byte> body) {
       return MessageHeader{.length = body.size(), .signature = context_.signature, .claims = context_.claims};
     };
     if (out != nullptr) out->begin_send(header_for(sent), sent);
@@ -102,17 +120,17 @@ class TcpTeam final : public Team {
 
     const bool reducing = step.arrival == Step::Arrival::reduce;
     for_each_block(received, chunk_bytes, [&](ByteSpan target) {
-      if (reducing && chunk_.size() < target.size()) chunk_ = Bytes(target.size());
-      ByteSpan room = reducing ? ByteSpan(chunk_).first(target.size()) : target;
+      ByteSpan room = reducing ? room_in(chunk_, target.size()) : target;
       // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
       const bool is_last = target.end() == received.end();
       while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
       context_.waiter.note_progress(target.size());
       if (!reducing) return;
       // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
+      const std::byte* const ours = term == nullptr ? target.data() : term + (target.data() - received.data());
       const bool theirs_first = step.from < self_;
-      reduction(target.data(), theirs_first ? chunk_.data() : target.data(),
-                theirs_first ? target.data() : chunk_.data(), target.size());
+      reduction(target.data(), theirs_first ? chunk_.data() : ours, theirs_first ? ours : chunk_.data(), target.size());
+      if (step.completes) reduction.finish(target);
     });
     if (in != nullptr) context_.claims.adopt(in->claims_received());
     context_.waiter.note_progress(sent.size());
@@ -147,6 +165,7 @@ class TcpTeam final : public Team {
   const Bell& bell_;
   std::map<std::pair<Algorithm, int>, Schedule> schedules_;
   Bytes chunk_;
+  std::array<Bytes, 2> subtotals_;
   std::vector<pollfd> watched_;
 };
 

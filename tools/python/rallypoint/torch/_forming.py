@@ -116,7 +116,7 @@ def _tracker_host(store: Any, replies: list[dict[str, Any]]) -> str | None:
     if not any(reply["is_remote"] for reply in replies):
         return "127.0.0.1"
     others = (reply["address"] for reply in replies if reply["address"])
-    return os.environ.get("RALLYPOINT_HOST") or _facing_store(store) or _facing(others)
+    return os.environ.get("RALLYPOINT_HOST", "").partition(",")[0] or _facing_store(store) or _facing(others)
 
 
 def _facing_store(store: Any) -> str | None:

@@ -1,0 +1,47 @@
+#include "worker/transport/tcp/streams.hpp"
+
+#include <utility>
+
+#include "common/base/byte_units.hpp"
+
+namespace rallypoint::detail {
+namespace {
+
+/// A new socket's buffers take this much, so one stream's turn does not starve the others.
+constexpr std::size_t stripe_bytes = 64 * kibibyte;
+
+}  // namespace
+
+Streams::Streams(int peer, int count, TakeStream take)
+    : peer_(peer), take_(std::move(take)), sending_{.streams = count > 1 ? count : 0} {}
+
+bool Streams::may_stripe(std::uint64_t body_bytes) { return body_bytes >= 2 * stripe_bytes; }
+
+void Streams::Direction::begin_stripe() { position = (position + stripe_bytes - 1) / stripe_bytes * stripe_bytes; }
+
+int Streams::begin_send(std::size_t body_bytes) {
+  sending_.begin_stripe();
+  return may_stripe(body_bytes) ? sending_.streams : 0;
+}
+
+void Streams::begin_receive(int streams) {
+  receiving_.begin_stripe();
+  receiving_.streams = streams;
+}
+
+Streams::Turn Streams::turn_of(const Direction& direction) {
+  if (!has_streams(direction.streams)) return {};
+  return {.socket = sockets_[direction.position / stripe_bytes % direction.streams].get(),
+          .bytes = stripe_bytes - direction.position % stripe_bytes};
+}
+
+bool Streams::has_streams(int count) {
+  if (std::ssize(sockets_) < count) sockets_.resize(count);
+  for (int stream = made_; stream < count; ++stream) {
+    if (!sockets_[stream]) sockets_[stream] = take_(peer_, stream);
+    if (sockets_[stream] && stream == made_) ++made_;
+  }
+  return made_ >= count;
+}
+
+}  // namespace rallypoint::detail
