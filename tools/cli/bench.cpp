@@ -5,6 +5,7 @@
 #include <array>
 #include <filesystem>
 
+#include "bench_links.hpp"
 #include "bench_memory.hpp"
 #include "commands.hpp"
 #include "console.hpp"
@@ -171,20 +172,40 @@ int start_group(const BenchOptions& options) {
   return run(group);
 }
 
+void work_and_leave(Communicator& comm, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    comm.abort(error.what());
+    throw;
+  }
+  comm.leave();
+}
+
+int bench_links(const BenchOptions& options) {
+  Communicator comm = Communicator::join();
+  const bool speaks = comm.rank() == 0;
+  std::vector<MeasuringHost> hosts;
+  work_and_leave(comm, [&] {
+    hosts = find_hosts(comm);
+    if (hosts.size() > 1) measure_links(comm, hosts, options);
+  });
+  if (hosts.size() > 1 || !speaks) return exit_success;
+  throw UsageError(
+      fmt::format("--links measures between hosts, but this job has only {}; start it on each host, as in: "
+                  "rallypoint tracker -n 16 -- srun -N 16 rallypoint bench --links",
+                  printable(hosts.front().name)));
+}
+
 }  // namespace
 
 int bench(const BenchOptions& options) {
+  if (options.links) return bench_links(options);
   if (!options.workers) {
     Communicator comm = Communicator::join();
     // A group of one is still a group, if a launcher made it.
     if (comm.world_size() > 1 || variable("RALLYPOINT_TRACKER") || variable("RALLYPOINT_BACKEND")) {
-      try {
-        measure_group(comm, options);
-      } catch (const std::exception& error) {
-        comm.abort(error.what());
-        throw;
-      }
-      comm.leave();
+      work_and_leave(comm, [&] { measure_group(comm, options); });
       return exit_success;
     }
   }

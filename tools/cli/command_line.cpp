@@ -145,10 +145,24 @@ void add_bench(CLI::App& parent, Action& chosen) {
       ->type_name("BYTES,...")
       ->delimiter(',')
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
-  app.add_option("--seconds", options.seconds_per_size, "Time to spend on each size (default: 0.3)")
+  app.add_option("--seconds", options.seconds_per_size,
+                 "Time to spend on each size, or each figure of a link (default: 0.3)")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 3600.0).description(""));
   app.add_flag("--json", options.json, "Print the results as one JSON line");
+  app.add_flag("--links", options.links, "Measure latency and bandwidth between hosts instead, and name the slow one");
+  app.parse_complete_callback([&app, &options] {
+    for (const char* const flag : {"--workers", "--collective", "--device", "--sizes"}) {
+      if (options.links && app.count(flag) > 0) {
+        throw UsageError(fmt::format(
+            "{} does not apply to --links, which measures between the hosts of the job that it is started in", flag));
+      }
+    }
+  });
+  app.footer(
+      "Examples:\n"
+      "  rallypoint bench -n 4\n"
+      "  rallypoint tracker -n 16 -- srun -N 16 rallypoint bench --links");
 }
 
 void add_info(CLI::App& parent, Action& chosen) {

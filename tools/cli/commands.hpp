@@ -69,6 +69,8 @@ struct BenchOptions {
   std::string device = "host";
   std::vector<std::size_t> sizes = {8, 1 << 10, 64 << 10, 1 << 20, 16 << 20};
   double seconds_per_size = 0.3;
+  /// Measure the links between hosts, and no collective.
+  bool links = false;
   bool json = false;
 };
 

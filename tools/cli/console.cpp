@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <sstream>
@@ -93,6 +94,19 @@ std::string describe_size(std::uint64_t bytes) {
     amount /= 1024;
   }
   return fmt::format("{:.4g} TiB", amount);
+}
+
+std::string as_table(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string table;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
+    table += row.back() + "\n";
+  }
+  return table;
 }
 
 }  // namespace rallypoint::cli

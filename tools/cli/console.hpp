@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rallypoint::cli {
 
@@ -45,5 +46,9 @@ void show(std::string_view text);
 std::string printable_keeping_newlines(const std::string& text);
 /// Such as "8 B" or "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
+
+using Row = std::vector<std::string>;
+/// Lines with aligned columns. There must be a row, and all must be equally long.
+std::string as_table(const std::vector<Row>& rows);
 
 }  // namespace rallypoint::cli

@@ -146,6 +146,10 @@ TrackerSettings parse_settings(const SettingTexts& texts) try {
 
 std::string to_json(const Environment& environment) { return Json(environment).dump(); }
 
+std::string as_json_string(const std::string& text) {
+  return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
 std::string to_outline(const std::string& text) { return outline(Json::parse(text), ""); }
 
 }  // namespace rallypoint::cli

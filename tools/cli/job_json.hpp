@@ -91,6 +91,8 @@ std::string to_json(const JobEntry& entry);
 JobView parse_status(const std::string& text);
 TrackerSettings parse_settings(const SettingTexts& texts);
 std::string to_json(const Environment& environment);
+/// In quotes, and in ASCII. Bytes that are not UTF-8 become U+FFFD.
+std::string as_json_string(const std::string& text);
 /// Any JSON object, as indented lines of `name: value`.
 std::string to_outline(const std::string& text);
 

@@ -15,20 +15,6 @@ namespace rallypoint::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using Row = std::vector<std::string>;
-
-std::string as_table(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
-    table += row.back() + "\n";
-  }
-  return table;
-}
 
 std::string number_or_dash(std::optional<int> number) { return number ? std::to_string(*number) : "-"; }
 
