@@ -10,25 +10,41 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from .collectives import allreduce, alltoall, limited, others, pingpong, shaped, waiting
+from .collectives import allreduce, alltoall, limited, others, pingpong, waiting
 from .contenders import HERE, OURS, PEERS, Build, TookTooLongError
 from .costs import checkpoint, memory, python
+from .counting import counts
 from .from_torch import describe_torch, torch_allreduce, torch_ddp, torch_init, torch_launcher, torch_watched
 from .launching import idle, output
 from .mpis import describe_mpis
+from .networks import capped, delayed, shaped
 from .nonblocking import PROGRAM, many, overlap, request
 from .options import parse_options
 from .page import PAGE, describe_setup, replace_section
 from .races import Plan
 from .starting import launcher, python_start, rendezvous, scale
 
-WITH_PEERS = (allreduce, others, alltoall, pingpong, waiting, limited, rendezvous, launcher, memory)
-ALONE = (shaped, overlap, request, many, scale, output, idle, checkpoint, python, python_start)
+WITH_PEERS = (
+    allreduce,
+    others,
+    alltoall,
+    pingpong,
+    waiting,
+    limited,
+    shaped,
+    capped,
+    delayed,
+    rendezvous,
+    launcher,
+    memory,
+)
+ALONE = (counts, overlap, request, many, scale, output, idle, checkpoint, python, python_start)
 FROM_TORCH = (torch_allreduce, torch_ddp, torch_watched, torch_init, torch_launcher)
 PARTS = {part.__name__: part for part in (*WITH_PEERS, *ALONE, *FROM_TORCH)}
 # These make calls that came with this header, so an older commit cannot be their rival.
 WITH_NEWER_CALLS, NEWER_HEADER = (alltoall, pingpong, overlap, request, many), "worker/include/rallypoint/calls.hpp"
 MORE_TARGETS = {"scale": "tests/sim/scale_bench", "python": "python", "python_start": "python"}
+MORE_PACKAGES = {"capped": "nftables", "delayed": "vde-wirefilter"}
 
 
 def needs_peers(options: argparse.Namespace) -> bool:
@@ -48,7 +64,8 @@ def build_all(options: argparse.Namespace) -> str:
     def build(*arguments: str) -> str:
         return subprocess.check_output(["tools/bench/build", *arguments, *targets], text=True).strip()
 
-    subprocess.run(["tools/dev", "setup", "bench"], check=True)
+    packages = [MORE_PACKAGES[name] for name in options.parts if name in MORE_PACKAGES]
+    subprocess.run(["tools/dev", "setup", "bench", *packages], check=True)
     if not options.against:
         rival = ""
     elif options.against == "self":
@@ -94,7 +111,7 @@ def measure(options: argparse.Namespace) -> None:
     baseline = Build(options.against, Path(options.built)) if options.against else None
     seconds = options.milliseconds and options.milliseconds / 1e3
     narrowing = (options.transport, options.ranks, options.sizes, options.counts, seconds)
-    plan = Plan(options.rounds, baseline, *narrowing)
+    plan = Plan(options.rounds, options.most_rounds, baseline, *narrowing)
     for name in options.parts:
         title = f"{name} against {baseline.name}" if baseline else name
         print(f"## {title}", flush=True)
@@ -132,7 +149,9 @@ def main() -> None:
         # The peers listen on every address, so everything runs where there is only loopback.
         # One that is killed leaves files in /dev/shm, so that is the run's own too.
         prepare = 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"'
-        isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", prepare, "sh"]
+        # The root of a user namespace may not count system calls, so for that the real root stays itself.
+        user = [] if os.geteuid() == 0 and "counts" in options.parts else ["--map-root-user"]
+        isolated = ["unshare", *user, "--net", "--mount", "sh", "-c", prepare, "sh"]
         os.execvp(isolated[0], [*isolated, *sys.orig_argv, f"--built={rival}"])
 
 

@@ -1,17 +1,15 @@
 """The parts that time collectives and messages."""
 
 import sys
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from statistics import geometric_mean, median
 
 from .chart import draw_leads
-from .contenders import GLOOS, XGBOOSTS, Launch, Rallypoint, job, read_figures, run_task, running
+from .contenders import GLOOS, XGBOOSTS, Launch, run_task, running
 from .markdown import KIB, MIB, Section, number, size_name, table
 from .quota import limited_to_one_cpu
-from .races import Plan, Race, Spread, Times, each_round, in_turn, ratios, time_cells
-from .shaped import BITS_PER_SECOND, BRIDGE_ADDRESS, shaped_hosts
+from .races import SETTLED, Plan, Race, Spread, Times, ratios, time_cells
 
 RANKS = (2, 4, 8)
 SIZES = (8, KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB)
@@ -30,7 +28,10 @@ def race_rows(times: Times, race: Race, count: int, cells: Mapping[str, str]) ->
     for name in dict.fromkeys(entrant.name for entrant in race.entrants):
         variants = [entrant for entrant in race.entrants if entrant.name == name]
         rows.append([str(count), name, *(times.microseconds(variants, count, cell) for cell in cells)])
-    return [*rows, [str(count), "**Lead**", *(times.lead(race, count, cell) for cell in cells)]]
+    rows.append([str(count), "**Lead**", *(times.lead(race, count, cell) for cell in cells)])
+    if race.twin:
+        rows.append([str(count), "Self-race", *(number(median(times.self_race(race, count, cell))) for cell in cells)])
+    return rows
 
 
 def times_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> str:
@@ -39,12 +40,12 @@ def times_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells
 
 
 def means_table(times: Times, groups: Mapping[str, Sequence[Place]]) -> str:
-    """The mean is that of the cells' medians. The quartiles are those of the means of single rounds."""
+    """The mean is that of the cells' medians. The quartiles are of the means of the rounds that all of them ran."""
     rows = []
     for name, places in groups.items():
         if leads := [each for place in places if (each := times.leads(*place))]:
             medians = [median(each) for each in leads]
-            rounds = Spread.of([geometric_mean(one_round) for one_round in zip(*leads, strict=True)])
+            rounds = Spread.of([geometric_mean(one_round) for one_round in zip(*leads, strict=False)])
             mean = Spread(rounds.lower, geometric_mean(medians), rounds.upper)
             lost = sum(each < 1 for each in medians)
             rows.append([name, f"{lost} of {len(leads)}", mean.as_lead(), number(min(medians)), number(max(medians))])
@@ -58,6 +59,34 @@ def places_by_race(races: Sequence[Race], ranks: Sequence[int], cells: Mapping[s
     }
 
 
+def places_by_ranks(races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> dict[str, list[Place]]:
+    """Each race, then its 2-rank cells and then the others, since on two cores only those give each rank its own."""
+    crowds = [count for count in ranks if count != 2]
+    parts = {"2 ranks": [2], f"{' and '.join(map(str, crowds))} ranks": crowds} if crowds and 2 in ranks else {}
+    groups: dict[str, list[Place]] = {}
+    for race in races:
+        groups |= places_by_race([race], ranks, cells)
+        for title, counts in parts.items():
+            groups[f"{race.ours.name}, {title}"] = [(race, count, cell) for count in counts for cell in cells]
+    return groups
+
+
+def noise_table(times: Times, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> str:
+    def describe(place: Place) -> str:
+        return f"{number(median(times.self_race(*place)))} ({place[1]} ranks, {cells[place[2]]})"
+
+    rows = []
+    for race in races:
+        places = [(race, count, cell) for count in ranks for cell in cells]
+        places.sort(key=lambda place: times.noise(*place))
+        noisy = [place for place in places if times.noise(*place) > SETTLED]
+        rounds = sorted(len(times.self_race(*place)) for place in places)
+        within = f"{len(places) - len(noisy)} of {len(places)}"
+        span = f"{rounds[0]} to {rounds[-1]}" if rounds[0] < rounds[-1] else str(rounds[0])
+        rows.append([race.ours.name, within, span, describe(places[-1]), "; ".join(map(describe, noisy)) or "None"])
+    return table(["Self-race", f"Cells within {SETTLED - 1:.0%}", "Rounds", "Worst cell", "Never within it"], rows)
+
+
 def is_bound_by_copies(race: Race, count: int, cell: str) -> bool:
     """Large TCP calls of few ranks spend their time in the kernel's copies, and so move apart from the other cells."""
     return race.ours.transport == "tcp" and count <= 4 and int(cell.partition(":")[2]) >= MIB
@@ -65,19 +94,21 @@ def is_bound_by_copies(race: Race, count: int, cell: str) -> bool:
 
 def expect_equal_shares(collective: str, sizes: Sequence[int], ranks: Sequence[int]) -> None:
     if any(size % (4 * count) for size in sizes for count in ranks):
-        sys.exit(f"an {collective}'s size must give each rank the same whole number of floats")
+        sys.exit(f"the size of {collective} must give each rank the same whole number of floats")
 
 
 def allreduce(plan: Plan) -> Section:
-    races, ranks, sizes = plan.races([*GLOOS, *XGBOOSTS]), plan.ranks or RANKS, plan.sizes or SIZES
+    races = [race.with_twin() for race in plan.races([*GLOOS, *XGBOOSTS])]
+    ranks, sizes = plan.ranks or RANKS, plan.sizes or SIZES
     cells = cells_of("allreduce", sizes)
-    times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.05)
-    groups = places_by_race(races, ranks, cells)
+    times = time_cells(plan, races, ranks, list(cells))
+    groups = places_by_ranks(races, ranks, cells)
     if plan.baseline:
-        places = [place for group in groups.values() for place in group]
+        places = [place for group in places_by_race(races, ranks, cells).values() for place in group]
         groups["TCP, 1 MiB or more, up to 4 ranks"] = [place for place in places if is_bound_by_copies(*place)]
         groups["Every other cell"] = [place for place in places if not is_bound_by_copies(*place)]
-    text = means_table(times, groups) + "\n\n" + times_table(times, races, ranks, cells)
+    tables = [noise_table(times, races, ranks, cells), times_table(times, races, ranks, cells)]
+    text = "\n\n".join([means_table(times, groups), *tables])
     if plan.baseline:
         return Section(text)
     leads = {
@@ -94,23 +125,24 @@ def allreduce(plan: Plan) -> Section:
 
 
 def others(plan: Plan) -> Section:
-    races, ranks = plan.races([GLOOS[0], *XGBOOSTS]), plan.ranks or RANKS
-    sizes = {"allgather": plan.sizes or (KIB, 16 * MIB), "broadcast": plan.sizes or (16 * MIB,)}
-    expect_equal_shares("allgather", sizes["allgather"], ranks)
+    races = [race.with_twin() for race in plan.races([GLOOS[0], *XGBOOSTS])]
+    ranks, sizes = plan.ranks or RANKS, plan.sizes or (KIB, 16 * MIB)
+    expect_equal_shares("an allgather or a reduce-scatter", sizes, ranks)
     cells = {
-        cell: f"{collective.capitalize()}, {title}"
-        for collective in sizes
-        for cell, title in cells_of(collective, sizes[collective]).items()
+        cell: f"{collective.capitalize().replace('_', '-')}, {title}"
+        for collective in ("allgather", "broadcast", "reduce_scatter")
+        for cell, title in cells_of(collective, sizes).items()
     }
     small = [f"allreduce:{KIB}", f"broadcast:{KIB}"]
-    times = time_cells(races, ranks, list(dict.fromkeys([*small, *cells])), plan.rounds, plan.seconds or 0.05)
+    times = time_cells(plan, races, ranks, list(cells), unraced=[cell for cell in small if cell not in cells])
 
     def small_ratio(race: Race, count: int) -> str:
         return str(Spread.of(ratios(*(times.samples[race.ours, count, cell] for cell in small))))
 
     rows = [[race.ours.name, *(small_ratio(race, count) for count in ranks)] for race in races]
     tables = [
-        means_table(times, places_by_race(races, ranks, cells)),
+        means_table(times, places_by_ranks(races, ranks, cells)),
+        noise_table(times, races, ranks, cells),
         times_table(times, races, ranks, cells),
         table(["Allreduce's time ÷ broadcast's, 1 KiB", *(f"{count} ranks" for count in ranks)], rows),
     ]
@@ -118,14 +150,14 @@ def others(plan: Plan) -> Section:
 
 
 def grid(plan: Plan, races: Sequence[Race], ranks: Sequence[int], cells: Mapping[str, str]) -> Section:
-    times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.05)
+    times = time_cells(plan, races, ranks, list(cells))
     means = means_table(times, places_by_race(races, ranks, cells))
     return Section(means + "\n\n" + times_table(times, races, ranks, cells))
 
 
 def alltoall(plan: Plan) -> Section:
     ranks, sizes = plan.ranks or RANKS, plan.sizes or (KIB, 64 * KIB, MIB, 16 * MIB)
-    expect_equal_shares("all-to-all", sizes, ranks)
+    expect_equal_shares("an all-to-all", sizes, ranks)
     return grid(plan, plan.races(GLOOS[:1]), ranks, cells_of("alltoall", sizes))
 
 
@@ -140,7 +172,7 @@ def waiting(plan: Plan) -> Section:
     with ExitStack() as cleanup:
         for _ in range(2):
             cleanup.enter_context(running(Launch(["sh", "-c", "while :; do :; done"])))
-        times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
+        times = time_cells(plan, races, ranks, list(cells), 0.4)
     rows = []
     for race in races:
         idle = {entrant.name: f"{max(run_task(entrant, 4, ['wait'])['cpu']):.2%}" for entrant in race.entrants}
@@ -156,39 +188,9 @@ def limited(plan: Plan) -> Section:
             cleanup.enter_context(limited_to_one_cpu())
         except OSError as error:
             return Section(f"Not measured, for want of a cgroup whose CPU limit may be set: {error}", is_measured=False)
-        times = time_cells(races, ranks, list(cells), plan.rounds, plan.seconds or 0.4)
+        times = time_cells(plan, races, ranks, list(cells), 0.4)
     rows = [
         [name, *(times.lead(*place) for place in places)]
         for name, places in places_by_race(races, ranks, cells).items()
     ]
     return Section(table(["Lead", *(f"{count} ranks, {title}" for count in ranks for title in cells.values())], rows))
-
-
-def shaped(plan: Plan) -> Section:
-    """The rival here is the links' own bound, which does not drift, so three rounds are enough."""
-    host_count, size = 4, 64 * MIB
-    least_bytes = 2 * (host_count - 1) / host_count * size
-    bound = least_bytes * 8 / BITS_PER_SECOND
-    cell = f"allreduce:{size}"
-    contenders = [Rallypoint(build.name, build, "auto", BRIDGE_ADDRESS) for build in plan.builds]
-    seconds: dict[tuple[int, str], list[float]] = defaultdict(list)
-    sent = defaultdict(list)
-    with shaped_hosts(host_count) as hosts:
-        for index in each_round(min(plan.rounds, 3)):
-            for per_host, contender in [(n, each) for n in (1, 2) for each in in_turn(contenders, index)]:
-                before = [host.bytes_sent() for host in hosts]
-                with ExitStack() as cleanup:
-                    launches = contender.workers(host_count * per_host, ["time", "1", cell], cleanup)
-                    for rank, launch in enumerate(launches):
-                        launch.command = [*hosts[rank // per_host].enter, *launch.command]
-                    with job(launches) as output:
-                        figures = read_figures(output)
-                seconds[per_host, contender.name] += figures[cell]
-                busiest = max(host.bytes_sent() - start for host, start in zip(hosts, before, strict=True))
-                sent[per_host, contender.name].append(busiest / figures[f"{cell}:calls"][0] / least_bytes)
-    rows = []
-    for (per_host, name), took in seconds.items():
-        label = f"{per_host}, {name}" if plan.baseline else str(per_host)
-        milliseconds = map(number, (median(took) * 1e3, bound * 1e3))
-        rows.append([label, *milliseconds, f"{bound / median(took):.1%}", f"{max(sent[per_host, name]):.3f}"])
-    return Section(table(["Ranks per host", "Time (ms)", "Bound (ms)", "Bound ÷ time", "Bytes sent ÷ least"], rows))

@@ -5,14 +5,17 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
+
+from .hosts import BRIDGE_ADDRESS, Host
 
 HERE = Path(__file__).parent
 BUILD = Path(os.environ["RALLYPOINT_BENCH_BUILD"])
@@ -83,6 +86,10 @@ class Build:
         return str(self.directory / "tools/bench/speed" / name)
 
 
+def placed_on(hosts: Sequence[Host], launches: Sequence[Launch]) -> list[Launch]:
+    return [Launch([*host.enter, *each.command], each.env) for host, each in zip(hosts, launches, strict=True)]
+
+
 class Contender:
     name: str
 
@@ -91,6 +98,10 @@ class Contender:
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         """Starts whatever the workers meet at, and says how to start them."""
+        raise NotImplementedError
+
+    def workers_on(self, hosts: Sequence[Host], task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        """The same across hosts. `hosts` has that of each rank."""
         raise NotImplementedError
 
 
@@ -111,29 +122,51 @@ class Rallypoint(Contender):
         program = [self.build.program(self.program), *task]
         return [Launch(program, {**env, "RALLYPOINT_TASK_ID": str(rank)}) for rank in range(count)]
 
+    def workers_on(self, hosts: Sequence[Host], task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        return placed_on(hosts, replace(self, tracker_host=BRIDGE_ADDRESS).workers(len(hosts), task, cleanup))
+
 
 @dataclass(frozen=True)
 class Gloo(Contender):
     name: str
     algorithm: str
 
-    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+    def offers(self, collective: str) -> bool:
+        # Its only reduce-scatter overwrites a block that it may still be sending, and so fails the check at times.
+        return collective != "reduce_scatter"
+
+    def workers_at(self, addresses: Sequence[str], task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
         store = cleanup.enter_context(tempfile.TemporaryDirectory())
-        env = {"BENCH_STORE": store, "BENCH_SIZE": str(count), "BENCH_ALGORITHM": self.algorithm}
-        return [Launch([str(PROGRAMS / "with_gloo"), *task], {**env, "BENCH_RANK": str(rank)}) for rank in range(count)]
+        env = {"BENCH_STORE": store, "BENCH_SIZE": str(len(addresses)), "BENCH_ALGORITHM": self.algorithm}
+        return [
+            Launch([str(PROGRAMS / "with_gloo"), *task], {**env, "BENCH_RANK": str(rank), "BENCH_ADDRESS": address})
+            for rank, address in enumerate(addresses)
+        ]
+
+    def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        return self.workers_at(["127.0.0.1"] * count, task, cleanup)
+
+    def workers_on(self, hosts: Sequence[Host], task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        return placed_on(hosts, self.workers_at([host.address for host in hosts], task, cleanup))
 
 
+@dataclass(frozen=True)
 class Xgboost(Contender):
-    name = "XGBoost"
+    name: str = "XGBoost"
+    tracker_host: str = "127.0.0.1"
 
     def offers(self, collective: str) -> bool:
         return collective in ("allreduce", "broadcast")
 
     def workers(self, count: int, task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
-        launch = Launch([str(PEERS_PYTHON), str(HERE / "xgboost_tracker.py"), str(count)])
+        script = [sys.executable, str(HERE / "xgboost_tracker.py"), str(PEERS / "lib/libxgboost.so")]
+        launch = Launch([*script, self.tracker_host, str(count)])
         config = json.loads(first_line(cleanup.enter_context(running(launch, stdin=subprocess.PIPE))))
         configs = [json.dumps({**config, "dmlc_task_id": f"{rank:06}"}) for rank in range(count)]
         return [Launch([str(PROGRAMS / "with_xgboost"), *task], {"BENCH_CONFIG": config}) for config in configs]
+
+    def workers_on(self, hosts: Sequence[Host], task: Sequence[str], cleanup: ExitStack) -> list[Launch]:
+        return placed_on(hosts, replace(self, tracker_host=BRIDGE_ADDRESS).workers(len(hosts), task, cleanup))
 
 
 class Torch(Contender):

@@ -5,19 +5,43 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from statistics import median
 
-from .collectives import RANKS
-from .contenders import HERE, PYTHON, Build, Launch, Rallypoint, job, run_task
+from .collectives import RANKS, expect_equal_shares
+from .contenders import HERE, PYTHON, Build, Contender, Launch, Rallypoint, job, run_task
 from .markdown import MIB, Section, number, size_name, table
 from .races import Plan, Spread, each_round, in_turn, ratios
 
+# The calls for which it is easiest to keep a whole copy.
+SCRATCH_CALLS = {
+    "mean": "Allreduce, `mean`",
+    "list": "Allreduce of a list of 64 KiB buffers",
+    "reduce_scatter": "Reduce-scatter",
+    "reduce_scatter_in_place": "Reduce-scatter in place",
+}
+
+
+def weigh(plan: Plan, contender: Contender, cell: str) -> list[float]:
+    """MiB added to the peak and in shared memory, each in the worst rank of any job."""
+    runs = [run_task(contender, count, ["weigh", cell]) for count in plan.ranks or RANKS]
+    return [max(max(figures[name]) for figures in runs) / MIB for name in ("added", "shared")]
+
 
 def memory(plan: Plan) -> Section:
+    sizes = plan.sizes or (64 * MIB, 256 * MIB)
+    expect_equal_shares("a reduce-scatter", sizes, plan.ranks or RANKS)
     variants = defaultdict(list)
     for contender in (entrant for race in plan.races() for entrant in race.entrants):
-        runs = [run_task(contender, count, ["weigh", f"allreduce:{64 * MIB}"]) for count in plan.ranks or RANKS]
-        variants[contender.name].append([max(max(figures[name]) for figures in runs) for name in ("added", "shared")])
-    rows = [[name, *(number(value / MIB) for value in min(most))] for name, most in variants.items()]
-    return Section(table(["MiB, in the worst rank", "Added to the peak", "Shared memory in use"], rows))
+        variants[contender.name].append(weigh(plan, contender, f"allreduce:{sizes[0]}"))
+    rows = [[name, *map(number, min(most))] for name, most in variants.items()]
+    scratch = [
+        [title, contender.name, *(number(weigh(plan, contender, f"{call}:{size}")[0]) for size in sizes)]
+        for call, title in SCRATCH_CALLS.items()
+        for contender in plan.ours
+    ]
+    tables = [
+        table(["MiB, in the worst rank", "Added to the peak", "Shared memory in use"], rows),
+        table(["MiB added to the peak", "Library", *(f"Of {size_name(size)}" for size in sizes)], scratch, labels=2),
+    ]
+    return Section("\n\n".join(tables))
 
 
 def compare_builds(plan: Plan, title: str, measure: Callable[[Build], Mapping[str, float]]) -> Section:

@@ -28,6 +28,13 @@ class Library {
     return [this, values](long /*round*/) { sum(values); };
   }
 
+  /// Only Rallypoint is given an `output` that is this rank's block of `input`.
+  virtual void reduce_scatter(std::span<const float> /*input*/, std::span<float> /*output*/) {
+    throw std::logic_error("it has no reduce-scatter");
+  }
+  virtual void mean(std::span<float> /*values*/) { throw std::logic_error("it has no mean"); }
+  virtual void sum_list(std::span<const std::span<float>> /*list*/) { throw std::logic_error("it has no lists"); }
+
   virtual void alltoall(std::span<const float> /*input*/, std::span<float> /*output*/) {
     throw std::logic_error("it has no all-to-all");
   }

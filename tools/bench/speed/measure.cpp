@@ -1,17 +1,21 @@
 // One rank of the speed benchmark. It times every library, through `Library`.
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <ctime>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "cell.hpp"
 #include "figures.hpp"
 #include "library.hpp"
+#include "tracepoint.hpp"
 
 namespace bench {
 namespace {
@@ -25,103 +29,80 @@ float mean_over_ranks(Library& library, double value) {
   return total / static_cast<float>(library.size());
 }
 
-/// A collective and a size, such as "allreduce:1024".
-class Cell {
- public:
-  Cell(Library& library, const std::string& name)
-      : library_(library),
-        collective_(name.substr(0, name.find(':'))),
-        values_(std::stoul(name.substr(name.find(':') + 1)) / sizeof(float)) {
-    if (collective_ == "allreduce") {
-      call_ = library.prepare_sum(values_);
-    } else if (collective_ == "request") {
-      call_ = [this](long /*round*/) { library_.sum_by_request(values_); };
-    } else if (collective_ == "broadcast") {
-      call_ = [this](long round) { library_.broadcast(values_, static_cast<int>(round % library_.size())); };
-    } else if (collective_ == "allgather") {
-      call_ = [this](long /*round*/) { library_.allgather(values_); };
-    } else if (collective_ == "alltoall") {
-      received_.resize(values_.size());
-      call_ = [this](long /*round*/) { library_.alltoall(values_, received_); };
-    } else if (collective_ == "pingpong") {
-      received_.resize(values_.size());
-      call_ = [this, rank = library.rank()](long /*round*/) {
-        if (rank == 0) library_.send(values_, 1);
-        library_.receive(received_, 1 - rank);
-        if (rank == 1) library_.send(values_, 0);
-      };
-    } else {
-      throw std::invalid_argument("unknown collective " + collective_);
-    }
+/// Seconds per call, in the first batch of calls that lasts `least_seconds`.
+double time_batch(Library& library, Cell& cell, double least_seconds) {
+  for (long batch = cell.least_batch();;) {
+    mean_over_ranks(library, 0);
+    const double start = now();
+    for (long i = 0; i < batch; ++i) cell.call();
+    const double took = mean_over_ranks(library, now() - start);
+    if (took >= least_seconds) return took / static_cast<double>(batch);
+    batch *= static_cast<long>(std::clamp(1.5 * least_seconds / took, 2.0, 30.0));
   }
+}
 
-  /// Makes one call on fresh values, and checks every element.
-  void check() {
-    const int size = library_.size();
-    const auto root = static_cast<int>(calls_ % size);
-    // With 32-bit indices and no early exit these loops are vectorised. Otherwise they take longer than the calls.
-    const auto count = static_cast<int>(values_.size());
-    const int share = std::max(1, count / size);
-    const auto value = [](int index, int rank) { return static_cast<float>(index % 1021 + rank); };
-    const std::vector<float>& result = received_.empty() ? values_ : received_;
-    const auto expect = [&](const auto& expected) {
-      int wrong = 0;
-      for (int i = 0; i < count; ++i) wrong += result[i] != expected(i) ? 1 : 0;
-      if (wrong > 0) throw std::runtime_error(collective_ + " gave a wrong result");
-    };
-    const int rank = library_.rank();
-    for (int i = 0; i < count; ++i) values_[i] = value(i, rank);
-    std::ranges::fill(received_, -1.0F);
-    call_(calls_++);
-    const int sum_of_ranks = size * (size - 1) / 2;
-    const bool is_sum = collective_ == "allreduce" || collective_ == "request";
-    if (is_sum) expect([&](int i) { return value(i, 0) * size + sum_of_ranks; });
-    if (collective_ == "broadcast") expect([&](int i) { return value(i, root); });
-    if (collective_ == "allgather") expect([&](int i) { return value(i, i / share); });
-    if (collective_ == "alltoall") expect([&](int i) { return value(rank * share + i % share, i / share); });
-    if (collective_ == "pingpong") expect([&](int i) { return value(i, 1 - rank); });
-  }
+double time_batch_and_check(Library& library, Cell& cell, double least_seconds) {
+  const double seconds = time_batch(library, cell, least_seconds);
+  cell.check();
+  return seconds;
+}
 
-  /// Seconds per call, in the first batch of calls that lasts `least_seconds`.
-  double time(double least_seconds) {
-    for (long batch = collective_ == "broadcast" ? library_.size() : 2;;) {
-      mean_over_ranks(library_, 0);
-      const double start = now();
-      for (long i = 0; i < batch; ++i) call_(calls_++);
-      const double took = mean_over_ranks(library_, now() - start);
-      if (took >= least_seconds) return took / static_cast<double>(batch);
-      batch *= static_cast<long>(std::clamp(1.5 * least_seconds / took, 2.0, 30.0));
-    }
-  }
-
-  [[nodiscard]] long calls() const { return calls_; }
-
- private:
-  Library& library_;
-  std::string collective_;
-  std::vector<float> values_;
-  /// Empty for a call that works in place.
-  std::vector<float> received_;
-  Repeatable call_;
-  long calls_ = 0;
-};
+/// The slowest rank's seconds for one checked call, where a call takes too long for batches.
+double time_one_call(Library& library, Cell& cell, double /*least_seconds*/) {
+  std::vector<float> seconds(library.size());
+  cell.fill();
+  mean_over_ranks(library, 0);
+  const double start = now();
+  cell.call();
+  seconds[library.rank()] = static_cast<float>(now() - start);
+  library.sum(seconds);
+  cell.verify();
+  return std::ranges::max(seconds);
+}
 
 double loopback_bytes() { return kernel_figure("/proc/net/dev", "lo"); }
 
-void time_cells(double least_seconds, Arguments names) {
+/// The arguments are the least seconds of a batch, and then the cells.
+void time_cells(double (*time)(Library&, Cell&, double), Arguments arguments) {
+  if (arguments.empty()) throw std::invalid_argument("the least seconds of a batch are missing");
   const auto library = join();
-  for (const std::string& name : names) {
+  for (const std::string& name : arguments.subspan(1)) {
     const double loopback_before = loopback_bytes();
     Cell cell(*library, name);
-    cell.check();
-    const double seconds = cell.time(least_seconds);
-    cell.check();
+    cell.warm_up();
+    const double seconds = time(*library, cell, std::stod(arguments.front()));
     mean_over_ranks(*library, 0);
     if (library->rank() != 0) continue;
     report(name + ":calls", static_cast<double>(cell.calls()));
     report(name + ":loopback", loopback_bytes() - loopback_before);
     report(name, seconds);
   }
+}
+
+double context_switches() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_nvcsw + usage.ru_nivcsw);
+}
+
+/// What one call costs this rank, with all its threads. The loopback bytes are those of all ranks.
+void count_costs(const std::string& name, long calls, const std::string& every_call, const std::string& yield) {
+  const Tracepoint system_calls(std::stoul(every_call));
+  const Tracepoint yields(std::stoul(yield));
+  const auto library = join();
+  Cell cell(*library, name);
+  cell.check();
+  const auto totals = [&] {
+    mean_over_ranks(*library, 0);
+    return std::map<std::string, double>{{"system_calls", system_calls.passes()},
+                                         {"yields", yields.passes()},
+                                         {"switches", context_switches()},
+                                         {"loopback", loopback_bytes()}};
+  };
+  const auto before = totals();
+  for (long i = 0; i < calls; ++i) cell.call();
+  for (const auto& [cost, total] : totals()) report(cost, (total - before.at(cost)) / static_cast<double>(calls));
+  mean_over_ranks(*library, 0);
 }
 
 void weigh(const std::string& name) {
@@ -186,7 +167,13 @@ void rendezvous(const std::string& start_gate, const std::string& exit_gate) {
 void run(const std::vector<std::string>& arguments) {
   const std::string& task = arguments.at(0);
   if (task == "time") {
-    time_cells(std::stod(arguments.at(1)), Arguments(arguments).subspan(2));
+    time_cells(time_batch_and_check, Arguments(arguments).subspan(1));
+  } else if (task == "time_again") {
+    time_cells(time_batch, Arguments(arguments).subspan(1));
+  } else if (task == "time_one_call") {
+    time_cells(time_one_call, Arguments(arguments).subspan(1));
+  } else if (task == "count") {
+    count_costs(arguments.at(1), std::stol(arguments.at(2)), arguments.at(3), arguments.at(4));
   } else if (task == "weigh") {
     weigh(arguments.at(1));
   } else if (task == "checkpoint") {

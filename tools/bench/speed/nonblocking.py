@@ -9,7 +9,7 @@ from statistics import median
 from .contenders import Figures, Rallypoint, job, read_figures, run_task
 from .markdown import MIB, Section, number, size_name, table
 from .races import Plan, Spread, each_round, in_turn, ratios, time_job
-from .shaped import BRIDGE_ADDRESS, shaped_hosts
+from .shaped import shaped_hosts
 
 PROGRAM = "measure_requests"
 REQUEST_COUNTS = (2_500, 10_000, 40_000)
@@ -41,18 +41,15 @@ def request(plan: Plan) -> Section:
 
 def overlap(plan: Plan) -> Section:
     host_counts, sizes = plan.ranks or (2, 4), plan.sizes or [64 * MIB]
-    contenders = [Rallypoint(build.name, build, "auto", BRIDGE_ADDRESS, program=PROGRAM) for build in plan.builds]
+    contenders = [Rallypoint(build.name, build, "auto", program=PROGRAM) for build in plan.builds]
     cases = [(contender, count, size) for count in host_counts for size in sizes for contender in contenders]
     samples: dict[tuple[Rallypoint, int, int], list[Figures]] = defaultdict(list)
     with shaped_hosts(max(host_counts)) as hosts:
         for index in each_round(plan.rounds):
             for contender, count, size in in_turn(cases, index):
-                with ExitStack() as cleanup:
-                    launches = contender.workers(count, ["overlap", str(size)], cleanup)
-                    for launch, host in zip(launches, hosts, strict=False):
-                        launch.command = [*host.enter, *launch.command]
-                    with job(launches) as output:
-                        samples[contender, count, size].append(read_figures(output))
+                task = ["overlap", str(size)]
+                with ExitStack() as cleanup, job(contender.workers_on(hosts[:count], task, cleanup)) as output:
+                    samples[contender, count, size].append(read_figures(output))
     rows = []
     for contender, count, size in cases:
         runs = samples[contender, count, size]

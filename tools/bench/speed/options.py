@@ -17,6 +17,8 @@ examples:
   tools/bench/run --against HEAD~3 allreduce
   tools/bench/run --against self allreduce --transport tcp --ranks 2 --sizes 1M,16M
 
+In shaped and capped, --ranks gives the ranks of each host. There and in delayed, --sizes gives the one large size.
+
 RALLYPOINT_BENCH_BUILD, RALLYPOINT_BENCH_COMMITS and RALLYPOINT_BENCH_PEERS say where the build, the builds of commits
 and the peers' conda environment are kept (by default build-bench, build-bench-commits and build-bench-peers).
 MPICH and Intel MPI are kept beside the last, with -mpich and -intel added to its name.
@@ -52,6 +54,7 @@ def parse_options(parts: Collection[str]) -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
     add("--against", metavar="RIVAL", help="a commit, a build directory, or `self` to see the noise (default: peers)")
     add("--rounds", type=count, default=10, help="how many paired rounds (default: 10)")
+    add("--most-rounds", type=count, metavar="N", help="for a grid's noisy cells (default: three times --rounds)")
     add("--transport", choices=TRANSPORTS, help="only this one")
     add("--ranks", type=counts, metavar="N,...", help="these numbers of ranks instead of each part's own")
     add("--sizes", type=sizes, metavar="BYTES,...", help="these sizes instead of each part's own, such as 8,64K,16M")
@@ -65,6 +68,9 @@ def parse_options(parts: Collection[str]) -> argparse.Namespace:
     if unknown := [name for name in options.parts if name not in parts]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(parts)}")
     options.parts = options.parts or list(parts)
+    options.most_rounds = options.most_rounds or 3 * options.rounds
+    if options.most_rounds < options.rounds:
+        parser.error(f"--most-rounds {options.most_rounds} is less than --rounds {options.rounds}")
     if options.against == "peers":
         options.against = None
     return options

@@ -9,7 +9,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median, quantiles
 from typing import TypeVar
 
@@ -24,12 +25,15 @@ from .contenders import (
     each_figure,
     job,
 )
+from .hosts import Host
 from .markdown import number
 from .mpis import MPIS
 
 TRANSPORTS = {"tcp": "TCP", "shm": "shared memory"}
-# To save time, a peer leaves a cell if it was never within this factor of the fastest peer in the first rounds.
-QUALIFYING_ROUNDS, QUALIFYING_FACTOR = 3, 1.3
+# To save time, a peer leaves a cell if in so many rounds it was never within this factor of the leading peer.
+HEATS = {1: 5.0, 2: 2.0, 3: 1.3, 5: 1.0}
+# A cell gets further rounds until our build and its twin are within this factor of each other.
+SETTLED = 1.1
 
 Entry = TypeVar("Entry")
 
@@ -73,10 +77,21 @@ def in_turn(entries: Sequence[Entry], round_index: int) -> list[Entry]:
 class Race:
     ours: Rallypoint
     rivals: tuple[Contender, ...]
+    # Our build once more, to show how far the noise alone moves a ratio.
+    twin: Rallypoint | None = None
+
+    def with_twin(self) -> "Race":
+        return replace(self, twin=replace(self.ours, name=f"{self.ours.name}, twin"))
 
     @property
     def entrants(self) -> tuple[Contender, ...]:
         return (*self.rivals, self.ours)
+
+    @property
+    def running_order(self) -> tuple[Contender, ...]:
+        """The twin runs as far from our build as any rival does, so that it sees as much drift."""
+        half = len(self.rivals) // 2
+        return (*self.rivals[:half], self.twin, *self.rivals[half:], self.ours) if self.twin else self.entrants
 
     @property
     def rivals_name(self) -> str:
@@ -88,6 +103,7 @@ class Plan:
     """What the command line chose. Without a `baseline` the rivals are the peers; each part fills the other gaps."""
 
     rounds: int
+    most_rounds: int
     baseline: Build | None
     transport: str | None
     ranks: Sequence[int] | None
@@ -130,14 +146,24 @@ class Times:
         return "did not finish" if places & self.unfinished else ""
 
     def finalists(self, race: Race, count: int, cell: str) -> list[Contender]:
-        able = [rival for rival in race.rivals if rival.offers(cell.partition(":")[0])]
-        going = [rival for rival in able if (rival, count, cell) not in self.unfinished]
-        early = {rival: self.samples[rival, count, cell][:QUALIFYING_ROUNDS] for rival in able}
-        if any(len(early[rival]) < QUALIFYING_ROUNDS for rival in going):
-            return going
-        qualifying = (times for times in early.values() if len(times) == QUALIFYING_ROUNDS)
-        fastest = [min(times) for times in zip(*qualifying, strict=True)]
-        return [rival for rival in going if min(ratios(early[rival], fastest)) <= QUALIFYING_FACTOR]
+        going = [rival for rival in race.rivals if rival.offers(cell.partition(":")[0])]
+        for rounds, factor in HEATS.items():
+            ran = {rival: self.samples[rival, count, cell][:rounds] for rival in going}
+            early = {rival: times for rival, times in ran.items() if len(times) == rounds}
+            if not early or any(rival not in early and (rival, count, cell) not in self.unfinished for rival in going):
+                break
+            leader = min(early.values(), key=median)
+            going = [rival for rival, times in early.items() if min(ratios(times, leader)) <= factor]
+        return [rival for rival in going if (rival, count, cell) not in self.unfinished]
+
+    def self_race(self, race: Race, count: int, cell: str) -> list[float]:
+        """Round by round, the twin's time divided by ours."""
+        return ratios(self.samples[race.twin, count, cell], self.samples[race.ours, count, cell]) if race.twin else []
+
+    def noise(self, race: Race, count: int, cell: str) -> float:
+        """The factor between the self-race's median and 1."""
+        ratio = median(self.self_race(race, count, cell) or [1])
+        return max(ratio, 1 / ratio)
 
     def leads(self, race: Race, count: int, cell: str) -> list[float]:
         """Round by round, over the rival that comes closest in the median. Empty if no rival finished."""
@@ -150,20 +176,18 @@ class Times:
         return Spread.of(leads).as_lead() if leads else ""
 
 
-def time_job(
-    contender: Contender, count: int, cells: Sequence[str], seconds: float, must_use_tcp: bool = False
+def run_cells(
+    contender: Contender, count: int, task: Sequence[str], cells: Sequence[str], hosts: Sequence[Host] = ()
 ) -> dict[str, float]:
-    """Seconds per call. A cell on which a peer runs out of time is left out, and a new job goes on with the next."""
+    """A cell on which a peer runs out of time is left out, and a new job goes on with the next."""
     is_peer = not isinstance(contender, Rallypoint)
     time_limit = PEER_CELL_TIME_LIMIT if is_peer else JOB_TIME_LIMIT
+    workers = partial(contender.workers_on, hosts) if hosts else partial(contender.workers, count)
     figures: dict[str, float] = {}
     left = list(cells)
     while left:
         try:
-            with (
-                ExitStack() as cleanup,
-                job(contender.workers(count, ["time", str(seconds), *left], cleanup)) as output,
-            ):
+            with ExitStack() as cleanup, job(workers([*task, *left], cleanup)) as output:
                 signal.alarm(time_limit)
                 for name, value in each_figure(output):
                     figures[name] = value
@@ -176,6 +200,19 @@ def time_job(
             if not is_peer:
                 raise
             del left[:1]
+    return figures
+
+
+def time_job(
+    contender: Contender,
+    count: int,
+    cells: Sequence[str],
+    seconds: float,
+    must_use_tcp: bool = False,
+    task: str = "time",
+) -> dict[str, float]:
+    """Seconds per call, of the cells that it finished."""
+    figures = run_cells(contender, count, [task, str(seconds)], cells)
     times = {cell: figures[cell] for cell in cells if cell in figures}
     for cell in times if must_use_tcp and count > 1 else ():
         # Each call must move at least half its size, unless the library has gone round its settings.
@@ -184,17 +221,42 @@ def time_job(
     return times
 
 
-def time_cells(races: Sequence[Race], ranks: Sequence[int], cells: Sequence[str], rounds: int, seconds: float) -> Times:
-    times = Times()
-    for index in each_round(rounds):
-        for count in ranks:
-            for race in races:
-                for entrant in in_turn(race.entrants, index):
-                    entered = [cell for cell in cells if entrant in (race.ours, *times.finalists(race, count, cell))]
-                    finished = time_job(entrant, count, entered, seconds, must_use_tcp=race.ours.transport == "tcp")
-                    for cell in entered:
-                        if cell in finished:
-                            times.samples[entrant, count, cell].append(finished[cell])
-                        else:
-                            times.unfinished.add((entrant, count, cell))
+def time_round(
+    times: Times, race: Race, count: int, cells: Sequence[str], index: int, seconds: float, unraced: Sequence[str] = ()
+) -> None:
+    """Only our build runs the cells of `unraced`."""
+    entering = {cell: (race.ours, race.twin, *times.finalists(race, count, cell)) for cell in cells}
+    # Every job checks a call before it times any. One more, after them, is a quarter of a large cell's time.
+    task = "time" if index == 0 else "time_again"
+    for entrant in in_turn(race.running_order, index):
+        entered = [*(unraced if entrant == race.ours else ()), *(cell for cell in cells if entrant in entering[cell])]
+        finished = time_job(entrant, count, entered, seconds, race.ours.transport == "tcp", task)
+        for cell in entered:
+            if cell in finished:
+                times.samples[entrant, count, cell].append(finished[cell])
+            else:
+                times.unfinished.add((entrant, count, cell))
+
+
+def time_cells(
+    plan: Plan,
+    races: Sequence[Race],
+    ranks: Sequence[int],
+    cells: Sequence[str],
+    seconds: float = 0.05,
+    unraced: Sequence[str] = (),
+) -> Times:
+    """`seconds` is the least length of a batch, unless the plan has its own."""
+    times, seconds = Times(), plan.seconds or seconds
+    jobs = [(race, count) for count in ranks for race in races]
+    for index in each_round(plan.rounds):
+        for race, count in jobs:
+            time_round(times, race, count, cells, index, seconds, unraced)
+    for index in range(plan.rounds, plan.most_rounds):
+        noisy = {each: [cell for cell in cells if times.noise(*each, cell) > SETTLED] for each in jobs}
+        if not any(noisy.values()):
+            break
+        print(f"  round {index + 1}, for noisy cells: {sum(map(len, noisy.values()))}", file=sys.stderr, flush=True)
+        for race, count in jobs:
+            time_round(times, race, count, noisy[race, count], index, seconds)
     return times

@@ -20,7 +20,7 @@ namespace {
 class Gloo final : public Library {
  public:
   Gloo() {
-    auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
+    auto device = gloo::transport::tcp::CreateDevice(std::getenv("BENCH_ADDRESS"));
     gloo::rendezvous::FileStore store(std::getenv("BENCH_STORE"));
     context_->connectFullMesh(store, device);
   }

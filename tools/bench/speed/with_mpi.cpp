@@ -31,6 +31,11 @@ class Mpi final : public Library {
                   MPI_COMM_WORLD);
   }
 
+  void reduce_scatter(std::span<const float> input, std::span<float> output) override {
+    MPI_Reduce_scatter_block(input.data(), output.data(), static_cast<int>(output.size()), MPI_FLOAT, MPI_SUM,
+                             MPI_COMM_WORLD);
+  }
+
   void alltoall(std::span<const float> input, std::span<float> output) override {
     const auto share = static_cast<int>(input.size() / size_);
     MPI_Alltoall(input.data(), share, MPI_FLOAT, output.data(), share, MPI_FLOAT, MPI_COMM_WORLD);

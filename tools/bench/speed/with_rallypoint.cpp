@@ -18,6 +18,18 @@ class Rallypoint final : public Library {
     communicator_.allgather(all.data() + rank_ * share, share, all.data());
   }
 
+  void reduce_scatter(std::span<const float> input, std::span<float> output) override {
+    communicator_.reduce_scatter(input, output);
+  }
+
+  void mean(std::span<float> values) override { communicator_.allreduce(values, rallypoint::Op::mean); }
+
+  void sum_list(std::span<const std::span<float>> list) override {
+    std::vector<rallypoint::Buffer> buffers;
+    for (const std::span<float> values : list) buffers.push_back({values.data(), values.size()});
+    communicator_.allreduce(buffers);
+  }
+
   // This file is also built against older commits, to race them.
 #if __has_include(<rallypoint/calls.hpp>)
   void alltoall(std::span<const float> input, std::span<float> output) override {

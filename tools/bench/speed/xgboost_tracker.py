@@ -1,13 +1,28 @@
-"""Serves one job with XGBoost's own tracker until stdin closes: xgboost_tracker.py WORKERS"""
+"""Serves one job with XGBoost's own tracker until stdin closes: xgboost_tracker.py LIBRARY ADDRESS WORKERS
 
+It calls the C API, since importing the Python package would add a second to every job.
+"""
+
+import ctypes
 import json
 import os
 import sys
 
-from xgboost.tracker import RabitTracker
+library = ctypes.CDLL(sys.argv[1])
+library.XGBGetLastError.restype = ctypes.c_char_p
 
-tracker = RabitTracker(n_workers=int(sys.argv[1]), host_ip="127.0.0.1", sortby="task")
-tracker.start()
-print(json.dumps(tracker.worker_args()), flush=True)
+
+def check(status: int) -> None:
+    if status != 0:
+        sys.exit(library.XGBGetLastError().decode())
+
+
+BY_TASK = 1
+config = {"dmlc_communicator": "rabit", "host": sys.argv[2], "n_workers": int(sys.argv[3]), "sortby": BY_TASK}
+tracker, arguments = ctypes.c_void_p(), ctypes.c_char_p()
+check(library.XGTrackerCreate(json.dumps({**config, "port": 0, "timeout": 0}).encode(), ctypes.byref(tracker)))
+check(library.XGTrackerRun(tracker, b"{}"))
+check(library.XGTrackerWorkerArgs(tracker, ctypes.byref(arguments)))
+print((arguments.value or b"").decode(), flush=True)
 sys.stdin.read()
 os._exit(0)  # Freeing the tracker would wait for a job that has failed.
