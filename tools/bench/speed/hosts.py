@@ -22,6 +22,9 @@ class Host:
         return int(Path(f"/proc/{self.holder}/net/dev").read_text().partition("eth0:")[2].split()[8])
 
     def tcp_counters(self) -> dict[str, int]:
-        lines = Path(f"/proc/{self.holder}/net/snmp").read_text().splitlines()
-        names, values = (line.split()[1:] for line in lines if line.startswith("Tcp:"))
-        return dict(zip(names, map(int, values), strict=True))
+        counters: dict[str, int] = {}
+        for file in ("snmp", "netstat"):
+            lines = Path(f"/proc/{self.holder}/net/{file}").read_text().splitlines()
+            names, values = (line.split()[1:] for line in lines if line.startswith("Tcp"))
+            counters |= zip(names, map(int, values), strict=True)
+        return counters

@@ -32,11 +32,12 @@ def one_rank_on_each(hosts: Sequence[Host], program: Sequence[str]) -> list[str]
 class OpenMpi(Contender):
     name: str
     shared_memory: bool
+    more_settings: tuple[tuple[str, str], ...] = ()
 
     def launch(self, flags: Sequence[str], task: Sequence[str], device: str, yields: bool) -> Launch:
         # Open MPI 5 renamed vader to sm, and answers to both.
         layers = ["self", *["vader"] * self.shared_memory, *["tcp"] * (device != "lo" or not self.shared_memory)]
-        settings = {"pml": "ob1", "btl": ",".join(layers), "btl_tcp_if_include": device}
+        settings = {"pml": "ob1", "btl": ",".join(layers), "btl_tcp_if_include": device, **dict(self.more_settings)}
         if yields:
             settings["mpi_yield_when_idle"] = "1"
         command = [MPIRUN, "--allow-run-as-root", "--oversubscribe", *flags]
@@ -110,9 +111,12 @@ class IntelMpi(Contender):
 
 OPEN_MPI_SHARED = OpenMpi("Open MPI, shared memory", shared_memory=True)
 MPIS: dict[str, list[Contender]] = {"tcp": [OpenMpi("Open MPI, TCP", shared_memory=False)], "shm": [OPEN_MPI_SHARED]}
-OPEN_MPI_ACROSS_HOSTS = OpenMpi("Open MPI", shared_memory=True)
+# By default it uses one connection for two ranks, and with several ranks a host, han sends 2.5 times the least bytes.
+STRIPED = (("btl_tcp_links", "4"), ("coll", "^han"))
+RING = (("coll_tuned_use_dynamic_rules", "1"), ("coll_tuned_allreduce_algorithm", "4"))
+OPEN_MPIS_ACROSS_HOSTS = [OpenMpi("Open MPI", shared_memory=True, more_settings=STRIPED + each) for each in ((), RING)]
 # The others are not told which ranks share a host, so they race only where each rank has its own.
-MPIS_ACROSS_HOSTS: list[Contender] = [OPEN_MPI_ACROSS_HOSTS]
+MPIS_ACROSS_HOSTS: list[Contender] = [*OPEN_MPIS_ACROSS_HOSTS]
 if MPICH.exists():
     MPIS_ACROSS_HOSTS += [Mpich("MPICH", shared_memory=False, network_module=module) for module in ("ofi", "ucx")]
     MPIS["tcp"] += [Mpich("MPICH, TCP", shared_memory=False, network_module=module) for module in ("ofi", "ucx")]

@@ -9,15 +9,16 @@ from statistics import median
 from .contenders import GLOOS, HERE, XGBOOSTS, Contender, Launch, Rallypoint, job, read_figures
 from .hosts import Host
 from .markdown import MIB, Section, number, size_name, table
-from .mpis import MPIS_ACROSS_HOSTS, OPEN_MPI_ACROSS_HOSTS
+from .mpis import MPIS_ACROSS_HOSTS, OPEN_MPIS_ACROSS_HOSTS
 from .races import Plan, Spread, each_round, in_turn, ratios, run_cells
-from .shaped import BITS_PER_SECOND, capped_hosts, delayed_hosts, shaped_hosts
+from .shaped import BITS_PER_SECOND, DELAYED_BITS_PER_SECOND, capped_hosts, delayed_hosts, shaped_hosts
 
 # The links set the times, and do not drift as the CPUs do.
 MOST_ROUNDS = 3
 # After the first round, a peer that took this many times as long as the fastest leaves.
 HOPELESS = 2
 SMALLEST_FRAME = 54
+TINY = 8
 BOUND_TITLES = ("Bound (ms)", "Bound ÷ time", "Bytes sent ÷ least")
 RATE_TITLES = ("From the dialler (Mbit/s)", "To the dialler (Mbit/s)")
 
@@ -56,8 +57,9 @@ class Result:
     tcp: Counter[str] = field(default_factory=Counter)
 
     @property
-    def resent(self) -> str:
-        return f"{self.tcp['RetransSegs'] / self.tcp['OutSegs']:.2%}"
+    def mishaps(self) -> list[str]:
+        """The shares of segments that were sent again, and that came out of order."""
+        return [f"{self.tcp[name] / self.tcp['OutSegs']:.2%}" for name in ("RetransSegs", "TCPOFOQueue")]
 
 
 # What a table shows of a result beside its time.
@@ -77,7 +79,7 @@ class Course:
     def run(self, entrant: Contender, result: Result, least_seconds: float) -> None:
         """Adds a round to `result`, or empties it if the entrant does not finish."""
         cell, placed = f"allreduce:{self.size}", [host for host in self.hosts for _ in range(self.per_host)]
-        task = ["time_one_call" if self.size >= MIB else "time", str(least_seconds)]
+        task = ["time" if self.size == TINY else "time_one_call", str(least_seconds)]
         before = [(host, host.bytes_sent(), host.tcp_counters()) for host in self.hosts]
         figures = run_cells(entrant, len(placed), task, [cell], placed)
         if cell not in figures:
@@ -126,16 +128,19 @@ def results_table(header: Sequence[str], groups: Sequence[Group]) -> str:
     rows = []
     for label, results, columns in groups:
         for name, result in results.items():
-            times = [number(median(result.seconds) * 1e3), *columns(result), result.resent] if result.seconds else []
-            rows.append([label, name, *(times or ["did not finish"])])
-        rows.append([label, "**Lead**", lead(results)])
-    titles = [header[0], "Library", "Time (ms)", *header[1:], "Segments sent again"]
+            if result.seconds:
+                rows.append([label, name, number(median(result.seconds) * 1e3), *columns(result), *result.mishaps])
+            else:
+                rows.append([label, name, "did not finish"])
+        if len(results) > 1:
+            rows.append([label, "**Lead**", lead(results)])
+    titles = [header[0], "Library", "Time (ms)", *header[1:], "Sent again", "Out of order"]
     return table(titles, [[*row, *[""] * (len(titles) - len(row))] for row in rows], labels=2)
 
 
-def against_bound(hosts: Sequence[Host], size: int) -> Columns:
+def against_bound(hosts: Sequence[Host], size: int, bits_per_second: int = BITS_PER_SECOND) -> Columns:
     least_bytes = 2 * (len(hosts) - 1) / len(hosts) * size
-    bound = least_bytes * 8 / BITS_PER_SECOND
+    bound = least_bytes * 8 / bits_per_second
     return lambda result: [
         number(bound * 1e3),
         f"{bound / median(result.seconds):.1%}",
@@ -144,11 +149,13 @@ def against_bound(hosts: Sequence[Host], size: int) -> Columns:
 
 
 def large_size(plan: Plan) -> int:
-    return plan.sizes[-1] if plan.sizes else 64 * MIB
+    if plan.sizes and (len(plan.sizes) > 1 or plan.sizes[0] < MIB):
+        sys.exit("a part that runs across hosts takes one size, of at least 1M")
+    return plan.sizes[0] if plan.sizes else 64 * MIB
 
 
 def race_on_four(plan: Plan, hosts: Sequence[Host]) -> str:
-    size, peers = large_size(plan), [OPEN_MPI_ACROSS_HOSTS, *GLOOS]
+    size, peers = large_size(plan), [*OPEN_MPIS_ACROSS_HOSTS, *GLOOS]
     groups = [
         (str(per_host), Course(hosts, per_host, size).race(plan, peers), against_bound(hosts, size))
         for per_host in plan.ranks or (1, 2)
@@ -179,10 +186,11 @@ def delayed(plan: Plan) -> Section:
         def in_delays(result: Result) -> list[str]:
             return [number(median(result.seconds) / (link.round_trip / 2))]
 
-        return f"{network}, {size_name(size)}", results, in_delays if size < MIB else against_bound(hosts, size)
+        columns = in_delays if size == TINY else against_bound(hosts, size, DELAYED_BITS_PER_SECOND)
+        return f"{network}, {size_name(size)}", results, columns
 
     large = results_table(["Network", *BOUND_TITLES], [race(2, 10, size, peers)])
     # wirefilter's clock ticks in milliseconds, so only a longer delay counts the rounds exactly.
-    small = results_table(["Network", "Time ÷ one-way delay"], [race(8, 1, 8, peers), race(8, 10, 8, [])])
+    small = results_table(["Network", "Time ÷ one-way delay"], [race(8, 1, TINY, peers), race(8, 10, TINY, [])])
     links = table(["One plain TCP flow", "Round trip (ms)", *RATE_TITLES], link_rows)
     return Section("\n\n".join([links, large, small]))

@@ -11,9 +11,10 @@ from .hosts import BRIDGE_ADDRESS, Host
 
 BITS_PER_SECOND = 10**9
 FLOW_BITS_PER_SECOND = BITS_PER_SECOND // 4
+# wirefilter needs a whole core for each Gbit/s, so on a faster link its speed would be measured, not the library's.
+DELAYED_BITS_PER_SECOND = BITS_PER_SECOND // 2
 # The bucket holds one segmentation-offloaded packet and a little more, so a host cannot save up much credit.
 BUCKET = "128k"
-SHAPING = f"root tbf rate {BITS_PER_SECOND}bit burst {BUCKET} latency 20ms"
 # Two flows that hash to one class share its cap.
 FLOW_CLASSES = 1024
 # More than any TCP window, so that a delay line that falls behind drops nothing.
@@ -25,8 +26,9 @@ def shell(script: str, enter: tuple[str, ...] = ()) -> None:
 
 
 @contextmanager
-def shaped_hosts(count: int) -> Iterator[list[Host]]:
+def shaped_hosts(count: int, bits_per_second: int = BITS_PER_SECOND) -> Iterator[list[Host]]:
     """Each host's eth0 is a veth, whose other end is port1, port2 and so on."""
+    shaping = f"root tbf rate {bits_per_second}bit burst {BUCKET} latency 20ms"
     with ExitStack() as cleanup:
         # By default a bridge has the lowest hardware address of its ports, which changes as they come and go.
         shell(
@@ -43,12 +45,12 @@ def shaped_hosts(count: int) -> Iterator[list[Host]]:
             host = Host(process.pid, address)
             shell(
                 f"ip link add port{number} type veth peer name eth0 netns {process.pid}\n"
-                f"ip link set port{number} master switch up; tc qdisc add dev port{number} {SHAPING}"
+                f"ip link set port{number} master switch up; tc qdisc add dev port{number} {shaping}"
             )
             cleanup.callback(shell, f"ip link delete port{number}")
             shell(
                 f"ip link set lo up; ip address add {address}/24 dev eth0\n"
-                f"ip link set eth0 up; tc qdisc add dev eth0 {SHAPING}",
+                f"ip link set eth0 up; tc qdisc add dev eth0 {shaping}",
                 host.enter,
             )
             hosts.append(host)
@@ -121,7 +123,7 @@ def delay_line(number: int, milliseconds: int) -> Iterator[None]:
 @contextmanager
 def delayed_hosts(count: int, milliseconds: int) -> Iterator[list[Host]]:
     """The delay is that of one way, from any host to any other."""
-    with shaped_hosts(count) as hosts, ExitStack() as cleanup:
+    with shaped_hosts(count, DELAYED_BITS_PER_SECOND) as hosts, ExitStack() as cleanup:
         for number in range(1, count + 1):
             cleanup.enter_context(delay_line(number, milliseconds))
         yield hosts
