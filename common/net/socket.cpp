@@ -103,6 +103,16 @@ Descriptor start_connect(const Address& numeric) {
   return socket;
 }
 
+void keep_alive(const Descriptor& socket) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket.get(), level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 60);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 120);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
 int connect_error(const Descriptor& socket) {
   int error = 0;
   socklen_t size = sizeof(error);

@@ -26,6 +26,10 @@ Descriptor listen_on(const std::string& host, PortRange ports, std::string_view 
 Descriptor start_connect(const Address& numeric);
 int connect_error(const Descriptor& socket);
 
+/// For a connection that may idle for longer than a firewall or a NAT remembers it. The kernel gives up only after two
+/// hours without an answer, so that the heartbeats stay the judge of an outage.
+void keep_alive(const Descriptor& socket);
+
 /// These are empty if the socket has no such address.
 Address local_address(const Descriptor& socket);
 Address remote_address(const Descriptor& socket);

@@ -82,10 +82,16 @@ class EngineGroup {
  private:
   /// Like a worker's, a stream is there only once the higher rank has asked for it. The ranks differ in their counts.
   StreamSupply streams_of(int rank) {
-    const auto take = [this, rank](int peer, int stream) {
+    const auto take = [this, rank](int peer, int first, int end) {
       const std::lock_guard lock(mutex_);
-      if (rank > peer) std::tie(streams_[{rank, peer, stream}], streams_[{peer, rank, stream}]) = socket_pair();
-      return std::move(streams_[{rank, peer, stream}]);
+      for (int stream = first; stream < end && rank > peer; ++stream) {
+        std::tie(streams_[{rank, peer, stream}], streams_[{peer, rank, stream}]) = socket_pair();
+      }
+      std::vector<Descriptor> taken;
+      for (int stream = first; stream < end && streams_.contains({rank, peer, end - 1}); ++stream) {
+        taken.push_back(std::move(streams_.at({rank, peer, stream})));
+      }
+      return taken;
     };
     return {.count = std::array{3, 1, 2}[rank % 3], .take = take};
   }

@@ -57,17 +57,23 @@ def test_the_peer_with_the_best_median_stays_although_it_wins_no_round(race):
     assert race(script, rounds=6)[1] == [3] * 6
 
 
-def test_a_peer_that_hangs_is_not_run_again(race):
+def test_a_peer_that_hangs_is_not_run_again_but_its_rounds_count(race):
     ran, leads, _ = race({"hanging": [2, None], "slower": [3]}, rounds=4)
-    assert (ran["hanging", NOISY], leads) == (2, [3] * 4)
+    assert (ran["hanging", NOISY], leads) == (2, [2])
+    assert race({"late": [*[0.8] * 5, None], "slower": [3]}, rounds=7)[1] == [0.8] * 5
 
 
 def test_only_a_noisy_cell_gets_further_rounds_and_only_until_it_settles(race):
-    ran, leads, noise = race({"peer": [2]}, rounds=3, most_rounds=9, twin=[1.5, 1.5, 1])
-    assert (ran["ours", QUIET], ran["ours", NOISY]) == (3, 5)
-    assert (leads, noise) == ([2] * 5, 1)
+    ran, leads, noise = race({"peer": [2]}, rounds=3, most_rounds=20, twin=[1.5, 1.5, 1])
+    assert (ran["ours", QUIET], ran["ours", NOISY]) == (3, 7)
+    assert leads == [2] * 7 and 1 < noise < 1.1
+
+
+def test_a_median_near_1_does_not_settle_a_cell_whose_rounds_scatter(race):
+    ran, _, _ = race({"peer": [2]}, rounds=3, most_rounds=9, twin=[0.5, 1, 2] * 3)
+    assert ran["ours", NOISY] == 9
 
 
 def test_a_cell_that_never_settles_stops_at_the_cap(race):
     ran, _, noise = race({"peer": [2]}, rounds=3, most_rounds=9, twin=[0.5])
-    assert (ran["ours", NOISY], noise) == (9, 2)
+    assert (ran["ours", NOISY], noise) == (9, pytest.approx(2))

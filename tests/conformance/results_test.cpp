@@ -228,6 +228,32 @@ std::vector<float> sum_with_rounding(int world_size, std::size_t count) {
   return sums;
 }
 
+TEST_CASE("a list that takes several windows is reduced and broadcast whole" * doctest::skip(on_device())) {
+  const int world_size = worlds({3}).front();
+  expect_success(run_job(world_size, [&](Communicator& comm) {
+    std::vector<Bytes> parts;
+    std::vector<Buffer> list;
+    parts.reserve(16);
+    for (const std::size_t size : {3, 8'400'001, 0}) parts.emplace_back(size);
+    while (parts.size() < 16) parts.emplace_back(700'001);
+    list.reserve(parts.size());
+    for (Bytes& part : parts) list.push_back({part.data(), part.size(), DataType::uint8});
+    const auto fill = [&](Bytes& part, int offset) {
+      std::ranges::fill(part, std::byte(&part - parts.data() + offset));
+    };
+    const auto check_all = [&](int factor, int offset) {
+      for (const Bytes& part : parts)
+        CHECK(holds(part, Bytes(part.size(), std::byte((&part - parts.data()) * factor + offset))));
+    };
+    for (Bytes& part : parts) fill(part, comm.rank());
+    comm.allreduce(list, Op::sum);
+    check_all(world_size, world_size * (world_size - 1) / 2);
+    for (Bytes& part : parts) fill(part, comm.rank());
+    comm.broadcast_list(list, world_size - 1);
+    check_all(1, world_size - 1);
+  }));
+}
+
 TEST_CASE("sums that round have the same bits on all ranks, and again in the next job") {
   for (const int world_size : worlds({3, 6})) {
     for (const std::size_t count : {1009, 100'003}) {

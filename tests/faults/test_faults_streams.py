@@ -1,9 +1,13 @@
 """The streams over which links between hosts stripe long messages."""
 
+import os
 import re
+import resource
 
 import pytest
-from puppets import SHORT, begin, kill, together
+from puppets import SHORT, begin, kill, results, together
+
+from support import wait_until
 
 LONG = 1 << 19  # 2 MiB, in the puppet's 4-byte elements.
 PORTS = "9000-9009"
@@ -63,18 +67,61 @@ def test_one_broken_stream_is_named_like_a_broken_link(new_job, network, verdict
         error = job.fails(job.workers, "peer_lost")
         assert {error["rank"], error["other_rank"]} == {0, 1}
         assert "lost the link between them" in error["message"]
-    assert {worker.error()["code"] for worker in job.workers} == {"peer_lost"}
+    for worker in job.workers:
+        assert worker.error()["code"] == "peer_lost" and worker.error()["rank"] in (0, 1)
 
 
-def test_a_rank_that_is_late_for_a_long_call_is_not_a_silent_stream(new_job, network):
+@pytest.mark.parametrize("late_rank", [0, 1])
+def test_a_rank_that_is_late_for_the_first_long_call_is_not_a_silent_stream(new_job, network, late_rank):
     job, _, _ = two_hosts(new_job, network, tracker={"heartbeat_timeout": SHORT})
-    for late in job.workers:
-        (early,) = set(job.workers) - {late}
-        early.begin("allreduce", count=LONG)
-        job.await_time_in_call(early, 1.5 * SHORT)
-        late.do("allreduce", count=LONG)
-        early.result()
+    early = job.workers[1 - late_rank].begin("allreduce", count=LONG)
+    job.await_time_in_call(early, 1.5 * SHORT)
+    job.workers[late_rank].do("allreduce", count=LONG)
+    early.result()
     job.succeeds()
+
+
+def test_streams_that_fall_silent_behind_a_sender_who_has_left_are_no_mismatch(new_job, network):
+    job, first, second = two_hosts(new_job, network, tracker={"heartbeat_timeout": SHORT})
+    (link,) = ports_dialled_from(second, first.address)
+    one_stream(job, first, second)
+    for port in ports_dialled_from(second, first.address) - {link}:
+        second.filter_input(f"tcp dport {port} drop")
+    root, receiver = begin(job.workers, "broadcast", count=40_000, root=0)
+    root.result()
+    root.begin("leave")
+    assert "lost the link between them" in job.fails([receiver], "peer_lost")["message"]
+
+
+@pytest.mark.parametrize("rank", [0, 1], ids=["acceptor", "dialler"])
+def test_a_rank_without_descriptors_for_its_streams_says_so(new_job, network, rank):
+    job, _, _ = two_hosts(new_job, network)
+    together(job.workers, "barrier")
+    pid = job.workers[rank].pid
+    limit = len(os.listdir(f"/proc/{pid}/fd")) + 3
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limit))
+    begin(job.workers, "allreduce", count=LONG)
+    assert re.search(r"needs \d more descriptor", job.fails(job.workers, "system", rank=rank)["message"])
+
+
+def test_every_connection_between_hosts_is_kept_alive(new_job, network):
+    job, first, second = two_hosts(new_job, network)
+    together(job.workers, "allreduce", count=LONG)
+    for host, end in ((first, "sport"), (second, "dport")):
+        listing = f"ss -Htno state established {end} ge :9000 {end} le :9009"
+        wait_until(lambda host=host, listing=listing: host.shell(listing).count("keepalive") == 9, "9 timers")
+
+
+def test_the_next_generation_makes_streams_of_its_own(new_job, network):
+    job, first, second = two_hosts(new_job, network, tracker={"max_restarts": 1})
+    one_stream(job, first, second)
+    kill(job.workers[1])
+    assert job.workers[0].begin("allreduce", count=LONG).error()["rank"] == 1
+    job.workers[0].begin("rejoin")
+    job.replace(1, on=second, ports=PORTS)
+    results(job.workers)
+    together(job.workers, "allreduce", count=LONG)
+    assert len(ports_dialled_from(second, first.address)) == 9
 
 
 def test_a_rank_that_dies_behind_its_streams_is_named(new_job, network):

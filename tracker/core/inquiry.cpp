@@ -107,6 +107,8 @@ bool Inquiry::is_peer_about_to_go() const {
 
 bool Inquiry::has_peer_gone() const {
   const Member& peer = at(symptom_.peer);
+  // What it sent before it left has not arrived, so it did make the call.
+  if (symptom_.kind == SymptomKind::link_silent) return false;
   if (peer.state == WorkerState::left || is_peer_about_to_go()) return true;
   // One that tells of the group has made the call, or find_mismatch would have said so. One that knows nothing of
   // a group whose links were made has left it long ago.
@@ -155,8 +157,8 @@ Inquiry::Finding Inquiry::explain_link() const {
         false);
   }
   return finding(ErrorCode::peer_lost,
-                 fmt::format("and {} lost the link between them: {}; both are alive, so check the network between them",
-                             other, detail),
+                 fmt::format("and {} lost the link between them: {}; {}, so check the network between them", other,
+                             detail, peer.state == WorkerState::left ? "neither has failed" : "both are alive"),
                  true);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "common/base/byte_units.hpp"
@@ -11,8 +12,9 @@ namespace rallypoint::detail {
 /// parts that it sends must fit in one chunk.
 inline constexpr std::size_t chunk_bytes = 256 * kibibyte;
 
-/// How much a call that goes through scratch memory takes at a time between hosts, where each time costs their delay.
-inline constexpr std::size_t window_between_hosts_bytes = 8 * mebibyte;
+/// How much a call that goes through scratch memory takes at a time between hosts. Each step of its ring moves one
+/// rank's part of that, and then waits out the delay of a link.
+inline std::size_t window_between_hosts(int world_size) { return std::clamp(world_size, 8, 32) * mebibyte; }
 
 enum class Pattern { allreduce, reduce, broadcast, unchecked_broadcast, allgather, reduce_scatter };
 

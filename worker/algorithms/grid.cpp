@@ -51,7 +51,7 @@ std::size_t Grid::slice_bytes() const {
   if (!rail_) return chunk_bytes;
   // Only a rank that is not alone on its host holds a subtotal for every host.
   const std::size_t held = host_ ? placement_.hosts.shape.size : 2;
-  return std::max(shortest_share_bytes, window_between_hosts_bytes / held / kibibyte * kibibyte);
+  return std::max(chunk_bytes, window_between_hosts(placement_.world_size) / held / kibibyte * kibibyte);
 }
 
 void Grid::reduce_scatter(std::span<const std::byte> all, Bounds offsets, std::span<const int> positions, ByteSpan mine,

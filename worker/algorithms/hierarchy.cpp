@@ -71,12 +71,14 @@ void Hierarchy::allreduce(ByteSpan data, Reduction reduction) {
 }
 
 void Hierarchy::allreduce(ByteSpan data, const ShortFloatSum& sum) {
-  for_each_block(data, spans_hosts() ? window_between_hosts_bytes : widened_on_one_host_bytes, [&](ByteSpan block) {
-    const WideBlock wide(block, sum, wide_, placement_.hosts.shape.size);
-    if (rails_.are_worth_it(block.size())) return rails_.allreduce(block, wide);
-    climb([&](Level& level) { wide.reduce(*level.team); }, [&](Level& level) { wide.allreduce(*level.team); },
-          [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
-  });
+  for_each_block(data, spans_hosts() ? window_between_hosts(placement_.world_size) : widened_on_one_host_bytes,
+                 [&](ByteSpan block) {
+                   const WideBlock wide(block, sum, wide_, placement_.hosts.shape.size);
+                   if (rails_.are_worth_it(block.size())) return rails_.allreduce(block, wide);
+                   climb([&](Level& level) { wide.reduce(*level.team); },
+                         [&](Level& level) { wide.allreduce(*level.team); },
+                         [&](Level& level) { level.team->unchecked_broadcast(block, 0); });
+                 });
 }
 
 // Telling every rank the whole map at the start would cost the tracker N squared.
@@ -152,7 +154,8 @@ void Hierarchy::set_rank_offsets(const auto& size_of_rank) {
 // A window holds a slice of every rank's share, in the order of positions. It lets teams work on consecutive bytes
 // wherever the ranks are, and in bounded memory. `visit` gets the function that gives a rank's slice.
 void Hierarchy::for_each_window(std::size_t element_size, const auto& visit) {
-  const std::size_t window_bytes = spans_hosts() ? window_between_hosts_bytes : window_on_one_host_bytes;
+  const std::size_t window_bytes =
+      spans_hosts() ? window_between_hosts(placement_.world_size) : window_on_one_host_bytes;
   const std::size_t windows = std::max<std::size_t>(1, (rank_offsets_.back() + window_bytes - 1) / window_bytes);
   for (std::size_t window = 0; window < windows; ++window) {
     const auto slice_of = [&](int rank) {

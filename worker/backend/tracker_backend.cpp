@@ -190,11 +190,24 @@ class TrackerBackend final : public Backend {
     return links;
   }
 
+  void ask_for(std::span<const StreamId> streams) {
+    // Running out halfway would look like a fault of the network.
+    if (const std::size_t needed = client_.shelf().count_missing(streams); !has_spare_descriptors(needed)) {
+      raise(fail(blame(ErrorCode::system, who(),
+                       fmt::format("needs {} more descriptors for streams to rank {}, or a lower `streams`: {}", needed,
+                                   streams.front().peer, system_message(EMFILE)))));
+    }
+    for (const StreamId& stream : streams) client_.want_stream(stream);
+  }
+
   StreamSupply streams_of(const GroupIdentity& group) {
-    const auto take = [this, group, asked = std::set<StreamId>()](int member, int number) mutable {
-      const StreamId stream{group.id, group.members.at(member), number};
-      if (asked.insert(stream).second) client_.want_stream(stream);
-      return client_.shelf().take(stream);
+    const auto take = [this, group, asked = std::set<StreamId>()](int member, int first, int end) mutable {
+      std::vector<StreamId> streams;
+      for (int number = first; number < end; ++number) streams.push_back({group.id, group.members.at(member), number});
+      if (asked.insert(streams.front()).second) ask_for(streams);
+      std::vector<Descriptor> taken = client_.shelf().take(streams);
+      if (taken.empty()) check_listener();
+      return taken;
     };
     return {.count = config_.streams, .interfaces = std::max(1, static_cast<int>(config_.hosts.size())), .take = take};
   }

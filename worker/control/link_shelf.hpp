@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -49,11 +50,19 @@ class LinkShelf {
     streams_.insert_or_assign(stream, std::move(socket));
   }
 
-  /// Empty if it has not come.
-  Descriptor take(const StreamId& stream) {
+  [[nodiscard]] std::size_t count_missing(std::span<const StreamId> streams) {
     const std::lock_guard lock(mutex_);
-    const auto found = streams_.extract(stream);
-    return found ? std::move(found.mapped()) : Descriptor{};
+    return std::ranges::count_if(streams, [this](const StreamId& stream) { return !streams_.contains(stream); });
+  }
+
+  /// All of them, or none.
+  std::vector<Descriptor> take(std::span<const StreamId> streams) {
+    const std::lock_guard lock(mutex_);
+    std::vector<Descriptor> taken;
+    if (!std::ranges::all_of(streams, [this](const StreamId& stream) { return streams_.contains(stream); }))
+      return taken;
+    for (const StreamId& stream : streams) taken.push_back(std::move(streams_.extract(stream).mapped()));
+    return taken;
   }
 
   void drop(GroupId group) {

@@ -296,7 +296,7 @@ void TrackerClient::open_to_peers(const action::OpenToPeers& action) {
                              .from = placement.rank,
                              .purpose = wire::PeerHello::Purpose::control};
   // Each takes one of the program's descriptors.
-  const std::size_t most_pending = 16 + std::min(placement.world_size, 240);
+  const std::size_t most_pending = 16 + std::min(placement.world_size, 240) + 2 * config_.streams.value_or(0);
   peer_listener_.emplace(loop_, listeners_, wire::PeerHandshake(config_.token, self), most_pending, log_,
                          [this, ranks = placement.world_size](const wire::PeerHello& hello, Descriptor socket) {
                            if (hello.from < 0 || hello.from >= ranks) return;

@@ -76,9 +76,9 @@ struct PeerSocket {
 /// Waits for new links to these ranks, each of which asks for one too.
 using MakeLinks = std::function<std::vector<PeerSocket>(std::span<const int> ranks)>;
 
-/// Asks for a stream of the link to `rank`, which asks for it too. They are numbered from 0. It never waits, and gives
-/// nothing until the stream has been made.
-using TakeStream = std::function<Descriptor(int rank, int stream)>;
+/// Asks for the streams of the link to `rank` that are numbered from `first` to before `end`; that rank asks for them
+/// too. It never waits, and gives nothing until all of them have been made.
+using TakeStreams = std::function<std::vector<Descriptor>(int rank, int first, int end)>;
 
 /// Where links between hosts get their streams: the further connections over which they stripe long messages.
 struct StreamSupply {
@@ -86,7 +86,7 @@ struct StreamSupply {
   std::optional<int> count{};
   /// How many the setting `host` lists.
   int interfaces = 1;
-  TakeStream take{};
+  TakeStreams take{};
 };
 
 /// `sockets` has one entry for each of `Topology::peers`.

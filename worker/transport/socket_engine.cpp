@@ -66,7 +66,7 @@ class SocketEngine final : public Engine {
   }
 
   [[nodiscard]] std::size_t packing_bytes() const override {
-    return placement_.hosts.shape.size > 1 ? window_between_hosts_bytes : Engine::packing_bytes();
+    return placement_.hosts.shape.size > 1 ? window_between_hosts(placement_.world_size) : Engine::packing_bytes();
   }
 
   void check_links() override {

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median, quantiles
+from math import exp, log, pi, sqrt
+from statistics import median, quantiles, stdev
 from typing import TypeVar
 
 from .contenders import (
@@ -161,15 +162,22 @@ class Times:
         return ratios(self.samples[race.twin, count, cell], self.samples[race.ours, count, cell]) if race.twin else []
 
     def noise(self, race: Race, count: int, cell: str) -> float:
-        """The factor between the self-race's median and 1."""
-        ratio = median(self.self_race(race, count, cell) or [1])
-        return max(ratio, 1 / ratio)
+        """The factor between the self-race's median and 1, widened by that median's standard error.
+
+        Without the error, rounds would stop as soon as chance brought a noisy cell's median near 1.
+        """
+        logs = [log(ratio) for ratio in self.self_race(race, count, cell)] or [0.0]
+        error = sqrt(pi / 2) * stdev(logs) / sqrt(len(logs)) if len(logs) > 1 else 0.0
+        return exp(abs(median(logs)) + error)
 
     def leads(self, race: Race, count: int, cell: str) -> list[float]:
-        """Round by round, over the rival that comes closest in the median. Empty if no rival finished."""
+        """Round by round, over the rival that comes closest in the median. One that hung counts for its earlier rounds."""
         ours = self.samples[race.ours, count, cell]
-        rivals = self.finalists(race, count, cell)
-        return min((ratios(self.samples[rival, count, cell], ours) for rival in rivals), key=median, default=[])
+        hung = [rival for rival in race.rivals if (rival, count, cell) in self.unfinished]
+        leads = (
+            ratios(self.samples[rival, count, cell], ours) for rival in (*self.finalists(race, count, cell), *hung)
+        )
+        return min(filter(None, leads), key=median, default=[])
 
     def lead(self, race: Race, count: int, cell: str) -> str:
         leads = self.leads(race, count, cell)

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "common/base/limits.hpp"
+#include "common/net/socket.hpp"
 #include "worker/algorithms/choice.hpp"
 #include "worker/algorithms/team.hpp"
 #include "worker/transport/cause_codec.hpp"
@@ -26,9 +27,6 @@ static_assert(header_bytes == 64 && std::endian::native == std::endian::little);
 /// What a peer's kernel takes without being read from.
 constexpr std::size_t surely_buffered_bytes = 32 * kibibyte;
 
-/// Nothing wakes a sleeper when a stream has been made.
-constexpr Duration between_looks_for_streams = std::chrono::milliseconds(1);
-
 constexpr const char* left_early = "it left before this call";
 constexpr const char* unreadable = "it sent a message that cannot be read";
 
@@ -36,12 +34,12 @@ Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const
   return Pieces::to_send(bytes_of(header).last(header_left), body);
 }
 
-void watch(int socket, short events, std::vector<pollfd>& watched, Duration& limit) {
-  watched.push_back({socket, events, 0});
-  if (socket < 0) limit = std::min(limit, between_looks_for_streams);
-}
-
 }  // namespace
+
+void Link::allow_streams(int count, TakeStreams take) {
+  streams_.emplace(rank_, count, std::move(take));
+  keep_alive(socket_);
+}
 
 void Link::begin_send(const MessageHeader& header, std::span<const std::byte> body) {
   outgoing_ = header;
@@ -133,7 +131,14 @@ bool Link::receive_some(std::span<std::byte>& room) {
   return true;
 }
 
-void Link::watch_output(std::vector<pollfd>& watched, Duration& limit) const {
+void Link::watch(int socket, short events, std::vector<pollfd>& watched, Duration& limit) {
+  watched.push_back({socket, events, 0});
+  if (socket >= 0) return;
+  between_looks_ = std::min<Duration>(between_looks_ + between_looks_ / 8, wait_slice);
+  limit = std::min(limit, between_looks_);
+}
+
+void Link::watch_output(std::vector<pollfd>& watched, Duration& limit) {
   watch(output_.load(std::memory_order_relaxed), POLLOUT, watched, limit);
 }
 

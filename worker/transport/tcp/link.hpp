@@ -53,7 +53,7 @@ class Link {
   explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
 
   /// For a link between hosts. Both ends must call it, though `count` may differ.
-  void allow_streams(int count, TakeStream take) { streams_.emplace(rank_, count, std::move(take)); }
+  void allow_streams(int count, TakeStreams take);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int socket() const { return socket_.get(); }
@@ -78,7 +78,7 @@ class Link {
   [[nodiscard]] const Claims& claims_received() const { return incoming_.claims; }
 
   // For a caller that is about to sleep until it can send or receive more. They may shorten the limit of that sleep.
-  void watch_output(std::vector<pollfd>& watched, Duration& limit) const;
+  void watch_output(std::vector<pollfd>& watched, Duration& limit);
   void watch_input(std::vector<pollfd>& watched, Duration& limit);
 
   /// The peer will read what has been sent, and must get it even if this process exits now.
@@ -112,6 +112,7 @@ class Link {
   // The connection that carries the next bytes, and how many at most.
   Streams::Turn turn_to_send();
   Streams::Turn turn_to_receive();
+  void watch(int socket, short events, std::vector<pollfd>& watched, Duration& limit);
   void accept_header(std::span<const std::byte> body_so_far);
   [[nodiscard]] std::string peek_all() const;
   /// `stream` starts with a header. Throws if it holds a cause, and returns whether it holds a goodbye.
@@ -123,6 +124,8 @@ class Link {
   int rank_;
   Descriptor socket_;
   std::optional<Streams> streams_;
+  /// Nothing wakes a sleeper when streams have been made. It looks more and more rarely, since the peer may be late.
+  Duration between_looks_ = std::chrono::microseconds(200);
 
   MessageHeader outgoing_{};
   std::size_t header_unsent_ = 0;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/base/byte_units.hpp"
+#include "common/net/socket.hpp"
 
 namespace rallypoint::detail {
 namespace {
@@ -12,7 +13,7 @@ constexpr std::size_t stripe_bytes = 64 * kibibyte;
 
 }  // namespace
 
-Streams::Streams(int peer, int count, TakeStream take)
+Streams::Streams(int peer, int count, TakeStreams take)
     : peer_(peer), take_(std::move(take)), sending_{.streams = count > 1 ? count : 0} {}
 
 bool Streams::may_stripe(std::uint64_t body_bytes) { return body_bytes >= 2 * stripe_bytes; }
@@ -36,12 +37,13 @@ Streams::Turn Streams::turn_of(const Direction& direction) {
 }
 
 bool Streams::has_streams(int count) {
-  if (std::ssize(sockets_) < count) sockets_.resize(count);
-  for (int stream = made_; stream < count; ++stream) {
-    if (!sockets_[stream]) sockets_[stream] = take_(peer_, stream);
-    if (sockets_[stream] && stream == made_) ++made_;
+  if (std::ssize(sockets_) >= count) return true;
+  // The two directions may want different counts, and what was asked for first is taken first.
+  if (asked_ == std::ssize(sockets_)) asked_ = count;
+  for (Descriptor& socket : take_(peer_, static_cast<int>(sockets_.size()), asked_)) {
+    keep_alive(sockets_.emplace_back(std::move(socket)));
   }
-  return made_ >= count;
+  return std::ssize(sockets_) >= count;
 }
 
 }  // namespace rallypoint::detail

@@ -23,7 +23,7 @@ class Streams {
   };
 
   /// This end sends on `count` streams, unless that is 1.
-  Streams(int peer, int count, TakeStream take);
+  Streams(int peer, int count, TakeStreams take);
 
   static bool may_stripe(std::uint64_t body_bytes);
 
@@ -49,10 +49,9 @@ class Streams {
   bool has_streams(int count);
 
   int peer_;
-  TakeStream take_;
+  TakeStreams take_;
   std::vector<Descriptor> sockets_;
-  /// So many at the front of `sockets_` have all come.
-  int made_ = 0;
+  int asked_ = 0;
   Direction sending_;
   Direction receiving_;
 };

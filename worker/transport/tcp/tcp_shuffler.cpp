@@ -102,7 +102,7 @@ class TcpShuffler final : public Shuffler {
   }
 
   void sleep(Duration limit) {
-    for (const Link* link : sending_) link->watch_output(watched_, limit);
+    for (Link* link : sending_) link->watch_output(watched_, limit);
     for (const auto& [link, room] : arriving_) link->watch_input(watched_, limit);
     bell_.sleep(watched_, limit);
   }

@@ -87,7 +87,7 @@ class TcpTeam final : public Team {
     return member == nobody ? nullptr : links_.at(std::ranges::find(neighbours_, member) - neighbours_.begin());
   }
 
-  void sleep(const Link* out, Link* in, Duration limit) {
+  void sleep(Link* out, Link* in, Duration limit) {
     if (out != nullptr) out->watch_output(watched_, limit);
     if (in != nullptr) in->watch_input(watched_, limit);
     bell_.sleep(watched_, limit);
