@@ -29,6 +29,8 @@ struct Amount {
 
 constexpr Amount kib(std::size_t count) { return {.fixed = count * kibibyte}; }
 constexpr Amount kib_each(std::size_t count) { return {.per_member = count * kibibyte}; }
+/// Members that share a CPU share its cache too.
+constexpr Amount crowded_block{.fixed = 512 * kibibyte, .per_member = 64 * kibibyte};
 constexpr Amount no_limit{.fixed = SIZE_MAX};
 
 struct Rule {
@@ -49,7 +51,7 @@ constexpr std::array rules{
     Rule{Pattern::allreduce,           tree_only_team,      no_limit,      tree_allreduce,             kib(256)},
     Rule{Pattern::allreduce,           oversubscribed_team, kib(128),      tree_allreduce},
     Rule{Pattern::allreduce,           any_team,            kib(64),       doubling_allreduce},
-    Rule{Pattern::allreduce,           oversubscribed_cube, no_limit,      halving_doubling_allreduce, kib_each(256)},
+    Rule{Pattern::allreduce,           oversubscribed_cube, no_limit,      halving_doubling_allreduce, crowded_block},
     Rule{Pattern::allreduce,           cube_team,           kib_each(128), halving_doubling_allreduce},
     Rule{Pattern::allreduce,           any_team,            kib_each(32),  halving_doubling_allreduce},
     Rule{Pattern::allreduce,           rail,                no_limit,      ring_allreduce},

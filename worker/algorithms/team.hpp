@@ -93,6 +93,10 @@ std::span<Byte> between(std::span<Byte> data, std::size_t begin, std::size_t end
   return data.subspan(begin, end - begin);
 }
 
+std::size_t longest_of(const auto& parts) {
+  return std::ranges::max(parts, {}, [](const auto& part) { return part.size(); }).size();
+}
+
 /// Room that `scratch` keeps for later calls: fresh pages cost more than the copy into them.
 inline ByteSpan room_in(Bytes& scratch, std::size_t size) {
   if (scratch.size() < size) scratch = Bytes(size);

@@ -39,7 +39,7 @@ class SocketEngine final : public Engine {
         check_progress_(std::move(check_progress)),
         log_(log),
         context_{.rank = placement.rank, .waiter = Waiter([this] { check_progress_and_links(); })} {
-    for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket));
+    for (PeerSocket& socket : sockets) links_.emplace_back(std::move(socket), placement_.local.shape.oversubscribed());
     for (Link* link : first_links(placement.hosts))
       link->allow_streams(count_streams(streams, placement), streams.take);
   }
@@ -122,7 +122,7 @@ class SocketEngine final : public Engine {
     std::ranges::copy_if(ranks, std::back_inserter(missing), [&](int rank) { return !by_rank.contains(rank); });
     for (PeerSocket& socket : missing.empty() ? std::vector<PeerSocket>{} : make_links_(missing)) {
       const std::lock_guard lock(links_mutex_);
-      Link& link = links_.emplace_back(std::move(socket));
+      Link& link = links_.emplace_back(std::move(socket), placement_.local.shape.oversubscribed());
       by_rank[link.rank()] = &link;
     }
     std::vector<Link*> links;

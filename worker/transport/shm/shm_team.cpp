@@ -40,10 +40,6 @@ void copy_extent(std::byte* to, const std::byte* from, Extent extent) {
   copy_bytes(to + extent.begin, from + extent.begin, extent.size());
 }
 
-std::size_t longest_of(const auto& parts) {
-  return std::ranges::max(parts, {}, [](const auto& part) { return part.size(); }).size();
-}
-
 /// `out` may be the first piece.
 void add_pieces(ByteSpan out, std::span<const std::byte* const> pieces, Reduction reduction) {
   if (reduction.whole != nullptr)

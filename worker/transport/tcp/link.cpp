@@ -36,6 +36,11 @@ Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const
 
 }  // namespace
 
+// A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache. A peer that is waiting
+// for a CPU cannot start, and then fewer turns count for more.
+Link::Link(PeerSocket peer, bool is_crowded)
+    : rank_(peer.rank), socket_(std::move(peer.socket)), turn_bytes_(is_crowded ? 4 * chunk_bytes : chunk_bytes) {}
+
 void Link::allow_streams(int count, TakeStreams take) {
   streams_.emplace(rank_, count, std::move(take));
   keep_alive(socket_);
@@ -58,8 +63,7 @@ void Link::reset_on_close(bool resets) {
 }
 
 Streams::Turn Link::turn_to_send() {
-  // A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache.
-  if (outgoing_.streams == 0) return {socket(), chunk_bytes};
+  if (outgoing_.streams == 0) return {socket(), turn_bytes_};
   return header_unsent_ != 0 ? Streams::Turn{socket(), 0} : streams_->turn_to_send();
 }
 

@@ -50,7 +50,8 @@ class Link {
   /// For a message whose header is received first, into no room, and tells how much its body needs.
   static constexpr std::uint64_t any_length = UINT64_MAX;
 
-  explicit Link(PeerSocket peer) : rank_(peer.rank), socket_(std::move(peer.socket)) {}
+  /// `is_crowded` if this host has more ranks than CPUs.
+  explicit Link(PeerSocket peer, bool is_crowded = false);
 
   /// For a link between hosts. Both ends must call it, though `count` may differ.
   void allow_streams(int count, TakeStreams take);
@@ -123,6 +124,8 @@ class Link {
 
   int rank_;
   Descriptor socket_;
+  /// The most that one system call sends.
+  std::size_t turn_bytes_;
   std::optional<Streams> streams_;
   /// Nothing wakes a sleeper when streams have been made. It looks more and more rarely, since the peer may be late.
   Duration between_looks_ = std::chrono::microseconds(200);

@@ -35,16 +35,30 @@ class TcpTeam final : public Team {
     run_in_blocks(Pattern::unchecked_broadcast, data, {}, root);
   }
 
-  void allgather(ByteSpan data, Bounds bounds) override { run_on_parts(Pattern::allgather, data, bounds, {}); }
+  void allgather(ByteSpan data, Bounds bounds) override {
+    if (choose(Pattern::allgather, shape_, bounds.back() - bounds.front()).algorithm != ring_allgather) {
+      return run_on_parts(Pattern::allgather, data, bounds, {});
+    }
+    shares_.clear();
+    for (int member = 0; member < shape_.size; ++member) shares_.push_back(between(data, bounds[member], bounds[member + 1]));
+    allgather_shares(shares_);
+  }
 
   void reduce_scatter(ByteSpan data, Bounds bounds, Reduction reduction) override {
     run_on_parts(Pattern::reduce_scatter, data, bounds, reduction);
   }
 
+  // Within a host the shares go round in slices, so that what has arrived is passed on while it is in the cache.
   void allgather_shares(Shares shares) override {
-    for (const Step& step : schedule_of(ring_allgather, 0).steps) {
-      exchange(step, shares[step.sent.begin], shares[step.received.begin], {});
-    }
+    const std::size_t longest = longest_of(shares);
+    const std::size_t slice = shape_.spans_hosts ? longest : 2 * chunk_bytes;
+    std::size_t offset = 0;
+    do {
+      for (const Step& step : schedule_of(ring_allgather, 0).steps) {
+        exchange(step, clip(shares[step.sent.begin], offset, slice), clip(shares[step.received.begin], offset, slice), {});
+      }
+      offset += slice;
+    } while (offset < longest);
   }
 
   // The subtotal that one step makes is what the next sends, so two places for them take turns.
@@ -164,6 +178,7 @@ class TcpTeam final : public Team {
   CallContext& context_;
   const Bell& bell_;
   std::map<std::pair<Algorithm, int>, Schedule> schedules_;
+  std::vector<ByteSpan> shares_;
   Bytes chunk_;
   std::array<Bytes, 2> subtotals_;
   std::vector<pollfd> watched_;
