@@ -30,10 +30,13 @@ std::string misspelt_variable_for(const Setting& setting, const SettingsTable& t
     if (!text.starts_with(prefix)) continue;
     const std::string_view variable = text.substr(0, text.find('='));
     const std::string_view name = variable.substr(prefix.size());
+    const std::size_t most_edits = name.size() > 5 ? 2 : 1;
+    // Every worker does this for every setting as it starts, so the cheapest test comes first.
+    if (std::max(name.size(), setting.name.size()) - std::min(name.size(), setting.name.size()) > most_edits) continue;
+    if (edit_distance(name, upper_case(setting.name)) > most_edits) continue;
     const auto is_named = [&](const Setting& row) { return upper_case(row.name) == name; };
     // Kubernetes sets RALLYPOINT_PORT for a Service named rallypoint.
-    if (name == "PORT" || std::ranges::any_of(table.rows, is_named)) continue;
-    if (edit_distance(name, upper_case(setting.name)) <= (name.size() > 5 ? 2U : 1U)) return std::string(variable);
+    if (name != "PORT" && std::ranges::none_of(table.rows, is_named)) return std::string(variable);
   }
   return {};
 }

@@ -77,7 +77,7 @@ void TrackerClient::flush() {
 }
 
 void TrackerClient::apply(const Command& command) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto progress = [this] {
     // Nobody waits for linking to begin, and a needless wake-up is dear on a host with a thousand workers.
     const Session::Stage stage =
@@ -88,7 +88,9 @@ void TrackerClient::apply(const Command& command) {
   const auto before = progress();
   command(session_, clock_.now());
   has_failed_.store(session_.failure().has_value(), std::memory_order_release);
-  if (progress() != before) changed_.notify_all();
+  const bool has_changed = progress() != before;
+  lock.unlock();  // A waiter that woke to a held lock would sleep once more.
+  if (has_changed) changed_.notify_all();
 }
 
 void TrackerClient::tell(const Command& command) {
