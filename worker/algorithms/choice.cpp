@@ -45,7 +45,7 @@ struct Rule {
 // doubling takes the fewest rounds; halving and rings move the fewest bytes through any one member. On a full network
 // rings do better, because a member that is ahead never competes with another for a late one's link. In a block of
 // 256 KiB a member, what one step has reduced is still in the cache when the next sends it. Between hosts there
-// are no blocks, since every step ends by waiting out the delay of a link.
+// are no blocks, since a step must be long enough to cover the delay of a link.
 // clang-format off
 constexpr std::array rules{
     Rule{Pattern::allreduce,           tree_only_team,      no_limit,      tree_allreduce,             kib(256)},

@@ -21,7 +21,7 @@ namespace {
 constexpr std::size_t short_broadcast_bytes = 128 * kibibyte;
 /// Of a broadcast between hosts. Levels take turns on blocks, so the network drains one while a host works on the next.
 constexpr std::size_t broadcast_block_bytes = 2 * mebibyte;
-/// Of an allreduce that passes through several levels. Each block waits out the delay of the links once for every step.
+/// Of an allreduce that passes through several levels. The links drain between blocks, so these are long.
 constexpr std::size_t reduced_block_bytes = 32 * mebibyte;
 constexpr std::size_t window_on_one_host_bytes = 2 * mebibyte;
 /// Of 16-bit floats whose copy in float32 is held at a time. Within a host it should stay in the cache.

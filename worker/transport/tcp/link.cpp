@@ -36,8 +36,8 @@ Pieces pieces_of(MessageHeader& header, std::size_t header_left, std::span<const
 
 }  // namespace
 
-// A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache. A peer that is waiting
-// for a CPU cannot start, and then fewer turns count for more.
+// A chunk at a time leaves turns for receiving, and lets the peer start on what is still in the cache. A peer that is
+// waiting for a CPU cannot start, and then fewer turns count for more.
 Link::Link(PeerSocket peer, bool is_crowded)
     : rank_(peer.rank), socket_(std::move(peer.socket)), turn_bytes_(is_crowded ? 4 * chunk_bytes : chunk_bytes) {}
 
@@ -50,6 +50,7 @@ void Link::begin_send(const MessageHeader& header, std::span<const std::byte> bo
   outgoing_ = header;
   header_unsent_ = header_bytes;
   body_unsent_ = body;
+  body_held_ = 0;
   if (streams_ && header.type == MessageHeader::Type::payload) outgoing_.streams = streams_->begin_send(body.size());
   if (outgoing_.streams == 0 && body.size() > surely_buffered_bytes && !resets_on_close_) reset_on_close(true);
 }
@@ -72,8 +73,9 @@ int Link::write_some(bool& moved) {
   output_.store(turn.socket, std::memory_order_relaxed);
   moved = false;
   if (turn.socket < 0) return 0;
-  const ssize_t result =
-      send_pieces(turn.socket, pieces_of(outgoing_, header_unsent_, clip(body_unsent_, 0, turn.bytes)));
+  const ssize_t result = send_pieces(
+      turn.socket,
+      pieces_of(outgoing_, header_unsent_, body_unsent_.first(std::min(body_unsent_.size() - body_held_, turn.bytes))));
   moved = result > 0;
   blocked_.store(!moved, std::memory_order_relaxed);
   if (!moved) return would_block(errno) ? 0 : errno;

@@ -62,6 +62,9 @@ class Link {
   /// `body` must stay as it is until it has been sent.
   void begin_send(const MessageHeader& header, std::span<const std::byte> body);
   [[nodiscard]] bool sending() const { return header_unsent_ != 0 || !body_unsent_.empty(); }
+  /// Keeps this many bytes at the end of the body from being sent yet.
+  void hold_back(std::size_t bytes) { body_held_ = bytes; }
+  [[nodiscard]] bool can_send() const { return header_unsent_ != 0 || body_unsent_.size() > body_held_; }
   /// Returns whether anything moved.
   bool send_some();
 
@@ -133,6 +136,7 @@ class Link {
   MessageHeader outgoing_{};
   std::size_t header_unsent_ = 0;
   std::span<const std::byte> body_unsent_{};
+  std::size_t body_held_ = 0;
 
   MessageHeader expected_{};
   MessageHeader incoming_{};

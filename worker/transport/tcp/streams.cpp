@@ -1,5 +1,9 @@
 #include "worker/transport/tcp/streams.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
 #include <utility>
 
 #include "common/base/byte_units.hpp"
@@ -10,6 +14,9 @@ namespace {
 
 /// A new socket's buffers take this much, so one stream's turn does not starve the others.
 constexpr std::size_t stripe_bytes = 64 * kibibyte;
+/// A slow stream would otherwise save up megabytes, and send them alone while the others idle. Bytes in flight do not
+/// count.
+constexpr int most_unsent_bytes = 2 * stripe_bytes;
 
 }  // namespace
 
@@ -41,7 +48,9 @@ bool Streams::has_streams(int count) {
   // The two directions may want different counts, and what was asked for first is taken first.
   if (asked_ == std::ssize(sockets_)) asked_ = count;
   for (Descriptor& socket : take_(peer_, static_cast<int>(sockets_.size()), asked_)) {
-    keep_alive(sockets_.emplace_back(std::move(socket)));
+    keep_alive(socket);
+    setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes, sizeof most_unsent_bytes);
+    sockets_.push_back(std::move(socket));
   }
   return std::ssize(sockets_) >= count;
 }

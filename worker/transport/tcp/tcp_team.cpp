@@ -40,7 +40,8 @@ class TcpTeam final : public Team {
       return run_on_parts(Pattern::allgather, data, bounds, {});
     }
     shares_.clear();
-    for (int member = 0; member < shape_.size; ++member) shares_.push_back(between(data, bounds[member], bounds[member + 1]));
+    for (int member = 0; member < shape_.size; ++member)
+      shares_.push_back(between(data, bounds[member], bounds[member + 1]));
     allgather_shares(shares_);
   }
 
@@ -50,12 +51,14 @@ class TcpTeam final : public Team {
 
   // Within a host the shares go round in slices, so that what has arrived is passed on while it is in the cache.
   void allgather_shares(Shares shares) override {
+    if (shape_.spans_hosts) return relay(schedule_of(ring_allgather, 0), {}, [&](int part) { return shares[part]; });
+    constexpr std::size_t slice = 2 * chunk_bytes;
     const std::size_t longest = longest_of(shares);
-    const std::size_t slice = shape_.spans_hosts ? longest : 2 * chunk_bytes;
     std::size_t offset = 0;
     do {
       for (const Step& step : schedule_of(ring_allgather, 0).steps) {
-        exchange(step, clip(shares[step.sent.begin], offset, slice), clip(shares[step.received.begin], offset, slice), {});
+        exchange(step, clip(shares[step.sent.begin], offset, slice), clip(shares[step.received.begin], offset, slice),
+                 {});
       }
       offset += slice;
     } while (offset < longest);
@@ -109,7 +112,7 @@ class TcpTeam final : public Team {
 
   /// Waits until something has been sent to `out` or received from `in`. Either may be null.
   void advance(Link* out, Link* in, ByteSpan& room) {
-    if (out != nullptr && !out->sending()) out = nullptr;
+    if (out != nullptr && !out->can_send()) out = nullptr;
     if (in != nullptr && !in->receiving()) in = nullptr;
     context_.waiter.wait_until(
         [&] {
@@ -120,34 +123,76 @@ class TcpTeam final : public Team {
         [&](Duration limit) { sleep(out, in, limit); });
   }
 
+  [[nodiscard]] MessageHeader header_for(std::span<const std::byte> body) const {
+    return {.length = body.size(), .signature = context_.signature, .claims = context_.claims};
+  }
+
+  ByteSpan room_for(const Step& step, ByteSpan target) {
+    return step.arrival == Step::Arrival::reduce ? room_in(chunk_, target.size()) : target;
+  }
+
+  /// Once `room_for(step, target)` is full.
+  void complete_chunk(const Step& step, ByteSpan target, const std::byte* ours, Reduction reduction) {
+    context_.waiter.note_progress(target.size());
+    if (step.arrival != Step::Arrival::reduce) return;
+    // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
+    const bool theirs_first = step.from < self_;
+    reduction(target.data(), theirs_first ? chunk_.data() : ours, theirs_first ? ours : chunk_.data(), target.size());
+    if (step.completes) reduction.finish(target);
+  }
+
   /// A step that reduces adds what arrives to `term`, or without one to what `received` holds.
   void exchange(const Step& step, std::span<const std::byte> sent, ByteSpan received, Reduction reduction,
                 const std::byte* term = nullptr) {
     Link* const out = link_to(step.to);
     Link* const in = link_to(step.from);
-    const auto header_for = [&](std::span<const std::byte> body) {
-      return MessageHeader{.length = body.size(), .signature = context_.signature, .claims = context_.claims};
-    };
     if (out != nullptr) out->begin_send(header_for(sent), sent);
     if (in != nullptr) in->begin_receive(header_for(received));
     const auto unfinished = [&] { return (out != nullptr && out->sending()) || (in != nullptr && in->receiving()); };
 
-    const bool reducing = step.arrival == Step::Arrival::reduce;
     for_each_block(received, chunk_bytes, [&](ByteSpan target) {
-      ByteSpan room = reducing ? room_in(chunk_, target.size()) : target;
+      ByteSpan room = room_for(step, target);
       // The last chunk waits for the send as well, which may be reading the bytes that it is about to change.
       const bool is_last = target.end() == received.end();
       while (is_last ? unfinished() : !room.empty()) advance(out, in, room);
-      context_.waiter.note_progress(target.size());
-      if (!reducing) return;
-      // Both ends of an exchange must put the operands in one order, or NaNs and zeros could differ in their bits.
-      const std::byte* const ours = term == nullptr ? target.data() : term + (target.data() - received.data());
-      const bool theirs_first = step.from < self_;
-      reduction(target.data(), theirs_first ? chunk_.data() : ours, theirs_first ? ours : chunk_.data(), target.size());
-      if (step.completes) reduction.finish(target);
+      complete_chunk(step, target, term == nullptr ? target.data() : term + (target.data() - received.data()),
+                     reduction);
     });
     if (in != nullptr) context_.claims.adopt(in->claims_received());
     context_.waiter.note_progress(sent.size());
+  }
+
+  /// Runs a ring, in which each step sends what the last received. A chunk goes on as soon as it is complete, so the
+  /// links do not drain between steps, however long their delay.
+  void relay(const Schedule& ring, Reduction reduction, const auto& part) {
+    const std::vector<Step>& steps = ring.steps;
+    Link& out = *link_to(steps.front().to);
+    Link& in = *link_to(steps.front().from);
+    std::size_t sends_begun = 0;
+    // The step that is receiving has so many bytes complete, and so many to come.
+    const auto feed = [&](std::size_t step, std::size_t complete, std::size_t to_come) {
+      if (!out.sending() && sends_begun < std::min(steps.size(), step + (complete > 0 ? 2 : 1))) {
+        const ByteSpan body = part(steps[sends_begun++].sent.begin);
+        out.begin_send(header_for(body), body);
+      }
+      out.hold_back(sends_begun == step + 2 ? to_come : 0);
+    };
+    for (std::size_t step = 0; step < steps.size(); ++step) {
+      const ByteSpan received = part(steps[step].received.begin);
+      in.begin_receive(header_for(received));
+      for_each_block(received, chunk_bytes, [&](ByteSpan target) {
+        const std::size_t complete = target.data() - received.data();
+        for (ByteSpan room = room_for(steps[step], target); target.empty() ? in.receiving() : !room.empty();) {
+          feed(step, complete, received.size() - complete);
+          advance(&out, &in, room);
+        }
+        context_.claims.adopt(in.claims_received());
+        complete_chunk(steps[step], target, target.data(), reduction);
+      });
+    }
+    for (ByteSpan no_room; sends_begun < steps.size() || out.sending(); advance(&out, nullptr, no_room)) {
+      feed(steps.size(), 0, 0);
+    }
   }
 
   void run(const Schedule& schedule, ByteSpan data, Reduction reduction, const auto& offset_of_part) {
@@ -161,7 +206,9 @@ class TcpTeam final : public Team {
     const Choice choice = choose(pattern, shape_, data.size());
     const Schedule& schedule = schedule_of(choice.algorithm, root);
     for_each_block(data, choice.block_bytes, [&](ByteSpan block) {
-      run(schedule, block, reduction, [&](int part) { return reduction.cut(block.size(), part, schedule.parts); });
+      const auto offset_of = [&](int part) { return reduction.cut(block.size(), part, schedule.parts); };
+      if (!shape_.spans_hosts || choice.algorithm != ring_allreduce) return run(schedule, block, reduction, offset_of);
+      relay(schedule, reduction, [&](int part) { return between(block, offset_of(part), offset_of(part + 1)); });
     });
   }
 
