@@ -110,8 +110,10 @@ def measure(options: argparse.Namespace) -> None:
 
     baseline = Build(options.against, Path(options.built)) if options.against else None
     seconds = options.milliseconds and options.milliseconds / 1e3
-    narrowing = (options.transport, options.ranks, options.sizes, options.counts, seconds)
-    plan = Plan(options.rounds, options.most_rounds, baseline, *narrowing)
+    narrowing = (options.transport, options.ranks, options.sizes, options.counts)
+    plan = Plan(options.rounds, options.most_rounds, baseline, *narrowing, seconds)
+    flags = f"--rounds {options.rounds} --most-rounds {options.most_rounds}"
+    flags += f" --milliseconds {options.milliseconds}" if seconds else ""
     for name in options.parts:
         title = f"{name} against {baseline.name}" if baseline else name
         print(f"## {title}", flush=True)
@@ -128,7 +130,7 @@ def measure(options: argparse.Namespace) -> None:
         peers = f" {describe_peers()}" if not baseline and PARTS[name] in WITH_PEERS else ""
         if PARTS[name] in FROM_TORCH:
             peers = f" {describe_torch()}"
-        text = f"{section.text}\n\n{describe_setup(OURS.command)} Run with `--rounds {options.rounds}`.{peers}"
+        text = f"{section.text}\n\n{describe_setup(OURS.command)} Run with `{flags}`.{peers}"
         print(text, end="\n\n", flush=True)
         is_whole = section.is_measured and not any(narrowing)
         if is_whole and not options.print_only and replace_section(title, text):
