@@ -65,8 +65,9 @@ void Rails::unchecked_broadcast(ByteSpan block, int source, int source_host) {
     for (const Level& level : levels_) {
       if (level.covers(source)) level.team->unchecked_broadcast(block, level.member_for(source));
     }
-    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-      if (!level->covers(source)) level->team->unchecked_broadcast(block, 0);
+    for (std::size_t height = levels_.size(); height > 0;) {
+      const Level& level = levels_[--height];
+      if (!level.covers(source)) level.team->unchecked_broadcast(block, 0);
     }
   }
   if (rail_) rail_->unchecked_broadcast(own_part(block, {}), source_host);

@@ -227,6 +227,7 @@ void TrackerClient::listen(const Descriptor& to_tracker, const wire::Challenge& 
     }
     if (listeners_.empty()) listeners_.push_back(listen_on(host, config_.ports, "ports"));
     std::vector<std::string> addresses;
+    addresses.reserve(listeners_.size());
     for (const Descriptor& listener : listeners_) {
       addresses.push_back(to_string(address_for_peers(config_, local_address(listener), host)));
     }

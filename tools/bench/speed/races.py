@@ -171,7 +171,7 @@ class Times:
         return exp(abs(median(logs)) + error)
 
     def leads(self, race: Race, count: int, cell: str) -> list[float]:
-        """Round by round, over the rival that comes closest in the median. One that hung counts for its earlier rounds."""
+        """Round by round, over the rival that comes closest in the median, even if it hung later."""
         ours = self.samples[race.ours, count, cell]
         hung = [rival for rival in race.rivals if (rival, count, cell) in self.unfinished]
         leads = (
