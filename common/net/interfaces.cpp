@@ -83,6 +83,9 @@ std::string choose_address(const std::string& host) {
     if (interface.name == host || is_in_block(interface.address, host)) return interface.address;
     known += fmt::format("{}{} {}", known.empty() ? "" : ", ", interface.name, interface.address);
   }
+  if (if_nametoindex(host.c_str()) != 0) {
+    reject_argument(fmt::format("host is {}, but that interface is down or has no address", in_quotes(host)));
+  }
   const std::string problem = fmt::format(
       "host is {}, which is no address, interface or CIDR of this machine (it has {})", in_quotes(host), known);
   if (host.find('/') != std::string::npos) reject_argument(problem);
@@ -91,6 +94,21 @@ std::string choose_address(const std::string& host) {
   } catch (const Error& error) {
     reject_argument(fmt::format("{}, and {}", problem, error.what()));
   }
+}
+
+std::vector<std::string> choose_addresses(std::span<const std::string> hosts) {
+  std::vector<std::string> addresses;
+  for (const std::string& host : hosts) {
+    const std::string address = choose_address(host);
+    if (std::ranges::count(addresses, address) != 0) {
+      reject_argument(fmt::format("host lists {} twice, the second time as {}", address, in_quotes(host)));
+    }
+    if (hosts.size() > 1 && is_loopback(address)) {
+      reject_argument(fmt::format("host lists {}, which no other host can reach; leave it out", in_quotes(host)));
+    }
+    addresses.push_back(address);
+  }
+  return addresses;
 }
 
 std::optional<std::string> outward_address() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ std::vector<Interface> list_interfaces();
 
 /// The numeric address that the `host` setting means: an address, an interface, a CIDR or a name.
 std::string choose_address(const std::string& host);
+
+/// The same for each of a worker's list, which must name different ways to other hosts.
+std::vector<std::string> choose_addresses(std::span<const std::string> hosts);
 
 /// The address of the default route's interface or, with no such route, of the first that is not loopback.
 std::optional<std::string> outward_address();

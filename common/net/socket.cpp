@@ -25,10 +25,10 @@ Tcp::endpoint endpoint_of(const Address& numeric) {
   return {asio::ip::make_address(numeric.host), static_cast<std::uint16_t>(numeric.port)};
 }
 
-Address address_from(decltype(&getsockname) query, const Descriptor& socket) {
+Address address_from(decltype(&getsockname) query, int socket) {
   Tcp::endpoint endpoint;
   auto size = static_cast<socklen_t>(endpoint.capacity());
-  return query(socket.get(), endpoint.data(), &size) == 0 ? Address{host_of(endpoint), endpoint.port()} : Address{};
+  return query(socket, endpoint.data(), &size) == 0 ? Address{host_of(endpoint), endpoint.port()} : Address{};
 }
 
 std::vector<std::string> resolve_host(const std::string& host, Tcp::resolver::flags flags, asio::error_code& error) {
@@ -120,7 +120,7 @@ int connect_error(const Descriptor& socket) {
   return error;
 }
 
-Address local_address(const Descriptor& socket) { return address_from(getsockname, socket); }
-Address remote_address(const Descriptor& socket) { return address_from(getpeername, socket); }
+Address local_address(int socket) { return address_from(getsockname, socket); }
+Address remote_address(const Descriptor& socket) { return address_from(getpeername, socket.get()); }
 
 }  // namespace rallypoint::detail

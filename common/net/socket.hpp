@@ -31,7 +31,8 @@ int connect_error(const Descriptor& socket);
 void keep_alive(const Descriptor& socket);
 
 /// These are empty if the socket has no such address.
-Address local_address(const Descriptor& socket);
+Address local_address(int socket);
+inline Address local_address(const Descriptor& socket) { return local_address(socket.get()); }
 Address remote_address(const Descriptor& socket);
 
 }  // namespace rallypoint::detail

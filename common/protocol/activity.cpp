@@ -55,7 +55,13 @@ void make_safe(Activity& activity, int world_size) {
   keep_if(activity.made_instead, check_group);
   keep_if(activity.messages, [&](MessageWait& wait) { return make_safe(wait, world_size); });
   std::erase_if(activity.links, [&](const LinkTraffic& link) { return link.peer < 0 || link.peer >= world_size; });
+  for (LinkTraffic& link : activity.links) cut_to_label_size(link.stream_host);
   std::erase_if(activity.recent, is_message);
+}
+
+std::string describe_silence(const LinkTraffic& link, Duration limit) {
+  const std::string text = "nothing sent has arrived for " + describe(limit);
+  return link.stream_host.empty() ? text : fmt::format("{} on a stream to {}", text, link.stream_host);
 }
 
 std::string describe(const Call& call, const GroupIdentity& group) {

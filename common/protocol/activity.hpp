@@ -28,8 +28,10 @@ struct LinkTraffic {
   /// The other end has closed or reset it.
   bool closed = false;
   GroupId group = whole_group;
+  /// If what is awaited is a stream: this end's address, which tells the interface.
+  std::string stream_host{};
 
-  RP_SPARSE_FIELDS(peer, sent, received, awaited, blocked, closed, group)
+  RP_SPARSE_FIELDS(peer, sent, received, awaited, blocked, closed, group, stream_host)
 
   /// Whether this end owes more to the other, which has `arrived` bytes. Where only the acknowledgements are lost, all
   /// that was sent has arrived, and yet the sender can send no more.
@@ -37,6 +39,9 @@ struct LinkTraffic {
     return sent > arrived || (blocked && sent == arrived);
   }
 };
+
+/// Why a link counts as lost, when this end has awaited it in vain.
+std::string describe_silence(const LinkTraffic& link, Duration limit);
 
 /// Asks a worker to tell of a group that it would not mention by itself, and of that group's link to `peer`.
 struct Question {

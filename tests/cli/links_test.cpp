@@ -235,10 +235,20 @@ TEST_CASE("a cap on each flow is mentioned") {
             none_stands_out);
 }
 
-TEST_CASE("two hosts have nothing to compare with") {
+TEST_CASE("streams that get less than one flow point to a later interface") {
   Fabric fabric(2);
+  LinkSurvey survey = fabric.survey();
+  survey.links.front().figures.bandwidth = {usual_rate / 4, usual_rate / 3};
+  CHECK(links_as_text(fabric.hosts, survey).find("a later one is slow") != std::string::npos);
+}
+
+TEST_CASE("two hosts have nothing to compare with but the other direction") {
+  Fabric fabric(2);
+  const std::string no_verdict = "Two hosts have only one link, so there is nothing to compare it with.\n";
+  CHECK(fabric.verdict() == no_verdict);
   fabric.slow_sending(0, 1e6);
-  CHECK(fabric.verdict() == "Two hosts have only one link, so there is nothing to compare it with.\n");
+  CHECK(fabric.verdict() ==
+        "node0 (rank 0) to node1 (rank 2) carries 8 Mbit/s, against 10 Gbit/s the other way.\n" + no_verdict);
   CHECK(fabric.json()["verdict"] == "nothing_to_compare");
 }
 

@@ -160,6 +160,28 @@ def test_streams_take_turns_on_the_interfaces_that_host_lists(new_job, network):
     job.succeeds()
 
 
+@pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset"], ids=["silent", "reset"])
+def test_an_interface_that_fails_is_named_by_its_address(new_job, network, verdict):
+    hosts = with_second_interface(network)
+    job = new_job(2, on=hosts[0], heartbeat_timeout=SHORT)
+    job.form(hosts, host="eth0,eth1")
+    together(job.workers, "allreduce", count=LONG)
+    hosts[0].filter_input(f"ip daddr 10.78.0.1 ip protocol tcp {verdict}")
+    begin(job.workers, "allreduce", count=LONG)
+    assert re.search(r"on a stream (to|of) 10\.78\.0\.[12];", job.fails(job.workers, "peer_lost")["message"])
+
+
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [("eth0,10.77.0.0/24", "lists 10.77.0.1 twice"), ("eth0,lo", "no other host can reach"), ("eth0,eth1", "is down")],
+)
+def test_a_list_of_interfaces_that_cannot_work_is_refused_at_once(new_job, network, listed, cause):
+    host, _ = with_second_interface(network)
+    host.shell("ip link set eth1 down")
+    error = new_job(1, on=host).arrive(0, host=listed).error()
+    assert error["code"] == "invalid_argument" and cause in error["message"]
+
+
 def test_an_interface_that_cannot_be_reached_is_named_by_its_address(new_job, network):
     hosts = with_second_interface(network)
     job = new_job(2, on=hosts[0], heartbeat_timeout=SHORT)

@@ -128,6 +128,25 @@ std::string describe_finding(Hosts hosts, const Finding& finding) {
   return fmt::format("Slow link: {} to {} carries {} on a typical link.\n", first, last, figures);
 }
 
+/// What the figures of single directions show, without any other link to compare with.
+std::string describe_oddities(Hosts hosts, const std::vector<Direction>& directions) {
+  std::string text;
+  const auto name = [&](const Direction& one) {
+    return fmt::format("{} to {}", describe_host(hosts[one.from]), describe_host(hosts[one.to]));
+  };
+  const auto [slowest, fastest] = std::ranges::minmax(directions, {}, &Direction::bandwidth);
+  if (hosts.size() == 2 && fastest.bandwidth > slow_factor * slowest.bandwidth) {
+    text += fmt::format("{} carries {}, against {} the other way.\n", name(slowest), describe_rate(slowest.bandwidth),
+                        describe_rate(fastest.bandwidth));
+  }
+  if (slowest.one_flow > slow_factor * slowest.bandwidth) {
+    text += fmt::format(
+        "From {}, collectives get less than one flow. If `host` lists several interfaces, a later one is slow.\n",
+        name(slowest));
+  }
+  return text;
+}
+
 std::string describe_verdict(Hosts hosts, const LinkVerdict& verdict) {
   std::string text;
   if (verdict.is_flow_capped()) {
@@ -180,7 +199,8 @@ std::string links_as_text(Hosts hosts, const LinkSurvey& survey) {
       survey.links.size(), hosts.size() * (hosts.size() - 1) / 2, describe_delay(verdict.round_trip),
       describe_rate(verdict.bandwidth), describe_rate(verdict.one_flow));
   if (verdict.can_compare) text += host_table(hosts, directions) + "\n";
-  return text + direction_table(hosts, directions) + "\n" + describe_verdict(hosts, verdict);
+  return text + direction_table(hosts, directions) + "\n" + describe_oddities(hosts, directions) +
+         describe_verdict(hosts, verdict);
 }
 
 std::string links_as_json(Hosts hosts, const LinkSurvey& survey) {

@@ -39,7 +39,7 @@ class SilentLinks {
           finding = {*receiver->rank,
                      {.kind = wire::Symptom::Kind::link_silent,
                       .peer = link.peer,
-                      .detail = "nothing sent has arrived for " + describe(limit_),
+                      .detail = describe_silence(link, limit_),
                       .activity = receiver->activity,
                       .group = link.group}};
         }

@@ -52,8 +52,9 @@ TrackerClient::TrackerClient(const WorkerConfig& config, BackendOwner& owner)
           [&owner](std::span<const Question> questions) { return owner.activity(questions); }, clock_.now()),
       timer_(loop_) {
   // Now, so that a wrong `host` is reported before anything is sent.
-  for (const std::string& host : config_.hosts) {
-    if (!config_.watches) listeners_.push_back(listen_on(choose_address(host), config_.ports, "ports"));
+  if (!config_.watches) {
+    for (const std::string& host : choose_addresses(config_.hosts))
+      listeners_.push_back(listen_on(host, config_.ports, "ports"));
   }
   announce_to_launcher(config_.token);
   loop_.post([this] { perform_actions(); });

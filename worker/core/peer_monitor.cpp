@@ -49,7 +49,8 @@ std::optional<Failure> PeerMonitor::on_tick(const Activity& own, Instant now) {
 
 std::optional<Failure> PeerMonitor::judge(const Peer& peer, const Activity& own, Instant now) const {
   // A peer that has closed its link may have left cleanly. The data plane can tell.
-  if (const LinkTraffic* link = own.link_to(*peer.who.rank); link != nullptr && link->closed) return {};
+  const LinkTraffic* const link = own.link_to(*peer.who.rank);
+  if (link != nullptr && link->closed) return {};
   if (now - peer.last_heard >= timeout_) {
     return blame(ErrorCode::peer_lost, peer.who,
                  fmt::format("has been silent for {}, and the tracker is gone too; check that process, its host and "
@@ -59,9 +60,8 @@ std::optional<Failure> PeerMonitor::judge(const Peer& peer, const Activity& own,
   if (peer.owing_since == never || peer.last_heard - peer.owing_since < timeout_) return {};
   return blame(
       ErrorCode::peer_lost, peer.who,
-      fmt::format("and rank {} lost the link between them: nothing sent has arrived for {}; both are alive, so "
-                  "check the network between them",
-                  rank_, describe(timeout_)),
+      fmt::format("and rank {} lost the link between them: {}; both are alive, so check the network between them",
+                  rank_, describe_silence(link != nullptr ? *link : LinkTraffic{}, timeout_)),
       rank_);
 }
 

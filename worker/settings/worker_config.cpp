@@ -179,7 +179,9 @@ class WorkerResolver {
     };
     if (std::ranges::any_of(hosts, &std::string::empty)) reject("expected a name on each side of every comma");
     const int most = settings_.streams.value_or(limits::streams);
-    if (std::ssize(hosts) > most) reject(fmt::format("each interface needs a stream, and there are at most {}", most));
+    if (std::ssize(hosts) > most) {
+      reject(fmt::format("each interface needs a stream, and {} allows only {}", source(settings_.streams), most));
+    }
     if (hosts.size() > 1 && settings_.advertise) reject("with advertise, peers can reach only one interface");
     return hosts;
   }

@@ -90,7 +90,7 @@ int Link::write_some(bool& moved) {
 
 bool Link::send_some() {
   bool moved = false;
-  if (const int error_number = write_some(moved); error_number != 0) report_broken(error_number);
+  if (const int error_number = write_some(moved); error_number != 0) report_broken(error_number, output_);
   return moved;
 }
 
@@ -123,7 +123,7 @@ bool Link::receive_some(std::span<std::byte>& room) {
   if (turn.socket < 0) return false;
   const ssize_t result = receive_pieces(turn.socket, pieces_of(incoming_, header_missing_, clip(room, 0, turn.bytes)));
   if (result < 0 && would_block(errno)) return false;
-  if (result <= 0) report_broken(result == 0 ? 0 : errno);
+  if (result <= 0) report_broken(result == 0 ? 0 : errno, turn.socket);
   const auto read = static_cast<std::size_t>(result);
   const std::size_t of_header = std::min(read, header_missing_);
   const std::size_t of_body = read - of_header;
@@ -193,9 +193,15 @@ void Link::reject_header(std::span<const std::byte> body_so_far) const {
   throw PeerFault(PeerFault::Kind::broken, rank_, left ? left_early : unreadable);
 }
 
-void Link::report_broken(int error_number) const {
+std::string Link::stream_host(int connection) const {
+  return connection < 0 || connection == socket() ? "" : local_address(connection).host;
+}
+
+void Link::report_broken(int error_number, int connection) const {
   if (find_goodbye_ahead()) throw PeerFault(PeerFault::Kind::broken, rank_, left_early);
-  throw PeerFault(PeerFault::Kind::broken, rank_, describe_break(error_number));
+  const std::string host = stream_host(connection);
+  throw PeerFault(PeerFault::Kind::broken, rank_,
+                  describe_break(error_number) + (host.empty() ? "" : " on a stream of " + host));
 }
 
 void Link::check_departure() {
@@ -204,7 +210,7 @@ void Link::check_departure() {
   int error_number = 0;
   socklen_t size = sizeof error_number;
   getsockopt(socket(), SOL_SOCKET, SO_ERROR, &error_number, &size);
-  report_broken(error_number);
+  report_broken(error_number, socket());
 }
 
 // The peer may still be reading our last message, and would take a close without a goodbye for a crash.
@@ -236,12 +242,14 @@ LinkTraffic Link::traffic() const {
   while (poll(states.data(), states.size(), 0) < 0 && errno == EINTR) {
   }
   const auto& [input, output, first] = states;
+  const bool is_awaited = awaited_.load(std::memory_order_relaxed) && (input.revents & POLLIN) == 0;
   return {.peer = rank_,
           .sent = sent_.total(),
           .received = received_.total(),
-          .awaited = awaited_.load(std::memory_order_relaxed) && (input.revents & POLLIN) == 0,
+          .awaited = is_awaited,
           .blocked = blocked_.load(std::memory_order_relaxed) && (output.revents & POLLOUT) == 0,
-          .closed = first.revents != 0};
+          .closed = first.revents != 0,
+          .stream_host = is_awaited ? stream_host(input.fd) : ""};
 }
 
 }  // namespace rallypoint::detail

@@ -123,7 +123,9 @@ class Link {
   [[nodiscard]] bool find_goodbye(std::string_view stream) const;
   [[nodiscard]] bool find_goodbye_ahead() const;
   [[noreturn]] void reject_header(std::span<const std::byte> body_so_far) const;
-  [[noreturn]] void report_broken(int error_number) const;
+  [[noreturn]] void report_broken(int error_number, int connection) const;
+  /// Empty for the first connection.
+  [[nodiscard]] std::string stream_host(int connection) const;
 
   int rank_;
   Descriptor socket_;
