@@ -57,8 +57,9 @@ struct Parser {
   }
 
   void operator()(std::optional<int>* member) const {
-    *member = to_whole_number(text);
-    if (setting.has_auto && is_choice(text, "auto")) return;
+    const bool is_auto = setting.has_auto && is_choice(text, "auto");
+    *member = is_auto ? 0 : to_whole_number(text);
+    if (is_auto) return;
     if (!*member || **member < setting.least || **member > setting.most) {
       expected(fmt::format("{}a whole number from {} to {}", setting.has_auto ? "auto or " : "", setting.least,
                            setting.most));
@@ -96,7 +97,7 @@ std::string to_text(Seconds value) { return fmt::format("{}", value.count()); }
 template <class Value>
 void check_given(Setting& setting, std::optional<Value>* member) {
   if (const std::optional<Value> value = std::exchange(*member, {})) {
-    setting.assign(to_text(*value), Origin::given, setting.name);
+    setting.assign(setting.has_auto && *value == Value{} ? "auto" : to_text(*value), Origin::given, setting.name);
   }
 }
 

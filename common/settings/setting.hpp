@@ -33,7 +33,7 @@ struct Setting {
   /// Bounds on a whole number. `most` also bounds the bytes of a text.
   int least = 0;
   int most = std::numeric_limits<int>::max();
-  /// The whole number may be `auto`, which leaves the member empty.
+  /// The whole number may be `auto`, which the member holds as 0.
   bool has_auto = false;
   /// No message may show its value.
   bool secret = false;

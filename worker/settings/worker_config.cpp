@@ -64,7 +64,7 @@ class WorkerResolver {
                         .join_timeout = to_limit(*settings_.join_timeout),
                         .shared_memory = settings_.transport != "tcp",
                         .staged = settings_.device_transport == "staged",
-                        .streams = settings_.streams,
+                        .streams = streams(),
                         .hosts = hosts(),
                         .ports = parse_ports(*settings_.ports, source(settings_.ports)),
                         .nccl_path = settings_.nccl_path.value_or(""),
@@ -169,6 +169,8 @@ class WorkerResolver {
     Setting{.name = "local_rank", .member = &config.local_rank, .most = limits::workers - 1}.complete();
   }
 
+  [[nodiscard]] std::optional<int> streams() const { return settings_.streams == 0 ? std::nullopt : settings_.streams; }
+
   std::vector<std::string> hosts() {
     std::optional<std::vector<std::string>> listed;
     Setting{.member = &listed}.assign(settings_.host.value_or(""), Origin::given, {});
@@ -178,7 +180,7 @@ class WorkerResolver {
           fmt::format("{} is {}; {}", source(settings_.host), in_quotes(shortened(*settings_.host, 80)), why));
     };
     if (std::ranges::any_of(hosts, &std::string::empty)) reject("expected a name on each side of every comma");
-    const int most = settings_.streams.value_or(limits::streams);
+    const int most = streams().value_or(limits::streams);
     if (std::ssize(hosts) > most) {
       reject(fmt::format("each interface needs a stream, and {} allows only {}", source(settings_.streams), most));
     }

@@ -39,6 +39,7 @@ struct RP_API WorkerSettings {
   std::optional<int> retry;
   std::optional<std::string> transport;
   std::optional<std::string> device_transport;
+  /// 0 stands for `auto`.
   std::optional<int> streams;
   std::optional<std::string> host;
   std::optional<std::string> ports;
