@@ -105,7 +105,9 @@ def test_a_program_full_of_oddities_runs_in_silence(job):
         assert rank > 0 or model.module.weight.grad.item() == 1
         check_sum()
         watch = sys.modules["rallypoint.torch._watch"]._current
-        assert watch.ledger.is_open and watch.ledger.groups[0].count > 8
+        assert watch.ledger.is_open
+        if hasattr(dist.ProcessGroup, "register_pre_hook"):  # Without hooks, no call is seen.
+            assert watch.ledger.groups[0].count > 8
         """
     ).succeeds()
 

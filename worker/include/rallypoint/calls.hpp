@@ -16,7 +16,7 @@ struct GroupHandle;
 inline namespace RP_RELEASE_NAMESPACE {
 
 class Communicator;
-enum class Mode { blocking, async };
+enum class RP_API Mode { blocking, async };  // Clang hides `Calls<mode>` unless its argument is exported too.
 
 /// The collectives and messages of one group. Those of a `Communicator` return when they are done. Those of its
 /// `async()` give a `Request` at once, having copied all their arguments but the data.
