@@ -144,21 +144,24 @@ pid_t Children::start(const Launch& launch) {
   const std::vector<char*> arguments = pointers_to(words);
   const std::vector<char*> environment = pointers_to(variables);
   const pid_t launcher = getpid();
+  const auto target_of = [&](pid_t child) { return launch.own_group ? -child : child; };
 
   // Unlike posix_spawn, vfork lets the child ask for the parent-death signal; unlike fork, it copies nothing.
   volatile int exec_error = 0;
   const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (child == 0) {
+    // The launcher could be killed before it runs again, and by then the child may have children of its own.
+    tell_guardian(target_of(getpid()), true);
     prepare_child(launch, launcher, inherited_file_limit_);
     execvpe(arguments.front(), arguments.data(), environment.data());
     exec_error = errno;
     _exit(exit_job_failed);
   }
   if (child < 0 || exec_error != 0) {
+    if (child > 0) tell_guardian(target_of(child), false);
     throw std::system_error(child < 0 ? errno : exec_error, std::generic_category(), printable(words.front()));
   }
-  targets_[child] = launch.own_group ? -child : child;
-  tell_guardian(targets_[child], true);
+  targets_[child] = target_of(child);
   return child;
 }
 
